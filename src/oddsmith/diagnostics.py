@@ -1,0 +1,54 @@
+"""What oddsmith tells its user: errors, warnings and notes, and the phrases they share."""
+
+import difflib
+import importlib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from types import ModuleType
+
+
+class OddsmithError(ValueError):
+    """Input that cannot be used. The message names the cause and the remedy."""
+
+
+class OddsmithWarning(UserWarning):
+    """A result that is valid but needs the reader's attention."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that a reader of a fit should know, with the terms or columns it concerns."""
+
+    kind: str
+    terms: tuple[str, ...]
+    message: str
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """The items separated by commas, cut short after `most`."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def unknown(kind: str, name: object, valid: Collection[object]) -> OddsmithError:
+    """The error for a name that is not among the valid ones, with the nearest suggested."""
+    folded = {str(choice).casefold(): choice for choice in valid}
+    nearest = difflib.get_close_matches(str(name).casefold()[:200], folded, n=1)
+    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    return OddsmithError(f"There is no {kind} {name!r}.{hint} The choices are: {listing(valid, 30)}.")
+
+
+def require_choice(kind: str, name: object, valid: Collection[object]) -> None:
+    if not any(name == choice for choice in valid):
+        raise unknown(kind, name, valid)
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import a module that comes with an optional extra."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise OddsmithError(
+            f'This needs {module}. Install it with: pip install "oddsmith[{extra}]"'
+        ) from error
