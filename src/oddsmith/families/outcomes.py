@@ -1,0 +1,57 @@
+"""What a family is told about the outcome, and the rules for its levels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oddsmith.data.columns import Level
+from oddsmith.design.levels import find_level, match_level
+from oddsmith.diagnostics import OddsmithError, listing
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The left-hand side of a formula.
+
+    `levels` are the values that occur, in their own or sorted order; there are none for a family
+    of numbers. A `grouped` outcome is a column of counts for each level, and the levels are those
+    columns' names.
+    """
+
+    name: str
+    levels: tuple[Level, ...] = ()
+    ordered: bool = False
+    grouped: bool = False
+
+
+def choose_event(name: str, levels: Sequence[Level], event: object) -> Level:
+    """The level whose probability is modelled. It is never guessed: that could invert every ratio."""
+    if event is not None:
+        return find_level(name, levels, event)
+    spellings = {str(level).casefold(): level for level in levels}
+    if "1" in spellings and spellings.keys() <= {"1", "0", "-1"}:
+        return spellings["1"]
+    agreed = [level for level in levels if str(level).casefold() in ("yes", "y", "true")]
+    if len(agreed) == 1:
+        return agreed[0]
+    raise OddsmithError(
+        f"{name!r} has the values {listing(levels)}. Say which is the event, as in event={levels[-1]!r} "
+        f"(--event on the command line): a guess could invert every odds ratio."
+    )
+
+
+def arrange_levels(outcome: Outcome, declared: Sequence[Level] | None) -> tuple[Level, ...]:
+    """The levels that occur, in the declared order if there is one."""
+    if declared is None:
+        return outcome.levels
+    if isinstance(declared, str):
+        raise OddsmithError(f'levels must be a list, such as ["low", "medium", "high"], not {declared!r}.')
+    matched = (match_level(outcome.levels, level) for level in declared)
+    levels = tuple(level for level in matched if level is not None)
+    if len(set(levels)) < len(levels):
+        raise OddsmithError(f"levels names a level twice: {listing(declared)}. List each once.")
+    if left_out := [repr(level) for level in outcome.levels if level not in levels]:
+        raise OddsmithError(
+            f"{outcome.name!r} has values that are not in levels: {listing(left_out)}. "
+            "Add them to levels, or correct or drop those rows."
+        )
+    return levels

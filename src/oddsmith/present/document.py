@@ -1,0 +1,170 @@
+"""A small document model, written once for the terminal and once for HTML."""
+
+import html
+import math
+import re
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import pandas as pd
+from rich.cells import cell_len
+
+WIDTH = 100
+HEADINGS = {
+    "std_error": "Std. error",
+    "p_value": "p-value",
+    "conf_low": "Lower",
+    "conf_high": "Upper",
+    "df": "df",
+    "aic": "AIC",
+    "bic": "BIC",
+}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def printable(text: object) -> str:
+    """Text with its control characters spelled out, so that a label cannot command a terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
+
+
+def number(value: float, decimals: int = 4) -> str:
+    """Fixed decimals where they show at least three digits, else an exponent."""
+    if math.isnan(value):
+        return "."
+    if value == 0 or 10.0 ** (2 - decimals) <= abs(value) < 1e9:
+        return f"{value:.{decimals}f}"
+    return f"{value:#.3g}"
+
+
+def amount(value: float) -> str:
+    """A count or degrees of freedom, which weights or an approximation can make fractional."""
+    return "." if math.isnan(value) else f"{value:,.2f}".removesuffix(".00")
+
+
+def p_value(value: float) -> str:
+    return "." if math.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
+
+
+def _cell(column: str, value: object) -> str:
+    if value is None or value is pd.NA:
+        return ""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return str(value)
+    if isinstance(value, Integral) or column in ("df", "n", "count"):
+        return amount(float(value))
+    return p_value(float(value)) if column == "p_value" else number(float(value))
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    content: str
+
+    def lines(self) -> Iterator[str]:
+        yield from textwrap.wrap(printable(self.content), WIDTH, break_on_hyphens=False)
+
+    def html(self) -> str:
+        return f"<p>{html.escape(self.content)}</p>"
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labelled values, one to a line."""
+
+    pairs: Sequence[tuple[str, str]]
+
+    def lines(self) -> Iterator[str]:
+        width = max((cell_len(printable(label)) for label, _ in self.pairs), default=0) + 2
+        for label, value in self.pairs:
+            first = _pad(printable(label), width, right=False)
+            yield from textwrap.wrap(
+                printable(value), WIDTH, initial_indent=first, subsequent_indent=" " * width
+            )
+
+    def html(self) -> str:
+        rows = (_tag("th", label, right=False) + _tag("td", value, right=False) for label, value in self.pairs)
+        return f'<table class="facts">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>'
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A DataFrame without its index. Plain column names such as `std_error` become headings."""
+
+    frame: pd.DataFrame
+    title: str = ""
+
+    def columns(self) -> list[tuple[list[str], bool]]:
+        """Each column's heading and cells, and whether it is aligned to the right."""
+        return [
+            (
+                [_heading(str(name)), *(_cell(str(name), value) for value in column)],
+                pd.api.types.is_numeric_dtype(column),
+            )
+            for name, column in self.frame.items()
+        ]
+
+    def lines(self) -> Iterator[str]:
+        padded = []
+        for cells, right in self.columns():
+            shown = [printable(cell) for cell in cells]
+            width = max(map(cell_len, shown))
+            padded.append([_pad(cell, width, right) for cell in shown])
+        header, *rows = ["  ".join(row) for row in zip(*padded, strict=True)]
+        if self.title:
+            yield printable(self.title)
+        yield from (line.rstrip() for line in (header, "-" * cell_len(header), *rows))
+
+    def html(self) -> str:
+        tagged = [
+            [_tag("td" if place else "th", cell, right) for place, cell in enumerate(cells)]
+            for cells, right in self.columns()
+        ]
+        header, *rows = [f"<tr>{''.join(row)}</tr>" for row in zip(*tagged, strict=True)]
+        caption = _tag("caption", self.title, right=False) if self.title else ""
+        return f"<table>{caption}<thead>{header}</thead><tbody>{''.join(rows)}</tbody></table>"
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    blocks: Sequence[Paragraph | Facts | Grid]
+
+    def text(self) -> str:
+        return "\n\n".join([printable(self.title), *("\n".join(block.lines()) for block in self.blocks)])
+
+    def html(self) -> str:
+        # The two class names keep a notebook's MathJax from typesetting a label such as $x$.
+        body = "".join(block.html() for block in self.blocks)
+        return f'<div class="tex2jax_ignore mathjax_ignore"><h4>{html.escape(self.title)}</h4>{body}</div>'
+
+
+class Printable(ABC):
+    """Gives terminal and notebook output to a result that can lay itself out as a `Document`."""
+
+    @abstractmethod
+    def document(self) -> Document: ...
+
+    def __str__(self) -> str:
+        return self.document().text()
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self.document().html()
+
+
+def _heading(name: str) -> str:
+    plain = re.fullmatch(r"[a-z]+(_[a-z]+)+|part|term|estimate|statistic", name)
+    return HEADINGS.get(name, name.replace("_", " ").capitalize() if plain else name)
+
+
+def _pad(text: str, width: int, right: bool) -> str:
+    space = " " * (width - cell_len(text))
+    return space + text if right else text + space
+
+
+def _tag(tag: str, text: str, right: bool) -> str:
+    return f'<{tag} style="text-align:{"right" if right else "left"}">{html.escape(text)}</{tag}>'
