@@ -1,0 +1,23 @@
+"""Formulas: text to terms, and terms to values. A formula is data, and never runs as code."""
+
+from oddsmith.formula.evaluation import Basis, State, evaluate, learn
+from oddsmith.formula.reading import mentions, parse_formula, parse_side, parse_variable
+from oddsmith.formula.terms import Formula, GroupTerm, Side, Term, Variable
+from oddsmith.formula.values import as_factor
+
+__all__ = [
+    "Basis",
+    "Formula",
+    "GroupTerm",
+    "Side",
+    "State",
+    "Term",
+    "Variable",
+    "as_factor",
+    "evaluate",
+    "learn",
+    "mentions",
+    "parse_formula",
+    "parse_side",
+    "parse_variable",
+]

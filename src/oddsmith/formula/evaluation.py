@@ -1,0 +1,272 @@
+"""The interpreter: a variable's values on a table, and what its transforms learn from one."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from oddsmith.data.columns import Array, Column, Factor, Level, Table
+from oddsmith.diagnostics import OddsmithError, unknown
+from oddsmith.formula.functions import ELEMENTWISE, Categorical, Identity, configured, constants, is_transform
+from oddsmith.formula.reductions import Sample
+from oddsmith.formula.syntax import COMPARISONS, Call, Chain, Name, Node, Prefix, constant, shortened
+from oddsmith.formula.terms import Variable
+from oddsmith.formula.transforms import Transform
+from oddsmith.formula.values import (
+    Value,
+    as_factor,
+    find_level,
+    floats,
+    is_labels,
+    numbers,
+    per_level,
+    truths,
+)
+
+# By the text of a subexpression: the numbers that a transform has learnt, or the order of the levels
+# on which < and > rely. It survives JSON unchanged.
+State: TypeAlias = dict[str, list[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The k columns of a polynomial or spline: `values` is (k, n), with a suffix to name each."""
+
+    values: Array
+    suffixes: tuple[str, ...]
+
+
+def learn(variable: Variable, table: Table, weights: Array | None = None) -> State:
+    """What the variable takes from the data, as if each row were repeated `weights` times.
+
+    This is also where comparisons are checked: a label that the data lack is an error here, and
+    only here, because new data need not have every label.
+    """
+    state: State = {}
+    if not isinstance(variable.expression, Name):
+        with np.errstate(all="ignore"):
+            _Learner(table, state, weights).visit(variable.expression)
+    return state
+
+
+def evaluate(variable: Variable, table: Table, state: State) -> Array | Factor | Basis:
+    """The variable on each row. NaN and infinity pass through; a bare column is the table's own."""
+    expression = variable.expression
+    if isinstance(expression, Name):
+        return _trusted(_column(table, expression.name))
+    interpreter = _Interpreter(table, state)
+    with np.errstate(all="ignore"):
+        result = interpreter.column(expression)
+    if isinstance(result, np.ndarray) and result.ndim == 2:
+        return Basis(result, tuple(str(number + 1) for number in range(len(result))))
+    return result
+
+
+def _column(table: Table, name: str) -> Column:
+    try:
+        return table.columns[name]
+    except KeyError:
+        raise unknown("column", name, table.columns) from None
+
+
+def _trusted(column: Column) -> Column:
+    if isinstance(column, Factor) and column.doubt:
+        raise OddsmithError(column.doubt)
+    return column
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    if exponent.ndim == 0 and exponent != 0:
+        return base ** float(exponent)
+    # NaN^0 and 1^NaN are 1 in floating point, which would hide a missing value.
+    return np.where(np.isnan(base) | np.isnan(exponent), np.nan, base**exponent)
+
+
+_ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    "^": _power,
+    "%%": np.mod,
+    "%/%": np.floor_divide,
+}
+_LOGIC = {"&": np.logical_and, "|": np.logical_or}
+_COMPARE = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+class _Interpreter:
+    def __init__(self, table: Table, state: State) -> None:
+        self.table = table
+        self.state = state
+
+    def column(self, node: Node) -> Column:
+        """The node's value, with a constant repeated for each row."""
+        value = self.value(node)
+        if isinstance(value, Factor) or np.ndim(value):
+            return value  # type: ignore[return-value]
+        return np.full(len(self.table), floats(value, _name(node)))
+
+    def floats(self, node: Node) -> Array:
+        return floats(self.value(node), _name(node))
+
+    def value(self, node: Node) -> Value:
+        if (literal := constant(node)) is not None:
+            return literal
+        match node:
+            case Name(name):
+                return _trusted(_column(self.table, name))
+            case Prefix("!", operand):
+                x = self.floats(operand)
+                return truths(x == 0, x)
+            case Prefix(sign, operand):
+                return -self.floats(operand) if sign == "-" else self.floats(operand)
+            case Chain((symbol,), (left, right)) if symbol in COMPARISONS:
+                return self.compared(symbol, left, right)
+            case Chain():
+                return self.chained(node)
+        assert isinstance(node, Call)
+        return self.called(node)
+
+    def chained(self, chain: Chain) -> Value:
+        result, name = self.value(chain.operands[0]), _name(chain.operands[0])
+        for symbol, operand in chain.steps():
+            if symbol == "%in%":
+                result = self.among(result, name, constants(operand))
+                continue
+            x, y = floats(result, name), self.floats(operand)
+            result = truths(_LOGIC[symbol](x, y), x, y) if symbol in _LOGIC else _ARITHMETIC[symbol](x, y)
+        return result
+
+    def called(self, call: Call) -> Value:
+        if call.function in ELEMENTWISE:
+            return ELEMENTWISE[call.function](*map(self.floats, call.arguments))
+        function, argument = configured(call), call.arguments[0]
+        match function:
+            case Identity():
+                return self.value(argument)
+            case Categorical():
+                if isinstance(argument, Name):
+                    return as_factor(_column(self.table, argument.name))
+                return as_factor(self.column(argument))
+            case Transform():
+                x = floats(self.column(argument), _name(argument))
+                return function.apply(x, self.learnt(call, function, x))
+        return function(self.floats(argument))
+
+    def compared(self, symbol: str, left: Node, right: Node) -> Value:
+        operands = [(self.value(node), node) for node in (left, right)]
+        columns = [(value, node) for value, node in operands if isinstance(value, Factor)]
+        if not columns or not any(is_labels(value) for value, _ in operands):
+            # Numbers keep their own type, so that long integers and single precision compare exactly.
+            x, y = (numbers(value, _name(node)) for value, node in operands)
+            return truths(_COMPARE[symbol](x, y), x, y)
+
+        factor, holder = columns[0]
+        if symbol in ("==", "!="):
+            levels = tuple(dict.fromkeys(level for column, _ in columns for level in column.levels))
+        else:
+            levels = self.order(factor, holder)
+            for other, node in columns[1:]:
+                if self.order(other, node) != levels:
+                    raise OddsmithError(f"{_name(holder)} and {_name(node)} need the same order of levels.")
+        x, y = (self.ranks(value, node, levels, _name(holder)) for value, node in operands)
+        if symbol not in ("==", "!=") and np.any((x < 0) | (y < 0)):
+            known = set(levels)
+            unseen = (level for column, _ in columns for level in column.without_unused().levels)
+            raise unknown(f"level of {_name(holder)}", next(u for u in unseen if u not in known), levels)
+        return truths(_COMPARE[symbol](x, y), x, y)
+
+    def ranks(self, value: Value, node: Node, levels: Sequence[Level], holder: str) -> Any:
+        """The place of each label among `levels`: -1 if it is not there, NaN if it is missing."""
+        if isinstance(value, Factor):
+            places = {level: place for place, level in enumerate(levels)}
+            return per_level(value, [places.get(level, -1) for level in value.levels])
+        if np.ndim(value):
+            raise OddsmithError(
+                f"{holder} holds labels and {_name(node)} numbers, so they cannot be compared."
+            )
+        return self.place(np.asarray(value).item(), levels, holder)
+
+    def among(self, value: Value, name: str, choices: tuple[Level, ...]) -> Value:
+        if isinstance(value, Factor):
+            places = [self.place(choice, value.levels, name) for choice in choices]
+            x = per_level(value, np.isin(np.arange(len(value.levels)), places).tolist())
+            return truths(x == 1, x)
+        x = np.asarray(numbers(value, name))
+        wanted = [numbers(choice, repr(choice)) for choice in choices]
+        return truths(np.isin(x, np.array(wanted, x.dtype if x.dtype.kind == "f" else None)), x)
+
+    def place(self, label: Level, levels: Sequence[Level], holder: str) -> int:
+        place = find_level(levels, label)
+        return -1 if place is None else place
+
+    def order(self, factor: Factor, node: Node) -> tuple[Level, ...]:
+        if node.text in self.state:
+            return tuple(self.state[node.text])
+        if not factor.ordered:
+            raise OddsmithError(
+                f"{_name(node)} holds labels with no order, so < and > do not apply. "
+                "Use == or %in% c(...), or make the column an ordered categorical."
+            )
+        return factor.levels
+
+    def learnt(self, call: Call, transform: Transform, x: Array) -> list[float]:
+        return self.state[call.text]
+
+
+class _Learner(_Interpreter):
+    """An interpreter that fills the state as it goes."""
+
+    def __init__(self, table: Table, state: State, weights: Array | None) -> None:
+        super().__init__(table, state)
+        self.weights = weights
+
+    def visit(self, node: Node) -> None:
+        """Compute only as much of the expression as learning needs."""
+        if isinstance(node, Call) and is_transform(node):
+            argument = node.arguments[0]
+            self.learnt(node, configured(node), floats(self.column(argument), _name(argument)))
+        elif isinstance(node, Chain) and {*COMPARISONS, "%in%"}.intersection(node.operators):
+            self.value(node)
+        else:
+            for child in node.children:
+                self.visit(child)
+
+    def place(self, label: Level, levels: Sequence[Level], holder: str) -> int:
+        place = super().place(label, levels, holder)
+        if place < 0:
+            raise unknown(f"level of {holder}", label, levels)
+        return place
+
+    def order(self, factor: Factor, node: Node) -> tuple[Level, ...]:
+        levels = super().order(factor, node)
+        self.state[node.text] = list(levels)
+        return levels
+
+    def learnt(self, call: Call, transform: Transform, x: Array) -> list[float]:
+        if call.text not in self.state:
+            sample = Sample.of(x, self.weights)
+            try:
+                if not sample.count():
+                    raise OddsmithError(f"{_name(call.arguments[0])} has no finite value.")
+                learnt = transform.learn(sample)
+                if not np.isfinite(learnt).all():
+                    raise OddsmithError("The values are too large or too small. Change their unit.")
+            except OddsmithError as error:
+                raise OddsmithError(f"Cannot compute {_name(call)}. {error}") from None
+            self.state[call.text] = learnt
+        return self.state[call.text]
+
+
+def _name(node: Node) -> str:
+    return shortened(node.text)

@@ -1,0 +1,243 @@
+"""The operators of formulas: multiplying a right-hand side out into its terms, by R's rules."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import TypeAlias
+
+from oddsmith.formula.functions import checked
+from oddsmith.formula.limits import MAX_EXPANSION, MAX_LENGTH, MAX_TERMS
+from oddsmith.formula.syntax import (
+    COMPARISONS,
+    Call,
+    Chain,
+    Dot,
+    Literal,
+    Mistake,
+    Name,
+    Node,
+    Parentheses,
+    Prefix,
+    shortened,
+)
+from oddsmith.formula.terms import GroupTerm, Side, Term, Variable
+
+# Terms in order of appearance, as the texts of their variables. The key ignores the variables' order.
+_Terms: TypeAlias = dict[frozenset[str], tuple[str, ...]]
+
+_TOO_LARGE = (
+    f"It expands too far: the limit is {MAX_TERMS:,} terms and {MAX_LENGTH:,} characters. "
+    "Keep to interactions of low order, as in (a + b + c)^2."
+)
+
+
+@dataclass
+class _Sum:
+    """Part of a side. `intercept` is None where the part does not speak of it."""
+
+    terms: _Terms = field(default_factory=dict)
+    intercept: bool | None = None
+    offsets: dict[Variable, None] = field(default_factory=dict)
+    groups: dict[tuple[Side, Term], GroupTerm] = field(default_factory=dict)
+
+
+class Expander:
+    """Expands one side, in which `.` stands for the columns `dot`, and notes what it meets on the way."""
+
+    def __init__(self, dot: tuple[str, ...]) -> None:
+        self.dot = dot
+        self.has_dot = False
+        self.variables: dict[str, Variable] = {}
+        self.predictors: set[str] = set()
+        self.grouping = False
+        self.work = 0
+
+    def side(self, node: Node) -> Side:
+        total = self.expand(node)
+        terms = self.ordered(total.terms, node)
+        side = Side(total.intercept is not False, terms, tuple(total.offsets), tuple(total.groups.values()))
+        if sum(len(term.text) + 3 for term in chain(terms, side.groups)) > MAX_LENGTH:
+            raise Mistake(node.position, _TOO_LARGE)
+        return side
+
+    def ordered(self, terms: _Terms, node: Node) -> tuple[Term, ...]:
+        # Spelling the terms out is checked before it is done: a few long names can recur in thousands.
+        if sum(map(len, chain.from_iterable(terms.values()))) > MAX_LENGTH:
+            raise Mistake(node.position, _TOO_LARGE)
+        by_degree = sorted(terms.values(), key=len)
+        return tuple(Term(tuple(self.variables[text] for text in term)) for term in by_degree)
+
+    def expand(self, node: Node) -> _Sum:
+        match node:
+            case Literal(value) if type(value) is int and value in (0, 1):
+                return _Sum(intercept=bool(value))
+            case Literal(str()):
+                raise Mistake(node.position, "Quotes make a label. A column's name goes in `back-quotes`.")
+            case Literal():
+                raise Mistake(
+                    node.position,
+                    "Only 0 and 1 can be terms. Put arithmetic in I(), as in I(x / 10), "
+                    "and a name that looks like a number in `back-quotes`.",
+                )
+            case Dot():
+                return self.others(node)
+            case Call("offset", (argument,), ()):
+                return _Sum(offsets={self.variable(checked(argument, False)): None})
+            case Parentheses(Chain(("|" | "||", *_)) as bar):
+                return self.group(bar)
+            case Parentheses(inner) if _is_expression(inner):
+                return self.expand(Call("I", (inner,), position=node.position))
+            case Parentheses(inner):
+                return self.expand(inner)
+            case Chain(("|" | "||", *_)):
+                raise Mistake(node.position, "A group term needs brackets of its own: y ~ x + (1 | g).")
+            case _ if _is_expression(node):
+                raise Mistake(node.position, "Put a comparison or calculation in I(), as in I(age > 60).")
+            case Prefix(sign, operand):
+                return self.added([(sign, operand)])
+            case Chain(("+" | "-", *_), operands):
+                return self.added([("+", operands[0]), *node.steps()])
+            case Chain(("^",), (base, exponent)):
+                return self.power(base, exponent)
+            case Chain():
+                return self.multiplied(node)
+        return self.single(checked(node))
+
+    def variable(self, expression: Node) -> Variable:
+        if expression.text not in self.variables:
+            self.variables[expression.text] = Variable.of(expression)
+        return self.variables[expression.text]
+
+    def single(self, expression: Node) -> _Sum:
+        variable = self.variable(expression)
+        if not self.grouping:
+            self.predictors.update(variable.columns)
+        return _Sum({frozenset([variable.text]): (variable.text,)})
+
+    def others(self, node: Node) -> _Sum:
+        if self.grouping:
+            raise Mistake(node.position, "Name the grouping factor, as in (1 | g).")
+        if not self.dot:
+            raise Mistake(node.position, "There is no other column for the . to stand for.")
+        self.has_dot = True
+        terms: _Terms = {}
+        self.include(terms, ((self.variable(Name(name)).text,) for name in self.dot), node)
+        return _Sum(terms)
+
+    def include(self, terms: _Terms, more: Iterable[tuple[str, ...]], node: Node) -> None:
+        """Add the terms that are new. Every term passes here, so this is where the limits hold."""
+        for term in more:
+            key = frozenset(term)
+            if key not in terms:
+                terms[key] = term if len(key) == len(term) else tuple(dict.fromkeys(term))
+            self.work += len(term)
+            if len(terms) > MAX_TERMS or self.work > MAX_EXPANSION:
+                raise Mistake(node.position, _TOO_LARGE)
+
+    def added(self, steps: Iterable[tuple[str, Node]]) -> _Sum:
+        total = _Sum()
+        for sign, node in steps:
+            part = self.expand(node) if sign == "+" else self.plain(node)
+            if part.intercept is not None:
+                total.intercept = part.intercept == (sign == "+")
+            if sign == "+":
+                self.include(total.terms, part.terms.values(), node)
+                total.offsets |= part.offsets
+                for key, group in part.groups.items():
+                    total.groups.setdefault(key, group)
+            else:
+                for term in part.terms:
+                    total.terms.pop(term, None)
+        return total
+
+    def plain(self, node: Node) -> _Sum:
+        part = self.expand(node)
+        if part.offsets or part.groups:
+            raise Mistake(node.position, "An offset or group term can only be added to the model, with +.")
+        return part
+
+    def factor(self, node: Node) -> _Sum:
+        part = self.plain(node)
+        if not part.terms:
+            raise Mistake(
+                node.position, "There is no term here to combine. Put arithmetic in I(), as in I(1/x)."
+            )
+        return part
+
+    def multiplied(self, node: Chain) -> _Sum:
+        """a:b, a*b = a + b + a:b, a/b = a + a:b, and b %in% a = b:a."""
+        total = self.factor(node.operands[0])
+        for operator, operand in node.steps():
+            part = self.factor(operand)
+            if part.intercept is not None:
+                total.intercept = part.intercept
+            left, right = list(total.terms.values()), list(part.terms.values())
+            if operator == "*":
+                self.include(total.terms, right, node)
+            elif operator == "/":
+                self.work += sum(map(len, left))
+                left = [tuple(dict.fromkeys(chain.from_iterable(left)))]
+            elif total.intercept is not None:
+                # R ignores the 1 in a:(1 + b), and Python's formula libraries read it as a + a:b.
+                raise Mistake(node.position, "Write the 0 or 1 outside the interaction.")
+            else:
+                total.terms = {}
+                if operator == "%in%":
+                    right = [tuple(dict.fromkeys(chain.from_iterable(right)))]
+            self.include(total.terms, (first + second for first in left for second in right), node)
+        return total
+
+    def power(self, base: Node, exponent: Node) -> _Sum:
+        """All interactions of up to `exponent` of the base's terms."""
+        total = self.factor(base)
+        order = exponent.value if isinstance(exponent, Literal) else None
+        if len(total.terms) == 1 and not _has_dot(base):
+            power = shortened(Chain(("^",), (base, exponent)).text)
+            raise Mistake(base.position, f"Write I({power}) for a power. Outside I(), ^ makes interactions.")
+        if type(order) is not int or order < 1:
+            raise Mistake(exponent.position, "The order of interactions is a whole number: (a + b + c)^2.")
+        singles = newest = list(total.terms.values())
+        while newest and order > 1:
+            known = len(total.terms)
+            self.include(total.terms, (first + second for first in newest for second in singles), base)
+            newest, order = list(total.terms.values())[known:], order - 1
+        return total
+
+    def group(self, bar: Chain) -> _Sum:
+        if len(bar.operands) > 2 or self.grouping:
+            raise Mistake(bar.position, "A group term has one bar. For nested groups write (1 | a/b).")
+        left, right = bar.operands
+        if _is_expression(left):
+            raise Mistake(bar.position, "This reads as a group term. Put a comparison in I().")
+        part = self.plain(left)
+        intercept, terms = part.intercept is not False, self.ordered(part.terms, left)
+        if not (intercept or terms):
+            raise Mistake(left.position, "This group term has no effects. For an intercept write (1 | g).")
+        if bar.operators == ("|",):
+            blocks = [Side(intercept, terms)]
+        else:
+            blocks = [Side(True)] * intercept + [Side(False, (term,)) for term in terms]
+
+        self.grouping = True
+        groupings = self.ordered(self.factor(right).terms, right)
+        self.grouping = False
+        self.work += len(groupings) * (len(terms) + 1) * 100
+        if self.work > MAX_EXPANSION:
+            raise Mistake(bar.position, _TOO_LARGE)
+        return _Sum(
+            groups={(block, by): GroupTerm(block, by.variables) for by in groupings for block in blocks}
+        )
+
+
+def _has_dot(node: Node) -> bool:
+    return isinstance(node, Dot) or any(map(_has_dot, node.children))
+
+
+def _is_expression(node: Node) -> bool:
+    """Whether the outermost operator is one that has no meaning among terms."""
+    match node:
+        case Prefix("!") | Chain(("%in%",), (_, Literal() | Call("c"))):
+            return True
+        case Chain(operators):
+            return any(operator in (*COMPARISONS, "&", "%%", "%/%") for operator in operators)
+    return False

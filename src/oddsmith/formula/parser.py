@@ -1,0 +1,226 @@
+"""Text to a tree: a tokenizer and a Pratt parser. Nothing here gives the tree a meaning."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.formula.limits import MAX_LENGTH, MAX_NESTING
+from oddsmith.formula.syntax import (
+    COMPARISONS,
+    INFIX,
+    NAME,
+    PREFIX,
+    TRUTHS,
+    Call,
+    Chain,
+    Dot,
+    Literal,
+    Mistake,
+    Name,
+    Node,
+    Parentheses,
+    Prefix,
+    shortened,
+)
+
+_TOKEN = re.compile(
+    rf"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?L?)
+    |(?P<name>{NAME.pattern})
+    |(?P<quoted>`(?:[^`\\]|\\.)*+`)
+    |(?P<string>"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+')
+    |(?P<symbol>\*\*|\|\||&&|[=!<>]=|%in%|%/%|%%|[-+*/^:~|&!<>=,()\[\]])
+    |(?P<stray>\S)""",
+    re.VERBOSE | re.DOTALL,
+)
+_SYNONYMS = {"**": "^", "&&": "&"}
+_WORD_OPERATORS = {"and": "&", "or": "|", "in": "%in%"}
+_TOO_DEEP = f"It is nested more than {MAX_NESTING} deep. Compute the inner part as a column of the data."
+
+
+class _Token(NamedTuple):
+    """`kind` is number, name, quoted, string or end; for a symbol it is the symbol itself."""
+
+    kind: str
+    text: str
+    position: int
+
+
+@contextmanager
+def locating(text: str) -> Iterator[None]:
+    """Report a Mistake as an OddsmithError that points at its place in `text`."""
+    try:
+        yield
+    except Mistake as mistake:
+        start = mistake.position
+        place = f"character {start + 1} ({text[start : start + 20]!r})" if start < len(text) else "its end"
+        raise OddsmithError(f"Cannot read the formula {shortened(text)!r} at {place}. {mistake}") from None
+
+
+def parse(text: str) -> tuple[Node | None, Node]:
+    """The trees on the left of `~`, if there is one, and on its right."""
+    if len(text) > MAX_LENGTH:
+        raise OddsmithError(
+            f"The formula has {len(text):,} characters; the limit is {MAX_LENGTH:,}. "
+            "Use . to stand for all the other columns."
+        )
+    parser = _Parser(text)
+    left = None
+    if parser.accept("~"):
+        right = parser.side()
+    else:
+        right = parser.side()
+        if parser.accept("~"):
+            left, right = right, parser.side()
+    parser.expect("end")
+    return left, right
+
+
+def _tokens(text: str) -> Iterator[_Token]:
+    for match in _TOKEN.finditer(text):
+        kind, word = str(match.lastgroup), match.group()
+        if kind == "stray":
+            raise Mistake(match.start(), _stray(word))
+        yield _Token(_SYNONYMS.get(word, word) if kind == "symbol" else kind, word, match.start())
+    yield _Token("end", "", len(text))
+
+
+def _stray(character: str) -> str:
+    if character in "`'\"":
+        return f"This {character} is never closed."
+    if character in "\u2018\u2019\u201c\u201d":
+        return 'Use straight quotes, as in "label".'
+    return (
+        f"{character!r} has no meaning here. If it is part of a column's name, put the name in `back-quotes`."
+    )
+
+
+def _unquoted(word: str) -> str:
+    return re.sub(rf"\\([\\{word[0]}])", r"\1", word[1:-1])
+
+
+def _number(token: _Token) -> int | float:
+    digits = token.text.removesuffix("L")
+    value = float(digits)
+    if math.isinf(value):
+        raise Mistake(token.position, "This number is too large.")
+    if not value.is_integer() or value >= 2**63:
+        return value
+    # A long identifier has more digits than a float keeps.
+    return int(digits.lstrip("0") or 0) if digits.isdigit() else int(value)
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.tokens = _tokens(text)
+        self.last = self.next = next(self.tokens)
+
+    def advance(self) -> _Token:
+        self.last, self.next = self.next, next(self.tokens, self.next)
+        return self.last
+
+    def accept(self, kind: str) -> bool:
+        found = self.next.kind == kind
+        if found:
+            self.advance()
+        return found
+
+    def expect(self, kind: str) -> None:
+        if not self.accept(kind):
+            raise Mistake(self.next.position, self.surprise(kind))
+
+    def surprise(self, expected: str) -> str:
+        """What to say of a token that cannot follow a complete operand."""
+        kind, word, _ = self.next
+        if word in _WORD_OPERATORS:
+            return f"Write {_WORD_OPERATORS[word]} for {word!r}, or put a name with spaces in `back-quotes`."
+        if kind in ("name", "number") and self.last.kind in ("name", "number"):
+            gap = " " if self.last.position + len(self.last.text) < self.next.position else ""
+            name = shortened(self.last.text + gap + word)
+            return f"An operator such as + is missing, or this is one name and needs back-quotes: `{name}`."
+        match kind:
+            case "end":
+                return f"A closing {expected} is missing."
+            case ")" | "]":
+                return f"This {kind} closes nothing."
+            case "~":
+                return "A formula has one ~, between the outcome and the predictors."
+            case "=":
+                return "Write ~ between the outcome and the predictors, and == to compare."
+            case ",":
+                return "Join terms with +, not with commas."
+            case "[":
+                return "Name a column by itself, in `back-quotes` if its name has brackets."
+        return "An operator such as + is missing."
+
+    def side(self) -> Node:
+        # Chains deepen a tree without deepening the parser, so the finished tree is measured too.
+        tree = self.expression(0, 0)
+        layer = [tree]
+        for _ in range(MAX_NESTING + 1):
+            layer = [child for node in layer for child in node.children]
+            if not layer:
+                return tree
+        raise Mistake(layer[0].position, _TOO_DEEP)
+
+    def expression(self, floor: int, depth: int) -> Node:
+        """The longest expression whose operators bind more tightly than `floor`."""
+        if depth > MAX_NESTING:
+            raise Mistake(self.next.position, _TOO_DEEP)
+        start = self.next.position
+        left = self.operand(depth + 1)
+        while (binding := INFIX.get(self.next.kind, 0)) > floor:
+            operators: list[str] = []
+            operands = [left]
+            while INFIX.get(self.next.kind) == binding:
+                operator, _, position = self.advance()
+                if operators and operator in COMPARISONS:
+                    raise Mistake(position, "Comparisons do not chain. Join them with &: a < x & x < b.")
+                operators.append(operator)
+                # Powers group from the right: a^b^c is a^(b^c).
+                operands.append(self.expression(binding - (operator == "^"), depth + 1))
+            left = Chain(tuple(operators), tuple(operands), position=start)
+        return left
+
+    def operand(self, depth: int) -> Node:
+        token = kind, word, position = self.advance()
+        match kind:
+            case "name" if self.accept("("):
+                return self.call(word, ")", position, depth)
+            case "name" if word in TRUTHS:
+                return Literal(TRUTHS[word], position=position)
+            case "name":
+                return Dot(position=position) if word == "." else Name(word, position=position)
+            case "quoted":
+                return Name(_unquoted(word), position=position)
+            case "string":
+                return Literal(_unquoted(word), position=position)
+            case "number":
+                return Literal(_number(token), position=position)
+            case "[":
+                return self.call("c", "]", position, depth)
+            case "(":
+                inner = self.expression(0, depth)
+                self.expect(")")
+                return Parentheses(inner, position=position)
+            case "+" | "-" | "!":
+                return Prefix(kind, self.expression(PREFIX[kind], depth), position=position)
+        raise Mistake(position, "A column's name or a number is missing.")
+
+    def call(self, function: str, closing: str, position: int, depth: int) -> Call:
+        arguments: list[Node] = []
+        keywords: list[tuple[str, Node]] = []
+        while self.next.kind != closing:
+            argument = self.expression(0, depth)
+            if isinstance(argument, Name) and self.accept("="):
+                keywords.append((argument.name, self.expression(0, depth)))
+            elif keywords:
+                raise Mistake(argument.position, "Arguments without a name come before those with one.")
+            else:
+                arguments.append(argument)
+            if not self.accept(","):
+                break
+        self.expect(closing)
+        return Call(function, tuple(arguments), tuple(keywords), position=position)

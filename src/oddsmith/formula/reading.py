@@ -1,0 +1,111 @@
+"""From text to a formula, a side or a variable. Results are cached, as a small fit takes less time."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.formula.expansion import Expander
+from oddsmith.formula.functions import checked, is_basis
+from oddsmith.formula.parser import locating, parse
+from oddsmith.formula.syntax import Call, Mistake, Node, shortened
+from oddsmith.formula.terms import Formula, Side, Term, Variable, columns_of
+
+# What . stands for until the data's columns are known.
+_PLACEHOLDER = "\0"
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """All that the text says by itself. `formula` is final unless there is a dot."""
+
+    formula: Formula
+    tree: Node
+    mentioned: tuple[str, ...]
+    has_dot: bool
+    outside_dot: frozenset[str]
+
+
+def parse_formula(text: str, names: tuple[str, ...] = ()) -> Formula:
+    """Read `outcome ~ terms`. `names` are the columns that `.` may stand for."""
+    formula = _complete(text, names)
+    if not formula.responses:
+        raise OddsmithError(
+            f"The formula {shortened(text)!r} has no outcome. Write it as outcome ~ predictor + predictor."
+        )
+    return formula
+
+
+def parse_side(text: str, names: tuple[str, ...] = ()) -> Side:
+    """Read a right-hand side, with or without a leading `~`."""
+    formula = _complete(text, names)
+    if formula.responses:
+        raise OddsmithError(f"Give only the terms, with no outcome before the ~, in {shortened(text)!r}.")
+    return formula.right
+
+
+def mentions(text: str) -> tuple[tuple[str, ...], bool]:
+    """The columns that a formula or side names, in removed terms too, and whether it has a `.`."""
+    draft = _draft(_as_text(text))
+    return draft.mentioned, draft.has_dot
+
+
+def parse_variable(text: str) -> Variable:
+    """Read one expression, in which the operators are those of arithmetic."""
+    with locating(_as_text(text)):
+        left, right = parse(text)
+        if left is not None:
+            raise Mistake(right.position, "Give one column or expression, with no ~.")
+        return Variable.of(checked(right))
+
+
+def _as_text(text: object) -> str:
+    if not isinstance(text, str):
+        raise OddsmithError(f"A formula is text, such as 'y ~ x + z', not {type(text).__name__}.")
+    return text
+
+
+def _complete(text: str, names: tuple[str, ...]) -> Formula:
+    draft = _draft(_as_text(text))
+    return _with_dot(text, tuple(names)) if draft.has_dot else draft.formula
+
+
+@lru_cache(maxsize=256)
+def _draft(text: str) -> _Draft:
+    with locating(text):
+        left, right = parse(text)
+        responses = () if left is None else _responses(left)
+        expander = Expander((_PLACEHOLDER,))
+        side = expander.side(right)
+        for response in set(responses):
+            if Term((response,)) in side.terms:
+                raise Mistake(
+                    right.position, f"The outcome {shortened(response.text)} is also a term. Remove it."
+                )
+    mentioned = columns_of((*responses, *expander.variables.values()))
+    if expander.has_dot:
+        mentioned = tuple(name for name in mentioned if name != _PLACEHOLDER)
+    outside_dot = frozenset(mentioned).difference(expander.predictors).union(columns_of(responses))
+    return _Draft(Formula(responses, side), right, mentioned, expander.has_dot, outside_dot)
+
+
+@lru_cache(maxsize=256)
+def _with_dot(text: str, names: tuple[str, ...]) -> Formula:
+    draft = _draft(text)
+    expander = Expander(tuple(name for name in names if name not in draft.outside_dot))
+    with locating(text):
+        return Formula(draft.formula.responses, expander.side(draft.tree))
+
+
+def _responses(left: Node) -> tuple[Variable, ...]:
+    nodes: tuple[Node, ...] = (left,)
+    if isinstance(left, Call) and left.function == "cbind":
+        if left.keywords or not left.arguments:
+            raise Mistake(left.position, "cbind() takes columns of counts: cbind(successes, failures).")
+        nodes = left.arguments
+    responses = tuple(Variable.of(checked(node)) for node in nodes)
+    for node, response in zip(nodes, responses, strict=True):
+        if not response.columns:
+            raise Mistake(node.position, "The outcome names no column. An unusual name needs `back-quotes`.")
+        if is_basis(response.expression):
+            raise Mistake(node.position, "A polynomial or spline cannot be the outcome.")
+    return responses

@@ -1,0 +1,145 @@
+"""What a formula means: variables, terms, group terms and sides."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from oddsmith.data.columns import Level
+from oddsmith.formula.syntax import Call, Name, Node, constant, walk
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One operand of a term: a column, or an expression of `columns`. Equal by expression."""
+
+    expression: Node
+    label: str
+    columns: tuple[str, ...]
+
+    @classmethod
+    def of(cls, expression: Node) -> "Variable":
+        """The variable of an expression that has passed the allow-list."""
+        match expression:
+            case Name(name) | Call("C", (Name(name),)):
+                return cls(expression, name, (name,))
+            case Call("C", arguments):
+                label = Call("C", arguments).text
+            case _:
+                label = expression.text
+        names = (node.name for node in walk(expression) if isinstance(node, Name))
+        return cls(expression, label, tuple(dict.fromkeys(names)))
+
+    @property
+    def text(self) -> str:
+        return self.expression.text
+
+    @property
+    def reference(self) -> Level | None:
+        """The reference level that `C(x, reference=...)` asks for."""
+        match self.expression:
+            case Call("C", _, ((_, level),)):
+                return constant(level)
+        return None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Variable) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.expression.text)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A main effect or an interaction. `a:b` equals `b:a`; each keeps the order it was written in."""
+
+    variables: tuple[Variable, ...]
+
+    @cached_property
+    def _members(self) -> frozenset[str]:
+        return frozenset(variable.text for variable in self.variables)
+
+    @property
+    def label(self) -> str:
+        return ":".join(variable.label for variable in self.variables)
+
+    @property
+    def text(self) -> str:
+        return ":".join(variable.text for variable in self.variables)
+
+    def contains(self, other: "Term") -> bool:
+        """Whether every variable of `other` is in this term. A term contains itself."""
+        return self._members >= other._members
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Term) and self._members == other._members
+
+    def __hash__(self) -> int:
+        return hash(self._members)
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    """Correlated `effects` that vary over the combinations of `factors`."""
+
+    effects: "Side"
+    factors: tuple[Variable, ...]
+
+    @property
+    def label(self) -> str:
+        return Term(self.factors).label
+
+    @property
+    def text(self) -> str:
+        return f"({self.effects.text} | {Term(self.factors).text})"
+
+
+@dataclass(frozen=True)
+class Side:
+    """A right-hand side. Terms come by degree, then as written; `offsets` are the arguments of offset()."""
+
+    intercept: bool
+    terms: tuple[Term, ...] = ()
+    offsets: tuple[Variable, ...] = ()
+    groups: tuple[GroupTerm, ...] = ()
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        """The variables of the terms and offsets, each once."""
+        in_terms = (variable for term in self.terms for variable in term.variables)
+        return tuple(dict.fromkeys((*in_terms, *self.offsets)))
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """All the data columns in use, those of group terms included."""
+        in_groups = (v for group in self.groups for v in (*group.effects.variables, *group.factors))
+        return columns_of((*self.variables, *in_groups))
+
+    @property
+    def text(self) -> str:
+        pieces = [term.text for term in self.terms]
+        pieces += [f"offset({offset.text})" for offset in self.offsets]
+        pieces += [group.text for group in self.groups]
+        if not (self.intercept and pieces):
+            pieces.insert(0, str(int(self.intercept)))
+        return " + ".join(pieces)
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An outcome, or several from cbind(), and a right-hand side."""
+
+    responses: tuple[Variable, ...]
+    right: Side
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*columns_of(self.responses), *self.right.columns)))
+
+    @property
+    def text(self) -> str:
+        left = ", ".join(response.text for response in self.responses)
+        return f"{left if len(self.responses) == 1 else f'cbind({left})'} ~ {self.right.text}"
+
+
+def columns_of(variables: Iterable[Variable]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(column for variable in variables for column in variable.columns))

@@ -1,0 +1,91 @@
+"""The values of an expression: numbers, truths and labels, any of which may be missing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from oddsmith.data.columns import Array, Column, Factor, Level, code_type
+from oddsmith.diagnostics import OddsmithError
+
+# A column, or a constant that stands for one.
+Value: TypeAlias = Column | Level
+
+# Integers this close together are coded by counting, with no hashing or sorting.
+_COUNTABLE_SPAN = 1 << 16
+
+
+def as_factor(column: Column) -> Factor:
+    """The column as labels. Numbers become sorted levels, with whole ones as ints and NaN missing."""
+    if isinstance(column, Factor):
+        return column if column.doubt is None else replace(column, doubt=None)
+    if column.dtype.kind in "iu" and len(column):
+        lowest, highest = int(column.min()), int(column.max())
+        if highest - lowest < _COUNTABLE_SPAN and highest < 2**63:
+            positions = column.astype(np.intp, copy=False)
+            positions = positions - lowest if lowest else positions
+            present = np.flatnonzero(np.bincount(positions))
+            lookup = np.zeros(highest - lowest + 1, code_type(len(present)))
+            lookup[present] = np.arange(len(present))
+            return Factor(lookup.take(positions), tuple((present + lowest).tolist()))
+
+    import pandas as pd
+
+    codes, distinct = pd.factorize(column, sort=True)
+    if distinct.dtype.kind == "f" and distinct.itemsize < 8:
+        # A single-precision 0.1 would otherwise be the level 0.10000000149011612.
+        fractional = distinct != np.floor(distinct)
+        distinct = np.where(fractional, distinct.astype(str).astype(np.float64), distinct)
+    levels = (int(x) if abs(x) < 2**63 and x == int(x) else x for x in distinct.tolist())
+    return Factor(codes.astype(code_type(len(distinct))), tuple(levels))
+
+
+def is_labels(value: Value) -> bool:
+    """Whether the value is neither numbers nor truths."""
+    if isinstance(value, Factor):
+        return not all(isinstance(level, bool) for level in value.levels)
+    return isinstance(value, str)
+
+
+def numbers(value: Value, name: str) -> Any:
+    """The value as numbers of its own type. Truths are 0 and 1."""
+    if isinstance(value, str):
+        raise OddsmithError(f"{name} is a label, not a number. A column's name goes in `back-quotes`.")
+    if not isinstance(value, Factor):
+        return value
+    if is_labels(value):
+        raise OddsmithError(
+            f"{name} holds labels, such as {value.levels[0]!r}, not numbers. "
+            "Compare it with a label, or convert the column."
+        )
+    return per_level(value, value.levels)
+
+
+def floats(value: Value, name: str) -> Array:
+    """The value in double precision, where integers cannot overflow."""
+    return np.asarray(numbers(value, name), dtype=np.float64)
+
+
+def per_level(factor: Factor, values: Sequence[Any]) -> Array:
+    """For each row the number that belongs to its level, or NaN."""
+    return np.array([*values, np.nan], dtype=np.float64)[factor.codes]
+
+
+def truths(holds: Array, *operands: Any) -> Value:
+    """False and True as a factor, missing wherever an operand is."""
+    missing = np.zeros((), bool)
+    for operand in operands:
+        missing = missing | np.isnan(operand)
+    codes = np.where(missing, np.int8(-1), holds)
+    if codes.ndim:
+        return Factor(codes, (False, True))
+    return np.nan if missing else bool(holds)
+
+
+def find_level(levels: Sequence[Level], label: Level) -> int | None:
+    """Where the label is among the levels. As in R, 2 also finds "2", and "2" finds 2."""
+    if label in levels:
+        return levels.index(label)
+    spellings = [str(level) for level in levels]
+    return spellings.index(str(label)) if str(label) in spellings else None
