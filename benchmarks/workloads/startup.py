@@ -1,0 +1,65 @@
+"""A whole process, from the command to the printed summary."""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from benchmarks.python_call import Call
+from benchmarks.workload import EXAMPLES, Measurement, Recipe, Settings, Workload
+
+FORMULA = "low ~ age + lwt + C(race) + smoke + ht + ui"
+STATSMODELS_SCRIPT = """
+import sys, pandas, statsmodels.formula.api as smf
+print(smf.logit(sys.argv[2], pandas.read_csv(sys.argv[1])).fit(disp=False).summary())
+"""
+
+
+class Command(Call):
+    """A call that starts another process, whose memory is not this one's."""
+
+    def measure(self, warm_up: Any, data: Any, settings: Settings) -> Measurement:
+        return replace(super().measure(warm_up, data, settings), memory=None)
+
+
+def output(*command: str | Path, **environment: str) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    if done.returncode:
+        raise RuntimeError(done.stderr.strip().rpartition("\n")[2])
+    return done.stdout
+
+
+def printed_loglik(summary: str, path: Path) -> float:
+    return float(re.findall(r"log.likelihood\W+?(-\d+\.\d+)", summary, re.IGNORECASE)[0])
+
+
+def oddsmith(path: Path, **environment: str) -> str:
+    return output(Path(sysconfig.get_path("scripts"), "oddsmith"), "fit", path, FORMULA, **environment)
+
+
+def oddsmith_uncompiled(path: Path) -> str:
+    with tempfile.TemporaryDirectory() as empty:
+        return oddsmith(path, NUMBA_CACHE_DIR=empty)
+
+
+def birth_weight(recipe: Recipe) -> Path:
+    return EXAMPLES / "birthwt.csv"
+
+
+STATSMODELS = Command(
+    name="statsmodels script",
+    run=lambda path: output(sys.executable, "-c", STATSMODELS_SCRIPT, path, FORMULA),
+    figure=printed_loglik,
+    tolerance=0.01,  # It prints two decimals.
+)
+WORKLOADS = [
+    Workload(
+        name, birth_weight, Command(name="oddsmith", run=run, figure=printed_loglik), (STATSMODELS,), speedup
+    )
+    for name, run, speedup in [("startup", oddsmith, 1), ("first_run", oddsmith_uncompiled, 1 / 5)]
+]
