@@ -19,12 +19,16 @@ class Factor:
 
     `doubt` says why the column may not be meant as labels (numbers with a stray word among
     them). It is the error to raise unless the user has asked for a factor in so many words.
+
+    `coded` says that the levels are value labels in the order of their numeric codes. An ordinal
+    model may use that order when asked for, but unlike `ordered` it does not imply one.
     """
 
     codes: Array
     levels: tuple[Level, ...]
     ordered: bool = False
     doubt: str | None = None
+    coded: bool = False
 
     def __len__(self) -> int:
         return len(self.codes)

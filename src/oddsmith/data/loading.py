@@ -1,0 +1,97 @@
+"""The way in for every kind of data, and the way back to a DataFrame."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from oddsmith.data.columns import Column, Factor, Table
+from oddsmith.data.labels import label_notes
+from oddsmith.data.names import Selection
+from oddsmith.diagnostics import OddsmithError, OddsmithWarning
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def load_table(
+    data: Any, wanted: Sequence[str], *, everything: bool = False, sheet: str | int | None = None
+) -> Table:
+    """The `wanted` columns of a frame, a dict or a file; with `everything`, all its columns.
+
+    Dates become days since 1970-01-01 and durations days.
+    """
+    table = _load(data, Selection(wanted, everything), sheet)
+    columns = {name: _in_days(column) for name, column in table.columns.items()}
+    return Table(columns, table.row_labels, table.notes)
+
+
+def read(path: str | os.PathLike[str], sheet: str | int | None = None) -> "pd.DataFrame":
+    """Read a CSV, Excel, Parquet, SPSS, Stata or SAS file as `fit` reads it.
+
+    Labels become categoricals and the index holds the file's row numbers. A column that `fit`
+    would refuse as ambiguous stays text, with a warning. `sheet` is an Excel sheet's name, or its
+    position from 0.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise OddsmithError(f"read takes the path of a file, not {type(path).__name__}.")
+    table = _load(path, Selection((), everything=True), sheet)
+    doubts = [column.doubt for column in table.columns.values() if isinstance(column, Factor)]
+    for message in (*filter(None, doubts), *(note.message for note in table.notes)):
+        warnings.warn(message, OddsmithWarning, stacklevel=2)
+    return to_frame(table)
+
+
+def to_frame(table: Table) -> "pd.DataFrame":
+    """A copy of the table as a DataFrame, which loads again as the same columns."""
+    import pandas as pd
+
+    from oddsmith.data.frames import CODED
+
+    frame = pd.DataFrame(
+        {name: _pandas_values(column) for name, column in table.columns.items()}, index=table.row_labels
+    )
+    factors = {name: column for name, column in table.columns.items() if isinstance(column, Factor)}
+    if coded := {name: list(factor.levels) for name, factor in factors.items() if factor.coded}:
+        frame.attrs[CODED] = coded
+    return frame
+
+
+def _load(data: Any, selection: Selection, sheet: str | int | None) -> Table:
+    if isinstance(data, str | os.PathLike):
+        from oddsmith.data.files import file_table
+
+        table = file_table(Path(data).expanduser(), selection, sheet)
+    elif sheet is not None:
+        raise OddsmithError("Only an Excel file has sheets. Leave out the sheet option.")
+    else:
+        from oddsmith.data.frames import frame_table
+
+        table = frame_table(data, selection)
+    factors = ((name, column) for name, column in table.columns.items() if isinstance(column, Factor))
+    notes = [note for name, factor in factors for note in label_notes(name, factor)]
+    return Table(table.columns, table.row_labels, (*table.notes, *notes))
+
+
+def _in_days(column: Column) -> Column:
+    if isinstance(column, Factor) or column.dtype.kind not in "mM":
+        return column
+    elapsed = column - np.datetime64(0, "D") if column.dtype.kind == "M" else column
+    return elapsed / np.timedelta64(1, "D")
+
+
+def _pandas_values(column: Column) -> Any:
+    import pandas as pd
+
+    if not isinstance(column, Factor):
+        return column
+    if column.doubt:
+        # A categorical would declare the values to be categories, and so settle the doubt.
+        return np.array([*column.levels, None], object)[column.codes]
+    if [type(level) for level in column.levels] == [bool, bool] and column.levels[1] and not column.ordered:
+        truths, missing = column.codes == 1, column.codes < 0
+        return pd.arrays.BooleanArray(truths, missing) if missing.any() else truths
+    return pd.Categorical.from_codes(column.codes, list(column.levels), ordered=column.ordered)

@@ -1,0 +1,48 @@
+"""Which columns of a frame or file are the ones asked for."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from oddsmith.data.spelling import tidy
+from oddsmith.diagnostics import OddsmithError, listing, unknown
+
+
+def folded(name: str) -> str:
+    """A name without the differences of case and spacing that exports of one file can have."""
+    return " ".join(tidy(name).casefold().split())
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The names asked for, and whether all the other columns come too."""
+
+    wanted: Sequence[str]
+    everything: bool = False
+
+    def positions(self, names: Sequence[str]) -> dict[str, int]:
+        """Each selected name with its place among `names`."""
+        place = {name: position for position, name in enumerate(names)}
+        for name in self.wanted:
+            if name not in place:
+                raise unknown("column", name, place)
+        selected = place if self.everything else {name: place[name] for name in self.wanted}
+        if len(place) < len(names):
+            for name, count in Counter(names).items():
+                if count > 1 and name in selected:
+                    places = listing(number for number, other in enumerate(names, 1) if other == name)
+                    raise OddsmithError(
+                        f"The column name {name!r} is a duplicate: columns {places} have it. "
+                        "Give each column its own name."
+                    )
+        return selected
+
+    def positions_in_file(self, names: Sequence[str]) -> dict[str, int]:
+        """As `positions`, but a name that is absent may match the one column spelled nearly so."""
+        names = list(names)
+        for name in self.wanted:
+            if name not in names:
+                near = [i for i, other in enumerate(names) if folded(other) == folded(name)]
+                if len(near) == 1 and names[near[0]] not in self.wanted:
+                    names[near[0]] = name
+        return self.positions(names)
