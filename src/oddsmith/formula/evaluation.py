@@ -17,7 +17,7 @@ from oddsmith.formula.transforms import Transform
 from oddsmith.formula.values import (
     Value,
     as_factor,
-    find_level,
+    find_labels,
     floats,
     is_labels,
     numbers,
@@ -164,61 +164,52 @@ class _Interpreter:
         return function(self.floats(argument))
 
     def compared(self, symbol: str, left: Node, right: Node) -> Value:
-        operands = [(self.value(node), node) for node in (left, right)]
-        columns = [(value, node) for value, node in operands if isinstance(value, Factor)]
-        if not columns or not any(is_labels(value) for value, _ in operands):
+        by_order = symbol not in ("==", "!=")
+        operands = [(self.ordered(node) if by_order else self.value(node), node) for node in (left, right)]
+        factors = [(value, node) for value, node in operands if isinstance(value, Factor)]
+        if factors and any(is_labels(value) for value, _ in operands):
+            first, holder = factors[0]
+            if by_order:
+                _require_one_order(factors)
+            levels = tuple(dict.fromkeys((*first.levels, *factors[-1][0].levels)))
+            x, y = (self.ranks(value, node, levels, _name(holder)) for value, node in operands)
+        else:
             # Numbers keep their own type, so that long integers and single precision compare exactly.
             x, y = (numbers(value, _name(node)) for value, node in operands)
-            return truths(_COMPARE[symbol](x, y), x, y)
-
-        factor, holder = columns[0]
-        if symbol in ("==", "!="):
-            levels = tuple(dict.fromkeys(level for column, _ in columns for level in column.levels))
-        else:
-            levels = self.order(factor, holder)
-            for other, node in columns[1:]:
-                if self.order(other, node) != levels:
-                    raise OddsmithError(f"{_name(holder)} and {_name(node)} need the same order of levels.")
-        x, y = (self.ranks(value, node, levels, _name(holder)) for value, node in operands)
-        if symbol not in ("==", "!=") and np.any((x < 0) | (y < 0)):
-            known = set(levels)
-            unseen = (level for column, _ in columns for level in column.without_unused().levels)
-            raise unknown(f"level of {_name(holder)}", next(u for u in unseen if u not in known), levels)
         return truths(_COMPARE[symbol](x, y), x, y)
 
     def ranks(self, value: Value, node: Node, levels: Sequence[Level], holder: str) -> Any:
         """The place of each label among `levels`: -1 if it is not there, NaN if it is missing."""
         if isinstance(value, Factor):
-            places = {level: place for place, level in enumerate(levels)}
-            return per_level(value, [places.get(level, -1) for level in value.levels])
+            return per_level(value, find_labels(value.levels, levels))
         if np.ndim(value):
             raise OddsmithError(
-                f"{holder} holds labels and {_name(node)} numbers, so they cannot be compared."
+                f"{holder} holds labels and {_name(node)} holds numbers, so they cannot be compared."
             )
-        return self.place(np.asarray(value).item(), levels, holder)
+        return self.places([np.asarray(value).item()], levels, holder)[0]
 
     def among(self, value: Value, name: str, choices: tuple[Level, ...]) -> Value:
         if isinstance(value, Factor):
-            places = [self.place(choice, value.levels, name) for choice in choices]
-            x = per_level(value, np.isin(np.arange(len(value.levels)), places).tolist())
+            chosen = set(self.places(choices, value.levels, name))
+            x = per_level(value, [place in chosen for place in range(len(value.levels))])
             return truths(x == 1, x)
         x = np.asarray(numbers(value, name))
         wanted = [numbers(choice, repr(choice)) for choice in choices]
         return truths(np.isin(x, np.array(wanted, x.dtype if x.dtype.kind == "f" else None)), x)
 
-    def place(self, label: Level, levels: Sequence[Level], holder: str) -> int:
-        place = find_level(levels, label)
-        return -1 if place is None else place
+    def places(self, labels: Sequence[Level], levels: Sequence[Level], holder: str) -> list[int]:
+        return find_labels(labels, levels)
 
-    def order(self, factor: Factor, node: Node) -> tuple[Level, ...]:
-        if node.text in self.state:
-            return tuple(self.state[node.text])
-        if not factor.ordered:
-            raise OddsmithError(
-                f"{_name(node)} holds labels with no order, so < and > do not apply. "
-                "Use == or %in% c(...), or make the column an ordered categorical."
-            )
-        return factor.levels
+    def ordered(self, node: Node) -> Value:
+        """An operand of < or >, in the order that was learnt: new data may have lost or changed it."""
+        if _order_key(node) not in self.state:
+            return self.value(node)
+        levels = self.state[_order_key(node)]
+        factor = as_factor(self.column(node)).without_unused()
+        places = find_labels(factor.levels, levels)
+        if -1 in places:
+            raise unknown(f"level of {_name(node)}", factor.levels[places.index(-1)], levels)
+        return Factor(np.array([*places, -1])[factor.codes], tuple(levels), ordered=True)
 
     def learnt(self, call: Call, transform: Transform, x: Array) -> list[float]:
         return self.state[call.text]
@@ -242,16 +233,17 @@ class _Learner(_Interpreter):
             for child in node.children:
                 self.visit(child)
 
-    def place(self, label: Level, levels: Sequence[Level], holder: str) -> int:
-        place = super().place(label, levels, holder)
-        if place < 0:
-            raise unknown(f"level of {holder}", label, levels)
-        return place
+    def places(self, labels: Sequence[Level], levels: Sequence[Level], holder: str) -> list[int]:
+        places = super().places(labels, levels, holder)
+        if -1 in places:
+            raise unknown(f"level of {holder}", labels[places.index(-1)], levels)
+        return places
 
-    def order(self, factor: Factor, node: Node) -> tuple[Level, ...]:
-        levels = super().order(factor, node)
-        self.state[node.text] = list(levels)
-        return levels
+    def ordered(self, node: Node) -> Value:
+        value = self.value(node)
+        if isinstance(value, Factor) and value.ordered:
+            self.state[_order_key(node)] = list(value.levels)
+        return value
 
     def learnt(self, call: Call, transform: Transform, x: Array) -> list[float]:
         if call.text not in self.state:
@@ -266,6 +258,22 @@ class _Learner(_Interpreter):
                 raise OddsmithError(f"Cannot compute {_name(call)}. {error}") from None
             self.state[call.text] = learnt
         return self.state[call.text]
+
+
+def _require_one_order(factors: list[tuple[Factor, Node]]) -> None:
+    first, holder = factors[0]
+    for factor, node in factors:
+        if not factor.ordered:
+            raise OddsmithError(
+                f"{_name(node)} holds labels with no order, so < and > do not apply. "
+                "Use == or %in% c(...), or make the column an ordered categorical."
+            )
+        if factor.levels != first.levels:
+            raise OddsmithError(f"To compare {_name(holder)} and {_name(node)}, give them the same levels.")
+
+
+def _order_key(node: Node) -> str:
+    return f"order of {node.text}"
 
 
 def _name(node: Node) -> str:

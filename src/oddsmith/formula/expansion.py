@@ -51,19 +51,17 @@ class Expander:
         self.predictors: set[str] = set()
         self.grouping = False
         self.work = 0
+        self.characters = 0
 
     def side(self, node: Node) -> Side:
         total = self.expand(node)
         terms = self.ordered(total.terms, node)
-        side = Side(total.intercept is not False, terms, tuple(total.offsets), tuple(total.groups.values()))
-        if sum(len(term.text) + 3 for term in chain(terms, side.groups)) > MAX_LENGTH:
-            raise Mistake(node.position, _TOO_LARGE)
-        return side
+        return Side(total.intercept is not False, terms, tuple(total.offsets), tuple(total.groups.values()))
 
     def ordered(self, terms: _Terms, node: Node) -> tuple[Term, ...]:
-        # Spelling the terms out is checked before it is done: a few long names can recur in thousands.
-        if sum(map(len, chain.from_iterable(terms.values()))) > MAX_LENGTH:
-            raise Mistake(node.position, _TOO_LARGE)
+        # A few long names can recur in thousands of terms, each of which gets a label.
+        self.characters += sum(len(text) + 3 for term in terms.values() for text in term)
+        self.require_room(node)
         by_degree = sorted(terms.values(), key=len)
         return tuple(Term(tuple(self.variables[text] for text in term)) for term in by_degree)
 
@@ -125,14 +123,17 @@ class Expander:
         return _Sum(terms)
 
     def include(self, terms: _Terms, more: Iterable[tuple[str, ...]], node: Node) -> None:
-        """Add the terms that are new. Every term passes here, so this is where the limits hold."""
+        """Add the terms that are new, and stop as soon as there are too many."""
         for term in more:
             key = frozenset(term)
             if key not in terms:
                 terms[key] = term if len(key) == len(term) else tuple(dict.fromkeys(term))
             self.work += len(term)
-            if len(terms) > MAX_TERMS or self.work > MAX_EXPANSION:
-                raise Mistake(node.position, _TOO_LARGE)
+            self.require_room(node, len(terms))
+
+    def require_room(self, node: Node, terms: int = 0) -> None:
+        if terms > MAX_TERMS or self.work > MAX_EXPANSION or self.characters > MAX_LENGTH:
+            raise Mistake(node.position, _TOO_LARGE)
 
     def added(self, steps: Iterable[tuple[str, Node]]) -> _Sum:
         total = _Sum()
@@ -145,6 +146,7 @@ class Expander:
                 total.offsets |= part.offsets
                 for key, group in part.groups.items():
                     total.groups.setdefault(key, group)
+                self.require_room(node, len(total.groups))
             else:
                 for term in part.terms:
                     total.terms.pop(term, None)
@@ -165,7 +167,7 @@ class Expander:
         return part
 
     def multiplied(self, node: Chain) -> _Sum:
-        """a:b, a*b = a + b + a:b, a/b = a + a:b, and b %in% a = b:a."""
+        """a:b, a*b = a + b + a:b, a/b = a + a:b, and b %in% a = a:b."""
         total = self.factor(node.operands[0])
         for operator, operand in node.steps():
             part = self.factor(operand)
@@ -176,14 +178,14 @@ class Expander:
                 self.include(total.terms, right, node)
             elif operator == "/":
                 self.work += sum(map(len, left))
-                left = [tuple(dict.fromkeys(chain.from_iterable(left)))]
+                left = [_union(left)]
             elif total.intercept is not None:
                 # R ignores the 1 in a:(1 + b), and Python's formula libraries read it as a + a:b.
                 raise Mistake(node.position, "Write the 0 or 1 outside the interaction.")
             else:
                 total.terms = {}
                 if operator == "%in%":
-                    right = [tuple(dict.fromkeys(chain.from_iterable(right)))]
+                    left, right = [_union(right)], left
             self.include(total.terms, (first + second for first in left for second in right), node)
         return total
 
@@ -221,12 +223,15 @@ class Expander:
         self.grouping = True
         groupings = self.ordered(self.factor(right).terms, right)
         self.grouping = False
-        self.work += len(groupings) * (len(terms) + 1) * 100
-        if self.work > MAX_EXPANSION:
-            raise Mistake(bar.position, _TOO_LARGE)
+        self.characters += len(groupings) * sum(len(block.text) for block in blocks)
+        self.require_room(bar, len(groupings) * len(blocks))
         return _Sum(
             groups={(block, by): GroupTerm(block, by.variables) for by in groupings for block in blocks}
         )
+
+
+def _union(terms: list[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(chain.from_iterable(terms)))
 
 
 def _has_dot(node: Node) -> bool:

@@ -92,9 +92,7 @@ def _stray(character: str) -> str:
         return f"This {character} is never closed."
     if character in "\u2018\u2019\u201c\u201d":
         return 'Use straight quotes, as in "label".'
-    return (
-        f"{character!r} has no meaning here. If it is part of a column's name, put the name in `back-quotes`."
-    )
+    return f"{character!r} has no meaning here. A column's name that has it needs `back-quotes`."
 
 
 def _unquoted(word: str) -> str:

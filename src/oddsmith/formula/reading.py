@@ -1,4 +1,4 @@
-"""From text to a formula, a side or a variable. Results are cached, as a small fit takes less time."""
+"""From text to a formula, a side or a variable. Cached, because a small fit takes little longer than this."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -76,8 +76,9 @@ def _draft(text: str) -> _Draft:
         responses = () if left is None else _responses(left)
         expander = Expander((_PLACEHOLDER,))
         side = expander.side(right)
-        for response in set(responses):
-            if Term((response,)) in side.terms:
+        terms = set(side.terms)
+        for response in responses:
+            if Term((response,)) in terms:
                 raise Mistake(
                     right.position, f"The outcome {shortened(response.text)} is also a term. Remove it."
                 )

@@ -83,9 +83,8 @@ def truths(holds: Array, *operands: Any) -> Value:
     return np.nan if missing else bool(holds)
 
 
-def find_level(levels: Sequence[Level], label: Level) -> int | None:
-    """Where the label is among the levels. As in R, 2 also finds "2", and "2" finds 2."""
-    if label in levels:
-        return levels.index(label)
-    spellings = [str(level) for level in levels]
-    return spellings.index(str(label)) if str(label) in spellings else None
+def find_labels(labels: Sequence[Level], levels: Sequence[Level]) -> list[int]:
+    """Where each label is among the levels, or -1. As in R, 2 also finds "2", and "2" finds 2."""
+    exact = {level: place for place, level in enumerate(levels)}
+    spelt = {str(level): place for place, level in enumerate(levels)}
+    return [exact.get(label, spelt.get(str(label), -1)) for label in labels]
