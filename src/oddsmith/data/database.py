@@ -1,31 +1,50 @@
-"""A DuckDB connection, and the user's text written safely into its queries."""
+"""A DuckDB connection, the user's text written safely into its queries, and results as arrays."""
 
 import glob
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
-import duckdb
+from oddsmith.data.columns import Array
+from oddsmith.diagnostics import OddsmithError
+
+if TYPE_CHECKING:
+    import duckdb
+
+Connection: TypeAlias = "duckdb.DuckDBPyConnection"
+Relation: TypeAlias = "duckdb.DuckDBPyRelation"
 
 
-@cache
-def _database() -> duckdb.DuckDBPyConnection:
+@contextmanager
+def connect() -> Iterator[Connection]:
+    """A database in memory, which downloads nothing, prints nothing and writes no files."""
+    import duckdb
+
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    return duckdb.connect(config={**offline, "temp_directory": ""})
+    try:
+        with duckdb.connect(config={**offline, "temp_directory": ""}) as database:
+            database.execute("SET enable_progress_bar = false")
+            yield database
+    except duckdb.OutOfMemoryException as error:
+        raise OddsmithError("The columns do not fit in memory. Use fewer columns or rows.") from error
+    except duckdb.Error as error:
+        raise damaged(error) from error
 
 
-def connect() -> duckdb.DuckDBPyConnection:
-    """A connection of the caller's own, which downloads nothing, prints nothing and writes no files."""
-    connection = _database().cursor()
-    connection.execute("SET enable_progress_bar = false")
-    return connection
+def damaged(error: Exception) -> OddsmithError:
+    """The error for a file that its format's library cannot read, with the library's reason."""
+    reason = str(error).partition("\n")[0][:200]
+    return OddsmithError(f"The file is damaged or incomplete ({reason!r}). Save or copy it again.")
+
+
+def fetch_arrays(relation: Relation) -> list[Array]:
+    """The relation's columns in order. One that has nulls is a masked array."""
+    return list(relation.fetchnumpy().values())
 
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
-
-
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
 
 
 def path_literal(path: Path) -> str:

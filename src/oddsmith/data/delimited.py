@@ -1,5 +1,6 @@
 """CSV and its relatives as rows of cells. chardet names the encoding and DuckDB the separator."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -7,15 +8,19 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, cast
 
 import chardet
 
 from oddsmith.data.database import connect, path_literal
-from oddsmith.data.grid import HEAD_ROWS, Row, filled_rows
+from oddsmith.data.grid import HEAD_ROWS, Layout, Row, filled_rows, find_layout, resumed
+from oddsmith.data.names import Selection
 from oddsmith.data.spelling import Mark
 from oddsmith.diagnostics import OddsmithError
+
+_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Dialect:
 
     encoding: str
     separator: str
-    escape: str
+    escape: str = '"'
 
     @property
     def mark(self) -> Mark:
@@ -41,38 +46,76 @@ def open_bytes(path: Path) -> IO[bytes]:
     return cast(IO[bytes], gzip.open(path)) if is_gzip(path) else path.open("rb")
 
 
-def find_encoding(sample: bytes) -> str:
-    encoding = chardet.detect(sample, prefer_superset=True, max_bytes=len(sample) + 1)["encoding"]
-    if encoding is None:
-        raise OddsmithError(
-            "The file is not text. Save it as CSV, or give it the extension of its format: "
-            ".xlsx, .parquet, .sav, .dta or .sas7bdat."
-        )
-    return encoding
+def open_text(path: Path, encoding: str) -> IO[str]:
+    return io.TextIOWrapper(open_bytes(path), encoding)
 
 
-def find_dialect(sample: bytes, wanted: Sequence[str]) -> Dialect:
-    """The dialect of the file that starts with `sample`."""
-    encoding = find_encoding(sample)
-    text = io.TextIOWrapper(io.BytesIO(sample), encoding, errors="replace")
-    lines = [line for line in text.readlines()[:HEAD_ROWS] if line.strip()]
+def blocks(path: Path) -> Iterator[bytes]:
+    """The file's bytes, a few thousand whole lines at a time."""
+    with open_bytes(path) as file:
+        while block := file.read(_BLOCK):
+            yield block + file.readline(_BLOCK)
+
+
+def find_dialect(path: Path, wanted: Sequence[str]) -> Dialect:
+    encoding = _find_encoding(path)
+    with open_text(path, encoding) as file:
+        lines = list(islice(filter(str.strip, file), HEAD_ROWS))
     # A title says nothing of the separator, so the sniffer starts where the wanted names are.
     start = next((i for i, line in enumerate(lines) if all(name in line for name in wanted)), 0)
-    with tempfile.TemporaryDirectory() as folder:
+    text = "".join(lines[start:])
+    present = [separator for separator in ",;\t|" if separator in text]
+    if not present:
+        spaced = all(" " in line.strip() for line in lines[start:])
+        return Dialect(encoding, " " if spaced else ",")
+    if len(present) == 1 and '\\"' not in text and present[0] in lines[start]:
+        return Dialect(encoding, present[0])
+    return Dialect(encoding, *_sniff(text))
+
+
+def _find_encoding(path: Path) -> str:
+    """Only bytes beyond ASCII tell encodings apart, and the first may come late in the file."""
+    rest = blocks(path)
+    first = next(rest, b"\n")
+    sample = next((block for block in chain([first], rest) if not block.isascii()), first)
+    encoding = chardet.detect(sample, max_bytes=len(sample) + 1)["encoding"]
+    if encoding is None:
+        raise OddsmithError(
+            "The file is not text, nor an Excel, Parquet, SPSS, Stata or SAS file. Save it as one of these."
+        )
+    return codecs.lookup(encoding).name
+
+
+def _sniff(text: str) -> tuple[str, str]:
+    options = "all_varchar = true, quote = '\"', comment = '', ignore_errors = true, strict_mode = false"
+    with tempfile.TemporaryDirectory() as folder, connect() as database:
         copy = Path(folder, "sample.csv")
-        copy.write_text("".join(lines[start:]) or "\n", "utf-8")
-        options = "all_varchar = true, quote = '\"', comment = '', ignore_errors = true, strict_mode = false"
-        with connect() as database:
-            query = f"SELECT Delimiter, Escape FROM sniff_csv({path_literal(copy)}, {options})"
-            separator, escape = database.sql(query).fetchall()[0]
-    return Dialect(encoding, separator, "\\" if escape == "\\" else '"')
+        copy.write_text(text, "utf-8")
+        query = f"SELECT Delimiter, Escape FROM sniff_csv({path_literal(copy)}, {options})"
+        separator, escape = database.sql(query).fetchall()[0]
+    return separator, "\\" if escape == "\\" else '"'
+
+
+def split_file(path: Path, dialect: Dialect, selection: Selection) -> tuple[Layout, Iterator[Row]]:
+    """The layout of the file's table, and the rows below its header."""
+
+    def file_rows() -> Iterator[Row]:
+        with open_text(path, dialect.encoding) as file:
+            yield from split_rows(file, dialect)
+
+    rows = file_rows()
+    head = list(islice(rows, HEAD_ROWS))
+    layout = find_layout(head, selection, dialect.mark, row_names=dialect.separator != ",")
+    return layout, resumed(layout, rows)
 
 
 def split_rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
     """The rows that hold anything, numbered as in a spreadsheet."""
-    padding = re.compile(f'" +(?={re.escape(dialect.separator)}|$)')
+    # A strict reader notices a quote left open, but would also refuse spaces after a closing one.
+    padding = re.compile(rf'("(?:[^"]|"")*")(?: +(?={re.escape(dialect.separator)}|$))?')
+    padded = re.compile(rf'" +(?:{re.escape(dialect.separator)}|$)')
     reader = csv.reader(
-        (padding.sub('"', line) if '" ' in line else line for line in lines),
+        (padding.sub(r"\1", line) if '" ' in line and padded.search(line) else line for line in lines),
         delimiter=dialect.separator,
         escapechar="\\" if dialect.escape == "\\" else None,
         skipinitialspace=True,

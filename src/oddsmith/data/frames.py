@@ -14,7 +14,7 @@ import pandas as pd
 from oddsmith.data.columns import Array, Column, Factor, Table, code_type
 from oddsmith.data.labels import boolean_factor, plain, relabelled
 from oddsmith.data.names import Selection
-from oddsmith.data.text import frame_column
+from oddsmith.data.text import EXACT, frame_column
 from oddsmith.diagnostics import OddsmithError
 
 # The key in a DataFrame's `attrs` under which `read` lists the factors that are `coded`.
@@ -53,6 +53,11 @@ def typed_table(sources: Mapping[str, Any], row_labels: Any) -> Table:
         return Table({name: convert(name) for name in sources}, row_labels)
     with ThreadPoolExecutor(4) as pool:
         return Table(dict(zip(sources, pool.map(convert, sources), strict=True)), row_labels)
+
+
+def row_numbers(first: int, count: int) -> pd.RangeIndex:
+    """Labels for consecutive rows, which take no memory."""
+    return pd.RangeIndex(first, first + count)
 
 
 def _pandas_table(frame: pd.DataFrame, selection: Selection) -> Table:
@@ -111,7 +116,7 @@ def _column(name: str, values: Any, row_labels: Any) -> Column:
     return _object_column(name, np.fromiter(values, object, len(values)), row_labels)
 
 
-def _unsupported(name: str, kind: object) -> OddsmithError:
+def unsupported(name: str, kind: object) -> OddsmithError:
     return OddsmithError(
         f"Column {name!r} holds values of type {kind}, which cannot be modelled. "
         "Give each row one real number, label or date."
@@ -130,7 +135,7 @@ def _numpy_column(name: str, values: Array, row_labels: Any) -> Column:
         return boolean_factor(values)
     if kind in "OUST":
         return _object_column(name, values.astype(object, copy=False), row_labels)
-    raise _unsupported(name, values.dtype)
+    raise unsupported(name, values.dtype)
 
 
 def _masked_column(name: str, values: Any, row_labels: Any) -> Column:
@@ -139,8 +144,13 @@ def _masked_column(name: str, values: Any, row_labels: Any) -> Column:
         return _numpy_column(name, values.data, row_labels)
     if values.dtype.kind == "b":
         return boolean_factor(values.data, missing)
-    gap = {"i": np.nan, "u": np.nan, "f": np.nan, "m": np.timedelta64("NaT"), "M": np.datetime64("NaT")}
-    return _numpy_column(name, np.where(missing, gap.get(values.dtype.kind), values.data), row_labels)
+    if values.dtype.kind in "iu" and np.abs(values.compressed()).max(initial=0) >= EXACT:
+        # Identifiers too long for a float would merge, so they become labels.
+        codes, distinct = pd.factorize(values.data, sort=True)
+        return relabelled(np.where(missing, -1, codes), distinct.tolist(), distinct.tolist()).without_unused()
+    kind = values.dtype.kind
+    gap: Any = np.nan if kind in "iuf" else np.array("NaT", values.dtype) if kind in "mM" else None
+    return _numpy_column(name, np.where(missing, gap, values.data), row_labels)
 
 
 def _object_column(name: str, values: Array, row_labels: Any) -> Column:
@@ -149,7 +159,7 @@ def _object_column(name: str, values: Array, row_labels: Any) -> Column:
         codes, distinct = pd.factorize(values)
     except TypeError:
         containers = (value for value in values if not pd.api.types.is_scalar(value))
-        raise _unsupported(name, type(next(containers, values[0])).__name__) from None
+        raise unsupported(name, type(next(containers, values[0])).__name__) from None
     types = set(map(type, distinct))
 
     def all_are(*kinds: type) -> bool:
@@ -157,7 +167,7 @@ def _object_column(name: str, values: Array, row_labels: Any) -> Column:
 
     for found in types:
         if issubclass(found, complex | np.complexfloating | tuple | frozenset):
-            raise _unsupported(name, found.__name__)
+            raise unsupported(name, found.__name__)
     if types and all_are(bool, np.bool_):
         return relabelled(codes, [bool(value) for value in distinct], (False, True))
     if types and all_are(datetime.timedelta, np.timedelta64):
@@ -209,7 +219,7 @@ def _polars_column(name: str, series: Any, row_labels: Any) -> Column:
     if dtype == pl.Boolean:
         return Factor(series.cast(pl.Int8).fill_null(-1).to_numpy(), (False, True))
     if dtype.is_nested():
-        raise _unsupported(name, dtype)
+        raise unsupported(name, dtype)
     if dtype in (pl.Decimal, pl.Int128, pl.Null) or (dtype.is_integer() and series.has_nulls()):
         series = series.cast(pl.Float64)
     return _numpy_column(name, series.to_numpy(), row_labels)
@@ -224,7 +234,7 @@ def _arrow_column(name: str, array: Any, row_labels: Any) -> Column:
     elif pa.types.is_decimal(kind):
         array = array.cast(pa.float64())
     elif pa.types.is_nested(kind):
-        raise _unsupported(name, kind)
+        raise unsupported(name, kind)
     if not pa.types.is_dictionary(array.type):
         return _numpy_column(name, array.to_numpy(zero_copy_only=False), row_labels)
     if isinstance(array, pa.ChunkedArray):

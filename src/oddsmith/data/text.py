@@ -5,7 +5,7 @@ per distinct text, whoever did the parsing: the csv module, a spreadsheet reader
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,8 +35,7 @@ def file_column(
         column = _spread(values, relabelled(codes, present, distinct).codes)
         # Identifiers too long for a float would merge, so they stay labels.
         if column.dtype.kind != "f" or not any(text.isdigit() and float(text) >= EXACT for text in distinct):
-            dashes = sorted(spelling.DASHES.intersection(texts))
-            return column, [_gap_note(name, dash, "If it means zero, write 0") for dash in dashes]
+            return narrowed(column), dash_notes(name, texts)
     labels = [None if text in MISSING else text for text in texts]
     factor = _sorted_factor(codes, labels)
     if isinstance(values, Unclear):
@@ -47,6 +46,27 @@ def file_column(
     if "NA" in texts and all(len(text) == 2 and text.isupper() for text in distinct):
         return factor, [_gap_note(name, "NA", "If it is a code like the others, rename it")]
     return factor, []
+
+
+def cells_column(name: str, cells: Iterable[str], row_labels: Any, mark: Mark) -> tuple[Column, list[Note]]:
+    """As `file_column`, from one cell for each row."""
+    code_of: dict[str, int] = {}
+    codes = np.array([code_of.setdefault(cell, len(code_of)) for cell in cells], np.intp)
+    return file_column(name, codes, list(code_of), row_labels, mark)
+
+
+def narrowed(values: Array) -> Array:
+    """Floats as integers if all are whole, so that a code reads 2 whether it was saved as 2 or 2.0."""
+    if values.dtype.kind != "f":
+        return values
+    whole = all(np.all((np.trunc(part) == part) & (np.abs(part) < EXACT)) for part in (values[:100], values))
+    return values.astype(np.int64) if whole else values
+
+
+def dash_notes(name: str, texts: Iterable[str]) -> list[Note]:
+    """A dash among numbers is read as a gap, but accountants write it for zero."""
+    dashes = sorted(spelling.DASHES.intersection(texts))
+    return [_gap_note(name, dash, "If it means zero, write 0") for dash in dashes]
 
 
 def frame_column(name: str, codes: Array, texts: Sequence[str], row_labels: Any) -> Factor:
@@ -118,7 +138,7 @@ def _first_stray(codes: Array, texts: Sequence[str | None], fitting: set[str]) -
     rows = kinds[codes]
     strays = rows == 2
     most_rows = np.count_nonzero(rows == 1) >= np.count_nonzero(strays)
-    most_texts = len(fitting) >= max(5, 2 * np.count_nonzero(kinds == 2))
+    most_texts = len(fitting) >= max(5, 2 * int(np.count_nonzero(kinds == 2)))
     return texts[codes[strays.argmax()]] if strays.any() and (most_rows or most_texts) else None
 
 

@@ -1,0 +1,264 @@
+"""Large delimited files through DuckDB, with the result that splitting them in Python would give.
+
+Python reads the first and last rows, and from them decides the layout and which columns hold plain
+numbers. DuckDB then reads the file strictly, so whatever those rows did not foretell is an error
+and never a misreading. A column with an odd cell is read again as text, for `file_column` to judge.
+A file with an odd row is first copied, row by row, by the code that reads small files.
+"""
+
+import csv
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from oddsmith.data import delimited, grid, spelling
+from oddsmith.data.columns import Column, Factor, Table
+from oddsmith.data.database import Connection, Relation, connect, fetch_arrays, literal, path_literal
+from oddsmith.data.delimited import Dialect
+from oddsmith.data.grid import Layout, Row
+from oddsmith.data.names import Selection
+from oddsmith.data.spelling import Mark
+from oddsmith.data.text import EXACT, cells_column, dash_notes, file_column, narrowed
+from oddsmith.diagnostics import Note, OddsmithError
+
+Result = TypeVar("Result")
+
+_UTF8 = ("ascii", "utf-8", "utf-8-sig")
+_TAIL_BYTES = 1 << 18
+# A column with more distinct cells than this that are not numbers is read as text.
+_MOST_GAPS = 40
+
+
+@dataclass(frozen=True)
+class Scan:
+    """A file's selected columns, not yet read.
+
+    The relation has a column c0, c1, ... for each of `names`: DOUBLE for plain numbers, and otherwise
+    VARCHAR, whose distinct cells `file_column` interprets with `mark`. Rows are numbered on from
+    `first_row`; if that is None, the relation has one more column, with their numbers.
+    """
+
+    relation: Relation
+    names: Sequence[str]
+    mark: Mark
+    first_row: int | None
+    notes: Sequence[Note]
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A UTF-8 file in which every line after the first `skip` is a row of `width` fields."""
+
+    path: Path
+    dialect: Dialect
+    skip: int
+    width: int
+    positions: Mapping[str, int]
+    is_copy: bool = False
+    notes: Sequence[Note] = ()
+
+    def sql(self, numbers: Iterable[str] = (), gaps: Iterable[str] = (), mark: Mark = ".") -> str:
+        """The call that reads fields f0, f1, ...: as text, or for `numbers` with `gaps` as nulls."""
+        numeric = {self.positions[name] for name in numbers}
+        types = ", ".join(f"f{i}: '{'DOUBLE' if i in numeric else 'VARCHAR'}'" for i in range(self.width))
+        texts = ", ".join(f"'f{i}'" for i in range(self.width) if i not in numeric)
+        return (
+            f"read_csv({path_literal(self.path)}, auto_detect = false, header = false, skip = {self.skip}, "
+            f"delim = {literal(self.dialect.separator)}, quote = '\"', "
+            f"escape = {literal(self.dialect.escape)}, "
+            f"comment = '', compression = 'none', hive_partitioning = false, columns = {{{types}}}, "
+            f"nullstr = [{', '.join(map(literal, sorted({'', *gaps})))}], "
+            f"decimal_separator = '{'.' if mark == '.' else ','}'"
+            + (f", force_not_null = [{texts}])" if texts else ")")
+        )
+
+
+class _IrregularError(Exception):
+    """The file has a row that DuckDB cannot take as it stands."""
+
+
+def scan_delimited(path: Path, selection: Selection, consume: Callable[[Scan], Result]) -> Result:
+    """What `consume` makes of the file's columns, such as a table or a Parquet file.
+
+    If DuckDB meets a surprise while `consume` runs the relation, `consume` is called again with a
+    corrected one. The relation is valid only during the call.
+    """
+    import duckdb
+
+    with tempfile.TemporaryDirectory(prefix="oddsmith-") as folder, connect() as database:
+        dialect = delimited.find_dialect(path, selection.wanted)
+        if dialect.encoding not in _UTF8 or delimited.is_gzip(path):
+            path = _decoded_copy(path, dialect, Path(folder, "decoded.csv"))
+            dialect = replace(dialect, encoding="utf-8")
+        layout, rows = delimited.split_file(path, dialect, selection)
+        try:
+            return _consume_typed(database, _as_it_stands(database, path, dialect, layout), layout, consume)
+        except (_IrregularError, duckdb.InvalidInputException):
+            return _consume_typed(database, _regular_copy(rows, layout, Path(folder)), layout, consume)
+
+
+def collect(scan: Scan) -> Table:
+    """The scanned columns in memory."""
+    import pandas as pd
+
+    from oddsmith.data.frames import row_numbers
+
+    arrays: list[Any] = fetch_arrays(scan.relation)
+    labels = arrays[-1] if scan.first_row is None else row_numbers(scan.first_row, len(arrays[0]))
+    columns: dict[str, Column] = {}
+    notes = list(scan.notes)
+    for name in scan.names:
+        values = arrays.pop(0)
+        if values.dtype.kind == "f":
+            columns[name] = narrowed(np.ma.filled(values, np.nan))
+        else:
+            codes, cells = pd.factorize(np.ma.filled(values, ""))
+            columns[name], found = file_column(name, codes, cells.tolist(), labels, scan.mark)
+            notes += found
+    return Table(columns, labels, tuple(notes))
+
+
+def _decoded_copy(path: Path, dialect: Dialect, copy: Path) -> Path:
+    with delimited.open_text(path, dialect.encoding) as text, copy.open("w", encoding="utf-8") as file:
+        shutil.copyfileobj(text, file, 1 << 20)
+    return copy
+
+
+def _as_it_stands(database: Connection, path: Path, dialect: Dialect, layout: Layout) -> _Source:
+    """The file itself as the source, if its rows are what Python would make of them."""
+    width = max(len(layout.names), len(layout.header.cells))
+    source = _Source(path, dialect, layout.header.number, width, layout.positions)
+    head = database.sql(f"FROM {source.sql()} LIMIT {len(layout.sample)}").fetchall()
+    agree = [[(cell or "").strip() for cell in row] for row in head] == [
+        [cell.strip() for cell in row.cells[:width]] for row in layout.sample
+    ]
+    if not agree or _has_empty_rows(source) or not _ends_in_data(source, layout):
+        raise _IrregularError
+    return source
+
+
+def _has_empty_rows(source: _Source) -> bool:
+    """Whether a line below the header is too short to hold anything. DuckDB would not count it."""
+    skip, trailing = source.skip, False
+    for block in delimited.blocks(source.path):
+        content = np.frombuffer(block, np.uint8, len(block.rstrip(b"\r\n")))
+        ends = np.append(np.flatnonzero(content == ord("\n")), len(content))
+        returns = content[ends[:-1] - 1] == ord("\r")
+        lengths = np.diff(ends, prepend=-1) - 1 - np.append(returns, False)
+        if trailing or (lengths[skip:] < source.width).any():
+            return True
+        skip, trailing = max(skip - len(lengths), 0), block[len(content) :].count(b"\n") > 1
+    return False
+
+
+def _ends_in_data(source: _Source, layout: Layout) -> bool:
+    """Whether the last rows are free of footnotes and totals."""
+    with source.path.open("rb") as file:
+        file.seek(max(source.path.stat().st_size - _TAIL_BYTES, 0))
+        lines = [line.decode(errors="replace") for line in file.read().splitlines()[1:]]
+    try:
+        foot = list(delimited.split_rows(lines[-grid.FOOT_ROWS :], source.dialect))
+        return not grid.check_foot(layout.sample, foot, layout)
+    except OddsmithError:
+        return False
+
+
+def _regular_copy(rows: Iterator[Row], layout: Layout, folder: Path) -> _Source:
+    """A copy of the selected cells, and after them each row's number."""
+    path, positions = folder / "regular.csv", list(layout.positions.values())
+    notes: list[Note] = []
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(
+            [*map(cells.__getitem__, positions), number] for number, cells in grid.body(rows, layout, notes)
+        )
+    places = {name: place for place, name in enumerate(layout.positions)}
+    return _Source(path, Dialect("utf-8", ","), 0, len(places) + 1, places, is_copy=True, notes=notes)
+
+
+def _consume_typed(
+    database: Connection, source: _Source, layout: Layout, consume: Callable[[Scan], Result]
+) -> Result:
+    import duckdb
+
+    guards, gaps = _plain_numbers(layout)
+    try:
+        return consume(_scan(database, source, layout, guards, gaps))
+    except duckdb.ConversionException:
+        odd = _odd_cells(database, source, layout, guards)
+    headers = {layout.header_cell(position) for position in layout.positions.values()}
+    if not source.is_copy and any(headers.intersection(cells) for cells in odd.values()):
+        raise _IrregularError
+    odd = {name: cells for name, cells in odd.items() if _are_gaps(cells)}
+    notes = [note for name, cells in odd.items() for note in dash_notes(name, map(spelling.tidy, cells))]
+    gaps = {cell for cells in odd.values() for cell in cells}
+    scan = _scan(database, source, layout, {name: guards[name] for name in odd}, gaps)
+    return consume(replace(scan, notes=[*scan.notes, *notes]))
+
+
+def _are_gaps(cells: Sequence[str]) -> bool:
+    return len(cells) < _MOST_GAPS and all(spelling.is_gap(spelling.tidy(cell)) for cell in cells)
+
+
+def _plain_numbers(layout: Layout) -> tuple[dict[str, str], set[str]]:
+    """The columns whose first rows are plain numbers, and the spellings of a gap seen among them.
+
+    Each column comes with the condition under which a later number {0} needs a closer look: an
+    identifier too long for a float, or a first decimal mark where nothing has settled its meaning.
+    """
+    point = "[.]" if layout.mark == "." else ","
+    plain = re.compile(rf"[+-]?(\d{{1,15}}({point}\d*)?|{point}\d+)([eE][+-]?\d+)?", re.ASCII)
+    guards, gaps = {}, set()
+    for name, position in layout.positions.items():
+        cells = grid.column_cells(layout.sample, position)
+        absent = set(filter(spelling.is_gap, cells))
+        if all(plain.fullmatch(cell) for cell in cells if cell not in absent):
+            column = cells_column(name, cells, range(len(cells)), layout.mark)[0]
+            if not isinstance(column, Factor):
+                whole = not (np.nan_to_num(column) % 1).any()
+                unsettled = " OR {0} % 1 <> 0" if layout.mark == "?" else ""
+                guards[name] = f"abs({{0}}) >= {EXACT} AND NOT isnan({{0}}){unsettled}" if whole else ""
+                # Dashes wait for `_odd_cells`, which learns the columns that their note must name.
+                gaps |= absent - spelling.DASHES
+    return guards, gaps
+
+
+def _scan(
+    database: Connection, source: _Source, layout: Layout, guards: Mapping[str, str], gaps: Iterable[str]
+) -> Scan:
+    values: list[str] = []
+    for name, position in source.positions.items():
+        value = f"f{position}"
+        if guard := guards.get(name):
+            # The failing cast raises the same kind of error as a cell that is not a number.
+            value = f"CASE WHEN {guard.format(value)} THEN ('?' || {value})::DOUBLE ELSE {value} END"
+        elif not guards and not source.is_copy:
+            # With no column of numbers to stumble on it, a repeated header would pass for data.
+            header = literal(layout.header_cell(position))
+            value = f"CASE WHEN {value} = {header} THEN error('header') ELSE {value} END"
+        values.append(f"{value} AS c{len(values)}")
+    if source.is_copy:
+        values.append(f"f{source.width - 1}::BIGINT AS number")
+    relation = database.sql(f"SELECT {', '.join(values) or 1} FROM {source.sql(guards, gaps, layout.mark)}")
+    first_row = None if source.is_copy else source.skip + 1
+    return Scan(relation, list(source.positions), layout.mark, first_row, source.notes)
+
+
+def _odd_cells(
+    database: Connection, source: _Source, layout: Layout, guards: Mapping[str, str]
+) -> dict[str, list[str]]:
+    """Some of the distinct cells that are not plain numbers, for each column expected to hold these."""
+    lists = []
+    for name, guard in guards.items():
+        cell = f"f{source.positions[name]}"
+        spelled = cell if layout.mark == "." else f"replace(replace({cell}, '.', '?'), ',', '.')"
+        number = f"try_cast({spelled} AS DOUBLE)"
+        odd = f"CASE WHEN {number} IS NULL OR {guard.format(number) or 'false'} THEN {cell} END"
+        lists.append(f"approx_top_k({odd}, {_MOST_GAPS})")
+    found = database.sql(f"SELECT {', '.join(lists)} FROM {source.sql()}").fetchall()[0]
+    return {name: cells or [] for name, cells in zip(guards, found, strict=True)}
