@@ -1,0 +1,1 @@
+"""Analyses that need no regression model: cross tables and growth curves."""

@@ -1,0 +1,131 @@
+"""The result of a cross table, and how it prints."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+
+import pandas as pd
+
+from oddsmith.data.columns import Level
+from oddsmith.diagnostics import Note, listing
+from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, number
+from oddsmith.standalone.shared import notes_frame
+
+_MOST_ROWS_SHOWN = 40
+_MOST_COLUMNS_SHOWN = 6
+_NAMES = {
+    "pearson": "Pearson",
+    "likelihood_ratio": "Likelihood ratio",
+    "fisher": "Fisher",
+    "mantel_haenszel": "Mantel-Haenszel, within strata",
+    "breslow_day": "Breslow-Day, equal odds ratios",
+    "cramers_v": "Cramér's V",
+    "sakoda": "Sakoda's coefficient",
+    "odds_ratio": "Odds ratio",
+    "risk_ratio": "Risk ratio",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Crosstab(Printable):
+    """Counts, ratios and tests. Only `mantel_haenszel`, `by_stratum` and two tests heed the strata.
+
+    `counts` has a row for each level of the exposure and a column for each level of the outcome.
+    The other frames are long, with those levels in the columns `exposure` and `outcome`. The odds
+    are of each of the `events` against the `baseline`, or against all other levels if that is None.
+    """
+
+    exposure: str
+    outcome: str
+    strata: tuple[str, ...]
+    reference: Level
+    events: tuple[Level, ...]
+    baseline: Level | None
+    level: float
+    counts: pd.DataFrame
+    shares: pd.DataFrame
+    odds: pd.DataFrame
+    odds_ratios: pd.DataFrame
+    risk_ratios: pd.DataFrame
+    tests: pd.DataFrame
+    association: pd.DataFrame
+    mantel_haenszel: pd.DataFrame | None
+    by_stratum: pd.DataFrame | None
+    notes: tuple[Note, ...]
+
+    @property
+    def nobs(self) -> float:
+        return self.counts.to_numpy().sum().item()
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Everything as frames that need no index. The counts are a column of `shares`."""
+        facts = ("exposure", "outcome", "reference", "baseline", "nobs", "level")
+        parts = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "counts"}
+        return {
+            "summary": pd.DataFrame({name: [getattr(self, name)] for name in facts}),
+            **{name: part for name, part in parts.items() if isinstance(part, pd.DataFrame)},
+            "notes": notes_frame(self.notes),
+        }
+
+    def document(self) -> Document:
+        against = "all other levels" if self.baseline is None else self.baseline
+        facts = [
+            ("Observations", amount(self.nobs)),
+            ("Odds", f"{self.outcome} = {listing(self.events)} against {against}"),
+            ("Reference", f"{self.exposure} = {self.reference}"),
+            *([("Strata", listing(self.strata))] if self.strata else []),
+            ("Intervals", f"{100 * self.level:g}%"),
+        ]
+        crude = ", ignoring the strata" if self.strata else ""
+        measures = self.association.itertuples(index=False)
+        return Document(
+            f"Cross table of {self.outcome} by {self.exposure}",
+            [
+                Facts(facts),
+                *self._counts(),
+                *self._grid("odds", "Odds"),
+                *self._grid("odds_ratios", f"Odds ratios{crude}"),
+                *self._grid("risk_ratios", f"Risk ratios{crude}"),
+                *self._grid("by_stratum", "Ratios in each stratum"),
+                *self._grid("mantel_haenszel", "Mantel-Haenszel ratios, pooled over the strata"),
+                *self._grid("tests", "Tests"),
+                Facts([(_NAMES[measure], number(estimate)) for measure, estimate in measures]),
+                *(Paragraph(f"Note: {note.message}") for note in self.notes),
+            ],
+        )
+
+    def _counts(self) -> Iterator[Grid | Paragraph]:
+        title = "Counts and row shares"
+        if len(self.counts.columns) > _MOST_COLUMNS_SHOWN:
+            yield from self._grid("shares", title)
+            return
+        table = self.counts.to_numpy()
+        table = pd.DataFrame([*table, table.sum(axis=0)])
+        totals = table.sum(axis=1)
+        columns = [pd.Series([*map(str, self.counts.index), "Total"], name=self.exposure)]
+        for label, (_, cells) in zip(self.counts.columns, table.items(), strict=True):
+            texts = cells.map(amount) + (cells / totals).map(lambda share: f"({share:.1%})".rjust(9))
+            columns.append(texts.str.rjust(texts.str.len().max()).rename(f"{self.outcome} = {label}"))
+        yield from _limited(pd.concat([*columns, totals.rename("Total")], axis=1), title, "counts")
+
+    def _grid(self, attribute: str, title: str) -> Iterator[Grid | Paragraph]:
+        frame = getattr(self, attribute)
+        if frame is None:
+            return
+        if attribute == "tests":
+            frame = frame.assign(test=frame["test"].map(_NAMES))
+        else:
+            frame = frame.drop(columns=["std_error", "statistic"], errors="ignore")
+            if "method" in frame and (frame["method"] == "wald").all():
+                frame = frame.drop(columns="method")
+        if "measure" in frame:
+            frame = frame.assign(measure=frame["measure"].map(_NAMES))
+        labels = {"exposure": self.exposure, "outcome": self.outcome, "stratum": ", ".join(self.strata)}
+        frame = frame.astype({name: str for name in labels if name in frame})
+        headings = {name: name.capitalize() for name in ("test", "measure", "method", "expected")}
+        yield from _limited(frame.rename(columns=labels | headings), title, attribute)
+
+
+def _limited(frame: pd.DataFrame, title: str, attribute: str) -> Iterator[Grid | Paragraph]:
+    yield Grid(frame.head(_MOST_ROWS_SHOWN), title)
+    if len(frame) > _MOST_ROWS_SHOWN:
+        yield Paragraph(f"These are the first {_MOST_ROWS_SHOWN} rows. All are in .{attribute}.")

@@ -1,0 +1,246 @@
+"""Logistic and exponential growth curves."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr, stdtrit
+
+from oddsmith.data import load_table
+from oddsmith.data.columns import Array, Table
+from oddsmith.design.rows import as_numbers, refuse_rows
+from oddsmith.diagnostics import Note, OddsmithError, require_choice
+from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, number
+from oddsmith.standalone.curves import CURVES, least_squares
+from oddsmith.standalone.shared import complete_rows, notes_frame, upper_tail
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GrowthCurve(Printable):
+    """A fitted curve. `observed` holds the `time` and `size` of the rows that were used."""
+
+    model: str
+    time: str
+    size: str
+    coef: pd.Series
+    vcov: pd.DataFrame
+    sigma: float
+    observed: pd.DataFrame
+    notes: tuple[Note, ...]
+
+    @property
+    def nobs(self) -> int:
+        return len(self.observed)
+
+    @property
+    def df(self) -> int:
+        return self.nobs - len(self.coef)
+
+    @property
+    def origin(self) -> float:
+        """The time from which the curve counts: for an exponential one, that of its `initial` size."""
+        return 0.0 if "midpoint" in self.coef else float(self.observed["time"].min())
+
+    @property
+    def aic(self) -> float:
+        """Under normal errors, counting their variance as a parameter."""
+        with np.errstate(divide="ignore"):
+            spread = np.log(2 * np.pi * self.sigma**2 * self.df / self.nobs)
+        return float(self.nobs * (spread + 1) + 2 * (len(self.coef) + 1))
+
+    def table(self, level: float = 0.95) -> pd.DataFrame:
+        """The parameters, with t tests against zero and Wald intervals."""
+        estimate, error = self.coef.to_numpy(), np.sqrt(np.diag(self.vcov))
+        margin = stdtrit(self.df, upper_tail(level)) * error
+        with np.errstate(all="ignore"):
+            statistic = estimate / error
+        return pd.DataFrame(
+            {
+                "term": self.coef.index,
+                "estimate": estimate,
+                "std_error": error,
+                "statistic": statistic,
+                "p_value": 2 * stdtr(self.df, -np.abs(statistic)),
+                "conf_low": estimate - margin,
+                "conf_high": estimate + margin,
+            }
+        )
+
+    def predict(self, data: Any = None, *, interval: str = "confidence", level: float = 0.95) -> pd.DataFrame:
+        """The size at some times: one, a list, the time column of a table, or by default the fitted ones.
+
+        A "confidence" interval is for the curve, by the delta method on the log scale so that it
+        stays positive. A "prediction" interval is for one new observation.
+        """
+        require_choice("interval", interval, ("confidence", "prediction"))
+        quantile = stdtrit(self.df, upper_tail(level))
+        times = self.observed["time"] if data is None else self._times(data)
+        curve, parameters = CURVES[self.model], self.coef.to_numpy()
+        elapsed = times.to_numpy() - self.origin
+        with np.errstate(all="ignore"):
+            estimate, gradient = curve.size(elapsed, parameters), curve.log_gradient(elapsed, parameters)
+            relative = np.sqrt(((gradient @ self.vcov.to_numpy()) * gradient).sum(axis=1))
+            error = estimate * relative
+            if interval == "confidence":
+                centre = np.log(parameters[0]) + curve.log_shape(elapsed, *parameters[1:])
+                low, high = np.exp(centre - quantile * relative), np.exp(centre + quantile * relative)
+            else:
+                error = np.hypot(error, self.sigma)
+                floor = 0 if self.observed["size"].min() >= 0 else -np.inf
+                low, high = np.maximum(estimate - quantile * error, floor), estimate + quantile * error
+        return pd.DataFrame(
+            {"time": times, "estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
+        )
+
+    def distribution(self) -> Any:
+        """The frozen `scipy.stats.logistic` whose cdf is size / ceiling; for a falling curve, whose sf is."""
+        if "midpoint" not in self.coef:
+            raise OddsmithError(
+                'Exponential growth has no ceiling, and so no distribution. Use model="logistic".'
+            )
+        from scipy.stats import logistic
+
+        return logistic(loc=self.coef["midpoint"], scale=abs(self.coef["scale"]))
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Everything as frames that need no index."""
+        facts = ("model", "time", "size", "origin", "nobs", "df", "sigma", "aic")
+        fitted = self.predict()
+        fitted.insert(1, "size", self.observed["size"].to_numpy())
+        return {
+            "summary": pd.DataFrame({name: [getattr(self, name)] for name in facts}),
+            "coefficients": self.table(),
+            "fitted": fitted.reset_index(drop=True),
+            "notes": notes_frame(self.notes),
+        }
+
+    def document(self) -> Document:
+        if "midpoint" in self.coef:
+            facts = [("Curve", f"ceiling / (1 + exp(-({self.time} - midpoint) / scale))")]
+        else:
+            rate = self.coef["rate"]
+            facts = [
+                ("Curve", f"initial * exp(rate * ({self.time} - {self.origin:.12g}))"),
+                (
+                    "Doubling time" if rate > 0 else "Half-life",
+                    number(np.log(2) / abs(rate) if rate else np.inf),
+                ),
+            ]
+        facts += [
+            ("Observations", amount(self.nobs)),
+            ("Residual std. error", f"{number(self.sigma)} on {amount(self.df)} degrees of freedom"),
+            ("AIC", number(self.aic, 2)),
+        ]
+        return Document(
+            f"{self.model.capitalize()} curve of {self.size} over {self.time}, by least squares",
+            [
+                Facts(facts),
+                Grid(self.table().drop(columns=["statistic", "p_value"]), "Parameters, with 95% intervals"),
+                *(Paragraph(f"Note: {note.message}") for note in self.notes),
+            ],
+        )
+
+    def _times(self, data: Any) -> pd.Series:
+        if isinstance(data, list | tuple | range | np.ndarray | pd.Index):
+            data = {self.time: pd.Series(data)}
+        elif isinstance(data, pd.Series):
+            data = data.to_frame(self.time)
+        elif not isinstance(data, str | Mapping) and (np.isscalar(data) or hasattr(data, "isoformat")):
+            data = {self.time: pd.Series([data])}
+        table = load_table(data, [self.time])
+        return pd.Series(_finite(table, self.time, "times"), table.row_labels)
+
+
+def growth_curve(data: Any, time: str, size: str, *, model: str = "logistic") -> GrowthCurve:
+    """Fit the column `size` against the column `time` by least squares.
+
+    "logistic" is Verhulst's ceiling / (1 + exp(-(time - midpoint) / scale)), and "exponential" is
+    initial × exp(rate × (time - first time)). Dates count as days since 1970-01-01.
+    """
+    require_choice("model", model, CURVES)
+    curve = CURVES[model]
+    table, notes = complete_rows(data, {"the time": time, "the size": size})
+    times, sizes = _finite(table, time, "times"), _finite(table, size, "sizes")
+    count = len(curve.terms)
+    if len(times) <= count or len(np.unique(times)) < count:
+        raise OddsmithError(
+            f"The {model} curve needs at least {count + 1} rows, at {count} different values of {time!r}."
+        )
+    if sizes.min() == sizes.max():
+        raise OddsmithError(f"{size!r} is {sizes[0]:.10g} in every row, so there is no growth to fit.")
+    if sizes.mean() <= 0:
+        raise OddsmithError(
+            f"{size!r} is mostly negative, and a growth curve is positive. Give the size itself."
+        )
+
+    elapsed = times - times.min()
+    parameters, converged = least_squares(curve, elapsed, sizes)
+    with np.errstate(all="ignore"):
+        residuals = sizes - curve.size(elapsed, parameters)
+        gradient = curve.gradient(elapsed, parameters)
+        influence = _influence(gradient)
+    if "ceiling" in curve.terms and not (
+        _beats_unbounded(elapsed, sizes, residuals)
+        and (influence is None or _ceiling_is_firm(parameters[0], gradient, influence, residuals))
+    ):
+        raise OddsmithError(
+            f"{size!r} shows no sign of a ceiling: an exponential or a straight line fits about as well. "
+            'Use model="exponential", or add times at which the growth slows.'
+        )
+    if not converged or influence is None:
+        raise OddsmithError(
+            f"The data do not determine the {model} curve: {size!r} jumps, or does not follow that shape. "
+            f"Add values of {time!r} at which it is changing."
+        )
+
+    sigma = float(np.sqrt(residuals @ residuals / (len(times) - count)))
+    coef = pd.Series(parameters, curve.terms)
+    if "midpoint" in coef:
+        coef["midpoint"] += times.min()
+    vcov = pd.DataFrame(sigma**2 * influence @ influence.T, curve.terms, curve.terms)
+    observed = pd.DataFrame({"time": times, "size": sizes}, table.row_labels)
+    return GrowthCurve(model, time, size, coef, vcov, sigma, observed, tuple(notes))
+
+
+def _finite(table: Table, name: str, role: str) -> Array:
+    values = as_numbers(table.columns[name], name, role)
+    refuse_rows(np.isinf(values), values, table, name, "Correct or drop the row.")
+    return values
+
+
+def _influence(gradient: Array) -> Array | None:
+    """(J'J)⁻¹J' for the (n, p) gradient J, or None if its columns are not independent."""
+    lengths = np.linalg.norm(gradient, axis=0)
+    if not (np.isfinite(lengths) & (lengths > 0)).all():
+        return None
+    left, values, right = np.linalg.svd(gradient / lengths, full_matrices=False)
+    return None if values[-1] < 1e-7 * values[0] else (right.T / values / lengths[:, None]) @ left.T
+
+
+def _beats_unbounded(elapsed: Array, sizes: Array, residuals: Array) -> bool:
+    """Whether the logistic curve beats the exponential by an F test at 5%, and a straight line by AIC.
+
+    The exponential is the logistic's limit as the ceiling grows, so if it is not rejected, the
+    ceiling's 95% profile interval has no upper end.
+    """
+    curve, n = CURVES["exponential"], len(sizes)
+    exponential = sizes - curve.size(elapsed, least_squares(curve, elapsed, sizes)[0])
+    line = sizes - np.polynomial.Polynomial.fit(elapsed, sizes, 1)(elapsed)
+    # The second term keeps rounding from deciding between two exact fits.
+    squares = residuals @ residuals + 1e-20 * (sizes @ sizes)
+    return bool(
+        exponential @ exponential > squares * (1 + stdtrit(n - 3, 0.975) ** 2 / (n - 3))
+        and line @ line > squares * np.exp(2 / n)
+    )
+
+
+def _ceiling_is_firm(ceiling: float, gradient: Array, influence: Array, residuals: Array) -> bool:
+    """Whether 1 / ceiling differs from zero at 5% under its HC3 standard error.
+
+    Scatter usually grows with size, and then one low last row is enough to pass the F test.
+    """
+    leverage = (gradient * influence.T).sum(axis=1)
+    error = np.linalg.norm(influence[0] * residuals / np.maximum(1 - leverage, 1e-6))
+    return bool(ceiling > stdtrit(len(residuals) - 3, 0.975) * error)

@@ -1,0 +1,47 @@
+"""What cross tables and growth curves share: the usable rows, and the confidence level."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data import load_table
+from oddsmith.data.columns import Table
+from oddsmith.design.rows import missing_values
+from oddsmith.diagnostics import Note, OddsmithError, listing
+
+
+def complete_rows(data: Any, roles: Mapping[str, object]) -> tuple[Table, list[Note]]:
+    """The rows with a value in every column that `roles` names, and the notes on reading them."""
+    seen: dict[str, str] = {}
+    for role, name in roles.items():
+        if not isinstance(name, str):
+            raise OddsmithError(f"Give {role} as the name of a column, not as {type(name).__name__}.")
+        if seen.setdefault(name, role) != role:
+            raise OddsmithError(f"{name!r} is both {seen[name]} and {role}. Name two different columns.")
+    table = load_table(data, list(seen))
+    notes = list(table.notes)
+    if not len(table):
+        raise OddsmithError("The data have no rows.")
+    if missing := missing_values(table, seen):
+        dropped = np.logical_or.reduce(list(missing.values()))
+        where = listing(f"{name} ({mask.sum():,})" for name, mask in missing.items())
+        if dropped.all():
+            raise OddsmithError(f"Every row has a missing value, in {where}. Use other rows or columns.")
+        message = f"Left out {dropped.sum():,} of {len(table):,} rows for missing values in {where}."
+        notes.append(Note("missing", tuple(missing), message))
+        table = table.take(~dropped)
+    return table, notes
+
+
+def upper_tail(level: float) -> float:
+    """The probability below the upper end of a central interval."""
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise OddsmithError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return (1 + level) / 2
+
+
+def notes_frame(notes: tuple[Note, ...]) -> pd.DataFrame:
+    return pd.DataFrame([(note.kind, note.message) for note in notes], columns=["kind", "message"])
