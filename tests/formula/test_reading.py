@@ -208,3 +208,27 @@ def test_oversized_formulas_are_refused(kind):
     with pytest.raises(OddsmithError, match=message) as caught:
         parse_side(text)
     assert len(str(caught.value)) < 400
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (". + C(a, reference=2)", "C(a, reference=2) + b + c"),
+        (". + factor(a):b", "C(a) + b + c + C(a):b"),
+        ("(. - a)^2 + C(a)", "b + c + C(a) + b:c"),
+        (". - C(a)", "b + c"),
+        (". + log(a)", "a + b + c + log(a)"),
+    ],
+)
+def test_the_dot_takes_a_declared_factor_as_a_factor(text, expected):
+    assert parse_formula(f"y ~ {text}", ("y", "a", "b", "c")).right.text == expected
+
+
+@pytest.mark.parametrize("text", ["a + C(a)", "C(a) + C(a, reference=2)", "a:b + b:C(a)", "(a + C(a) | g)"])
+def test_two_terms_cannot_share_a_label(text):
+    with pytest.raises(OddsmithError, match="one term coded twice"):
+        parse_formula(f"y ~ {text}")
+
+
+def test_a_factor_may_also_be_a_trend_in_an_interaction():
+    assert [term.label for term in parse_formula("y ~ C(t) + t:x").right.terms] == ["t", "t:x"]

@@ -14,7 +14,6 @@ from oddsmith.formula.syntax import (
     Dot,
     Literal,
     Mistake,
-    Name,
     Node,
     Parentheses,
     Prefix,
@@ -42,9 +41,9 @@ class _Sum:
 
 
 class Expander:
-    """Expands one side, in which `.` stands for the columns `dot`, and notes what it meets on the way."""
+    """Expands one side, in which `.` stands for the expressions `dot`, and notes what it meets on the way."""
 
-    def __init__(self, dot: tuple[str, ...]) -> None:
+    def __init__(self, dot: tuple[Node, ...]) -> None:
         self.dot = dot
         self.has_dot = False
         self.variables: dict[str, Variable] = {}
@@ -63,7 +62,16 @@ class Expander:
         self.characters += sum(len(text) + 3 for term in terms.values() for text in term)
         self.require_room(node)
         by_degree = sorted(terms.values(), key=len)
-        return tuple(Term(tuple(self.variables[text] for text in term)) for term in by_degree)
+        ordered = tuple(Term(tuple(self.variables[text] for text in term)) for term in by_degree)
+        by_label: dict[frozenset[str], Term] = {}
+        for term in ordered:
+            first = by_label.setdefault(frozenset(variable.label for variable in term.variables), term)
+            if first is not term:
+                raise Mistake(
+                    node.position,
+                    f"{shortened(first.text)} and {shortened(term.text)} are one term coded twice. Keep one.",
+                )
+        return ordered
 
     def expand(self, node: Node) -> _Sum:
         match node:
@@ -119,7 +127,7 @@ class Expander:
             raise Mistake(node.position, "There is no other column for the . to stand for.")
         self.has_dot = True
         terms: _Terms = {}
-        self.include(terms, ((self.variable(Name(name)).text,) for name in self.dot), node)
+        self.include(terms, ((self.variable(column).text,) for column in self.dot), node)
         return _Sum(terms)
 
     def include(self, terms: _Terms, more: Iterable[tuple[str, ...]], node: Node) -> None:

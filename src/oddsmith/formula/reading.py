@@ -7,7 +7,7 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.formula.expansion import Expander
 from oddsmith.formula.functions import checked, is_basis
 from oddsmith.formula.parser import locating, parse
-from oddsmith.formula.syntax import Call, Mistake, Node, shortened
+from oddsmith.formula.syntax import Call, Mistake, Name, Node, shortened
 from oddsmith.formula.terms import Formula, Side, Term, Variable, columns_of
 
 # What . stands for until the data's columns are known.
@@ -23,6 +23,8 @@ class _Draft:
     mentioned: tuple[str, ...]
     has_dot: bool
     outside_dot: frozenset[str]
+    # The columns that are written only as C(column), which is then what the dot gives for them.
+    factors: dict[str, Node]
 
 
 def parse_formula(text: str, names: tuple[str, ...] = ()) -> Formula:
@@ -74,7 +76,7 @@ def _draft(text: str) -> _Draft:
     with locating(text):
         left, right = parse(text)
         responses = () if left is None else _responses(left)
-        expander = Expander((_PLACEHOLDER,))
+        expander = Expander((Name(_PLACEHOLDER),))
         side = expander.side(right)
         terms = set(side.terms)
         for response in responses:
@@ -86,13 +88,19 @@ def _draft(text: str) -> _Draft:
     if expander.has_dot:
         mentioned = tuple(name for name in mentioned if name != _PLACEHOLDER)
     outside_dot = frozenset(mentioned).difference(expander.predictors).union(columns_of(responses))
-    return _Draft(Formula(responses, side), right, mentioned, expander.has_dot, outside_dot)
+    factors = {
+        variable.label: variable.expression
+        for variable in expander.variables.values()
+        if variable.columns == (variable.label,) and Name(variable.label).text not in expander.variables
+    }
+    return _Draft(Formula(responses, side), right, mentioned, expander.has_dot, outside_dot, factors)
 
 
 @lru_cache(maxsize=256)
 def _with_dot(text: str, names: tuple[str, ...]) -> Formula:
     draft = _draft(text)
-    expander = Expander(tuple(name for name in names if name not in draft.outside_dot))
+    others = (name for name in names if name not in draft.outside_dot)
+    expander = Expander(tuple(draft.factors.get(name, Name(name)) for name in others))
     with locating(text):
         return Formula(draft.formula.responses, expander.side(draft.tree))
 
