@@ -161,7 +161,7 @@ def _cautions(
             "approximation",
             names,
             f"The expected count is below 5 in {(expected < 5).sum():,} of {expected.size:,} cells, so the "
-            "chi-square p-values are rough. Prefer Fisher's test.",
+            "chi-square p-values, unlike Fisher's, are rough.",
         )
     if any((frame["method"] != "wald").any() for frame in (odds_ratios, risk_ratios)):
         yield Note(

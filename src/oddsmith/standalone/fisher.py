@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from oddsmith.data.columns import Array
+from oddsmith.standalone.shared import groups
 
 # NumPy draws hypergeometric numbers only from populations below this.
 MAX_TOTAL = 10**9
@@ -107,7 +108,7 @@ def _network(rows: Array, columns: Array, budget: _Budget) -> list[_Stage]:
         all_ways = gammaln(in_play + 1) - gammaln(total + 1) - gammaln(in_play - total + 1)
         sizes = np.bincount(source)
         left.sort(axis=1)
-        firsts, target = _groups(left.T)
+        firsts, target = groups(left.T)
         stages.append(_Stage(np.cumsum(sizes) - sizes, sizes, target, ways - all_ways))
         nodes = left[firsts]
     return stages
@@ -150,7 +151,7 @@ def _sum_paths(stages: list[_Stage], limit: float, budget: _Budget) -> float:
         undecided = np.flatnonzero(~within & (past + rarest[node] <= limit))
         if not len(undecided):
             return float(total)
-        firsts, group = _groups(np.stack([past[undecided].round(9), node[undecided]]))
+        firsts, group = groups(np.stack([past[undecided].round(9), node[undecided]]))
         kept = undecided[firsts]
         node, past, mass = node[kept], past[kept], np.bincount(group, mass[undecided])
     return float(total + mass @ _endings(stages[-1], node, limit - past))
@@ -172,15 +173,6 @@ def _ranges(starts: Array, sizes: Array) -> tuple[Array, Array]:
     """The ranges laid end to end: the range that each value comes from, and the value."""
     parent = np.repeat(np.arange(len(sizes)), sizes)
     return parent, np.arange(len(parent)) + (starts - np.cumsum(sizes) + sizes)[parent]
-
-
-def _groups(keys: Array) -> tuple[Array, Array]:
-    """For (k, n) keys: one member of each group of equal columns, and the group of each column."""
-    order = np.lexsort(keys)
-    is_first = np.concatenate([[True], np.diff(keys[:, order]).any(axis=0)])
-    group = np.empty(len(order), np.intp)
-    group[order] = np.cumsum(is_first) - 1
-    return order[is_first], group
 
 
 def _simulate(rows: Array, columns: Array, draws: int) -> Array:

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from oddsmith.data.columns import Array
+from oddsmith.standalone.shared import groups
 
 Columns: TypeAlias = dict[str, Array]
 
@@ -105,8 +106,9 @@ def ratios(kind: Ratio, cells: Array, z: float) -> Columns:
     empty = defined & (cells == 0).any(axis=0)
     if empty.any():
         # Thousands of small strata hold only a few different tables.
-        tables, firsts, which = np.unique(cells[:, empty], axis=1, return_index=True, return_inverse=True)
-        centre, which = np.log(columns["estimate"][empty][firsts]), which.ravel()
+        firsts, which = groups(cells[:, empty])
+        distinct = np.flatnonzero(empty)[firsts]
+        tables, centre = cells[:, distinct], np.log(columns["estimate"][distinct])
         statistic = np.sign(centre) * np.sqrt(_pearson(tables, kind.fitted(tables, np.ones(1))))
         columns["std_error"][empty] = np.nan
         columns["statistic"][empty] = statistic[which]

@@ -1,4 +1,4 @@
-"""What cross tables and growth curves share: the usable rows, and the confidence level."""
+"""Small helpers of this package: the usable rows, equal keys, the confidence level and the notes."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.data import load_table
-from oddsmith.data.columns import Table
+from oddsmith.data.columns import Array, Table
 from oddsmith.design.rows import missing_values
 from oddsmith.diagnostics import Note, OddsmithError, listing
 
@@ -34,6 +34,15 @@ def complete_rows(data: Any, roles: Mapping[str, object]) -> tuple[Table, list[N
         notes.append(Note("missing", tuple(missing), message))
         table = table.take(~dropped)
     return table, notes
+
+
+def groups(keys: Array) -> tuple[Array, Array]:
+    """For (k, n) keys: one member of each group of equal columns, and the group of each column."""
+    order = np.lexsort(keys)
+    is_first = np.concatenate([[True], np.diff(keys[:, order]).any(axis=0)])
+    group = np.empty(len(order), np.intp)
+    group[order] = np.cumsum(is_first) - 1
+    return order[is_first], group
 
 
 def upper_tail(level: float) -> float:
