@@ -8,19 +8,26 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import IO, cast
 
 import chardet
 
+from oddsmith.data.columns import Factor, Table
 from oddsmith.data.database import connect, path_literal
 from oddsmith.data.grid import HEAD_ROWS, Layout, Row, filled_rows, find_layout, resumed
 from oddsmith.data.names import Selection
 from oddsmith.data.spelling import Mark
-from oddsmith.diagnostics import OddsmithError
+from oddsmith.diagnostics import Note, OddsmithError
 
 _BLOCK = 1 << 18
+# What spreadsheets save. A few labels are too little text to choose among all that chardet knows.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
+    *(f"cp{page}" for page in (932, 949, 1250, 1251, 1252, 1253, 1254, 1255, 1256)),
+    *("gb18030", "big5"),
+)
 
 
 @dataclass(frozen=True)
@@ -61,15 +68,16 @@ def find_dialect(path: Path, wanted: Sequence[str]) -> Dialect:
     encoding = _find_encoding(path)
     with open_text(path, encoding) as file:
         lines = list(islice(filter(str.strip, file), HEAD_ROWS))
-    # A title says nothing of the separator, so the sniffer starts where the wanted names are.
-    start = next((i for i, line in enumerate(lines) if all(name in line for name in wanted)), 0)
-    text = "".join(lines[start:])
-    present = [separator for separator in ",;\t|" if separator in text]
-    if not present:
-        spaced = all(" " in line.strip() for line in lines[start:])
-        return Dialect(encoding, " " if spaced else ",")
-    if len(present) == 1 and '\\"' not in text and present[0] in lines[start]:
-        return Dialect(encoding, present[0])
+    counts = {separator: sum(separator in line for line in lines) for separator in "\t;|,"}
+    usual = max(counts, key=counts.__getitem__)
+    if counts[usual] <= len(lines) / 4:
+        return Dialect(encoding, " " if all(" " in line.strip() for line in lines) else ",")
+    # The sniffer trusts its first line, so it must start at the header and not at a title.
+    titled = dropwhile(lambda line: usual not in line, lines)
+    named = dropwhile(lambda line: not all(name in line for name in wanted), lines) if wanted else ()
+    text = "".join(named) or "".join(titled)
+    if not any(other in text for other in (*counts, '\\"') if other != usual):
+        return Dialect(encoding, usual)
     return Dialect(encoding, *_sniff(text))
 
 
@@ -78,12 +86,29 @@ def _find_encoding(path: Path) -> str:
     rest = blocks(path)
     first = next(rest, b"\n")
     sample = next((block for block in chain([first], rest) if not block.isascii()), first)
-    encoding = chardet.detect(sample, max_bytes=len(sample) + 1)["encoding"]
+    if b"\0" not in sample:
+        sample = b"\n".join(line for line in sample.splitlines() if not line.isascii()) or sample
+    encoding = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise OddsmithError(
             "The file is not text, nor an Excel, Parquet, SPSS, Stata or SAS file. Save it as one of these."
         )
     return codecs.lookup(encoding).name
+
+
+def encoding_notes(table: Table, dialect: Dialect) -> Iterator[Note]:
+    """A legacy encoding is only ever a guess, so show a label that depends on it."""
+    if dialect.encoding.startswith(("ascii", "utf")):
+        return
+    for name, column in table.columns.items():
+        for text in map(str, (name, *(column.levels if isinstance(column, Factor) else ()))):
+            if not text.isascii():
+                message = (
+                    f"The file is not UTF-8 and was read as {dialect.encoding}, which gives {text[:60]!r}. "
+                    "If that is misspelled, save the file as CSV UTF-8."
+                )
+                yield Note("file", (name,), message)
+                return
 
 
 def _sniff(text: str) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import difflib
 import gzip
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 from oddsmith.data.columns import Table
@@ -90,8 +91,11 @@ def _table(path: Path, selection: Selection, sheet: str | int | None) -> Table:
 def _delimited_table(path: Path, selection: Selection) -> Table:
     from oddsmith.data import delimited, grid, scanning
 
-    with delimited.open_bytes(path) as file:
-        if len(file.read(SMALL_FILE + 1)) > SMALL_FILE:
-            return scanning.scan_delimited(path, selection, scanning.collect)
     dialect = delimited.find_dialect(path, selection.wanted)
-    return grid.grid_table(*delimited.split_file(path, dialect, selection))
+    with delimited.open_bytes(path) as file:
+        is_small = len(file.read(SMALL_FILE + 1)) <= SMALL_FILE
+    if is_small:
+        table = grid.grid_table(*delimited.split_file(path, dialect, selection))
+    else:
+        table = scanning.scan_delimited(path, dialect, selection, scanning.collect)
+    return replace(table, notes=(*table.notes, *delimited.encoding_notes(table, dialect)))

@@ -174,9 +174,12 @@ def _object_column(name: str, values: Array, row_labels: Any) -> Column:
         return pd.to_timedelta(values).to_numpy()
     if types and all_are(datetime.date, np.datetime64):
         return pd.to_datetime(values, utc=True).tz_localize(None).to_numpy()
-    if all_are(Real, Decimal, np.bool_):
-        whole = types and all_are(int, np.integer) and codes.min() >= 0 and abs(distinct).max() < 2**63
-        return distinct.astype(np.int64)[codes] if whole else np.append(distinct.astype(float), np.nan)[codes]
+    if types and all_are(int, np.integer) and abs(distinct).max() < 2**63:
+        return _masked_column(
+            name, np.ma.MaskedArray(distinct.astype(np.int64)[codes], codes < 0), row_labels
+        )
+    if all_are(Real, Decimal, np.bool_) and not (types and all_are(int)):
+        return np.append(distinct.astype(float), np.nan)[codes]
     return frame_column(name, codes, [str(plain(value)) for value in distinct], row_labels)
 
 
@@ -220,8 +223,11 @@ def _polars_column(name: str, series: Any, row_labels: Any) -> Column:
         return Factor(series.cast(pl.Int8).fill_null(-1).to_numpy(), (False, True))
     if dtype.is_nested():
         raise unsupported(name, dtype)
-    if dtype in (pl.Decimal, pl.Int128, pl.Null) or (dtype.is_integer() and series.has_nulls()):
+    if dtype in (pl.Decimal, pl.Int128, pl.Null):
         series = series.cast(pl.Float64)
+    elif dtype.is_integer() and series.has_nulls():
+        masked = np.ma.MaskedArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy())
+        return _masked_column(name, masked, row_labels)
     return _numpy_column(name, series.to_numpy(), row_labels)
 
 
@@ -233,6 +239,9 @@ def _arrow_column(name: str, array: Any, row_labels: Any) -> Column:
         array = array.dictionary_encode()
     elif pa.types.is_decimal(kind):
         array = array.cast(pa.float64())
+    elif pa.types.is_integer(kind) and array.null_count:
+        missing = array.is_null().to_numpy(zero_copy_only=False)
+        return _masked_column(name, np.ma.MaskedArray(array.fill_null(0).to_numpy(), missing), row_labels)
     elif pa.types.is_nested(kind):
         raise unsupported(name, kind)
     if not pa.types.is_dictionary(array.type):

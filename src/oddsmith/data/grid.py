@@ -271,5 +271,5 @@ def _is_sum(cell: str, column: Sequence[str], mark: Mark) -> bool | None:
     value, *terms = values.tolist()
     total = sum(terms)
     # Of a long table only the start is at hand, and the sum of all its rows exceeds that of these.
-    beyond = len(column) >= HEAD_ROWS - FOOT_ROWS and abs(value) > sum(map(abs, terms))
+    beyond = len(column) >= HEAD_ROWS / 2 and abs(value) > sum(map(abs, terms))
     return beyond or abs(value - total) < 1e-3 * abs(total)

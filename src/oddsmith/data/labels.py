@@ -1,5 +1,6 @@
 """Distinct labels and their codes to a factor, and what is worth saying about its levels."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -50,7 +51,7 @@ def text_factor(codes: Array, labels: Sequence[str | None]) -> Factor:
 def label_notes(name: str, factor: Factor) -> Iterator[Note]:
     """Notes on levels that may be typing slips, or sums of the other levels."""
     texts = [level for level in factor.levels if isinstance(level, str)]
-    keys = [text.casefold().strip().rstrip(".") for text in texts]
+    keys = [unicodedata.normalize("NFKC", text).casefold().strip().rstrip(".") for text in texts]
     if len(set(keys)) < len(keys):
         groups = defaultdict(list)
         for key, text in zip(keys, texts, strict=True):
@@ -61,7 +62,7 @@ def label_notes(name: str, factor: Factor) -> Iterator[Note]:
             "labels",
             (name,),
             f"Column {name!r} has labels that differ only in "
-            f"{'letter case' if only_case else 'letter case, spaces or a full stop'}: "
+            f"{'letter case' if only_case else 'letter forms, spaces or a full stop'}: "
             f"{listing((' and '.join(map(repr, group)) for group in alike), 5)}. They are kept as "
             "different levels; if they mean the same, spell them the same.",
         )

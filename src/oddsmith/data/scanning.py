@@ -10,7 +10,7 @@ import csv
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -63,27 +63,38 @@ class _Source:
     is_copy: bool = False
     notes: Sequence[Note] = ()
 
-    def sql(self, numbers: Iterable[str] = (), gaps: Iterable[str] = (), mark: Mark = ".") -> str:
-        """The call that reads fields f0, f1, ...: as text, or for `numbers` with `gaps` as nulls."""
-        numeric = {self.positions[name] for name in numbers}
+    def sql(self, numeric: Collection[int] = (), mark: Mark = ".") -> str:
+        """The call that reads fields f0, f1, ...: those in `numeric` as numbers, the others as text."""
         types = ", ".join(f"f{i}: '{'DOUBLE' if i in numeric else 'VARCHAR'}'" for i in range(self.width))
-        texts = ", ".join(f"'f{i}'" for i in range(self.width) if i not in numeric)
         return (
             f"read_csv({path_literal(self.path)}, auto_detect = false, header = false, skip = {self.skip}, "
-            f"delim = {literal(self.dialect.separator)}, quote = '\"', "
-            f"escape = {literal(self.dialect.escape)}, "
-            f"comment = '', compression = 'none', hive_partitioning = false, columns = {{{types}}}, "
-            f"nullstr = [{', '.join(map(literal, sorted({'', *gaps})))}], "
-            f"decimal_separator = '{'.' if mark == '.' else ','}'"
-            + (f", force_not_null = [{texts}])" if texts else ")")
+            f"delim = {literal(self.dialect.separator)}, escape = {literal(self.dialect.escape)}, "
+            f"quote = '\"', comment = '', decimal_separator = '{'.' if mark == '.' else ','}', "
+            f"compression = 'none', hive_partitioning = false, columns = {{{types}}})"
         )
+
+
+@dataclass(frozen=True)
+class _Numbers:
+    """What is known of a column of plain numbers: how its gaps are spelled, and if it began whole."""
+
+    gaps: frozenset[str]
+    whole: bool
+
+    def surprise(self, number: str, mark: Mark) -> str:
+        """When a number needs a closer look: a long identifier, or the first use of an unsettled mark."""
+        if not self.whole:
+            return "false"
+        return f"abs({number}) BETWEEN {EXACT} AND 1e308" + (f" OR {number} % 1 <> 0" if mark == "?" else "")
 
 
 class _IrregularError(Exception):
     """The file has a row that DuckDB cannot take as it stands."""
 
 
-def scan_delimited(path: Path, selection: Selection, consume: Callable[[Scan], Result]) -> Result:
+def scan_delimited(
+    path: Path, dialect: Dialect, selection: Selection, consume: Callable[[Scan], Result]
+) -> Result:
     """What `consume` makes of the file's columns, such as a table or a Parquet file.
 
     If DuckDB meets a surprise while `consume` runs the relation, `consume` is called again with a
@@ -92,10 +103,9 @@ def scan_delimited(path: Path, selection: Selection, consume: Callable[[Scan], R
     import duckdb
 
     with tempfile.TemporaryDirectory(prefix="oddsmith-") as folder, connect() as database:
-        dialect = delimited.find_dialect(path, selection.wanted)
         if dialect.encoding not in _UTF8 or delimited.is_gzip(path):
             path = _decoded_copy(path, dialect, Path(folder, "decoded.csv"))
-            dialect = replace(dialect, encoding="utf-8")
+        dialect = replace(dialect, encoding="utf-8-sig")
         layout, rows = delimited.split_file(path, dialect, selection)
         try:
             return _consume_typed(database, _as_it_stands(database, path, dialect, layout), layout, consume)
@@ -164,7 +174,7 @@ def _ends_in_data(source: _Source, layout: Layout) -> bool:
         lines = [line.decode(errors="replace") for line in file.read().splitlines()[1:]]
     try:
         foot = list(delimited.split_rows(lines[-grid.FOOT_ROWS :], source.dialect))
-        return not grid.check_foot(layout.sample, foot, layout)
+        return not grid.check_foot(layout.sample[: -grid.FOOT_ROWS], foot, layout)
     except OddsmithError:
         return False
 
@@ -186,79 +196,86 @@ def _consume_typed(
 ) -> Result:
     import duckdb
 
-    guards, gaps = _plain_numbers(layout)
+    numbers = _plain_numbers(layout)
     try:
-        return consume(_scan(database, source, layout, guards, gaps))
+        return consume(_scan(database, source, layout, numbers))
     except duckdb.ConversionException:
-        odd = _odd_cells(database, source, layout, guards)
-    headers = {layout.header_cell(position) for position in layout.positions.values()}
-    if not source.is_copy and any(headers.intersection(cells) for cells in odd.values()):
+        odd = _odd_cells(database, source, layout, numbers)
+    if not source.is_copy and any(
+        layout.header_cell(layout.positions[name]).strip() in odd[name] for name in odd
+    ):
         raise _IrregularError
-    odd = {name: cells for name, cells in odd.items() if _are_gaps(cells)}
-    notes = [note for name, cells in odd.items() for note in dash_notes(name, map(spelling.tidy, cells))]
-    gaps = {cell for cells in odd.values() for cell in cells}
-    scan = _scan(database, source, layout, {name: guards[name] for name in odd}, gaps)
-    return consume(replace(scan, notes=[*scan.notes, *notes]))
+    numbers = {
+        name: replace(numbers[name], gaps=frozenset(cells))
+        for name, cells in odd.items()
+        if len(cells) < _MOST_GAPS and all(spelling.is_gap(spelling.tidy(cell)) for cell in cells)
+    }
+    return consume(_scan(database, source, layout, numbers))
 
 
-def _are_gaps(cells: Sequence[str]) -> bool:
-    return len(cells) < _MOST_GAPS and all(spelling.is_gap(spelling.tidy(cell)) for cell in cells)
-
-
-def _plain_numbers(layout: Layout) -> tuple[dict[str, str], set[str]]:
-    """The columns whose first rows are plain numbers, and the spellings of a gap seen among them.
-
-    Each column comes with the condition under which a later number {0} needs a closer look: an
-    identifier too long for a float, or a first decimal mark where nothing has settled its meaning.
-    """
+def _plain_numbers(layout: Layout) -> dict[str, _Numbers]:
+    """The columns whose first rows are gaps or numbers that DuckDB reads as `file_column` does."""
     point = "[.]" if layout.mark == "." else ","
     plain = re.compile(rf"[+-]?(\d{{1,15}}({point}\d*)?|{point}\d+)([eE][+-]?\d+)?", re.ASCII)
-    guards, gaps = {}, set()
+    numbers = {}
     for name, position in layout.positions.items():
         cells = grid.column_cells(layout.sample, position)
-        absent = set(filter(spelling.is_gap, cells))
-        if all(plain.fullmatch(cell) for cell in cells if cell not in absent):
+        gaps = frozenset(filter(spelling.is_gap, cells))
+        if all(plain.fullmatch(cell) for cell in cells if cell not in gaps):
             column = cells_column(name, cells, range(len(cells)), layout.mark)[0]
             if not isinstance(column, Factor):
-                whole = not (np.nan_to_num(column) % 1).any()
-                unsettled = " OR {0} % 1 <> 0" if layout.mark == "?" else ""
-                guards[name] = f"abs({{0}}) >= {EXACT} AND NOT isnan({{0}}){unsettled}" if whole else ""
-                # Dashes wait for `_odd_cells`, which learns the columns that their note must name.
-                gaps |= absent - spelling.DASHES
-    return guards, gaps
+                numbers[name] = _Numbers(gaps - {""}, whole=not (np.nan_to_num(column) % 1).any())
+    return numbers
 
 
-def _scan(
-    database: Connection, source: _Source, layout: Layout, guards: Mapping[str, str], gaps: Iterable[str]
-) -> Scan:
-    values: list[str] = []
+def _scan(database: Connection, source: _Source, layout: Layout, numbers: Mapping[str, _Numbers]) -> Scan:
+    values, notes = [], list(source.notes)
     for name, position in source.positions.items():
-        value = f"f{position}"
-        if guard := guards.get(name):
-            # The failing cast raises the same kind of error as a cell that is not a number.
-            value = f"CASE WHEN {guard.format(value)} THEN ('?' || {value})::DOUBLE ELSE {value} END"
-        elif not guards and not source.is_copy:
-            # With no column of numbers to stumble on it, a repeated header would pass for data.
-            header = literal(layout.header_cell(position))
-            value = f"CASE WHEN {value} = {header} THEN error('header') ELSE {value} END"
-        values.append(f"{value} AS c{len(values)}")
+        cell = f"f{position}"
+        if name in numbers:
+            values.append(_number_sql(cell, numbers[name], layout.mark))
+            notes += dash_notes(name, map(spelling.tidy, numbers[name].gaps))
+        elif source.is_copy:
+            values.append(cell)
+        else:
+            # Python would drop a header repeated by joining files, and see a quote after spaces.
+            odd = f"""{cell} = {literal(layout.header_cell(position))} OR {cell} LIKE ' %"'"""
+            values.append(f"CASE WHEN {odd} THEN error('irregular') ELSE {cell} END")
+    projection = [f"{value} AS c{number}" for number, value in enumerate(values)]
     if source.is_copy:
-        values.append(f"f{source.width - 1}::BIGINT AS number")
-    relation = database.sql(f"SELECT {', '.join(values) or 1} FROM {source.sql(guards, gaps, layout.mark)}")
-    first_row = None if source.is_copy else source.skip + 1
-    return Scan(relation, list(source.positions), layout.mark, first_row, source.notes)
+        projection.append(f"f{source.width - 1}::BIGINT AS number")
+    # The reader's own parsing is faster than a cast, but its spellings of null apply to all columns.
+    parsed = {source.positions[name] for name, known in numbers.items() if not known.gaps}
+    relation = database.sql(f"SELECT {', '.join(projection) or 1} FROM {source.sql(parsed, layout.mark)}")
+    return Scan(
+        relation, list(source.positions), layout.mark, None if source.is_copy else source.skip + 1, notes
+    )
+
+
+def _number_sql(cell: str, known: _Numbers, mark: Mark) -> str:
+    """The cell as a number. A surprise is a cast that fails, as does a cell that is not a number."""
+    failure = f"('?' || {cell})::DOUBLE"
+    number = cell
+    if known.gaps:
+        is_gap = f"trim({cell}) IN ({', '.join(map(literal, ['', *sorted(known.gaps)]))})"
+        number = f"coalesce({_try_cast(cell, mark)}, CASE WHEN NOT {is_gap} THEN {failure} END)"
+    return f"CASE WHEN {known.surprise(number, mark)} THEN {failure} ELSE {number} END"
+
+
+def _try_cast(cell: str, mark: Mark) -> str:
+    spelled = cell if mark == "." else f"replace(replace({cell}, '.', '?'), ',', '.')"
+    return f"try_cast({spelled} AS DOUBLE)"
 
 
 def _odd_cells(
-    database: Connection, source: _Source, layout: Layout, guards: Mapping[str, str]
+    database: Connection, source: _Source, layout: Layout, numbers: Mapping[str, _Numbers]
 ) -> dict[str, list[str]]:
-    """Some of the distinct cells that are not plain numbers, for each column expected to hold these."""
+    """For each column expected to hold plain numbers, some of the distinct cells that are not."""
     lists = []
-    for name, guard in guards.items():
+    for name, known in numbers.items():
         cell = f"f{source.positions[name]}"
-        spelled = cell if layout.mark == "." else f"replace(replace({cell}, '.', '?'), ',', '.')"
-        number = f"try_cast({spelled} AS DOUBLE)"
-        odd = f"CASE WHEN {number} IS NULL OR {guard.format(number) or 'false'} THEN {cell} END"
+        number = _try_cast(cell, layout.mark)
+        odd = f"CASE WHEN {number} IS NULL OR {known.surprise(number, layout.mark)} THEN trim({cell}) END"
         lists.append(f"approx_top_k({odd}, {_MOST_GAPS})")
     found = database.sql(f"SELECT {', '.join(lists)} FROM {source.sql()}").fetchall()[0]
-    return {name: cells or [] for name, cells in zip(guards, found, strict=True)}
+    return {name: cells or [] for name, cells in zip(numbers, found, strict=True)}

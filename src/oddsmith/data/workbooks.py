@@ -75,7 +75,10 @@ def _split_sheet(
 
 
 def _rows(book: calamine.CalamineWorkbook, name: str) -> Iterator[Row]:
-    sheet = book.get_sheet_by_name(name)
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    except calamine.MergedCellsNotSupported:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     cells = sheet.to_python(skip_empty_area=False)
     # A label merged down several rows belongs to each of them, but only the first one stores it.
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
