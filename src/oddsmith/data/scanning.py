@@ -85,7 +85,8 @@ class _Numbers:
         """When a number needs a closer look: a long identifier, or the first use of an unsettled mark."""
         if not self.whole:
             return "false"
-        return f"abs({number}) BETWEEN {EXACT} AND 1e308" + (f" OR {number} % 1 <> 0" if mark == "?" else "")
+        fraction = f" OR {number} % 1 <> 0" if mark == "?" else ""
+        return f"isfinite({number}) AND (abs({number}) >= {EXACT}{fraction})"
 
 
 class _IrregularError(Exception):
@@ -148,7 +149,8 @@ def _as_it_stands(database: Connection, path: Path, dialect: Dialect, layout: La
     agree = [[(cell or "").strip() for cell in row] for row in head] == [
         [cell.strip() for cell in row.cells[:width]] for row in layout.sample
     ]
-    if not agree or _has_empty_rows(source) or not _ends_in_data(source, layout):
+    # In a file of one column, DuckDB takes the blank lines at the end for missing values.
+    if not agree or width == 1 or _has_empty_rows(source) or not _ends_in_data(source, layout):
         raise _IrregularError
     return source
 

@@ -34,7 +34,9 @@ def file_column(
     if isinstance(values, np.ndarray):
         column = _spread(values, relabelled(codes, present, distinct).codes)
         # Identifiers too long for a float would merge, so they stay labels.
-        if column.dtype.kind != "f" or not any(text.isdigit() and float(text) >= EXACT for text in distinct):
+        if column.dtype.kind != "f" or not (
+            all(map(str.isdigit, distinct)) and values.max(initial=0) >= EXACT
+        ):
             return narrowed(column), dash_notes(name, texts)
     labels = [None if text in MISSING else text for text in texts]
     factor = _sorted_factor(codes, labels)
