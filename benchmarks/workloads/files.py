@@ -21,7 +21,9 @@ def large_file(recipe: Recipe) -> Path:
     regions = np.array(["north", "south", "east", "west"], object)
     frame["region"] = pd.Series(recipe.random.choice(regions, len(frame)), dtype=object)
     path = recipe.folder / f"large-{len(frame)}.csv"
-    duckdb.from_df(frame).write_csv(str(path))
+    with duckdb.connect() as database:
+        database.execute("SET enable_progress_bar = false")
+        database.from_df(frame).write_csv(str(path))
     return path
 
 

@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import pandas as pd
+import pyreadstat
+import pytest
+
+import oddsmith as om
+
+BIRTHS = pd.read_csv(Path(__file__).parents[2] / "examples" / "birthwt.csv")
+FORMULA = "low ~ smoke + lwt + C(race)"
+WRITERS = {
+    "csv": lambda path: BIRTHS.astype({"race": float}).to_csv(path, sep=";", decimal=","),
+    "tsv.gz": lambda path: BIRTHS.to_csv(path, sep="\t", encoding="utf-16"),
+    "xlsx": lambda path: BIRTHS.to_excel(path, startrow=2, startcol=1),
+    "parquet": BIRTHS.to_parquet,
+    "sav": lambda path: pyreadstat.write_sav(BIRTHS, path),
+    "dta": lambda path: pyreadstat.write_dta(BIRTHS, path),
+}
+
+
+@pytest.mark.parametrize("extension", WRITERS)
+def test_every_format_gives_the_fit_of_r(tmp_path, extension):
+    WRITERS[extension](path := tmp_path / f"births.{extension}")
+    fit = om.fit(FORMULA, path)
+    assert fit.loglik == pytest.approx(-107.50732872, abs=1e-6)
+    assert fit.coef["race[2]"] == pytest.approx(1.29009446, abs=1e-6)
+
+
+def test_a_stray_word_stops_a_fit_unless_a_factor_is_asked_for(save):
+    path = save("y,x\n" + "0,1\n1,1\n0,2\n1,2\n0,3+\n1,3+\n")
+    for data in (path, pd.read_csv(path)):
+        with pytest.raises(om.OddsmithError, match=r"'3\+' is not a number.*C\(x\)"):
+            om.fit("y ~ x", data)
+        assert list(om.fit("y ~ C(x)", data).coef.index) == ["Intercept", "x[2]", "x[3+]"]
+
+
+def test_notes_on_the_file_reach_the_fit(save):
+    fit = om.fit("y ~ gene", save("y,gene\n0,AA\n1,AA\n0,Aa\n1,Aa\n"))
+    assert any("letter case" in note.message for note in fit.notes)
