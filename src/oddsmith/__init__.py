@@ -6,14 +6,37 @@ from typing import TYPE_CHECKING, Any
 from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning
 
 if TYPE_CHECKING:
-    from oddsmith.data import read
-    from oddsmith.standalone.cross_table import crosstab
-    from oddsmith.standalone.growth import growth_curve
-
-__all__ = ["Note", "OddsmithError", "OddsmithWarning", "crosstab", "growth_curve", "read"]
+    from oddsmith.api import fit as fit
+    from oddsmith.data import read as read
+    from oddsmith.families import Binomial as Binomial
+    from oddsmith.families import Gaussian as Gaussian
+    from oddsmith.families import Multinomial as Multinomial
+    from oddsmith.families import NegativeBinomial as NegativeBinomial
+    from oddsmith.families import OneVsRest as OneVsRest
+    from oddsmith.families import Ordinal as Ordinal
+    from oddsmith.families import Poisson as Poisson
+    from oddsmith.results.fit import Fit as Fit
+    from oddsmith.standalone.cross_table import crosstab as crosstab
+    from oddsmith.standalone.growth import growth_curve as growth_curve
 
 # Names that load on first use, with their modules, so that importing the package stays quick.
-_LAZY = {"crosstab": "standalone.cross_table", "growth_curve": "standalone.growth", "read": "data"}
+_LAZY = {
+    "Binomial": "families",
+    "Fit": "results.fit",
+    "Gaussian": "families",
+    "Multinomial": "families",
+    "NegativeBinomial": "families",
+    "OneVsRest": "families",
+    "Ordinal": "families",
+    "Poisson": "families",
+    "crosstab": "standalone.cross_table",
+    "fit": "api",
+    "growth_curve": "standalone.growth",
+    "read": "data",
+}
+
+__all__ = ["Note", "OddsmithError", "OddsmithWarning"]
+__all__ += list(_LAZY)
 
 
 def __getattr__(name: str) -> Any:

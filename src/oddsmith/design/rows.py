@@ -31,7 +31,9 @@ def read_weights(table: Table, name: str) -> Array:
     """A column of weights, with NaN where one is missing."""
     weights = as_numbers(table.columns[name], name, "weights")
     bad = (weights < 0) | np.isinf(weights)
-    refuse_rows(bad, weights, table, name, "Weights must be finite and not negative: correct or drop the row.")
+    refuse_rows(
+        bad, weights, table, name, "Weights must be finite and not negative: correct or drop the row."
+    )
     return weights
 
 
@@ -46,3 +48,14 @@ def _has_missing(column: Column) -> bool:
     # A sum of squares is NaN only if a value is, and BLAS finds it faster than any mask.
     with np.errstate(all="ignore"):
         return column.dtype.kind == "f" and bool(np.isnan(np.dot(column, column)))
+
+
+def require_counts(counts: Array, table: Table, name: str, fractions: bool) -> None:
+    refuse_rows(counts < 0, counts, table, name, "A count cannot be negative: correct or drop the row.")
+    if not fractions and not (counts == np.rint(counts)).all():
+        remedy = (
+            "Counts must be whole numbers. For a rate, model the count with offset(log(exposure)); "
+            'vcov="robust" or "quasi" allows fractions.'
+        )
+        # A share times a total is whole only up to rounding.
+        refuse_rows(np.abs(counts - np.rint(counts)) > 1e-9 * counts, counts, table, name, remedy)

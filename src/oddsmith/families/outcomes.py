@@ -6,6 +6,10 @@ from dataclasses import dataclass
 from oddsmith.data.columns import Level
 from oddsmith.design.levels import find_level, match_level
 from oddsmith.diagnostics import OddsmithError, listing
+from oddsmith.formula import Side
+
+# For families with a predictor for each level, whose work grows with the square of the levels.
+MOST_LEVELS = 200
 
 
 @dataclass(frozen=True)
@@ -14,13 +18,17 @@ class Outcome:
 
     `levels` are the values that occur, in their own or sorted order; there are none for a family
     of numbers. A `grouped` outcome is a column of counts for each level, and the levels are those
-    columns' names.
+    columns' names. Numbers come with their `lowest` and `highest` value and their `spread`, the
+    standard deviation.
     """
 
     name: str
     levels: tuple[Level, ...] = ()
     ordered: bool = False
     grouped: bool = False
+    lowest: float = 0.0
+    highest: float = 0.0
+    spread: float = 1.0
 
 
 def choose_event(name: str, levels: Sequence[Level], event: object) -> Level:
@@ -55,3 +63,18 @@ def arrange_levels(outcome: Outcome, declared: Sequence[Level] | None) -> tuple[
             "Add them to levels, or correct or drop those rows."
         )
     return levels
+
+
+def require_few_levels(outcome: Outcome, model: str, most: int = MOST_LEVELS) -> None:
+    if len(outcome.levels) > most:
+        raise OddsmithError(
+            f"{outcome.name!r} has {len(outcome.levels):,} values, and a {model} model takes at most {most:,} "
+            "levels. Merge levels, or choose a family for numbers."
+        )
+
+
+def refuse_offsets(right: Side, model: str) -> None:
+    if right.offsets:
+        raise OddsmithError(
+            f"An offset has no meaning in a {model} model. Remove offset({right.offsets[0].text})."
+        )

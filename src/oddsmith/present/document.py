@@ -84,7 +84,9 @@ class Facts:
             )
 
     def html(self) -> str:
-        rows = (_tag("th", label, right=False) + _tag("td", value, right=False) for label, value in self.pairs)
+        rows = (
+            _tag("th", label, right=False) + _tag("td", value, right=False) for label, value in self.pairs
+        )
         return f'<table class="facts">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>'
 
 

@@ -1,0 +1,130 @@
+"""The encoded rows of a fit, and who runs a function over them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from oddsmith.data.columns import Array, Table
+from oddsmith.design.variables import Values
+from oddsmith.runtime import in_threads
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """A run of usable rows.
+
+    `response` is (n,) floats, either numbers or places among the outcome's levels, or else (levels, n)
+    grouped counts. `table` has the raw columns of the right-hand sides, groups and clusters.
+    Small data has a `cache`, so that its blocks are built only once.
+    """
+
+    values: Values
+    response: Array
+    weights: Array | None = None
+    table: Table | None = None
+    cache: dict[Any, Any] | None = None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Array) -> "Chunk":
+        """A copy of some rows, without the table."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Chunk(self.values.take(rows), self.response.take(rows, axis=-1), weights)
+
+    def cells(self, start: int, stop: int) -> tuple["Chunk", Array]:
+        """Grouped counts as a weighted row for each count above zero, with the row that each came from."""
+        rows, levels = np.nonzero(self.response[:, start:stop].T)
+        rows += start
+        counts = self.response[levels, rows]
+        weights = counts if self.weights is None else counts * self.weights[rows]
+        return Chunk(self.values.take(rows), levels.astype(float), weights), rows
+
+    @staticmethod
+    def joined(chunks: Sequence["Chunk"]) -> "Chunk":
+        """One copy of all the rows, without the table."""
+        numbers = np.concatenate([chunk.values.numbers for chunk in chunks], axis=1)
+        codes = np.concatenate([chunk.values.codes for chunk in chunks], axis=1)
+        weights = [chunk.weights for chunk in chunks if chunk.weights is not None]
+        response = np.concatenate([chunk.response for chunk in chunks], axis=-1)
+        return Chunk(Values(numbers, codes), response, np.concatenate(weights) if weights else None)
+
+
+class Executor(ABC):
+    """Holds `rows` rows as chunks. Results come in a fixed order, so sums never depend on timing.
+
+    A function given to it may be sent to another process, so it must not hold the executor.
+    """
+
+    rows: int
+
+    @abstractmethod
+    def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]: ...
+
+    def sum(self, function: Callable[[Chunk], Sequence[Any]]) -> list[Any]:
+        """The sums of the numbers or new arrays that `function` returns for each chunk."""
+        results = self.map(function)
+        totals = list(next(results))
+        for result in results:
+            for place, addend in enumerate(result):
+                totals[place] += addend
+        return totals
+
+    def sample(self, size: int) -> "InMemory":
+        """About `size` rows, drawn evenly from all chunks and the same every time."""
+        share = size / self.rows
+
+        def draw(chunk: Chunk) -> Chunk:
+            # One row from each stretch: unlike a fixed stride, this cannot fall in step with the data.
+            count = int(np.ceil(share * len(chunk)))
+            places = (np.arange(count) + np.random.default_rng(len(chunk)).random(count)) / max(count, 1)
+            return chunk.take(np.minimum((places * len(chunk)).astype(np.intp), len(chunk) - 1))
+
+        drawn = list(self.map(draw))
+        halves = drawn[: len(drawn) // 2], drawn[len(drawn) // 2 :]
+        return InMemory([Chunk.joined(half) for half in halves if half])
+
+    def pilot(self, width: int) -> "Executor":
+        """A sample that is large enough to stand in for a model with `width` columns, or else all the rows."""
+        size = 1 << max(14, (60 * width).bit_length(), (self.rows // 1000).bit_length())
+        if self.rows < 4 * size:
+            return self
+        if size not in self._pilots:
+            self._pilots[size] = self.sample(size)
+        return self._pilots[size]
+
+    @cached_property
+    def _pilots(self) -> dict[int, "Executor"]:
+        return {}
+
+    @cached_property
+    def weight(self) -> float:
+        """The sum of the rows' weights."""
+        return float(
+            self.sum(lambda chunk: [len(chunk) if chunk.weights is None else chunk.weights.sum()])[0]
+        )
+
+
+class InMemory(Executor):
+    """Chunks in memory, worked on by a pool of threads."""
+
+    def __init__(self, chunks: Sequence[Chunk]) -> None:
+        self.chunks = tuple(chunks)
+        self.rows = sum(map(len, chunks))
+
+    def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
+        return in_threads(function, self.chunks)
+
+
+def chunk_slices(rows: int, width: int) -> list[slice]:
+    """How to divide rows among threads. Each chunk's result holds width² numbers, so wide models get few."""
+    count = min(max(rows // max(8_000, width * width // 2), 2 if rows * width > 100_000 else 1), 32)
+    count = 1 << (count.bit_length() - 1)
+    edges = [rows * k // count for k in range(count + 1)]
+    return [slice(start, stop) for start, stop in zip(edges, edges[1:], strict=False)]

@@ -1,0 +1,94 @@
+"""A block of rows of a design matrix, in which factors stay codes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.design import loops
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """n rows of `width` columns, held as slots of one entry per row.
+
+    `values` is (slots, n). The first slots are dense: slot j is the whole of column `columns[j]`.
+    The others are sparse: `index` (sparse slots, n) gives each entry's column. A row at a factor's
+    reference level has the value 0. Subscripts are uint32.
+    """
+
+    values: Array
+    columns: Array
+    index: Array
+    width: int
+
+    def __len__(self) -> int:
+        return self.values.shape[1]
+
+    def add_product(self, coefficients: Array, out: Array) -> None:
+        """out += X b."""
+        loops.product(self.values, self.columns, self.index, coefficients, out)
+
+    def add_transposed(self, vector: Array, out: Array) -> None:
+        """out += X' v."""
+        loops.transposed(self.values, self.columns, self.index, vector, out)
+
+    def add_by_group(self, vector: Array, groups: Array, first: int, out: Array) -> None:
+        """out[g, first:] += X' v over the rows of each group g."""
+        loops.by_group(self.values, self.columns, self.index, vector, groups, first, out)
+
+    def add_cross(self, other: "Matrix", weights: Array, start: int, other_start: int, out: Array) -> None:
+        """Add to `out` so that out + out' gains X' W Z at (start, other_start), and its mirror image."""
+        if len(self.columns) and len(other.columns):
+            rows, columns = self.columns + start, other.columns + other_start
+            if other is self and start != other_start:
+                half = np.zeros((len(rows), len(rows)))
+                own = np.arange(len(rows), dtype=np.uint32)
+                loops.dense_cross(self.values, own, self.values, own, weights, True, half)
+                out[rows[:, None], columns] += half + half.T
+            else:
+                loops.dense_cross(self.values, rows, other.values, columns, weights, False, out)
+        self._add_sparse(other, weights, start, other_start, 1.0, False, out)
+        other._add_sparse(self, weights, other_start, start, 0.0, False, out)
+
+    def add_square(self, weights: Array, start: int, out: Array) -> None:
+        """Add to `out` so that out + out' gains X' W X at (start, start)."""
+        if len(self.columns):
+            columns = self.columns + start
+            loops.dense_cross(self.values, columns, self.values, columns, weights, True, out)
+        self._add_sparse(self, weights, start, start, 1.0, True, out)
+
+    def _add_sparse(
+        self, other: "Matrix", weights: Array, start: int, across: int, share: float, half: bool, out: Array
+    ) -> None:
+        if len(self.index):
+            right = other.values, other.columns, other.index, across
+            loops.sparse_cross(self.values, self.index, start, *right, weights, share, half, out)
+
+    def form(self, middle: Array, other: "Matrix") -> Array:
+        """x' middle z for each row."""
+        inner = middle[self.columns[:, None], other.columns] @ other.values[: len(other.columns)]
+        out = np.einsum("ji,ji->i", self.values[: len(self.columns)], inner)
+        if len(self.index) or len(other.index):
+            left, right = (self.values, self.columns, self.index), (other.values, other.columns, other.index)
+            loops.sparse_form(*left, *right, middle, out)
+        return out
+
+    def dense(self) -> Array:
+        """The (n, width) array."""
+        out = np.zeros((len(self), self.width))
+        self.add_by_group(np.ones(len(self)), np.arange(len(self)), 0, out)
+        return out
+
+    def with_dense(self, values: Array, columns: Array) -> "Matrix":
+        """This matrix with further dense slots."""
+        joined = np.concatenate([columns.astype(np.uint32), self.columns])
+        return Matrix(np.concatenate([values, self.values]), joined, self.index, self.width)
+
+    def picked(self, sets: Array, count: int) -> "Matrix":
+        """`count` copies side by side, each row in the copy that `sets` names, or in none for -1."""
+        index = np.empty(self.values.shape, np.uint32)
+        index[: len(self.columns)] = self.columns[:, None]
+        index[len(self.columns) :] = self.index
+        index += (np.maximum(sets, 0) * self.width).astype(np.uint32)
+        return Matrix(self.values * (sets >= 0), self.columns[:0], index, self.width * count)

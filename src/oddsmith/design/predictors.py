@@ -1,0 +1,68 @@
+"""The K linear predictors of a block of rows, as a linear map J of the coefficients."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.design.matrix import Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Predictors:
+    """For each predictor its matrix and its first coefficient among `size`; `offsets` by predictor."""
+
+    matrices: list[tuple[Matrix, int]]
+    offsets: dict[int, Array]
+    size: int
+
+    def __len__(self) -> int:
+        return len(self.matrices[0][0])
+
+    def product(self, coefficients: Array) -> Array:
+        """J b, (K, n), with no offsets."""
+        out = np.zeros((len(self.matrices), len(self)))
+        for k, (matrix, start) in enumerate(self.matrices):
+            matrix.add_product(coefficients[start:], out[k])
+        return out
+
+    def linear(self, coefficients: Array) -> Array:
+        """J b plus the offsets."""
+        out = self.product(coefficients)
+        for k, offset in self.offsets.items():
+            out[k] += offset
+        return out
+
+    def add_transposed(self, vectors: Array, out: Array) -> None:
+        """out += the sum over rows of J' v, for vectors (K, n)."""
+        for k, (matrix, start) in enumerate(self.matrices):
+            matrix.add_transposed(vectors[k], out[start:])
+
+    def add_by_group(self, vectors: Array, groups: Array, out: Array) -> None:
+        """out[g] += the sum of J' v over the rows of each group g."""
+        for k, (matrix, start) in enumerate(self.matrices):
+            matrix.add_by_group(vectors[k], groups, start, out)
+
+    def rows(self, vectors: Array, chosen: Array) -> Array:
+        """J' v of the chosen rows, (len(chosen), size)."""
+        groups = np.full(len(self), len(chosen))
+        groups[chosen] = np.arange(len(chosen))
+        out = np.zeros((len(chosen) + 1, self.size))
+        self.add_by_group(vectors, groups, out)
+        return out[:-1]
+
+    def add_half_gram(self, weights: Array, out: Array) -> None:
+        """Add to `out` so that out + out' gains the sum of J' W J, for symmetric weights (K, K, n)."""
+        for k, (matrix, start) in enumerate(self.matrices):
+            matrix.add_square(weights[k, k], start, out)
+            for m, (other, other_start) in enumerate(self.matrices[:k]):
+                if weights[k, m, 0] or weights[k, m].any():
+                    matrix.add_cross(other, weights[k, m], start, other_start, out)
+
+    def covariances(self, covariance: Array) -> Array:
+        """J V J' of each row, (K, K, n)."""
+        out = np.empty((len(self.matrices), len(self.matrices), len(self)))
+        for k, (matrix, start) in enumerate(self.matrices):
+            for m, (other, other_start) in enumerate(self.matrices[: k + 1]):
+                out[k, m] = out[m, k] = matrix.form(covariance[start:, other_start:], other)
+        return out

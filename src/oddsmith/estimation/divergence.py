@@ -1,0 +1,67 @@
+"""Parameters that run to infinity where no linear program can tell: theta, zero inflation, scales, scores.
+
+Once the likelihood has stopped rising, such parameters lie in the directions with no information.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from oddsmith.data.columns import Array
+from oddsmith.design.layout import Layout
+from oddsmith.estimation.likelihood import Likelihood
+from oddsmith.estimation.model import Block
+from oddsmith.estimation.subspace import Subspace
+
+# Information per row, in a direction that moves a predictor by 1, below which there is none.
+_FLAT = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Divergence:
+    """Holding the parameters at `pivots` removes the moves in `loose`. `limits` is as in `Estimate`."""
+
+    loose: Array
+    pivots: Array
+    limits: Array
+
+
+def unit_information(likelihood: Likelihood) -> Array:
+    """The information if each row told one unit about each of its predictors."""
+    parts = likelihood.model.distribution.parts
+    units = np.diag([part.unit**-2.0 for part in parts for _ in range(part.predictors)])[:, :, None]
+
+    def weights(block: Block) -> Array:
+        return block.weighted(units * np.ones(len(block)))
+
+    return likelihood.gram(weights)
+
+
+def find_divergence(
+    value: Callable[[Array], float],
+    layout: Layout,
+    space: Subspace,
+    origin: Array,
+    point: Array,
+    information: Array,
+    unit: Array,
+) -> Divergence | None:
+    """The flat directions at `point`, which the solver reached from `origin`. `unit` is `unit_information`."""
+    sizes, vectors = scipy.linalg.eigh(space.reduced(information), space.reduced(unit))
+    flat = np.abs(sizes) < _FLAT
+    if not flat.any():
+        return None
+    loose = space.expanded(vectors[:, flat])
+    pivots = space.free[scipy.linalg.qr(vectors[:, flat].T, mode="r", pivoting=True)[1][: flat.sum()]]
+    travelled = loose.T @ unit @ (point - origin)
+    cleaned = np.where(np.abs(loose) > 1e-6 * np.abs(loose).max(axis=0), loose, 0.0)
+    reach, limits, top = layout.moved(cleaned), np.zeros(layout.size), value(point)
+    for place in np.flatnonzero(reach.any(axis=1)):
+        # The sign is open if the summit can also be reached with this coefficient going the other way.
+        own = reach[place] @ travelled
+        against = travelled - 1.05 * own * reach[place] / (reach[place] @ reach[place])
+        is_open = value(point + loose @ (4 * against - travelled)) > top - 1e-7
+        limits[place] = np.nan if is_open else np.copysign(np.inf, own)
+    return Divergence(cleaned, pivots, limits)

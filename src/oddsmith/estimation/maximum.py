@@ -1,0 +1,128 @@
+"""Maximum likelihood: climb, and where the summit lies at infinity, fit the model that is its limit."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.estimation.divergence import find_divergence, unit_information
+from oddsmith.estimation.likelihood import Likelihood
+from oddsmith.estimation.newton import Ascent, Evaluation, newton
+from oddsmith.estimation.notes import TOUCHING
+from oddsmith.estimation.objective import Estimate, Objective
+from oddsmith.estimation.separation import Separation, find_separation
+from oddsmith.estimation.starts import constant_start, warm_start
+from oddsmith.estimation.subspace import Subspace
+from oddsmith.estimation.walls import climb_within_walls
+
+
+@dataclass(frozen=True, eq=False)
+class MaximumLikelihood(Objective):
+    @property
+    def kind(self) -> str:
+        return "maximum likelihood"
+
+    def __call__(self, parameters: Array, order: int) -> Evaluation:
+        return self.likelihood(parameters, order)
+
+    def maximise(
+        self, space: Subspace | None = None, start: Array | None = None, guess: Array | None = None
+    ) -> Estimate:
+        plain = likelihood = self.likelihood
+        asked = space = space or Subspace.whole(plain.model.layout.size)
+        if start is None:
+            start, guess = warm_start(plain, asked)
+        separation: Separation | None = None
+        patient = False
+        while True:
+            ascent, held = _climb(likelihood, start, space, guess, patient)
+            start, guess = ascent.point, None
+            if _is_finite(likelihood, ascent) or not np.isfinite(ascent.evaluation.value):
+                return _estimate(likelihood, ascent, space, held, separation)
+            stalled = ascent.status == "stalled"
+            wider = find_separation(plain, asked, ascent.step if stalled else None, separation)
+            if wider is None and not stalled:
+                return _with_divergence(
+                    likelihood, ascent, _estimate(likelihood, ascent, space, held, separation)
+                )
+            patient = wider is None
+            if wider is not None:
+                separation, start = wider, start - wider.loose @ start[wider.pivots]
+                space = asked.holding(wider.pivots, np.zeros(len(wider.pivots)))
+                likelihood = replace(plain, model=replace(plain.model, direction=wider.direction))
+
+
+def _climb(
+    likelihood: Likelihood, start: Array, space: Subspace, guess: Array | None, patient: bool
+) -> tuple[Ascent, Subspace]:
+    layout = likelihood.model.layout
+    costly = likelihood.executor.rows * layout.size > 500_000 and layout.size > 8
+    climb = partial(newton, likelihood, tolerance=likelihood.tolerance, costly=costly, patient=patient)
+    if likelihood.model.distribution.ordered_sets:
+        return climb_within_walls(likelihood, climb, start, space)
+    return climb(start, space, guess=guess), space
+
+
+def _is_finite(likelihood: Likelihood, ascent: Ascent) -> bool:
+    """Whether the maximum is proved finite.
+
+    On the way to infinity each Newton step moves some row's predictor by more than 0.02, whatever the link.
+    No entry of a column exceeds the root of its sum of squares, so this bounds the move without the rows.
+    """
+    reach = np.where(likelihood.model.layout.is_indicator, 1.0, 2 * np.sqrt(likelihood.executor.rows))
+    return ascent.status == "converged" and ascent.definite and np.abs(ascent.step) @ reach < 5e-3
+
+
+def _estimate(
+    likelihood: Likelihood, ascent: Ascent, space: Subspace, held: Subspace, separation: Separation | None
+) -> Estimate:
+    converged, (size,) = ascent.status == "converged", ascent.point.shape
+    loglik = ascent.evaluation.value + likelihood.constant
+    information = ascent.evaluation.information
+    estimate = Estimate(
+        ascent.point + ascent.step if _is_finite(likelihood, ascent) else ascent.point,
+        loglik,
+        loglik,
+        np.full((size, size), np.nan) if information is None else information,
+        held,
+        converged,
+        notes=(TOUCHING,) if len(held.rows) > len(space.rows) else (),
+    )
+    if separation is None:
+        return estimate
+    return replace(estimate, direction=separation.direction, loose=separation.loose, limits=separation.limits)
+
+
+def _with_divergence(likelihood: Likelihood, ascent: Ascent, estimate: Estimate) -> Estimate:
+    """The estimate with any parameters that have run off held where they are."""
+    if not (len(estimate.space.free) and np.isfinite(estimate.information).all()):
+        return estimate
+    found = find_divergence(
+        lambda point: likelihood(point, 1).value,
+        likelihood.model.layout,
+        estimate.space,
+        constant_start(likelihood),
+        ascent.point,
+        estimate.information,
+        unit_information(likelihood),
+    )
+    if found is None:
+        return replace(estimate, converged=estimate.converged and _is_summit(estimate))
+    space = estimate.space.holding(found.pivots, ascent.point[found.pivots])
+    rest = newton(likelihood, ascent.point, space, likelihood.tolerance)
+    earlier = np.zeros(len(found.limits)) if estimate.limits is None else estimate.limits
+    settled = replace(
+        _estimate(likelihood, rest, space, space, None),
+        direction=estimate.direction,
+        loose=found.loose if estimate.loose is None else np.column_stack([estimate.loose, found.loose]),
+        limits=np.where(earlier == 0, found.limits, earlier),
+        notes=estimate.notes,
+    )
+    # A solver that failed may have stopped on a plateau, unless there was nothing left to gain.
+    reached = estimate.converged or abs(ascent.step @ ascent.evaluation.gradient) < 1e-6
+    return replace(settled, converged=settled.converged and reached and _is_summit(settled))
+
+
+def _is_summit(estimate: Estimate) -> bool:
+    return bool(np.isfinite(estimate.space.inverse(estimate.information)).all())

@@ -1,0 +1,37 @@
+"""The model with no predictors, against which a fit is measured."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from oddsmith.design.layout import lay_out
+from oddsmith.estimation.likelihood import Likelihood
+from oddsmith.estimation.maximum import MaximumLikelihood
+from oddsmith.estimation.model import Model
+from oddsmith.estimation.objective import Estimate
+from oddsmith.estimation.subspace import Subspace
+from oddsmith.formula import Side
+
+
+def null_likelihood(likelihood: Likelihood) -> Likelihood:
+    """The same family, rows and offsets, with a constant for each predictor that can have one."""
+    layout = likelihood.model.layout
+    parts = []
+    for section in layout.sections:
+        side = Side(bool(section.columns.coding.constant.any()), offsets=section.part.side.offsets)
+        parts.append(replace(section.part, side=side, terms=()))
+    bare = lay_out(parts, layout.schema, layout.sections[0].columns.coding.scales, likelihood.executor)
+    return Likelihood(
+        Model(replace(likelihood.model.distribution, parts=tuple(parts)), bare), likelihood.executor
+    )
+
+
+def null_deviance(likelihood: Likelihood, estimate: Estimate) -> tuple[float, int]:
+    """The null model's deviance and number of coefficients. As in R, theta and the like keep their estimates."""
+    null = null_likelihood(likelihood)
+    held = [part.parameter is not None for part in null.model.distribution.parts]
+    places, size = null.model.places(held), null.model.layout.size
+    space = Subspace.whole(size).holding(places, estimate.parameters[likelihood.model.places(held)])
+    found = MaximumLikelihood(null).maximise(space)
+    limit = replace(null, model=replace(null.model, direction=found.direction))
+    return limit.deviance(found.parameters) if found.converged else np.nan, size - len(places)

@@ -1,0 +1,234 @@
+"""What every family provides. A family is the log-likelihood of one row, given K linear predictors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from oddsmith.data.columns import Array, Level, Table
+from oddsmith.design.parts import Part
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.families.outcomes import Outcome
+from oddsmith.formula import Side
+
+# A predictor that moves less than this along a separating direction stays finite.
+STILL = 1e-8
+
+
+class Family(ABC):
+    """A user's choice of model, as a frozen dataclass of its options."""
+
+    # Whether the outcome is taken as levels. If not, it is numbers.
+    categorical: ClassVar[bool] = True
+
+    def sides(self) -> dict[str, str]:
+        """The right-hand sides that it has besides the formula's, by option."""
+        return {}
+
+    @abstractmethod
+    def bind(self, outcome: Outcome, right: Side, sides: Mapping[str, Side]) -> "Distribution":
+        """The distribution of this outcome, or an error that says why the family does not suit it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution(ABC):
+    """A family bound to an outcome. In shapes, `y` is (n,) floats and `eta` is (K, n).
+
+    The predictors are those of `parts`, in order; the first part is the formula's. For levels,
+    y is a place in `outcome.levels`.
+    """
+
+    outcome: Outcome
+    parts: tuple[Part, ...]
+
+    # A compiled function (settings, y, eta, order, value, gradient, curvature) that fills in each row's
+    # log-likelihood (n,), its gradient (K, n) and, if order is 2, minus its Hessian (K, K, n).
+    kernel: ClassVar[Callable[..., None]]
+    # False where the predictors belong to separate models, whose log-likelihoods are only added up.
+    joint: ClassVar[bool] = True
+    # Whether the residual variance is estimated, so that tests use t and F.
+    estimated_scale: ClassVar[bool] = False
+    # The range of `response`.
+    bounds: ClassVar[tuple[float, float]]
+
+    @property
+    @abstractmethod
+    def title(self) -> str: ...
+
+    def facts(self) -> list[tuple[str, str]]:
+        """What a summary must say about the outcome and the signs."""
+        return []
+
+    @property
+    def options(self) -> Sequence[int]:
+        """The kernel's settings."""
+        return ()
+
+    @cached_property
+    def settings(self) -> Array:
+        return np.array(self.options, np.int64)
+
+    @property
+    def canonical(self) -> bool:
+        """Whether the observed information does not depend on y, and so equals the expected."""
+        return False
+
+    @property
+    def restarts(self) -> int:
+        """How many further starting points to try, where the likelihood can have local maxima."""
+        return 0
+
+    @property
+    def has_firth(self) -> bool:
+        """Whether Jeffreys' penalty is available and keeps the estimates finite."""
+        return False
+
+    @property
+    def has_fixed_variance(self) -> bool:
+        """Whether the mean fixes the variance, in data that can show it to be wrong."""
+        return False
+
+    @property
+    def latent_variance(self) -> float | None:
+        """The variance of the error on the scale of the first predictor, where there is such a scale."""
+        return None
+
+    def derivatives(self, y: Array, eta: Array, order: int = 2) -> tuple[Array, Array, Array]:
+        """The kernel's three results, unweighted."""
+        count, n = eta.shape
+        value, gradient = np.empty(n), np.empty((count, n))
+        curvature = np.empty((count, count, n if order > 1 else 0))
+        type(self).kernel(self.settings, y, eta, order, value, gradient, curvature)
+        return value, gradient, curvature
+
+    @abstractmethod
+    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
+        """For each part, a constant predictor (or one for each set) that roughly fits these rows."""
+
+    def check(self, y: Array, table: Table, fractions: bool) -> None:
+        """Refuse outcomes that the family cannot have. `fractions` allows counts that are not whole."""
+        return
+
+    def check_estimate(self, reported: Array) -> None:
+        """Refuse a fit whose likelihood has no upper bound."""
+        return
+
+    def scenarios(self, y: Array) -> list[Array]:
+        """The outcomes over which `information` is to be summed."""
+        return [y]
+
+    def information(self, y: Array, eta: Array) -> Array:
+        """This scenario's share of each row's expected information, (K, K, n)."""
+        if not self.canonical:
+            raise OddsmithError('This model has no closed form of expected information. Use vcov="observed".')
+        return self.derivatives(y, eta)[2]
+
+    def deviance(self, y: Array, eta: Array) -> Array:
+        """Twice each row's loss of log-likelihood against a perfect prediction of it."""
+        return -2 * self.derivatives(y, eta, 1)[0]
+
+    @property
+    def outputs(self) -> Sequence[int]:
+        """The levels whose probability is predicted; for numbers just 0, the mean."""
+        return (0,)
+
+    @abstractmethod
+    def response(self, output: int, eta: Array) -> tuple[Array, Array]:
+        """A level's probability or the mean (n,), and its gradient (K, n), from that level's predictors."""
+
+    @abstractmethod
+    def draw(self, full: Array, random: np.random.Generator) -> Array:
+        """A random y for each row, from predictors with one row for every set (nothing picked)."""
+
+    def recession(self, y: Array) -> tuple[Array, Array]:
+        """The moves d of eta that never lower a row's likelihood, as `normals` (C, K, n) and `free` (C, n).
+
+        They have normal . d >= 0 where free, and = 0 elsewhere. The default allows none.
+        """
+        count = sum(part.predictors for part in self.parts)
+        return np.repeat(np.eye(count)[:, :, None], len(y), axis=2), np.zeros((count, len(y)), bool)
+
+    def limit(self, drift: Array) -> Array:
+        """What to add to eta to stand for an endless move by `drift`."""
+        return np.where(np.abs(drift) > STILL, np.copysign(1e30, drift), 0.0)
+
+    @property
+    def ordered_sets(self) -> str | None:
+        """The part, if any, whose predictors must not rise from set to set in any row."""
+        return None
+
+    def describe(self, seen: Array) -> str | None:
+        """In words, why rows with only these values of y have no finite fit: "has no events"."""
+        return None
+
+
+class Categorical(Distribution):
+    """What follows from the kernel alone when the outcome has a few levels."""
+
+    bounds = (0.0, 1.0)
+
+    @property
+    def levels(self) -> tuple[Level, ...]:
+        return self.outcome.levels
+
+    @property
+    def has_fixed_variance(self) -> bool:
+        return self.outcome.grouped and self.joint
+
+    @property
+    def outputs(self) -> Sequence[int]:
+        return range(len(self.levels))
+
+    def shares(self, y: Array, weights: Array) -> Array:
+        """Each level's share of the rows, kept above zero since they may be only a sample."""
+        totals = np.bincount(y.astype(np.intp), weights, len(self.levels))
+        totals[totals == 0] = weights.min() / 2
+        return totals / totals.sum()
+
+    def scenarios(self, y: Array) -> list[Array]:
+        return [y] if self.canonical else [np.full(len(y), float(j)) for j in range(len(self.levels))]
+
+    def information(self, y: Array, eta: Array) -> Array:
+        if self.canonical:
+            return super().information(y, eta)
+        value, gradient, _ = self.derivatives(y, eta, 1)
+        root = _scaled(gradient, np.exp(value / 2))
+        return root[:, None] * root
+
+    def response(self, output: int, eta: Array) -> tuple[Array, Array]:
+        value, gradient, _ = self.derivatives(np.full(eta.shape[1], float(output)), eta, 1)
+        probability = np.exp(value)
+        return probability, _scaled(gradient, probability)
+
+    def picked(self, full: Array, level: int) -> Array:
+        """One level's predictors, from those of every set."""
+        rows, first = [], 0
+        for part in self.parts:
+            sets = range(part.copies) if part.picks is None else np.maximum(part.picks[:, level], 0)
+            rows += [first + k for k in sets]
+            first += part.copies
+        return full[rows]
+
+    def probabilities(self, full: Array) -> Array:
+        """The probability of every level, (levels, n), from predictors with nothing picked."""
+        return np.array([self.response(j, self.picked(full, j))[0] for j in range(len(self.levels))])
+
+    def draw(self, full: Array, random: np.random.Generator) -> Array:
+        below = np.cumsum(self.probabilities(full), axis=0)
+        drawn = (below[:-1] < random.random(full.shape[1])).sum(axis=0)
+        return np.where(np.isnan(below[-1]), np.nan, drawn)
+
+    def describe(self, seen: Array) -> str | None:
+        present = [self.levels[int(j)] for j in seen]
+        absent = [level for level in self.levels if level not in present]
+        if len(present) == 1:
+            return f"has only {self.outcome.name} = {present[0]}"
+        return f"never has {self.outcome.name} = {' or '.join(map(str, absent[:5]))}" if absent else None
+
+
+def _scaled(gradient: Array, factor: Array) -> Array:
+    """A probability of 0 wins against the infinite slope of its logarithm."""
+    return np.multiply(gradient, factor, out=np.zeros(gradient.shape), where=factor != 0)

@@ -1,0 +1,113 @@
+"""Binary outcomes, and successes out of trials: P(event) = F(eta)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from oddsmith.data.columns import Array, Level
+from oddsmith.design.parts import Part
+from oddsmith.diagnostics import OddsmithError, listing
+from oddsmith.families.base import Categorical, Family
+from oddsmith.families.links import LOGIT, Link, mirror, tail
+from oddsmith.families.outcomes import Outcome, choose_event
+from oddsmith.formula import Side
+from oddsmith.runtime import compiled
+
+
+@dataclass(frozen=True)
+class Binomial(Family):
+    """Two levels, or `cbind(successes, failures)`. `event` is the level whose probability is modelled."""
+
+    link: str = "logit"
+    event: Level | None = None
+
+    def __post_init__(self) -> None:
+        Link(self.link)
+
+    def bind(self, outcome: Outcome, right: Side, sides: Mapping[str, Side]) -> "Binary":
+        levels = outcome.levels
+        if len(levels) != 2:
+            raise OddsmithError(
+                f"{outcome.name!r} has {len(levels):,} values ({listing(levels, 5)}), but a binomial outcome "
+                'has two. Use the "multinomial" or "ordinal" family, or cbind(successes, failures) for shares.'
+            )
+        by_position = outcome.grouped and self.event is None
+        event = levels[0] if by_position else choose_event(outcome.name, levels, self.event)
+        link = Link(self.link)
+        arranged = replace(outcome, levels=levels if levels[1] == event else levels[::-1])
+        return Binary(arranged, (Part("main", right, ratio=link.ratio),), link)
+
+
+@compiled
+def bernoulli(link: int, event: bool, eta: float) -> tuple[float, float, float]:
+    """The log-probability of an event or its absence, its derivative, and minus the second."""
+    sign = 1.0 if event else -1.0
+    value, slope, bend = tail(link if event else mirror(link), sign * eta)
+    return value, sign * slope, bend
+
+
+@compiled
+def _kernel(
+    settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
+) -> None:
+    for i in range(len(y)):
+        value[i], gradient[0, i], bend = bernoulli(settings[0], y[i] > 0, eta[0, i])
+        if order > 1:
+            curvature[0, 0, i] = bend
+
+
+@dataclass(frozen=True, eq=False)
+class Binary(Categorical):
+    link: Link
+
+    kernel = _kernel
+
+    @property
+    def title(self) -> str:
+        return "Logistic regression" if self.canonical else f"Binomial regression, {self.link.name} link"
+
+    def facts(self) -> list[tuple[str, str]]:
+        other, event = self.levels
+        return [
+            (
+                "Event",
+                f"{event}, against {other}"
+                if self.outcome.grouped
+                else f"{self.outcome.name} = {event}, against {other}",
+            )
+        ]
+
+    @property
+    def options(self) -> Sequence[int]:
+        return (self.link.code,)
+
+    @property
+    def canonical(self) -> bool:
+        return self.link.code == LOGIT
+
+    @property
+    def restarts(self) -> int:
+        return self.link.restarts
+
+    @property
+    def has_firth(self) -> bool:
+        return True
+
+    @property
+    def latent_variance(self) -> float:
+        return self.link.variance
+
+    @property
+    def outputs(self) -> Sequence[int]:
+        return (1,)
+
+    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
+        return [self.link.quantile(self.shares(y, weights)[1]) - np.mean(offset)]
+
+    def recession(self, y: Array) -> tuple[Array, Array]:
+        return (2 * y - 1)[None, None], np.ones((1, len(y)), bool)
+
+    def describe(self, seen: Array) -> str | None:
+        return None if len(seen) > 1 else "has only events" if seen[0] else "has no events"

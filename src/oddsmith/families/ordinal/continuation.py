@@ -1,0 +1,57 @@
+"""Stopping at a level: P(y = j | y >= j) = F(threshold_j - x'b). The predictors are the index and each cut."""
+
+from typing import Any
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.families.binomial import bernoulli
+from oddsmith.families.ordinal.cuts import Ordered
+from oddsmith.runtime import compiled
+
+
+@compiled
+def _kernel(
+    settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
+) -> None:
+    value.fill(0.0)
+    gradient.fill(0.0)
+    curvature.fill(0.0)
+    for k in range(1, len(eta)):
+        for i in range(len(y)):
+            if y[i] < k - 1:
+                continue
+            own, slope, bend = bernoulli(settings[0], y[i] == k - 1, -(eta[0, i] + eta[k, i]))
+            value[i] += own
+            gradient[k, i] = -slope
+            gradient[0, i] -= slope
+            if order > 1:
+                curvature[k, k, i] = curvature[0, k, i] = curvature[k, 0, i] = bend
+                curvature[0, 0, i] += bend
+
+
+class Continuation(Ordered):
+    kernel = _kernel
+    takes = ("link", "nonparallel")
+
+    @property
+    def title(self) -> str:
+        return f"Continuation-ratio ordinal regression, {self.link.name} link"
+
+    @property
+    def latent_variance(self) -> float:
+        return self.link.variance
+
+    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
+        shares = self.shares(y, weights)
+        stopping = (shares / np.cumsum(shares[::-1])[::-1])[:-1]
+        return [0.0, -self.link.quantile(stopping) - np.mean(offset)]
+
+    def recession(self, y: Array) -> tuple[Array, Array]:
+        cuts = np.arange(len(self.levels) - 1)[:, None]
+        signs = (y > cuts) - 1.0 * (y == cuts)
+        loadings = np.column_stack([np.ones(len(cuts)), np.eye(len(cuts))])
+        return loadings[:, :, None] * signs[:, None], signs != 0
+
+    def limit(self, drift: Array) -> Array:
+        return np.insert(super().limit(drift[0] + drift[1:]), 0, 0.0, axis=0)

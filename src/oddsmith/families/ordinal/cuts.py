@@ -1,0 +1,64 @@
+"""What the ordinal models share: an index x'b, and for each cut the predictor z'g - threshold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import ClassVar
+
+from oddsmith.design.parts import Part
+from oddsmith.diagnostics import OddsmithError, listing
+from oddsmith.families.base import Categorical
+from oddsmith.families.links import Link
+from oddsmith.families.outcomes import MOST_LEVELS, Outcome
+from oddsmith.formula import Side, Term
+
+
+@dataclass(frozen=True, eq=False)
+class Ordered(Categorical):
+    link: Link
+
+    # Which of the options link, nonparallel and scale the model takes.
+    takes: ClassVar[tuple[str, ...]]
+    most_levels: ClassVar[int] = MOST_LEVELS
+
+    @classmethod
+    def parts_for(
+        cls, outcome: Outcome, right: Side, sides: Mapping[str, Side], link: Link
+    ) -> tuple[Part, ...]:
+        asked = sides.get("nonparallel", Side(intercept=True))
+        # By label, so that race also names C(race).
+        known = {_labels(term): term for term in right.terms}
+        strangers = [term.text for term in asked.terms if _labels(term) not in known]
+        if strangers or asked.offsets:
+            raise OddsmithError(
+                f"nonparallel names {listing(strangers) or 'an offset'}, but it takes only terms of the "
+                f"formula: {listing(term.text for term in right.terms) or 'there are none'}."
+            )
+        varying = tuple(known[_labels(term)] for term in asked.terms)
+        shared = tuple(term for term in right.terms if term not in varying)
+        cuts = tuple(f"{low}|{high}" for low, high in pairwise(outcome.levels))
+        plain = replace(right, offsets=(), groups=())
+        return (
+            Part("main", right, terms=shared, intercept=False, beside="threshold", ratio=link.ratio),
+            Part("threshold", plain, cuts, terms=varying, threshold=True, ratio=link.ratio),
+        )
+
+    def facts(self) -> list[tuple[str, str]]:
+        shown = self.levels if len(self.levels) <= 12 else (*self.levels[:6], "...", *self.levels[-3:])
+        return [("Levels", f"{' < '.join(map(str, shown))}; a positive coefficient means higher levels")]
+
+    @property
+    def options(self) -> Sequence[int]:
+        return self.link.code, len(self.levels)
+
+    @property
+    def restarts(self) -> int:
+        return self.link.restarts
+
+    @property
+    def has_firth(self) -> bool:
+        return True
+
+
+def _labels(term: Term) -> frozenset[str]:
+    return frozenset(variable.label for variable in term.variables)

@@ -1,0 +1,1 @@
+"""What follows from a fit: covariances, tests, intervals, fit measures, predictions and margins."""

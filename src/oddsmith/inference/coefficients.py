@@ -1,0 +1,41 @@
+"""The table of coefficients."""
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.design.layout import Layout
+from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.wald import wald_columns
+
+
+def wald_table(fitted: Fitted, level: float) -> dict[str, Array]:
+    """The columns for the reported coefficients, with theta and sigma still logarithms."""
+    std_error = np.sqrt(np.maximum(fitted.reported_covariance.diagonal(), 0))
+    return wald_columns(fitted.reported.copy(), std_error, level, fitted.covariance.df)
+
+
+def as_frame(layout: Layout, columns: dict[str, Array], exponentiate: bool) -> pd.DataFrame:
+    """The table as users see it. Where an estimate is exponentiated, its error follows by the delta method."""
+    entries = layout.coefficients
+    logged = np.array([entry.owner.logged for entry in entries], bool)
+    raised = logged | np.array([exponentiate and not entry.is_ancillary for entry in entries], bool)
+    columns = dict(columns)
+    if raised.any():
+        with np.errstate(over="ignore", invalid="ignore"):
+            for name in ("estimate", "conf_low", "conf_high"):
+                columns[name] = np.where(raised, np.exp(columns[name]), columns[name])
+            columns["std_error"] = columns["std_error"] * np.where(raised, columns["estimate"], 1.0)
+        # That theta or sigma equals 1 is no hypothesis of interest.
+        for name in ("statistic", "p_value"):
+            columns[name] = np.where(logged, np.nan, columns[name])
+    labels = {"part": [entry.part for entry in entries], "term": [entry.term for entry in entries]}
+    return pd.DataFrame(labels | columns, copy=False)
+
+
+def natural(fitted: Fitted) -> tuple[Array, Array]:
+    """The coefficients with theta and sigma as themselves, and the derivative of each in its reported form."""
+    logged = np.array([entry.owner.logged for entry in fitted.model.layout.coefficients], bool)
+    values = fitted.reported.copy()
+    values[logged] = np.exp(values[logged])
+    return values, np.where(logged, values, 1.0)

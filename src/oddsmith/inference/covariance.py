@@ -1,0 +1,151 @@
+"""The covariance of the estimates: from the information, a sandwich, or scaled by the dispersion."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith.data.columns import Array, Level
+from oddsmith.design.chunks import Chunk
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.estimation.likelihood import Likelihood
+from oddsmith.estimation.model import Block, Model
+from oddsmith.estimation.objective import Estimate
+from oddsmith.estimation.request import Request
+from oddsmith.formula import as_factor
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """`matrix` is for the working parameters. Tests use t and F on `df` degrees of freedom, if finite.
+
+    Likelihood ratios are to be divided by `dispersion`. Under a `sandwich` they are not valid at all.
+    """
+
+    matrix: Array
+    description: str
+    df: float = np.inf
+    dispersion: float = 1.0
+    sandwich: bool = False
+
+
+def covariance_of(
+    request: Request, likelihood: Likelihood, estimate: Estimate, residual_df: float
+) -> Covariance:
+    """The covariance that the request asks for. `likelihood` is the limit's under separation."""
+    distribution = likelihood.model.distribution
+    expected = request.method == "firth" or request.vcov == "expected"
+    information = estimate.information
+    if request.vcov == "expected" and not distribution.canonical:
+        information = likelihood.expected_information(estimate.parameters)[1]
+    inverse = estimate.space.inverse(information) * (1.0 if estimate.converged else np.nan)
+    df = residual_df if distribution.estimated_scale else np.inf
+    if request.cluster is not None:
+        scores = cluster_scores(likelihood, estimate.parameters, request.cluster)
+        count = len(scores)
+        if count < 2:
+            raise OddsmithError(
+                f"{request.cluster!r} has only one value, and clustered errors need at least two."
+            )
+        halves = scores @ inverse
+        description = f"clustered by {request.cluster} ({count:,} clusters)"
+        return Covariance(halves.T @ halves * count / (count - 1), description, count - 1, sandwich=True)
+    if request.is_sandwich:
+        meat = score_squares(likelihood, estimate.parameters, frequencies=request.sampling_weights is None)
+        return Covariance(inverse @ meat @ inverse, "robust (HC0)", df, sandwich=True)
+    if request.vcov.startswith("quasi"):
+        return _quasi(request.vcov, likelihood, estimate, inverse, residual_df)
+    return Covariance(inverse, f"{'expected' if expected else 'observed'} information", df)
+
+
+def _quasi(kind: str, likelihood: Likelihood, estimate: Estimate, inverse: Array, df: float) -> Covariance:
+    if not likelihood.model.distribution.has_fixed_variance:
+        raise OddsmithError(
+            f'vcov="{kind}" is for Poisson counts and for grouped counts of levels, cbind(...), where the '
+            'data can show overdispersion. Use vcov="robust" or cluster here.'
+        )
+    if df <= 0:
+        raise OddsmithError(f'vcov="{kind}" needs more rows than coefficients to estimate the dispersion.')
+    if kind == "quasi":
+        name, statistic = "Pearson χ²", pearson_statistic(likelihood, estimate.parameters)
+    else:
+        name, statistic = "deviance", likelihood.deviance(estimate.parameters)
+    dispersion = statistic / df
+    return Covariance(
+        inverse * dispersion, f"quasi-likelihood, dispersion {dispersion:.4g} ({name} / df)", df, dispersion
+    )
+
+
+def pearson_statistic(likelihood: Likelihood, coefficients: Array) -> float:
+    """The sum of (observed - expected)² / expected over the rows of Poisson or grouped counts."""
+    model = likelihood.model
+
+    def of_chunk(chunk: Chunk) -> list[float]:
+        total = 0.0
+        for start, stop in model.spans(len(chunk)):
+            observed = np.atleast_2d(chunk.response[..., start:stop])
+            expected = np.array(
+                [mean for mean, _, _ in model.responses(chunk.values, start, stop, coefficients)]
+            )
+            if len(expected) < len(observed):
+                expected = np.concatenate([1 - expected, expected])
+            expected *= observed.sum(axis=0) if chunk.response.ndim == 2 else 1
+            terms = np.divide((observed - expected) ** 2, expected, out=0 * expected, where=expected > 0)
+            total += terms.sum() if chunk.weights is None else terms.sum(axis=0) @ chunk.weights[start:stop]
+        return [total]
+
+    return float(likelihood.executor.sum(of_chunk)[0])
+
+
+def _gradients(model: Model, chunk: Chunk, coefficients: Array) -> Iterator[tuple[Block, Array]]:
+    for block in model.blocks(chunk):
+        yield (
+            block,
+            model.distribution.derivatives(block.y, model.linear(block.predictors, coefficients), 1)[1],
+        )
+
+
+def score_squares(likelihood: Likelihood, coefficients: Array, frequencies: bool) -> Array:
+    """The sum of each row's score times itself. Weights repeat a row if `frequencies`, else they scale it."""
+    model, size = likelihood.model, likelihood.model.layout.size
+
+    def of_chunk(chunk: Chunk) -> list[Array]:
+        half = np.zeros((size, size))
+        for block, gradient in _gradients(model, chunk, coefficients):
+            scores = block.weighted(gradient)
+            if frequencies and chunk.weights is not None:
+                scores = scores / np.sqrt(chunk.weights[block.rows])
+            if isinstance(block.rows, slice):
+                block.predictors.add_half_gram(scores[:, None] * scores, half)
+            else:
+                rows = np.zeros((block.rows[-1] - block.rows[0] + 1, size))
+                block.predictors.add_by_group(scores, block.rows - block.rows[0], rows)
+                half += rows.T @ rows / 2
+        return [half]
+
+    (half,) = likelihood.executor.sum(of_chunk)
+    return half + half.T
+
+
+def cluster_scores(likelihood: Likelihood, coefficients: Array, cluster: str) -> Array:
+    """Each cluster's score, (clusters, coefficients)."""
+    import pandas as pd
+
+    model = likelihood.model
+
+    def of_chunk(chunk: Chunk) -> tuple[tuple[Level, ...], Array]:
+        assert chunk.table is not None
+        clusters = as_factor(chunk.table.columns[cluster]).without_unused()
+        codes, scores = clusters.codes.astype(np.intp), np.zeros((len(clusters.levels), model.layout.size))
+        for block, gradient in _gradients(model, chunk, coefficients):
+            block.predictors.add_by_group(block.weighted(gradient), codes[block.rows], scores)
+        return clusters.levels, scores
+
+    known, totals = pd.Index([], dtype=object), np.zeros((0, model.layout.size))
+    for levels, scores in likelihood.executor.map(of_chunk):
+        own = pd.Index(levels, dtype=object)
+        places = known.get_indexer(own)
+        totals[places[places >= 0]] += scores[places >= 0]
+        if (new := places < 0).any():
+            known, totals = known.append(own[new]), np.concatenate([totals, scores[new]])
+    return totals

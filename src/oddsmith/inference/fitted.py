@@ -1,0 +1,112 @@
+"""A finished maximum-likelihood fit, as plain data that the rest of inference works on."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.diagnostics import Note, OddsmithError
+from oddsmith.estimation.firth import Firth
+from oddsmith.estimation.likelihood import Likelihood
+from oddsmith.estimation.maximum import MaximumLikelihood
+from oddsmith.estimation.model import Model
+from oddsmith.estimation.notes import aliasing_notes, estimate_notes
+from oddsmith.estimation.null import null_deviance
+from oddsmith.estimation.objective import Estimate, Objective
+from oddsmith.estimation.problem import Problem
+from oddsmith.inference.covariance import Covariance, covariance_of
+
+
+@dataclass(frozen=True)
+class Deviances:
+    residual: float
+    residual_df: float
+    null: float
+    null_df: float
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """`method` is the objective's kind. A loaded model has no `objective`."""
+
+    problem: Problem
+    method: str
+    estimate: Estimate
+    covariance: Covariance
+    notes: tuple[Note, ...]
+    objective: Objective | None
+
+    @cached_property
+    def model(self) -> Model:
+        """The model to predict from: under separation, the limit."""
+        return replace(self.problem.model, direction=self.estimate.direction)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(self.model, self.problem.rows())
+
+    @property
+    def limits(self) -> Array:
+        """0 for each reported coefficient that is finite, else its limit."""
+        return np.zeros(self.model.layout.size) if self.estimate.limits is None else self.estimate.limits
+
+    @cached_property
+    def reported(self) -> Array:
+        """The coefficients of the columns as written. Theta and sigma are still logarithms."""
+        return np.where(self.limits == 0, self.model.layout.reported(self.estimate.parameters), self.limits)
+
+    @cached_property
+    def reported_covariance(self) -> Array:
+        layout = self.model.layout
+        matrix = layout.reported(layout.reported(self.covariance.matrix).T)
+        if self.estimate.limits is not None:
+            matrix[self.limits != 0] = matrix[:, self.limits != 0] = np.nan
+        return matrix
+
+    @cached_property
+    def deviances(self) -> Deviances:
+        null, null_size = null_deviance(self.problem.likelihood, self.estimate)
+        residual = self.likelihood.deviance(self.estimate.parameters)
+        return Deviances(residual, residual_df(self.problem), null, observed_cells(self.problem) - null_size)
+
+
+def observed_cells(problem: Problem) -> float:
+    """How many free numbers were observed: one a row, or with grouped counts one fewer than the levels."""
+    outcome = problem.model.distribution.outcome
+    return problem.census.nobs * (len(outcome.levels) - 1 if outcome.grouped else 1)
+
+
+def residual_df(problem: Problem) -> float:
+    """As in R, theta and sigma take no degree of freedom."""
+    sections = problem.model.layout.sections
+    return observed_cells(problem) - sum(s.stop - s.start for s in sections if not s.part.logged)
+
+
+def fit_single_level(problem: Problem) -> Fitted:
+    likelihood, distribution = problem.likelihood, problem.model.distribution
+    if distribution.estimated_scale and residual_df(problem) <= 0:
+        raise OddsmithError(
+            "The model has a coefficient for every row, so no error is left. Use fewer terms."
+        )
+    objective = Firth(likelihood) if problem.request.method == "firth" else MaximumLikelihood(likelihood)
+    estimate = objective.maximise()
+    distribution.check_estimate(problem.model.layout.reported(estimate.parameters))
+    if distribution.estimated_scale:
+        estimate = _with_unbiased_scale(problem, estimate)
+    limit = replace(likelihood, model=replace(problem.model, direction=estimate.direction))
+    covariance = covariance_of(problem.request, limit, estimate, residual_df(problem))
+    notes = (
+        *problem.census.notes,
+        *aliasing_notes(problem.model.layout),
+        *estimate_notes(likelihood, estimate),
+    )
+    return Fitted(problem, objective.kind, estimate, covariance, notes, objective)
+
+
+def _with_unbiased_scale(problem: Problem, estimate: Estimate) -> Estimate:
+    """Divide the residual sum of squares by its degrees of freedom, as `lm` does. The log-likelihood stays."""
+    share = residual_df(problem) / problem.census.nobs
+    parameters = estimate.parameters.copy()
+    parameters[-1] -= np.log(share) / 2
+    return replace(estimate, parameters=parameters, information=estimate.information * share)

@@ -1,0 +1,118 @@
+"""The summary of a fit."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from oddsmith.design.layout import Layout
+from oddsmith.diagnostics import Note, listing
+from oddsmith.estimation.problem import Problem
+from oddsmith.inference.coefficients import as_frame, wald_table
+from oddsmith.inference.fitted import Fitted
+from oddsmith.present.document import Document, Facts, Grid, Paragraph, amount, number
+
+_TITLES = {
+    "main": "",
+    "threshold": "Thresholds",
+    "scale": "Scale (log of the latent standard deviation)",
+    "zero": "Zero part",
+    "dispersion": "Dispersion",
+    "intercept": "Intercepts",
+    "score": "Scores",
+}
+
+
+def model_facts(problem: Problem) -> list[tuple[str, str]]:
+    """What was modelled, and on which rows."""
+    request, census, layout = problem.request, problem.census, problem.model.layout
+    sides = {} if request.family is None else request.family.sides()
+    facts = [
+        ("Formula", problem.formula.text),
+        *((option.capitalize(), text) for option, text in sides.items()),
+    ]
+    facts += problem.model.distribution.facts()
+    factors = [encoding for encoding in layout.schema.encodings.values() if len(encoding.levels) > 1]
+    compared = {
+        e
+        for s in layout.sections
+        for piece in s.columns.coding.pieces
+        for e, first in piece.operands
+        if first
+    }
+    if references := [f"{e.variable.label} = {e.levels[0]}" for e in factors if e in compared]:
+        facts.append(("References", listing(references)))
+    rows = amount(census.nobs)
+    if request.weights is not None:
+        rows += f", from {census.rows:,} rows weighted by {request.weights}"
+    if request.sampling_weights is not None:
+        rows += f", with sampling weights {request.sampling_weights}"
+    if census.rows < census.given:
+        rows += f" ({census.given - census.rows:,} of {census.given:,} rows dropped; see the notes)"
+    return [*facts, ("Observations", rows)]
+
+
+def coefficient_grids(
+    layout: Layout, table: pd.DataFrame, ratios: pd.DataFrame, level: float
+) -> Iterator[Grid]:
+    """A grid for each part. Where ratios have a name, they take the interval; `ratios` is the exponentiated table."""
+    entries = layout.coefficients
+    groups: dict[str, list[int]] = {}
+    for place, entry in enumerate(entries):
+        pooled = entry.owner.side.terms == () and entry.owner.name != "main"
+        groups.setdefault(entry.owner.name if pooled or entry.is_ancillary else f"={entry.part}", []).append(
+            place
+        )
+    for key, places in groups.items():
+        first, frame = entries[places[0]], table.iloc[places].drop(columns="part")
+        title = _TITLES.get(key.removeprefix("="), "")
+        if first.owner.sets and key.startswith("="):
+            title = f"{'Cut' if first.owner.threshold else 'Level'} {first.part}"
+        elif first.owner.sets and not first.owner.threshold:
+            frame["term"] = [entries[place].part for place in places]
+        if first.is_ancillary:
+            frame = frame.drop(columns=["statistic", "p_value"], errors="ignore")
+        elif first.owner.ratio != "exp(estimate)":
+            low = list(frame.columns).index("conf_low")
+            frame.insert(low, first.owner.ratio, ratios["estimate"].iloc[places])
+            frame[["conf_low", "conf_high"]] = ratios[["conf_low", "conf_high"]].iloc[places]
+        percent = f"{100 * level:g}%"
+        yield Grid(
+            frame.rename(columns={"conf_low": f"{percent} low", "conf_high": f"{percent} high"}), title
+        )
+
+
+def note_paragraphs(notes: Sequence[Note]) -> list[Paragraph]:
+    return [Paragraph(f"Note: {note.message}") for note in notes]
+
+
+def measure_facts(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str]]:
+    """The log-likelihood and what follows from it."""
+    name = "Log-likelihood" if fitted.problem.model.distribution.joint else "Sum of log-likelihoods"
+    if fitted.problem.request.sampling_weights is not None:
+        return [("Log pseudo-likelihood", number(fitted.estimate.loglik))]
+    return [(name, f"{number(fitted.estimate.loglik)}   AIC {number(aic, 2)}   BIC {number(bic, 2)}")]
+
+
+def summary(
+    fitted: Fitted, aic: float, bic: float, advice: Sequence[Note] = (), level: float = 0.95
+) -> Document:
+    layout, columns, deviances = fitted.model.layout, wald_table(fitted, level), fitted.deviances
+    table = as_frame(layout, columns, exponentiate=False)
+    how = [("Method", fitted.method), ("Standard errors", fitted.covariance.description)]
+    statistic = "z" if pd.Series(fitted.covariance.df).eq(float("inf")).all() else "t"
+    grids = coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level)
+    measures = [
+        *measure_facts(fitted, aic, bic),
+        ("Null deviance", f"{number(deviances.null, 2)} on {amount(deviances.null_df)} df"),
+        ("Residual deviance", f"{number(deviances.residual, 2)} on {amount(deviances.residual_df)} df"),
+    ]
+    title = fitted.model.distribution.title + ("" if fitted.estimate.converged else ": DID NOT CONVERGE")
+    return Document(
+        title,
+        [
+            Facts([*model_facts(fitted.problem), *how]),
+            *(Grid(grid.frame.rename(columns={"statistic": statistic}), grid.title) for grid in grids),
+            Facts(measures),
+            *note_paragraphs([*fitted.notes, *advice]),
+        ],
+    )

@@ -1,0 +1,1 @@
+"""The objects that `fit`, `sample` and `load` return."""

@@ -1,0 +1,55 @@
+"""A model fitted by maximum likelihood."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.diagnostics import require_choice
+from oddsmith.inference.coefficients import as_frame, natural, wald_table
+from oddsmith.inference.fitted import Fitted
+from oddsmith.present.document import Document
+from oddsmith.present.summary import summary
+from oddsmith.results.base import Result
+
+
+class Fit(Result):
+    """What `om.fit` returns. Print it for the summary."""
+
+    def __init__(self, fitted: Fitted) -> None:
+        super().__init__(fitted.problem, fitted.notes)
+        self._fitted = fitted
+
+    def document(self) -> Document:
+        return summary(self._fitted, self.aic, self.bic)
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood with all its constants, and without Firth's penalty."""
+        return float(self._fitted.estimate.loglik)
+
+    @property
+    def aic(self) -> float:
+        return -2 * self.loglik + 2 * len(self._fitted.estimate.parameters)
+
+    @property
+    def bic(self) -> float:
+        return -2 * self.loglik + math.log(self.nobs) * len(self._fitted.estimate.parameters)
+
+    @property
+    def deviance(self) -> float:
+        return self._fitted.deviances.residual
+
+    @property
+    def coef(self) -> pd.Series:
+        return pd.Series(natural(self._fitted)[0], self._fitted.model.layout.names, name="estimate")
+
+    @property
+    def vcov(self) -> pd.DataFrame:
+        names, slopes = self._fitted.model.layout.names, natural(self._fitted)[1]
+        return pd.DataFrame(self._fitted.reported_covariance * np.outer(slopes, slopes), names, names)
+
+    def table(self, exponentiate: bool = False, ci: str = "wald", level: float = 0.95) -> pd.DataFrame:
+        """Each parameter's estimate, standard error, test and interval. `exponentiate` gives ratios."""
+        require_choice("ci", ci, ("wald",))
+        return as_frame(self._fitted.model.layout, wald_table(self._fitted, level), exponentiate)
