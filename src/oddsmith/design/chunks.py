@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -127,4 +128,4 @@ def chunk_slices(rows: int, width: int) -> list[slice]:
     count = min(max(rows // max(8_000, width * width // 2), 2 if rows * width > 100_000 else 1), 32)
     count = 1 << (count.bit_length() - 1)
     edges = [rows * k // count for k in range(count + 1)]
-    return [slice(start, stop) for start, stop in zip(edges, edges[1:], strict=False)]
+    return [slice(start, stop) for start, stop in pairwise(edges)]

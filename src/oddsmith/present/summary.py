@@ -54,7 +54,7 @@ def model_facts(problem: Problem) -> list[tuple[str, str]]:
 def coefficient_grids(
     layout: Layout, table: pd.DataFrame, ratios: pd.DataFrame, level: float
 ) -> Iterator[Grid]:
-    """A grid for each part. Where ratios have a name, they take the interval; `ratios` is the exponentiated table."""
+    """A grid for each part. Where the exponentiated `ratios` have a name, they take the interval."""
     entries = layout.coefficients
     groups: dict[str, list[int]] = {}
     for place, entry in enumerate(entries):

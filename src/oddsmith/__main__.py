@@ -1,0 +1,5 @@
+"""`python -m oddsmith`."""
+
+from oddsmith.cli import main
+
+raise SystemExit(main())

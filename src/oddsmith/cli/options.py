@@ -1,0 +1,97 @@
+"""The flags that describe a model, shared by the commands that fit one."""
+
+import csv
+from dataclasses import dataclass, fields
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from oddsmith.diagnostics import OddsmithError, listing
+from oddsmith.families import FAMILIES, Family, named_family
+
+Formula = Annotated[str, Parameter(allow_leading_hyphen=True)]
+
+
+@Parameter(name="*", group="Family")
+@dataclass(frozen=True, kw_only=True)
+class FamilyOptions:
+    """
+    Args:
+        family: binomial, multinomial, onevsrest, ordinal, poisson, negbin or gaussian. It may be left out
+            for an outcome of two values or of unordered labels.
+        link: logit (the default), probit, cloglog, loglog or cauchit.
+        event: The level of a binary outcome whose probability is modelled.
+        levels: The outcome's levels, lowest first, separated by commas. Put "quotes" around one with a comma.
+        reference: The multinomial level that the others are compared with.
+        model: The ordinal model: cumulative (the default), adjacent, continuation or stereotype.
+        nonparallel: Terms of an ordinal model that get a coefficient for each cut, or . for all.
+        scale: Terms for the latent scale of a cumulative model.
+        zero: Terms for the probability of an extra zero, or 1 for a constant.
+        hurdle: Terms for the probability of any zero, or 1 for a constant.
+        reml: Fit a multilevel gaussian model by REML (the default) or by maximum likelihood.
+    """
+
+    family: str | None = None
+    link: str | None = None
+    event: str | None = None
+    levels: str | None = None
+    reference: str | None = None
+    model: str | None = None
+    nonparallel: str | None = None
+    scale: str | None = None
+    zero: str | None = None
+    hurdle: str | None = None
+    reml: Annotated[bool | None, Parameter(negative="--no-reml")] = None
+
+    def build(self) -> Family | None:
+        given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
+        if self.levels is not None:
+            given["levels"] = [
+                level.strip() for level in next(csv.reader([self.levels], skipinitialspace=True), [])
+            ]
+        name = given.pop("family", None)
+        if name is None and not given:
+            return None
+        takes = {key: {field.name for field in fields(kind)} for key, kind in FAMILIES.items()}  # type: ignore[arg-type]
+        suited = [key for key, options in takes.items() if options >= given.keys()]
+        flags = listing(f"--{option}" for option in given)
+        if not suited:
+            raise OddsmithError(f"No family takes all of {flags}. See oddsmith fit --help.")
+        if name is None and len(suited) > 1 and given.keys() != {"link"}:
+            raise OddsmithError(f"With {flags}, say which --family: {listing(suited)}.")
+        # A link alone means a binomial model, which refuses any other outcome.
+        kind = type(named_family(name or suited[0]))
+        if not any(FAMILIES[key] is kind for key in suited):
+            raise OddsmithError(
+                f"The {name} family does not take {flags}. Choose --family {listing(suited)}."
+            )
+        return kind(**given)
+
+
+@Parameter(name="*", group="Estimation")
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """
+    Args:
+        method: ml, or firth for finite estimates under separation.
+        weights: The column that says how many times each row occurs.
+        sampling_weights: The column of survey weights, which imply robust errors.
+        vcov: The standard errors: observed, expected, robust, quasi or quasi-deviance.
+        cluster: The column by which errors are clustered.
+        quadrature: With group terms, auto or the number of points; 1 is Laplace's method.
+        sheet: The sheet of an Excel file.
+    """
+
+    method: str = "ml"
+    weights: str | None = None
+    sampling_weights: str | None = None
+    vcov: str = "observed"
+    cluster: str | None = None
+    quadrature: str = "auto"
+    sheet: str | None = None
+
+    def keywords(self) -> dict[str, Any]:
+        """The keyword arguments of `om.fit`."""
+        return vars(self) | {
+            "quadrature": int(self.quadrature) if self.quadrature.isdecimal() else self.quadrature
+        }

@@ -1,0 +1,61 @@
+"""`oddsmith crosstab` and `oddsmith growth`."""
+
+from pathlib import Path
+
+import oddsmith
+from oddsmith.cli.output import print_json, print_text
+
+
+def crosstab(
+    file: Path,
+    exposure: str,
+    outcome: str,
+    /,
+    *,
+    weights: str | None = None,
+    strata: list[str] | None = None,
+    reference: str | None = None,
+    event: str | None = None,
+    baseline: str | None = None,
+    level: float = 0.95,
+    json: bool = False,
+) -> None:
+    """Cross-tabulate two columns, with odds ratios, risk ratios and tests.
+
+    Args:
+        file: A CSV, Excel, Parquet, SPSS, Stata or SAS file.
+        exposure: The column whose levels are compared.
+        outcome: The column whose shares are compared.
+        weights: The column of counts, if the file has one row for each cell.
+        strata: A column to adjust for by Mantel and Haenszel's method. Repeat the flag for several.
+        reference: The exposure level that the others are compared with.
+        event: The outcome level whose odds and risk are given.
+        baseline: The outcome level that the odds are taken against.
+        level: The confidence level.
+        json: Print JSON in place of text.
+    """
+    levels = {"reference": reference, "event": event, "baseline": baseline}
+    _show(
+        oddsmith.crosstab(file, exposure, outcome, weights=weights, strata=strata, level=level, **levels),
+        json,
+    )
+
+
+def growth(file: Path, time: str, size: str, /, *, model: str = "logistic", json: bool = False) -> None:
+    """Fit a logistic or exponential growth curve.
+
+    Args:
+        file: A CSV, Excel, Parquet, SPSS, Stata or SAS file.
+        time: The column of times.
+        size: The column that grows.
+        model: logistic or exponential.
+        json: Print JSON in place of text.
+    """
+    _show(oddsmith.growth_curve(file, time, size, model=model), json)
+
+
+def _show(result: object, json: bool) -> None:
+    if json:
+        print_json(result)
+    else:
+        print_text({"result": result})
