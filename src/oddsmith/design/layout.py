@@ -221,10 +221,21 @@ def power_of_two_scales(squares: Array, rows: int) -> Array:
     return np.ldexp(1.0, -(np.frexp(squares / rows)[1] // 2))
 
 
+def _tempered(scales: Array, executor: Executor) -> Array:
+    """The scales, raised where a few huge values, such as codes for missing, would shrink the rest to nothing."""
+    strided = executor.pilot(0).map(lambda chunk: chunk.values.numbers[:, :: len(chunk) // 64 + 1])
+    exponents = np.frexp(np.concatenate(list(strided), axis=1) * scales[:, None])[1]
+    # Zeros have the exponent 0, and say nothing of a column's size.
+    typical = exponents.sum(axis=1) // np.maximum((exponents != 0).sum(axis=1), 1)
+    return np.ldexp(scales, np.clip(-typical - 5, 0, 60))
+
+
 def lay_out(parts: Sequence[Part], schema: Schema, scales: Array, executor: Executor) -> Layout:
     """Code each part's side, and drop or mend the columns that the rows call for."""
     sections: list[Section] = []
     done: dict[tuple[Side, bytes], Columns] = {}
+    if any(part.side.terms for part in parts):
+        scales = _tempered(scales, executor)
     by_name = {part.name: part for part in parts}
     for part in parts:
         coding = Coding(replace(part.side, offsets=(), groups=()), schema, scales)

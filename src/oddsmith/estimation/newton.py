@@ -106,8 +106,8 @@ def newton(
     if not np.isfinite(current.value):
         return Ascent("failed", point, current, 0 * point)
     curvature = None if guess is None else _Curvature(space.reduced(guess))
-    last = last_exact = np.inf
-    slow, length = 0, 1.0
+    last = last_exact = best = np.inf
+    slow, idle, length = 0, 0, 1.0
     for remaining in range(iterations, -1, -1):
         if exact := current.information is not None:
             curvature = _Curvature(space.reduced(current.information))
@@ -117,10 +117,11 @@ def newton(
         here = Ascent("converged", point, current, step, curvature.definite)
         if exact:
             # A decrement that is tiny and has stopped falling is rounding error.
-            if decrement <= tolerance or 0.95 * last_exact < decrement < 1e7 * min(tolerance, 1e-13):
+            idle = idle + 1 if 0.95 * best < decrement < 1e7 * min(tolerance, 1e-13) else 0
+            if decrement <= tolerance or idle > 2:
                 return here
             slow = slow + 1 if length == 1 and 0.15 < decrement / last_exact < 0.95 else 0
-            last_exact = decrement
+            last_exact, best = decrement, min(best, decrement)
         if not remaining or not np.isfinite(decrement):
             break
         if slow >= 3 and not patient:

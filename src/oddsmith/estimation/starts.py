@@ -1,12 +1,13 @@
 """Where to start climbing: from constants, by way of a sample of the rows, and from several places if need be."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.design.chunks import Chunk, Executor
+from oddsmith.design.chunks import Chunk, Executor, InMemory
 from oddsmith.estimation.likelihood import Likelihood
-from oddsmith.estimation.model import Model
-from oddsmith.estimation.newton import Evaluation, newton
+from oddsmith.estimation.newton import Ascent, Evaluation, newton
 from oddsmith.estimation.subspace import Subspace
 
 
@@ -20,50 +21,73 @@ def constant_start(likelihood: Likelihood) -> Array:
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
         return np.array([chunk.response, weights, chunk.values.numbers[offsets].sum(axis=0)])
 
-    y, weights, offset = np.concatenate(list(_pilot(model, likelihood.executor).map(of_chunk)), axis=1)
+    y, weights, offset = np.concatenate(list(_pilot(likelihood).map(of_chunk)), axis=1)
     return model.layout.with_constants(model.distribution.start(y, weights, offset))
 
 
-def _pilot(model: Model, executor: Executor) -> Executor:
-    return executor.pilot(max(section.width for section in model.layout.sections) + model.layout.size // 4)
-
-
-def warm_start(likelihood: Likelihood, space: Subspace, ridge: float = 1e-6) -> tuple[Array, Array | None]:
+def warm_start(likelihood: Likelihood, space: Subspace, ridge: float = 1e-8) -> tuple[Array, Array | None]:
     """A point near the highest maximum and, if it comes from a sample, a guess at the information there.
 
     `ridge` is the precision of a pull towards the constants, in units of one row's weight.
     """
     model, distribution = likelihood.model, likelihood.model.distribution
-    anchor = space.entered(constant_start(likelihood))
-    pilot = Likelihood(model, _pilot(model, likelihood.executor))
-    sampled = pilot.executor is not likelihood.executor
+    anchor, pilot = space.entered(constant_start(likelihood)), _pilot(likelihood)
+    sampled = pilot is not likelihood.executor
     delayed = model.places(part.delayed for part in distribution.parts)
     if distribution.ordered_sets or not (sampled or len(delayed) or distribution.restarts):
         return anchor, None
-    unit = pilot.executor.weight / pilot.executor.rows
+    unit = pilot.weight / pilot.rows
     # A sample can be separated where the data are not, so it needs a firmer pull.
-    ridge = unit * (0.3 if sampled else ridge)
+    precision = unit * (0.3 if sampled else ridge)
 
-    def pulled(point: Array, order: int) -> Evaluation:
-        own, away = pilot(point, order), point - anchor
-        if own.information is not None:
-            own.information.flat[:: len(point) + 1] += ridge
-        return Evaluation(own.value - ridge * away @ away / 2, own.gradient - ridge * away, own.information)
+    def climb(start: Array, tolerance: float, rows: Executor = pilot, within: Subspace = space) -> Ascent:
+        def pulled(point: Array, order: int) -> Evaluation:
+            own, away = Likelihood(model, rows)(point, order), point - anchor
+            if own.information is not None:
+                own.information.flat[:: len(point) + 1] += precision
+            pull = precision * away
+            return Evaluation(own.value - pull @ away / 2, own.gradient - pull, own.information)
 
-    start = anchor
-    if len(delayed):
-        start = newton(pulled, start, space.holding(delayed, anchor[delayed]), 10 * unit, iterations=20).point
-    tolerance = unit * (1e-4 if distribution.restarts else 1.0)
-    best = first = newton(pulled, start, space, tolerance, iterations=50)
-    random = np.random.default_rng(0)
-    # Cuts must stay in order, so they are only stretched.
-    shaken = model.places(part.picks is None for part in distribution.parts)
-    for attempt in range(distribution.restarts):
-        stretch = (4.0, 1.0, 16.0, 2.0)[attempt % 4]
-        start = first.point.copy() if attempt < 4 else anchor.copy()
-        start[shaken] += random.normal(size=len(shaken)) * (attempt > 0) / np.sqrt(1 + len(shaken) / 4)
-        found = newton(pulled, start * stretch, space, tolerance, iterations=50)
-        best = found if found.evaluation.value > best.evaluation.value + 10 * tolerance else best
+        return newton(pulled, start, within, tolerance * unit, iterations=50)
+
+    start = (
+        climb(anchor, 10, within=space.holding(delayed, anchor[delayed])).point if len(delayed) else anchor
+    )
+    summits = [climb(start, 1e-4 if distribution.restarts else 1.0)]
+    if distribution.restarts:
+        others = [climb(start, 0.1, rows).point for rows in _subsets(pilot, distribution.restarts // 4)]
+        others += _shaken(likelihood, anchor, summits[0].point, distribution.restarts - len(others))
+        for found in (climb(other, 1e-4) for other in others):
+            if all(abs(found.evaluation.value - known.evaluation.value) > 1e-3 * unit for known in summits):
+                summits.append(found)
+    best = summits[0] if len(summits) == 1 else max(summits, key=lambda one: likelihood(one.point, 1).value)
     if not sampled or best.evaluation.information is None:
         return best.point, None
-    return best.point, best.evaluation.information * likelihood.executor.weight / pilot.executor.weight
+    return best.point, best.evaluation.information * likelihood.executor.weight / pilot.weight
+
+
+def _pilot(likelihood: Likelihood) -> Executor:
+    layout = likelihood.model.layout
+    return likelihood.executor.pilot(max(section.width for section in layout.sections) + layout.size // 4)
+
+
+def _subsets(pilot: Executor, count: int) -> Iterator[Executor]:
+    """Ever fewer of the rows nearest the centre. Far-out rows are what makes a false summit."""
+    if not count:
+        return
+    rows = Chunk.joined(list(pilot.map(lambda chunk: chunk.take(np.arange(len(chunk))))))
+    distances = np.abs(rows.values.numbers - np.median(rows.values.numbers, axis=1, keepdims=True))
+    spreads = np.quantile(distances, 0.7, axis=1, keepdims=True)
+    nearest = np.argsort((distances / np.where(spreads > 0, spreads, np.inf)).max(axis=0, initial=0))
+    for share in np.geomspace(0.97, 0.6, count):
+        yield InMemory([rows.take(nearest[: int(np.ceil(share * len(rows)))])])
+
+
+def _shaken(likelihood: Likelihood, anchor: Array, summit: Array, count: int) -> Iterator[Array]:
+    """Starts around the first summit and the constants. Cuts must stay in order, so they are only stretched."""
+    random = np.random.default_rng(0)
+    loose = likelihood.model.places(part.picks is None for part in likelihood.model.distribution.parts)
+    for attempt in range(count):
+        start = (summit if attempt < 4 else anchor).copy()
+        start[loose] += random.normal(size=len(loose)) * (attempt > 0) / np.sqrt(1 + len(loose) / 4)
+        yield start * (4.0, 1.0, 2.0, 16.0)[attempt % 4]
