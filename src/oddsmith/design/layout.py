@@ -130,6 +130,11 @@ class Layout:
             return scales, np.zeros(0, np.intp), np.zeros((0, self.size))
         return scales, np.concatenate(mended), np.concatenate(mixes)
 
+    @property
+    def scales(self) -> Array:
+        """A reported coefficient over its scale is that of a column of size near 1."""
+        return self._map[0]
+
     def reported(self, working: Array) -> Array:
         """T working, along the first axis. Anything past the layout's own coefficients is left out."""
         scales, mended, mix = self._map

@@ -56,6 +56,10 @@ class Objective(ABC):
     ) -> Estimate:
         """The maximum within `space`. `guess` is roughly the information at `start`."""
 
+    def for_tests(self, estimate: Estimate) -> tuple["Objective", Estimate]:
+        """The objective whose ratios test coefficients, and its maximum, given this one's."""
+        return self, estimate
+
     def refit(self, near: Estimate, rows: Array, values: Array, halvings: int = 12) -> Estimate:
         """The maximum subject to rows @ parameters = values, starting from a nearby estimate."""
         whole = Subspace.whole(len(near.parameters))

@@ -43,9 +43,13 @@ class Request:
         return self.vcov == "robust" or self.cluster is not None or self.sampling_weights is not None
 
     @property
+    def is_quasi(self) -> bool:
+        return self.vcov.startswith("quasi")
+
+    @property
     def allows_fractions(self) -> bool:
         """Whether only the mean need be right, so that counts need not be whole."""
-        return self.vcov.startswith("quasi") or self.vcov == "robust" or self.cluster is not None
+        return self.is_quasi or self.vcov == "robust" or self.cluster is not None
 
     @property
     def weight_column(self) -> str | None:

@@ -25,13 +25,24 @@ def constant_start(likelihood: Likelihood) -> Array:
     return model.layout.with_constants(model.distribution.start(y, weights, offset))
 
 
+def _entered(model: Model, space: Subspace, point: Array) -> Array:
+    """A point of the space. Where one threshold is constrained, all move with it and so stay in order."""
+    shift = [float(part.threshold) for part in model.distribution.parts]
+    if len(space.rows) and any(shift):
+        along = model.layout.with_constants(shift)
+        effect = space.rows @ along
+        if (np.abs(effect) > 1e-9).any():
+            point = point + along * (effect @ (space.values - space.rows @ point)) / (effect @ effect)
+    return space.entered(point)
+
+
 def warm_start(likelihood: Likelihood, space: Subspace, ridge: float = 1e-8) -> tuple[Array, Array | None]:
     """A point near the highest maximum and, if it comes from a sample, a guess at the information there.
 
     `ridge` is the precision of a pull towards the constants, in units of one row's weight.
     """
     model, distribution = likelihood.model, likelihood.model.distribution
-    anchor, pilot = space.entered(constant_start(likelihood)), _pilot(likelihood)
+    anchor, pilot = _entered(model, space, constant_start(likelihood)), _pilot(likelihood)
     sampled = pilot is not likelihood.executor
     delayed = model.places(part.delayed for part in distribution.parts)
     if distribution.ordered_sets or not (sampled or len(delayed) or distribution.restarts):

@@ -1,7 +1,7 @@
 """What every family provides. A family is the log-likelihood of one row, given K linear predictors."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -16,6 +16,9 @@ from oddsmith.formula import Side
 
 # A predictor that moves less than this along a separating direction stays finite.
 STILL = 1e-8
+
+# A predicted value (n,), its gradient (k, n), and the k predictors, among those of every set, that it is in.
+Output = tuple[Array, Array, Array]
 
 
 class Family(ABC):
@@ -82,6 +85,11 @@ class Distribution(ABC):
         return 0
 
     @property
+    def idle(self) -> int:
+        """How many parameters of other parts lose their meaning when the first part's coefficients are 0."""
+        return 0
+
+    @property
     def has_firth(self) -> bool:
         """Whether Jeffreys' penalty is available and keeps the estimates finite."""
         return False
@@ -138,6 +146,18 @@ class Distribution(ABC):
     @abstractmethod
     def response(self, output: int, eta: Array) -> tuple[Array, Array]:
         """A level's probability or the mean (n,), and its gradient (K, n), from that level's predictors."""
+
+    def responses(self, full: Array) -> Iterator[Output]:
+        """The mean, or the probability of every level, from predictors with nothing picked."""
+        yield *self.response(0, full), np.arange(len(full))
+
+    def cumulatives(self, full: Array) -> Iterator[Output]:
+        """P(y <= level), for every level but the last."""
+        raise OddsmithError("Cumulative probabilities are for ordinal models. Leave out kind.")
+
+    def masses(self, counts: Sequence[int], full: Array) -> Iterator[Output]:
+        """P(y = count), for each of the counts."""
+        raise OddsmithError("The probability of a count is for count models. Leave out kind.")
 
     @abstractmethod
     def draw(self, full: Array, random: np.random.Generator) -> Array:
@@ -212,9 +232,15 @@ class Categorical(Distribution):
             first += part.copies
         return full[rows]
 
+    def responses(self, full: Array) -> Iterator[Output]:
+        every = np.arange(len(full))
+        for level in range(len(self.levels)):
+            places = self.picked(every, level)
+            yield *self.response(level, full[places]), places
+
     def probabilities(self, full: Array) -> Array:
         """The probability of every level, (levels, n), from predictors with nothing picked."""
-        return np.array([self.response(j, self.picked(full, j))[0] for j in range(len(self.levels))])
+        return np.array([value for value, _, _ in self.responses(full)])
 
     def draw(self, full: Array, random: np.random.Generator) -> Array:
         below = np.cumsum(self.probabilities(full), axis=0)

@@ -28,6 +28,10 @@ class Covariance:
     dispersion: float = 1.0
     sandwich: bool = False
 
+    def df_of(self, rows: Array) -> float:
+        """The denominator's degrees of freedom in a joint test of these combinations of the parameters."""
+        return self.df
+
 
 def covariance_of(
     request: Request, likelihood: Likelihood, estimate: Estimate, residual_df: float
@@ -53,7 +57,7 @@ def covariance_of(
     if request.is_sandwich:
         meat = score_squares(likelihood, estimate.parameters, frequencies=request.sampling_weights is None)
         return Covariance(inverse @ meat @ inverse, "robust (HC0)", df, sandwich=True)
-    if request.vcov.startswith("quasi"):
+    if request.is_quasi:
         return _quasi(request.vcov, likelihood, estimate, inverse, residual_df)
     return Covariance(inverse, f"{'expected' if expected else 'observed'} information", df)
 

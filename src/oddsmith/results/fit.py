@@ -11,9 +11,10 @@ from oddsmith.inference.fitted import Fitted
 from oddsmith.present.document import Document
 from oddsmith.present.summary import summary
 from oddsmith.results.base import Result
+from oddsmith.results.testing import Testing
 
 
-class Fit(Result):
+class Fit(Testing, Result):
     """What `om.fit` returns. Print it for the summary."""
 
     def __init__(self, fitted: Fitted) -> None:
@@ -50,6 +51,10 @@ class Fit(Result):
         return pd.DataFrame(self._fitted.reported_covariance * np.outer(slopes, slopes), names, names)
 
     def table(self, exponentiate: bool = False, ci: str = "wald", level: float = 0.95) -> pd.DataFrame:
-        """Each parameter's estimate, standard error, test and interval. `exponentiate` gives ratios."""
-        require_choice("ci", ci, ("wald",))
-        return as_frame(self._fitted.model.layout, wald_table(self._fitted, level), exponentiate)
+        """Each parameter's estimate, standard error, test and interval. `exponentiate` gives ratios.
+
+        With `ci="profile"` the intervals come from the profile likelihood, and the tests are likelihood ratios.
+        """
+        require_choice("ci", ci, ("wald", "profile"))
+        columns = wald_table(self._fitted, level) if ci == "wald" else self._profile_columns(level)
+        return as_frame(self._fitted.model.layout, columns, exponentiate)

@@ -85,6 +85,10 @@ class Stereotype(Ordered):
         return [*super().facts(), ("Scores", f"0 for {lowest} and 1 for {highest}, which the ratios compare")]
 
     @property
+    def idle(self) -> int:
+        return 0 if self.parts[0].side.offsets else len(self.levels) - 2
+
+    @property
     def restarts(self) -> int:
         return 4
 

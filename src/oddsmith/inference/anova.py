@@ -1,0 +1,90 @@
+"""A test of each term, of type II: against the model without it, both without the terms that contain it."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.diagnostics import require_choice
+from oddsmith.estimation.objective import Estimate
+from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.hypotheses import wald_statistic
+from oddsmith.inference.ratios import Summit, as_columns, is_linear, require_converged, warn_of_failures
+from oddsmith.inference.submodels import Key, Submodels, beyond
+
+
+def anova(fitted: Fitted, test: str, part: str | None) -> pd.DataFrame:
+    """One row for each term, over every part that it is in, or over `part` alone."""
+    require_choice("test", test, ("auto", "lr", "wald"))
+    require_converged(fitted, "anova")
+    by_ratio = test == "lr" or (test == "auto" and _prefers_ratio(fitted))
+    summit = Summit.of(fitted, "A likelihood-ratio test", 'Use test="wald".') if by_ratio else None
+    summit = None if is_linear(fitted) else summit
+    rows = [
+        labels | row
+        for labels, submodels in _scopes(fitted, part)
+        for row in (_wald_rows(fitted, submodels) if summit is None else _ratio_rows(summit, submodels))
+    ]
+    table = pd.DataFrame(rows, columns=None if rows else ["term", "statistic", "df", "p_value"])
+    if summit is not None:
+        warn_of_failures(list(table["term"][table["statistic"].isna() & (table["df"] > 0)]))
+    name = "Wald" if summit is None else "likelihood-ratio"
+    table.attrs["test"] = f"{name} {'F' if 'den_df' in table else 'χ²'}"
+    return table
+
+
+def _prefers_ratio(fitted: Fitted) -> bool:
+    """Linear models, multilevel or not, have F tests that are better calibrated than the χ² of a ratio."""
+    valid = fitted.objective is not None and not fitted.covariance.sandwich
+    return valid and not fitted.model.distribution.estimated_scale
+
+
+def _scopes(fitted: Fitted, part: str | None) -> Iterator[tuple[dict[str, str], Submodels]]:
+    """Separate models have no joint likelihood, so each gets its own tests."""
+    layout = fitted.model.layout
+    sections = layout.sections
+    if part is not None:
+        hosts = {section.part.name: section.part.beside for section in sections if section.part.side.terms}
+        require_choice("part", part, [name for name in hosts if name not in hosts.values()])
+        sections = tuple(section for section in sections if section.part.name in (part, hosts[part]))
+    if fitted.model.distribution.joint:
+        yield {}, Submodels(layout, sections)
+    else:
+        for copy, label in enumerate(sections[0].part.sets):
+            yield {"part": label}, Submodels(layout, sections, copy)
+
+
+def _containing(submodels: Submodels, key: Key) -> frozenset[Key]:
+    return frozenset(other for other in submodels.terms if other > key)
+
+
+def _ratio_rows(summit: Summit, submodels: Submodels) -> Iterator[dict[str, object]]:
+    model = summit.objective.likelihood.model
+
+    @cache
+    def without(dropped: frozenset[Key]) -> tuple[Estimate, int]:
+        rows = submodels.working(submodels.rows(dropped))
+        return summit.restricted(rows), len(rows) + idle_parameters(submodels, rows, model.distribution.idle)
+
+    for key, label in submodels.terms.items():
+        higher = _containing(submodels, key)
+        (upper, before), (lower, after) = without(higher), without(higher | {key})
+        yield {"term": label, **as_columns(summit.statistic(lower, upper), after - before, summit.df)}
+
+
+def idle_parameters(submodels: Submodels, rows: Array, idle: int) -> int:
+    """The `idle` parameters of a family if these orthonormal rows leave none of the formula's coefficients."""
+    width = submodels.layout.sections[0].stop
+    return idle if np.sum(rows[:, :width] ** 2) > width - 0.5 else 0
+
+
+def _wald_rows(fitted: Fitted, submodels: Submodels) -> Iterator[dict[str, object]]:
+    for key, label in submodels.terms.items():
+        higher = _containing(submodels, key)
+        given = submodels.rows(higher)
+        own = beyond(given, submodels.rows(higher | {key}))
+        rows = submodels.working(np.concatenate([given, own]))
+        statistic, den_df = wald_statistic(fitted, rows, np.zeros(len(rows)), given=len(given))
+        yield {"term": label, **as_columns(statistic, len(own), den_df)}

@@ -1,0 +1,141 @@
+"""The model without some of its terms, as linear constraints on the whole model. No rows are needed.
+
+Setting a term's coefficients to zero is not always that model. Without `a`, `0 + a + b` codes `b` anew,
+and a column that was aliased may come back. So the constraints are worked out on *atoms*: products of
+numbers and of indicators of levels other than the reference, which every coding can be expanded into.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+import scipy.linalg
+
+from oddsmith.data.columns import Array
+from oddsmith.design.coding import Coding
+from oddsmith.design.layout import Layout, Section
+from oddsmith.formula import Term, Variable
+
+# A term is known by its variables' labels, so that race and C(race) in two parts are one term.
+Key: TypeAlias = frozenset[str]
+# For each set of variables, the atoms over it; an atom is {column of the coding: its coefficient there}.
+Atoms: TypeAlias = dict[frozenset[Variable], list[dict[int, float]]]
+
+
+def key_of(term: Term) -> Key:
+    return frozenset(variable.label for variable in term.variables)
+
+
+@dataclass(frozen=True, eq=False)
+class Submodels:
+    """The submodels that drop terms from some `sections` of a layout: from all their sets, or from `copy`."""
+
+    layout: Layout
+    sections: tuple[Section, ...]
+    copy: int | None = None
+
+    @cached_property
+    def terms(self) -> dict[Key, str]:
+        """Each term's label, in the order of the formulas."""
+        labels: dict[Key, str] = {}
+        for term in (term for section in self.sections for term in section.part.side.terms):
+            labels.setdefault(key_of(term), term.label)
+        return labels
+
+    def rows(self, dropped: Collection[Key]) -> Array:
+        """Independent rows R on the scaled coefficients, such that R b = 0 is the model without `dropped`."""
+        blocks = [self._rows(host, dropped) for host in self.sections if not host.part.beside]
+        return np.concatenate([np.zeros((0, self.layout.size)), *blocks])
+
+    def working(self, rows: Array) -> Array:
+        """Orthonormal rows on the working coefficients, whose first k span the first k of `rows`."""
+        return np.linalg.qr(self.layout.pulled_back(rows / self.layout.scales).T)[0].T
+
+    @cached_property
+    def _atoms(self) -> dict[str, Atoms]:
+        return {section.part.name: _expand(section.columns.coding) for section in self.sections}
+
+    def _rows(self, host: Section, dropped: Collection[Key]) -> Array:
+        """The constraints on each of a section's predictors, with any section that stands beside it."""
+        coding, size = host.columns.coding, self.layout.size
+        spanned = _spanned(coding, dropped)
+        gone = [
+            atom
+            for over, atoms in self._atoms[host.part.name].items()
+            if over not in spanned
+            for atom in atoms
+        ]
+        vanishing = np.zeros((len(gone), len(coding.names)))
+        for row, atom in zip(vanishing, gone, strict=True):
+            row[list(atom)] = list(atom.values())
+        guests = [section for section in self.sections if section.part.beside == host.part.name]
+        # Where all sets obey the same constraints, as parallel cuts do, one set stands for them all.
+        own = vanishing[:, host.columns.kept].any() or len(host.columns.aliased)
+        copies = range(host.part.copies if own else 1) if self.copy is None else [self.copy]
+        rows = np.zeros((len(copies), len(gone), size))
+        for block, copy in zip(rows, copies, strict=True):
+            block[:, host.places(copy)] = vanishing[:, host.columns.kept]
+            for guest in guests:
+                block[:, guest.places(0)] = vanishing[:, guest.columns.kept]
+        rows = rows.reshape(-1, size)
+        # Aliased columns are free to help, so only what they cannot change is constrained.
+        aids = [np.kron(np.eye(len(copies)), vanishing @ _unit(host.columns.relations).T)]
+        aids += [np.tile(vanishing @ _unit(guest.columns.relations).T, (len(copies), 1)) for guest in guests]
+        if (aid := np.concatenate(aids, axis=1)).size:
+            left, sizes, _ = np.linalg.svd(aid)
+            rows = left[:, (sizes > 1e-7).sum() :].T @ rows
+        return beyond(rows[:0], rows) if guests or aid.size else rows
+
+
+def beyond(known: Array, rows: Array) -> Array:
+    """A basis of what `rows` span beyond the span of the independent rows `known`."""
+    if len(known):
+        basis = np.linalg.qr(known.T)[0]
+        rows = rows - rows @ basis @ basis.T
+    if not rows.size:
+        return rows
+    basis, triangle, _ = scipy.linalg.qr(rows.T, mode="economic", pivoting=True)
+    return basis.T[np.abs(triangle.diagonal()) > 1e-7]
+
+
+def _unit(rows: Array) -> Array:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def _expand(coding: Coding) -> Atoms:
+    """Write each column in atoms. The indicator of a reference level is 1 minus those of the others."""
+    found: dict[frozenset[tuple[Variable, int]], dict[int, float]] = defaultdict(dict)
+    cells = ((piece, cell) for piece in coding.pieces for cell in piece.cells())
+    for column, (piece, cell) in enumerate(cells):
+        choices = [
+            [(None, 1.0), *(((encoding.variable, other), -1.0) for other in range(1, len(encoding.levels)))]
+            if encoding.levels and not place
+            else [((encoding.variable, place), 1.0)]
+            for (encoding, _), place in zip(piece.operands, cell, strict=True)
+        ]
+        for chosen in itertools.product(*choices):
+            atom = frozenset(operand for operand, _ in chosen if operand)
+            found[atom][column] = float(np.prod([sign for _, sign in chosen]))
+    atoms: Atoms = defaultdict(list)
+    for atom, columns in found.items():
+        atoms[frozenset(variable for variable, _ in atom)].append(columns)
+    return atoms
+
+
+def _spanned(coding: Coding, dropped: Collection[Key]) -> set[frozenset[Variable]]:
+    """The sets of variables whose atoms the remaining terms span: their numbers, with any of their factors."""
+
+    def spans(term: Term) -> Iterator[frozenset[Variable]]:
+        factors = [variable for variable in term.variables if coding.schema.encodings[variable].levels]
+        for size in range(len(factors) + 1):
+            for absent in itertools.combinations(factors, size):
+                yield frozenset(term.variables).difference(absent)
+
+    kept = (term for term in coding.side.terms if key_of(term) not in dropped)
+    return {over for term in kept for over in spans(term)} | (
+        {frozenset()} if coding.side.intercept else set()
+    )
