@@ -7,6 +7,7 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor, InMemory
 from oddsmith.estimation.likelihood import Likelihood
+from oddsmith.estimation.model import Model
 from oddsmith.estimation.newton import Ascent, Evaluation, newton
 from oddsmith.estimation.subspace import Subspace
 
