@@ -1,0 +1,1 @@
+"""Group effects, integrated out by Laplace's approximation or adaptive quadrature."""

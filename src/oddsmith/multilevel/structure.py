@@ -1,0 +1,152 @@
+"""Which effects vary over which groups. Nothing here holds rows.
+
+A row has E group effects: those of each term, set after set for a family with several predictors.
+Solvers see *working* effects Λu, of whitened columns, where u is standard normal and Λ (E, E) is
+lower triangular with a block for each term. The entries of those blocks are the variance parameters.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from oddsmith.data.columns import Array, Factor, Table
+from oddsmith.design.coding import Coding
+from oddsmith.design.variables import Values
+from oddsmith.formula import GroupTerm, State, Term, Variable, as_factor, evaluate
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """The combinations of `variables` that occur, which number `count`."""
+
+    variables: tuple[Variable, ...]
+    states: tuple[State, ...]
+    count: int
+
+    @property
+    def label(self) -> str:
+        return Term(self.variables).label
+
+    def factors(self, table: Table) -> list[Factor]:
+        pairs = zip(self.variables, self.states, strict=True)
+        return [as_factor(evaluate(variable, table, state)) for variable, state in pairs]  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class Varying:
+    """A group term: the columns of `coding` from `skipped` on, with an effect for each of `sets`.
+
+    `grouping` is a place among the structure's. The columns as written times `whitening` are the
+    working ones, which are orthonormal over the rows up to the outcome's unit.
+    """
+
+    term: GroupTerm
+    grouping: int
+    coding: Coding
+    skipped: int
+    sets: tuple[str, ...]
+    whitening: Array
+
+    @property
+    def column_names(self) -> list[str]:
+        return self.coding.names[self.skipped :]
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{label}/{name}" for label in self.sets for name in self.column_names] or self.column_names
+
+    @property
+    def size(self) -> int:
+        return len(self.column_names) * (len(self.sets) or 1)
+
+    def columns(self, values: Values) -> Array:
+        """The columns as written, (columns, n)."""
+        if not self.coding.side.terms:
+            return np.ones((1, len(values)))
+        return self.coding.whole.matrix(values, 0, len(values)).dense().T[self.skipped :]
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """`groupings` and `terms` come in the order in which their effects are eliminated.
+
+    Each of the first `nested` groupings lies within the next. The others are crossed with them. If
+    the structure is `divisible`, every group lies within one of the last nested grouping's, the
+    outermost, and the likelihood is a product over those.
+    """
+
+    groupings: tuple[Grouping, ...]
+    terms: tuple[Varying, ...]
+    nested: int
+    divisible: bool
+
+    @property
+    def loaded(self) -> int:
+        """How many of the family's predictors, from the first, have group effects."""
+        return len(self.terms[0].sets) or 1
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Each term's place among a row's effects."""
+        return _runs([term.size for term in self.terms])
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """How many effects a group of each grouping has."""
+        return [sum(t.size for t in self.terms if t.grouping == g) for g in range(len(self.groupings))]
+
+    @cached_property
+    def grouping_spans(self) -> list[slice]:
+        return _runs(self.widths)
+
+    @property
+    def effects(self) -> int:
+        return self.spans[-1].stop
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [name for term in self.terms for name in term.names]
+
+    @cached_property
+    def entries(self) -> tuple[Array, Array]:
+        """The row and the column in Λ of each variance parameter."""
+        pairs = [(i, j) for s in self.spans for j in range(s.start, s.stop) for i in range(j, s.stop)]
+        rows, columns = np.array(pairs).T
+        return rows, columns
+
+    @property
+    def size(self) -> int:
+        """The number of variance parameters."""
+        return len(self.entries[0])
+
+    @cached_property
+    def basis(self) -> Array:
+        """Effects of the columns as written = basis @ working effects."""
+        return scipy.linalg.block_diag(*(t.whitening for t in self.terms for _ in range(self.loaded)))
+
+    def root(self, parameters: Array) -> Array:
+        """Λ, from a vector that ends in the variance parameters."""
+        root = np.zeros((self.effects, self.effects))
+        root[self.entries] = parameters[-self.size :]
+        return root
+
+    def covariance(self, parameters: Array) -> Array:
+        """The covariance (E, E) of the effects of the columns as written."""
+        root = self.basis @ self.root(parameters)
+        return root @ root.T
+
+    def design(self, values: Values, working: bool = False) -> Array:
+        """Z (loaded, E, n): what one unit of each effect adds to each predictor of each row."""
+        design = np.zeros((self.loaded, self.effects, len(values)))
+        for term, span in zip(self.terms, self.spans, strict=True):
+            columns = term.whitening.T @ term.columns(values) if working else term.columns(values)
+            for k, start in enumerate(range(span.start, span.stop, len(columns))):
+                design[k, start : start + len(columns)] = columns
+        return design
+
+
+def _runs(sizes: Sequence[int]) -> list[slice]:
+    return [slice(sum(sizes[:place]), sum(sizes[: place + 1])) for place in range(len(sizes))]
