@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from oddsmith.data.columns import Array, Table
+from oddsmith.data.partitions import Partitions, added
 from oddsmith.design.variables import Values
-from oddsmith.runtime import in_threads
+from oddsmith.runtime import in_threads, thread_count
 
 Result = TypeVar("Result")
 
@@ -70,12 +71,7 @@ class Executor(ABC):
 
     def sum(self, function: Callable[[Chunk], Sequence[Any]]) -> list[Any]:
         """The sums of the numbers or new arrays that `function` returns for each chunk."""
-        results = self.map(function)
-        totals = list(next(results))
-        for result in results:
-            for place, addend in enumerate(result):
-                totals[place] += addend
-        return totals
+        return added(self.map(function))
 
     def sample(self, size: int) -> "InMemory":
         """About `size` rows, drawn evenly from all chunks and the same every time."""
@@ -123,9 +119,22 @@ class InMemory(Executor):
         return in_threads(function, self.chunks)
 
 
+class Partitioned(Executor):
+    """Chunks on disk or on other machines, which have `rows` rows of this total `weight`."""
+
+    def __init__(self, chunks: Partitions[Chunk], rows: int, weight: float) -> None:
+        self.chunks, self.rows, self.weight = chunks, rows, weight
+
+    def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
+        return self.chunks.map(function)
+
+    def sum(self, function: Callable[[Chunk], Sequence[Any]]) -> list[Any]:
+        return self.chunks.sum(function)
+
+
 def chunk_slices(rows: int, width: int) -> list[slice]:
     """How to divide rows among threads. Each chunk's result holds width² numbers, so wide models get few."""
-    count = min(max(rows // max(8_000, width * width // 2), 2 if rows * width > 100_000 else 1), 32)
-    count = 1 << (count.bit_length() - 1)
+    most = min(max(rows // 8_000, 2 if rows * width > 100_000 else 1), 32)
+    count = min(1 << (most.bit_length() - 1), max(rows // (8 * width * width + 1), thread_count()))
     edges = [rows * k // count for k in range(count + 1)]
     return [slice(start, stop) for start, stop in pairwise(edges)]

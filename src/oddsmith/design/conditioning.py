@@ -14,6 +14,7 @@ from scipy.linalg import blas, lapack
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.coding import Coding, Plan
+from oddsmith.design.loops import symmetrised
 from oddsmith.design.matrix import Matrix
 from oddsmith.design.variables import Values
 from oddsmith.runtime import stop_if_abandoned
@@ -89,7 +90,7 @@ class Columns:
             return [half]
 
         (half,) = executor.sum(of_chunk)
-        return half + half.T
+        return symmetrised(half)
 
 
 def condition(coding: Coding, order: Array, executor: Executor) -> Columns:

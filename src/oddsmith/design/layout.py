@@ -144,6 +144,13 @@ class Layout:
             spread += mix.T @ working[mended]
         return (spread.T * scales).T
 
+    def variances(self, covariance: Array) -> Array:
+        """The diagonal of T covariance T'."""
+        scales, mended, _ = self._map
+        if len(mended):
+            return self.reported(self.reported(covariance).T).diagonal()
+        return covariance.diagonal()[: self.size] * scales**2
+
     def moved(self, directions: Array) -> Array:
         """T directions, with an exact zero wherever a reported coefficient moves only by rounding error."""
         scales, mended, mix = self._map

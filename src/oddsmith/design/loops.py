@@ -182,3 +182,12 @@ def sparse_form(
                 row = left_columns[a] if a < left_dense else left_index[a - left_dense, i]
                 column = right_columns[b] if b < right_dense else right_index[b - right_dense, i]
                 out[i] += left[a, i] * middle[row, column] * right[b, i]
+
+
+@compiled
+def symmetrised(half: Array) -> Array:
+    """half + half', in place."""
+    for j in range(len(half)):
+        for k in range(j + 1):
+            half[j, k] = half[k, j] = half[j, k] + half[k, j]
+    return half

@@ -8,6 +8,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
+from oddsmith.design.loops import symmetrised
 from oddsmith.estimation.model import Block, Model
 from oddsmith.estimation.newton import Evaluation
 
@@ -36,7 +37,7 @@ class Likelihood:
 
         with np.errstate(all="ignore"):
             total, score, half = self.executor.sum(of_chunk)
-            return Evaluation(float(total), score, half + half.T if order > 1 else None)
+        return Evaluation(float(total), score, symmetrised(half) if order > 1 else None)
 
     def gram(self, weights: Callable[[Block], Array]) -> Array:
         """The sum of J' W J, for each block's weights (K, K, n)."""
@@ -49,7 +50,7 @@ class Likelihood:
             return [half]
 
         (half,) = self.executor.sum(of_chunk)
-        return half + half.T
+        return symmetrised(half)
 
     def expected_information(self, coefficients: Array) -> tuple[float, Array]:
         """The log-likelihood without `constant`, and the expected information."""
@@ -69,7 +70,7 @@ class Likelihood:
             return total, half
 
         total, half = self.executor.sum(of_chunk)
-        return float(total), half + half.T
+        return float(total), symmetrised(half)
 
     def deviance(self, coefficients: Array) -> float:
         model = self.model

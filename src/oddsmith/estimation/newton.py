@@ -65,7 +65,7 @@ class _Curvature:
 
 def _search(
     function: Function, point: Array, current: Evaluation, step: Array, length: float, order: int
-) -> tuple[float, Evaluation | None]:
+) -> tuple[float, Evaluation]:
     """Shorten the step until the objective rises, or falls by no more than rounding error."""
     slope, noise = step @ current.gradient, 1e-13 * abs(current.value) + 1e-13
     for _ in range(40):
@@ -76,7 +76,7 @@ def _search(
         if (gain >= 1e-4 * length * slope - noise or settled) and np.isfinite(trial.gradient).all():
             return length, trial
         length *= 0.5 if gain > -4 * length * slope else 0.2
-    return 0.0, None
+    return 0.0, current
 
 
 def _longest(point: Array, step: Array) -> float:
@@ -98,8 +98,8 @@ def newton(
 ) -> Ascent:
     """Climb from `start` within `space`.
 
-    `guess` stands in for the first information. A `costly` information is reused for every other
-    step. When the ascent stalls, a `patient` solver leaps ahead, and another returns.
+    `guess` stands in for the first information. A `costly` information is reused for several
+    steps. When the ascent stalls, a `patient` solver leaps ahead, and another returns.
     """
     point = space.entered(start)
     current = function(point, 2 if guess is None else 1)
@@ -114,20 +114,21 @@ def newton(
         assert curvature is not None
         step = space.expanded(curvature.solve(space.pulled(current.gradient)))
         decrement = float(step @ current.gradient)
-        here = Ascent("converged", point, current, step, curvature.definite)
         if exact:
             # A decrement that is tiny and has stopped falling is rounding error.
             idle = idle + 1 if 0.95 * best < decrement < 1e7 * min(tolerance, 1e-13) else 0
             if decrement <= tolerance or idle > 2:
-                return here
+                return Ascent("converged", point, current, step, curvature.definite)
             slow = slow + 1 if length == 1 and 0.15 < decrement / last_exact < 0.95 else 0
             last_exact, best = decrement, min(best, decrement)
         if not remaining or not np.isfinite(decrement):
             break
         if slow >= 3 and not patient:
-            return replace(here, status="stalled")
+            return Ascent("stalled", point, current, step, curvature.definite)
         rate, last = decrement / last, decrement
-        reuse = costly and exact and rate < 0.05 and decrement * max(rate, 1e-6) > tolerance
+        # Go on with the old information while it serves well, unless the next point should be the last.
+        serves = rate < 0.05 if exact else 0 < rate < 1e-3
+        reuse = costly and serves and decrement * max(rate, 1e-6) > tolerance
         reach, wall = (np.inf, None) if fence is None else fence(point, step)
         if slow >= 3 and reach > 8 and decrement < 1:
             slow, leap = 0, function(point + 8 * step, 2)
@@ -135,13 +136,15 @@ def newton(
                 point, current = point + 8 * step, leap
                 continue
         order = 1 if reuse and remaining > 1 and reach > 1 else 2
-        length, trial = _search(function, point, current, step, min(reach, _longest(point, step)), order)
-        if trial is None:
+        # For a wide model these matrices are the bulk of the memory, so they go before the next is made.
+        current, curvature = replace(current, information=None), curvature if order == 1 else None
+        length, current = _search(function, point, current, step, min(reach, _longest(point, step)), order)
+        if not length:
             break
-        point, current = point + length * step, trial
+        point = point + length * step
         if length == reach:
             return Ascent("blocked", point, current, step, wall=wall)
-    return Ascent("failed", point, current if exact else function(point, 2), step)
+    return Ascent("failed", point, function(point, 2), step)
 
 
 def quasi_newton(
@@ -163,7 +166,7 @@ def quasi_newton(
             return Ascent("converged", point, current, step, curvature.definite)
         best = min(best, decrement)
         length, trial = _search(function, point, current, step, _longest(point, step), 1)
-        if trial is None:
+        if not length:
             break
         change = gradient - space.pulled(trial.gradient)
         if (bend := length * float(move @ change)) > 1e-8 * length**2 * decrement:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy.linalg
+from scipy.linalg import lapack, qr
 
 from oddsmith.data.columns import Array
+from oddsmith.design.loops import symmetrised
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class Subspace:
         """b[bound] = origin + slopes @ b[free]."""
         lengths = np.linalg.norm(self.rows, axis=1)
         lengths[lengths == 0] = 1
-        q, r, order = scipy.linalg.qr(self.rows / lengths[:, None], mode="economic", pivoting=True)
+        q, r, order = qr(self.rows / lengths[:, None], mode="economic", pivoting=True)
         rank = int((np.abs(r.diagonal()) > 1e-12).sum())
         ascending = rank + np.argsort(order[rank:])
         known = np.column_stack([(q.T @ (self.values / lengths))[:rank], -r[:rank, ascending]])
@@ -78,10 +79,8 @@ class Subspace:
         """B (B' information B)⁻¹ B', the covariance within the subspace; NaN where that is no maximum."""
         reduced = self.reduced(information)
         if len(reduced):
-            factor, failed = scipy.linalg.lapack.dpotrf(reduced, lower=1)
-            lower = (
-                np.full(reduced.shape, np.nan) if failed else scipy.linalg.lapack.dpotri(factor, lower=1)[0]
-            )
-            reduced = lower + lower.T
+            factor, failed = lapack.dpotrf(reduced, lower=1)
+            lower = factor * np.nan if failed else lapack.dpotri(factor, lower=1, overwrite_c=1)[0]
+            reduced = symmetrised(lower.T)
             reduced.flat[:: len(reduced) + 1] /= 2
         return self.expanded(self.expanded(reduced).T)

@@ -11,7 +11,8 @@ from oddsmith.inference.wald import wald_columns
 
 def wald_table(fitted: Fitted, level: float) -> dict[str, Array]:
     """The columns for the reported coefficients, with theta and sigma still logarithms."""
-    std_error = np.sqrt(np.maximum(fitted.reported_covariance.diagonal(), 0))
+    variances = fitted.model.layout.variances(fitted.covariance.matrix)
+    std_error = np.where(fitted.limits == 0, np.sqrt(np.maximum(variances, 0)), np.nan)
     return wald_columns(fitted.reported.copy(), std_error, level, fitted.covariance.df)
 
 
