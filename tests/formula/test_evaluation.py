@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from oddsmith import OddsmithError
 from oddsmith.data.columns import Factor, Table
+from oddsmith.data.partitions import Listed, Usable
 from oddsmith.formula import Basis, as_factor, evaluate, learn, parse_variable
 
 R = json.loads(Path(__file__).with_name("from_r.json").read_text())
@@ -33,7 +34,7 @@ DATA = table(
 
 def computed(text, data=DATA, new=None, weights=None):
     variable = parse_variable(text)
-    state = json.loads(json.dumps(learn(variable, data, weights)))
+    state = json.loads(json.dumps(learn(variable, data, Listed([Usable(data, None, weights)]))))
     result = evaluate(variable, data if new is None else new, state)
     return result.values if isinstance(result, Basis) else result
 

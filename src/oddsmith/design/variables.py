@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Level, Table
+from oddsmith.data.partitions import Partitions, Usable, distinct, joined
 from oddsmith.design.levels import find_level, match_level
 from oddsmith.design.rows import as_numbers, refuse_rows
 from oddsmith.diagnostics import OddsmithError, listing
-from oddsmith.formula import Basis, State, Variable, as_factor, evaluate, learn
+from oddsmith.formula import Basis, State, Variable, as_factor, evaluate, first_row, learn
 
 # Squares and their sums must stay within the range of floating point.
 LARGEST = 1e100
@@ -26,17 +27,8 @@ class Encoding:
     suffixes: tuple[str, ...] = ()
 
     @classmethod
-    def learnt(cls, variable: Variable, table: Table, weights: Array | None) -> "Encoding":
-        state = learn(variable, table, weights)
-        first = Table({name: table.columns[name][:1] for name in variable.columns}, range(1))
-        values = evaluate(variable, first, state)
-        if isinstance(values, Basis):
-            return cls(variable, state, suffixes=values.suffixes)
-        if not isinstance(values, Factor):
-            return cls(variable, state)
-        factor = evaluate(variable, table, state)
-        assert isinstance(factor, Factor)
-        levels = factor.without_unused().levels
+    def of_factor(cls, variable: Variable, state: State, factor: Column) -> "Encoding":
+        levels = as_factor(factor).without_unused().levels
         if not levels:
             raise OddsmithError(
                 f"{variable.label} is undefined in every row. Check {listing(variable.columns)}."
@@ -107,6 +99,27 @@ class Schema:
     @classmethod
     def of(cls, encodings: Iterable[Encoding]) -> "Schema":
         return cls({encoding.variable: encoding for encoding in encodings})
+
+    @classmethod
+    def learnt(cls, variables: Iterable[Variable], template: Table, rows: Partitions[Usable]) -> "Schema":
+        """The state and levels that `rows` give the variables. One pass finds the levels of them all."""
+        encodings, factors = {}, []
+        for variable in variables:
+            state = learn(variable, template, rows)
+            shown = template if is_bare(variable, template) else first_row(variable, template)
+            values = evaluate(variable, shown, state)
+            suffixes = values.suffixes if isinstance(values, Basis) else ()
+            encodings[variable] = Encoding(variable, state, suffixes=suffixes)
+            if isinstance(values, Factor):
+                factors.append((variable, state))
+
+        def present(part: Usable) -> list[Column]:
+            return [distinct(evaluate(v, part.take(v.columns), state)) for v, state in factors]  # type: ignore[arg-type]
+
+        if factors:
+            for (variable, state), *found in zip(factors, *rows.map(present), strict=True):
+                encodings[variable] = Encoding.of_factor(variable, state, joined(found))
+        return cls(encodings)
 
     @cached_property
     def places(self) -> dict[Variable, int]:

@@ -1,5 +1,6 @@
 """Which rows a fit uses, and why the others left."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.columns import Array, Table
+from oddsmith.data.partitions import Partitions, Usable
 from oddsmith.design.rows import missing_values, read_weights
 from oddsmith.diagnostics import Note, OddsmithError, listing
+from oddsmith.estimation.request import Request
 from oddsmith.estimation.response import trials
 from oddsmith.formula import Variable
 
@@ -29,7 +32,32 @@ class Census:
     used: Array | None = None
 
 
-def leaving(
+def take_census(
+    tables: Partitions[Table], names: Sequence[str], responses: Sequence[Variable], request: Request
+) -> tuple[Partitions[Usable], Census, float]:
+    """The usable rows of the tables that have any, their census, and the sum of their weights."""
+    column, repeats = request.weight_column, request.weights is not None
+
+    def screen(table: Table, _: None) -> tuple[Usable, tuple[int, int, float, dict[tuple[str, str], int]]]:
+        used, counts = _leaving(table, names, responses, column)
+        part = Usable(table, used)
+        weights = None if column is None else read_weights(part.take([column]), column)
+        total = len(part) if weights is None else float(weights.sum())
+        return Usable(table, used, weights if repeats else None), (len(table), len(part), total, counts)
+
+    parts, tallies = tables.replaced(screen)
+    given, rows, total = (sum(tally[place] for tally in tallies) for place in range(3))
+    counts: Counter[tuple[str, str]] = Counter()
+    for tally in tallies:
+        counts.update(tally[3])
+    held = next(parts.map(lambda part: (part.table.row_labels, part.used))) if parts.in_memory else ()
+    census = Census(
+        given, rows, total if repeats else rows, _leaving_notes(counts, names, given, rows), *held
+    )
+    return parts.only([tally[1] > 0 for tally in tallies]), census, total
+
+
+def _leaving(
     table: Table, names: Sequence[str], responses: Sequence[Variable], weights: str | None
 ) -> tuple[Array | None, dict[tuple[str, str], int]]:
     """The positions of the usable rows (None for all), and how many rows each (reason, column) affects.
@@ -50,9 +78,11 @@ def leaving(
     return np.flatnonzero(~gone) if gone.any() else None, counts
 
 
-def leaving_notes(counts: dict[tuple[str, str], int], given: int, rows: int) -> tuple[Note, ...]:
+def _leaving_notes(
+    counts: Counter[tuple[str, str]], names: Sequence[str], given: int, rows: int
+) -> tuple[Note, ...]:
     """Notes on the rows that left, or an error if none remain."""
-    lacking = {name: count for (reason, name), count in counts.items() if reason == "missing" and name}
+    lacking = {name: counts["missing", name] for name in names if ("missing", name) in counts}
     phrases = {
         "missing": f"a missing value: {listing(f'{name} {count:,}' for name, count in lacking.items())}",
         "weight": "a weight of zero",
@@ -64,7 +94,7 @@ def leaving_notes(counts: dict[tuple[str, str], int], given: int, rows: int) -> 
             tuple(lacking) if reason == "missing" else (name,) if name else (),
             f"Dropped {count:,} of {given:,} rows with {phrases[reason]}{f' in {name}' if name else ''}.",
         )
-        for (reason, name), count in counts.items()
+        for (reason, name), count in sorted(counts.items(), key=lambda item: list(phrases).index(item[0][0]))
         if count and not (reason == "missing" and name)
     )
     if not rows:

@@ -1,23 +1,21 @@
-"""From a request and a table in memory to a model and its encoded rows."""
+"""From a request and its data, in memory or in partitions, to a model and its encoded rows."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from oddsmith.data.columns import Array, Table
-from oddsmith.design.chunks import Chunk, Executor, InMemory, chunk_slices
+from oddsmith.data.partitions import Dataset, Partitions, Usable
+from oddsmith.design.chunks import Chunk, Executor, InMemory, Partitioned, chunk_slices
 from oddsmith.design.coding import code_terms, require_few_coefficients
 from oddsmith.design.layout import lay_out, power_of_two_scales
 from oddsmith.design.rows import read_weights
-from oddsmith.design.variables import LARGEST, Encoding, Schema
+from oddsmith.design.variables import LARGEST, Schema
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimation.census import Census, leaving, leaving_notes
+from oddsmith.estimation.census import Census, take_census
 from oddsmith.estimation.likelihood import Likelihood
 from oddsmith.estimation.model import Model
 from oddsmith.estimation.request import Request
 from oddsmith.estimation.response import Response
-from oddsmith.families import Distribution, implied_family, named_family
+from oddsmith.families import Distribution
 from oddsmith.formula import Formula, Variable
 from oddsmith.runtime import in_threads
 
@@ -65,59 +63,47 @@ class Encoder:
         return Chunk(values, y, weights, self.schema.snapshot(table, values, self.carried)), squares
 
 
-def prepare(request: Request, table: Table) -> Problem:
-    formula, sides = request.parse(tuple(table.columns))
+def prepare(request: Request, data: Table | Dataset) -> Problem:
+    """Drop the rows that cannot be used, learn from the others, and encode them where they lie."""
+    dataset = Dataset.of(data) if isinstance(data, Table) else data
+    template = dataset.template
+    formula, sides = request.parse(tuple(template.columns))
     predictors = tuple(
         dict.fromkeys(name for side in (formula.right, *sides.values()) for name in side.columns)
     )
     names = tuple(dict.fromkeys((*formula.columns, *predictors, *request.option_columns)))
-    used, counts = leaving(table, names, formula.responses, request.weight_column)
-    rows = len(table) if used is None else len(used)
-    notes = (*table.notes, *leaving_notes(counts, len(table), rows))
+    rows, census, total = take_census(dataset.tables, names, formula.responses, request)
 
-    def usable(columns: Iterable[str], span: slice = slice(None)) -> Table:
-        if used is None and span == slice(None):
-            return table
-        return Table({name: table.columns[name] for name in columns}, table.row_labels).take(
-            span if used is None else used[span]
-        )
-
-    column = request.weight_column
-    weights = None if column is None else read_weights(usable([column]), column)
-    total = rows if weights is None else float(weights.sum())
-    frequencies = None if request.weights is None else weights
-
-    left = usable(name for variable in formula.responses for name in variable.columns)
-    response = Response.learnt(formula.responses, left, frequencies)
-    columns = response.columns(left)
-    family = request.family or named_family(implied_family(response.name, columns))
-    outcome = response.outcome(columns, left, family.categorical, bool(formula.right.offsets))
+    response = Response.learnt(formula.responses, template, rows)
+    family, outcome = response.outcome(rows, request.family, bool(formula.right.offsets))
     distribution = family.bind(outcome, formula.right, sides)
-    del left, columns
-
-    def learnt(variable: Variable) -> Encoding:
-        plain = variable.columns == (variable.text,) and isinstance(table.columns[variable.text], np.ndarray)
-        return (
-            Encoding(variable, {})
-            if plain
-            else Encoding.learnt(variable, usable(variable.columns), frequencies)
-        )
-
-    schema = Schema.of(map(learnt, schema_variables(distribution)))
+    schema = Schema.learnt(schema_variables(distribution), template, rows)
     width = count_columns(distribution, schema)
-    carried = (*predictors, *([] if request.cluster is None else [request.cluster]))
+
     request = replace(request, family=family)
-    encoder = Encoder(
-        request, response, distribution, schema, carried, rows / total if request.sampling_weights else 1.0
-    )
-    spans = chunk_slices(rows, width)
-    encoded = list(
-        in_threads(lambda span: encoder(usable(names, span)), spans if len(spans) > 1 else [slice(None)])
-    )
-    executor = InMemory([chunk if len(spans) > 1 else replace(chunk, cache={}) for chunk, _ in encoded])
-    model = build_model(distribution, schema, sum(squares for _, squares in encoded), executor)  # type: ignore[arg-type]
-    census = Census(len(table), rows, rows if frequencies is None else total, notes, table.row_labels, used)
+    carried = (*predictors, *([] if request.cluster is None else [request.cluster]))
+    weight_scale = census.rows / total if request.sampling_weights else 1.0
+    encoder = Encoder(request, response, distribution, schema, carried, weight_scale)
+    executor, squares = _encoded(rows, encoder, names, width, census)
+    model = build_model(distribution, schema, squares, executor)
+    census = replace(census, notes=(*template.notes, *census.notes))
     return Problem(request, formula, response, model, census, executor)
+
+
+def _encoded(
+    rows: Partitions[Usable], encoder: Encoder, names: tuple[str, ...], width: int, census: Census
+) -> tuple[Executor, Array]:
+    """The chunks, and the sums of squares of their numbers. A partition is one chunk; memory is divided."""
+    if not rows.in_memory:
+        chunks, squares = rows.replaced(lambda part, _: encoder(part.take(names)))
+        return Partitioned(chunks, census.rows, census.nobs), sum(squares[1:], squares[0])
+    (part,) = rows.map(lambda part: part)
+    spans = chunk_slices(len(part), width)
+    if len(spans) == 1:
+        chunk, own = encoder(part.take(names))
+        return InMemory([replace(chunk, cache={})]), own
+    encoded = list(in_threads(lambda span: encoder(part.take(names, span)), spans))
+    return InMemory([chunk for chunk, _ in encoded]), sum((own for _, own in encoded[1:]), encoded[0][1])
 
 
 def schema_variables(distribution: Distribution) -> list[Variable]:

@@ -2,16 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Table
+from oddsmith.data.partitions import Partitions, Usable, distinct, joined
 from oddsmith.design.rows import as_numbers, require_counts
 from oddsmith.design.variables import Encoding, require_finite
 from oddsmith.diagnostics import OddsmithError, listing
-from oddsmith.families import Distribution
+from oddsmith.families import Distribution, Family, implied_family, named_family
 from oddsmith.families.outcomes import Outcome
 from oddsmith.formula import Basis, State, Variable, as_factor, evaluate, learn
+
+
+class _Glimpse(NamedTuple):
+    """A few rows that show which values some rows of the outcome have, and the moments of numbers."""
+
+    columns: list[Column]
+    rows: int
+    mean: float = 0.0
+    variance: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +33,10 @@ class Response:
     states: tuple[State, ...]
 
     @classmethod
-    def learnt(cls, variables: Sequence[Variable], table: Table, weights: Array | None) -> "Response":
-        return cls(tuple(variables), tuple(learn(variable, table, weights) for variable in variables))
+    def learnt(
+        cls, variables: Sequence[Variable], template: Table, rows: Partitions[Usable] | None = None
+    ) -> "Response":
+        return cls(tuple(variables), tuple(learn(variable, template, rows) for variable in variables))
 
     @property
     def name(self) -> str:
@@ -43,24 +56,42 @@ class Response:
                     require_finite(row, variable, table)
         return numbers
 
-    def outcome(self, columns: Sequence[Column], table: Table, categorical: bool, rates: bool) -> Outcome:
-        """What these rows show of the outcome. Equal counts still vary if they are `rates` of an exposure."""
+    def _glimpse(self, part: Usable, family: Family | None) -> _Glimpse:
+        table = part.take(name for variable in self.variables for name in variable.columns)
+        columns = self.columns(table)
         if len(columns) > 1:
-            if not categorical:
+            if family and not family.categorical:
                 raise OddsmithError(
                     f"{self.name} counts the levels of a category, but this family takes one column."
                 )
-            present = self._numbers(columns, table).any(axis=1)
-            levels = tuple(v.label for v, seen in zip(self.variables, present, strict=True) if seen)
+            return _Glimpse(list(self._numbers(columns, table).any(axis=1, keepdims=True)), len(table))
+        if family and not family.categorical:
+            (y,) = self._numbers(columns, table)
+            return _Glimpse([np.array([y.min(), y.max()])], len(table), y.mean(), y.var())
+        if not isinstance(columns[0], Factor) and columns[0].dtype.kind == "f":
+            self._numbers(columns, table)
+        values = distinct(columns[0])
+        # With no family, numbers must be two values, and a third is enough to show that they are not.
+        return _Glimpse([values if family or isinstance(values, Factor) else values[:3]], len(table))
+
+    def outcome(self, rows: Partitions[Usable], family: Family | None, rates: bool) -> tuple[Family, Outcome]:
+        """The family, if need be the one implied, and what the rows show of the outcome.
+
+        Equal counts still vary if they are `rates` of an exposure.
+        """
+        glimpses = list(rows.map(lambda part: self._glimpse(part, family)))
+        columns = [joined(parts) for parts in zip(*(each.columns for each in glimpses), strict=True)]
+        chosen = family or named_family(implied_family(self.name, columns))
+        categorical = chosen.categorical
+        if len(columns) > 1:
+            levels = tuple(v.label for v, seen in zip(self.variables, columns, strict=True) if np.any(seen))  # type: ignore[arg-type]
             outcome = Outcome(self.name, levels, ordered=True, grouped=True)
         elif categorical:
-            if not isinstance(columns[0], Factor) and columns[0].dtype.kind == "f":
-                self._numbers(columns, table)
             factor = as_factor(columns[0]).without_unused()
             outcome = Outcome(self.name, factor.levels, factor.ordered or factor.coded)
         else:
-            (y,) = self._numbers(columns, table)
-            outcome = Outcome(self.name, lowest=y.min(), highest=y.max(), spread=y.std())
+            ends = np.asarray(columns[0])
+            outcome = Outcome(self.name, lowest=ends.min(), highest=ends.max(), spread=_spread(glimpses))
         constant = len(outcome.levels) < 2 if categorical else outcome.lowest == outcome.highest
         if constant and not (rates and outcome.highest > 0):
             value = listing(outcome.levels) if categorical else f"{outcome.lowest:g}"
@@ -68,7 +99,7 @@ class Response:
                 f"{self.name!r} is always {value} in the rows used, so there is nothing to explain. "
                 "Check the column and the rows that were dropped."
             )
-        return outcome
+        return chosen, outcome
 
     def encode(self, table: Table, distribution: Distribution, fractions: bool = False) -> Array:
         """A copy of the outcome in rows with no missing value, as `Chunk.response`."""
@@ -85,9 +116,16 @@ class Response:
         return numbers[[labels.index(str(level)) for level in outcome.levels]]
 
 
+def _spread(glimpses: Sequence[_Glimpse]) -> float:
+    """The standard deviation of all the rows."""
+    rows = sum(each.rows for each in glimpses)
+    mean = sum(each.rows / rows * each.mean for each in glimpses)
+    return sum(each.rows / rows * (each.variance + (each.mean - mean) ** 2) for each in glimpses) ** 0.5
+
+
 def trials(variables: Sequence[Variable], table: Table) -> Array:
     """The size of each row's grouped counts, which is zero only if they all are."""
-    columns = Response.learnt(variables, table, None).columns(table)
+    columns = Response.learnt(variables, table).columns(table)
     sizes = (
         np.abs(as_numbers(column, v.label, "counts")) for v, column in zip(variables, columns, strict=True)
     )

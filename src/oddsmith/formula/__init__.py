@@ -1,6 +1,6 @@
 """Formulas: text to terms, and terms to values. A formula is data, and never runs as code."""
 
-from oddsmith.formula.evaluation import Basis, State, evaluate, learn
+from oddsmith.formula.evaluation import Basis, State, evaluate, first_row, learn
 from oddsmith.formula.reading import mentions, parse_formula, parse_side, parse_variable
 from oddsmith.formula.terms import Formula, GroupTerm, Side, Term, Variable
 from oddsmith.formula.values import as_factor
@@ -15,6 +15,7 @@ __all__ = [
     "Variable",
     "as_factor",
     "evaluate",
+    "first_row",
     "learn",
     "mentions",
     "parse_formula",

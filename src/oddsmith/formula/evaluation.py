@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Level, Table
+from oddsmith.data.partitions import Listed, Partitions, Usable, distinct, joined
 from oddsmith.diagnostics import OddsmithError, unknown
 from oddsmith.formula.functions import ELEMENTWISE, Categorical, Identity, configured, constants, is_transform
-from oddsmith.formula.reductions import Sample
+from oddsmith.formula.reductions import Sample, Weighted
 from oddsmith.formula.syntax import COMPARISONS, Call, Chain, Name, Node, Prefix, constant, shortened
 from oddsmith.formula.terms import Variable
 from oddsmith.formula.transforms import Transform
@@ -38,17 +39,23 @@ class Basis:
     suffixes: tuple[str, ...]
 
 
-def learn(variable: Variable, table: Table, weights: Array | None = None) -> State:
-    """What the variable takes from the data, as if each row were repeated `weights` times.
+def learn(variable: Variable, template: Table, rows: Partitions[Usable] | None = None) -> State:
+    """What the variable takes from `rows`, which have the template's columns; by default, from its own.
 
     This is also where comparisons are checked: a label that the data lack is an error here, and
     only here, because new data need not have every label.
     """
     state: State = {}
     if not isinstance(variable.expression, Name):
+        rows = Listed([Usable(template)]) if rows is None else rows
         with np.errstate(all="ignore"):
-            _Learner(table, state, weights).visit(variable.expression)
+            _Learner(first_row(variable, template), state, rows).visit(variable.expression)
     return state
+
+
+def first_row(variable: Variable, table: Table) -> Table:
+    """Enough of a table to show what kind of values the variable has."""
+    return Table({name: _column(table, name)[:1] for name in variable.columns}, range(min(len(table), 1)))
 
 
 def evaluate(variable: Variable, table: Table, state: State) -> Array | Factor | Basis:
@@ -216,11 +223,30 @@ class _Interpreter:
 
 
 class _Learner(_Interpreter):
-    """An interpreter that fills the state as it goes."""
+    """An interpreter that fills the state as it goes. It works on one row, and asks `rows` for summaries."""
 
-    def __init__(self, table: Table, state: State, weights: Array | None) -> None:
+    def __init__(self, table: Table, state: State, rows: Partitions[Usable]) -> None:
         super().__init__(table, state)
-        self.weights = weights
+        self.rows = rows
+
+    def everywhere(self, node: Node) -> Partitions[tuple[Column, Array | None]]:
+        """The node's value in all the rows, and their frequencies."""
+        state, names = dict(self.state), Variable.of(node).columns
+
+        def of_part(part: Usable) -> tuple[Column, Array | None]:
+            with np.errstate(all="ignore"):
+                return _Interpreter(part.take(names), state).column(node), part.frequencies
+
+        return self.rows.through(of_part)
+
+    def called(self, call: Call) -> Value:
+        value = super().called(call)
+        if call.function in ELEMENTWISE or not isinstance(configured(call), Categorical):
+            return value
+        # Numbers have only the levels that occur, and one row cannot show those.
+        found = joined(list(self.everywhere(call).map(lambda pair: distinct(pair[0]))))
+        assert isinstance(value, Factor) and isinstance(found, Factor)
+        return value.recoded(found.levels)
 
     def visit(self, node: Node) -> None:
         """Compute only as much of the expression as learning needs."""
@@ -247,10 +273,11 @@ class _Learner(_Interpreter):
 
     def learnt(self, call: Call, transform: Transform, x: Array) -> list[float]:
         if call.text not in self.state:
-            sample = Sample.of(x, self.weights)
+            name, values = _name(call.arguments[0]), self.everywhere(call.arguments[0])
+            sample = Sample.of(values.through(lambda pair: Weighted(floats(pair[0], name), pair[1])))
             try:
                 if not sample.count():
-                    raise OddsmithError(f"{_name(call.arguments[0])} has no finite value.")
+                    raise OddsmithError(f"{name} has no finite value.")
                 learnt = transform.learn(sample)
                 if not np.isfinite(learnt).all():
                     raise OddsmithError("The values are too large or too small. Change their unit.")
