@@ -8,18 +8,23 @@ import pandas as pd
 from oddsmith.diagnostics import require_choice
 from oddsmith.inference.coefficients import as_frame, natural, wald_table
 from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.forecast import Forecast
 from oddsmith.present.document import Document
 from oddsmith.present.summary import summary
 from oddsmith.results.base import Result
+from oddsmith.results.predictions import Predictions
 from oddsmith.results.testing import Testing
 
 
-class Fit(Testing, Result):
+class Fit(Testing, Predictions, Result):
     """What `om.fit` returns. Print it for the summary."""
 
     def __init__(self, fitted: Fitted) -> None:
         super().__init__(fitted.problem, fitted.notes)
         self._fitted = fitted
+
+    def _forecast(self, groups: str) -> Forecast:
+        return Forecast.of(self._fitted)
 
     def document(self) -> Document:
         return summary(self._fitted, self.aic, self.bic)

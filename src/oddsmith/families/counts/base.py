@@ -1,7 +1,7 @@
 """What the count families share. The predictors are the log mean, any of the family's own, and the zero part."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from oddsmith.data.columns import Array, Table
 from oddsmith.design.parts import Part
 from oddsmith.design.rows import require_counts
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.families.base import Distribution, Family
+from oddsmith.families.base import Distribution, Family, Output
 from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN
 from oddsmith.families.outcomes import Outcome
 from oddsmith.formula import Side
@@ -127,6 +127,11 @@ class Counts(Distribution):
         with np.errstate(over="ignore", invalid="ignore"):
             mean = factor * np.exp(eta[0])
             return mean, mean * slopes
+
+    def masses(self, counts: Sequence[int], full: Array) -> Iterator[Output]:
+        for count in counts:
+            value, gradient, _ = self.derivatives(np.full(full.shape[1], float(count)), full, 1)
+            yield np.exp(value), np.exp(value) * gradient, np.arange(len(full))
 
     def variance(self, eta: Array) -> Array:
         factor, mean = self._kept(eta)[0], np.exp(eta[0])

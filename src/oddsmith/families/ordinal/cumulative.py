@@ -5,7 +5,7 @@ lower cut) and perhaps the log scale, however many levels there are.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.parts import Part
+from oddsmith.families.base import Output
 from oddsmith.families.links import LOGIT, Link, log1p, mirror, tail
 from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.families.outcomes import Outcome
@@ -119,6 +120,13 @@ class Cumulative(Ordered):
     def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
         thresholds = self.link.quantile(np.cumsum(self.shares(y, weights))[:-1])
         return [0.0, -thresholds - np.mean(offset), 0.0][: len(self.parts)]
+
+    def cumulatives(self, full: Array) -> Iterator[Output]:
+        every = np.arange(len(full))
+        for level in range(len(self.levels) - 1):
+            # The lowest level's probability is that of lying below whichever upper cut it is given.
+            places = self.picked(every, level)
+            yield *self.response(0, full[places]), places
 
     def recession(self, y: Array) -> tuple[Array, Array]:
         count = len(self.parts) + 1

@@ -1,13 +1,16 @@
 """What the ordinal models share: an index x'b, and for each cut the predictor z'g - threshold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import ClassVar
 
+import numpy as np
+
+from oddsmith.data.columns import Array
 from oddsmith.design.parts import Part
 from oddsmith.diagnostics import OddsmithError, listing
-from oddsmith.families.base import Categorical
+from oddsmith.families.base import Categorical, Output
 from oddsmith.families.links import Link
 from oddsmith.families.outcomes import MOST_LEVELS, Outcome
 from oddsmith.formula import Side, Term
@@ -58,6 +61,15 @@ class Ordered(Categorical):
     @property
     def has_firth(self) -> bool:
         return True
+
+    def cumulatives(self, full: Array) -> Iterator[Output]:
+        outputs = list(self.responses(full))
+        values, gradients, places = (np.array(each) for each in zip(*outputs, strict=True))
+        below, rising = values.cumsum(axis=0)[:-1], gradients.cumsum(axis=0)[:-1]
+        # Near 1 the sum of the gradients cancels, while that of the levels above does not.
+        falling = gradients[::-1].cumsum(axis=0)[-2::-1]
+        slopes = np.where(below[:, None] < 0.5, rising, -falling)
+        return zip(np.minimum(below, 1.0), slopes, places, strict=False)
 
 
 def _labels(term: Term) -> frozenset[str]:

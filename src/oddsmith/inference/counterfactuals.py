@@ -1,0 +1,170 @@
+"""The same rows with a predictor set to another value, or moved by a small step."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from oddsmith.data import load_table
+from oddsmith.data.columns import Array, Column, Factor, Level, Table
+from oddsmith.design.chunks import Chunk, Executor
+from oddsmith.design.layout import Layout
+from oddsmith.design.levels import find_level
+from oddsmith.design.rows import as_numbers
+from oddsmith.design.variables import Encoding, Schema, Values, require_finite
+from oddsmith.diagnostics import OddsmithError, unknown
+from oddsmith.inference.forecast import Rows
+
+_MOST_SETTINGS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Focus:
+    """A predictor whose effect is wanted: a data column, or a `derived` factor such as `age > 30`.
+
+    It is compared across its `levels`, reference first. With none it is a number, whose values span `spread`.
+    """
+
+    name: str
+    levels: tuple[Level, ...] = ()
+    derived: Encoding | None = None
+    spread: float = 1.0
+
+
+def foci_of(layout: Layout) -> dict[str, Focus]:
+    """Each predictor of the model, by name. Offsets are not among them."""
+    foci: dict[str, Focus] = {}
+    for variable in (v for s in layout.sections for term in s.part.side.terms for v in term.variables):
+        encoding = layout.schema.encodings[variable]
+        if encoding.levels:
+            derived = None if variable.columns == (variable.label,) else encoding
+            foci[variable.label] = Focus(variable.label, encoding.levels, derived)
+        else:
+            foci |= {name: foci.get(name, Focus(name)) for name in variable.columns}
+    return foci
+
+
+def surveyed(foci: Sequence[Focus], executor: Executor) -> list[Focus]:
+    """The foci with what the rows show of the numbers among them. Two values count as levels."""
+    names = [focus.name for focus in foci if not focus.levels]
+
+    def of_chunk(chunk: Chunk) -> list[set[Level]]:
+        assert chunk.table is not None
+        return [_telling_values(chunk.table.columns[name]) for name in names]
+
+    seen: dict[str, set[Any]] = {name: set() for name in names}
+    for found in executor.map(of_chunk) if names else ():
+        for name, values in zip(names, found, strict=True):
+            seen[name] |= values
+
+    def informed(focus: Focus) -> Focus:
+        values = sorted({0, 1} if seen[focus.name] in ({0}, {1}) else seen[focus.name])
+        if len(values) == 2 or isinstance(values[0], str):
+            return replace(focus, levels=tuple(values))
+        return replace(focus, spread=values[-1] - values[0] or abs(values[0]))
+
+    return [focus if focus.levels else informed(focus) for focus in foci]
+
+
+def _telling_values(column: Column) -> set[Level]:
+    """All the labels; or of numbers the lowest, the highest and any one between."""
+    if isinstance(column, Factor):
+        return set(column.without_unused().levels)
+    low, high = column.min(), column.max()
+    for part in (column[:100], column):
+        if len(between := part[(part > low) & (part < high)]):
+            break
+    return {int(x) if x == int(x) and abs(x) < 2**53 else float(x) for x in (low, high, *between[:1])}
+
+
+def settings_of(schema: Schema, at: Mapping[str, Any] | None) -> list[dict[str, Level]]:
+    """Every combination of the values in `at`, the last column varying fastest."""
+    if not isinstance(at, Mapping | None):
+        raise OddsmithError('at maps columns to values, as in at={"age": [20, 30], "sex": "male"}.')
+    choices = {name: _values_of(schema, name, values) for name, values in (at or {}).items()}
+    if math.prod(map(len, choices.values())) > _MOST_SETTINGS:
+        raise OddsmithError(f"at has more than {_MOST_SETTINGS:,} combinations of values. Give fewer.")
+    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+
+
+def _values_of(schema: Schema, name: str, given: Any) -> list[Level]:
+    if name not in schema.columns:
+        raise unknown("predictor", name, schema.columns)
+    values = [given] if np.ndim(given) == 0 else list(given)
+    if not values:
+        raise OddsmithError(f"at gives no value for {name!r}. Give one, or leave it out.")
+    for variable, encoding in schema.encodings.items():
+        if encoding.levels and variable.label == name:
+            return [find_level(name, encoding.levels, value) for value in values]
+    if not all(isinstance(value, Real | str) for value in values):
+        # Dates become days, as they did for the fit.
+        values = as_numbers(load_table({name: values}, [name]).columns[name], name, "its values").tolist()
+    if any(isinstance(value, Real) and not math.isfinite(value) for value in values):
+        raise OddsmithError(f"at gives {name!r} a value that is not a finite number. Correct it.")
+    return values
+
+
+def _reencoded(schema: Schema, rows: Rows, changed: Mapping[str, Column], factors: bool = True) -> Rows:
+    """The rows with other raw columns. Without `factors`, a step leaves each row's levels as they are."""
+    table = replace(rows.table, columns={**rows.table.columns, **changed})
+    numbers, codes = rows.values.numbers.copy(), rows.values.codes.copy()
+    for encoding, place in zip(schema.encodings.values(), schema.places.values(), strict=True):
+        if changed.keys().isdisjoint(encoding.variable.columns):
+            continue
+        if not encoding.levels:
+            numbers[place : place + encoding.width] = encoding.numbers(table)
+            if factors and not np.isfinite(own := numbers[place : place + encoding.width].sum(axis=0)).all():
+                require_finite(own, encoding.variable, Table({}, ["the values asked for"] * len(own)))
+        elif factors:
+            codes[place] = encoding.codes(table)
+    return Rows(table, Values(numbers, codes))
+
+
+def with_values(schema: Schema, rows: Rows, setting: Mapping[str, Level]) -> Rows:
+    """The rows with each named column set to one value."""
+
+    def constant(name: str, value: Level) -> Column:
+        if isinstance(rows.table.columns[name], Factor):
+            return Factor(np.zeros(len(rows), np.int8), (value,))
+        try:
+            return np.full(len(rows), float(value))
+        except ValueError:
+            raise OddsmithError(f"{name!r} holds numbers, so it cannot be set to {value!r}.") from None
+
+    changed = {name: constant(name, value) for name, value in setting.items()}
+    return _reencoded(schema, rows, changed) if changed else rows
+
+
+def at_level(schema: Schema, rows: Rows, focus: Focus, place: int) -> Rows:
+    if focus.derived is None:
+        return with_values(schema, rows, {focus.name: focus.levels[place]})
+    codes = rows.values.codes.copy()
+    codes[schema.places[focus.derived.variable]] = place
+    return Rows(rows.table, Values(rows.values.numbers, codes))
+
+
+def raised(schema: Schema, rows: Rows, name: str, amount: float) -> Rows:
+    return _reencoded(schema, rows, {name: as_numbers(rows.table.columns[name], name, "its values") + amount})
+
+
+def straddling(layout: Layout, rows: Rows, focus: Focus) -> tuple[Rows, Rows, Array]:
+    """The rows a small step below and above, and the distance between. It is NaN where there is no slope.
+
+    A row's step shrinks until no variable moves by much of its size, as log(x) would near 0.
+    """
+    x = as_numbers(rows.table.columns[focus.name], focus.name, "its values")
+    scales = layout.sections[0].columns.coding.scales[:, None]
+    step = np.maximum(1e-6 * focus.spread, 4 * np.spacing(np.abs(x)))
+    for _ in range(14):
+        low, high = (_reencoded(layout.schema, rows, {focus.name: x + s}, False) for s in (-step, step))
+        sizes = np.maximum(np.abs(rows.values.numbers), 1 / scales)
+        abrupt = ~(np.abs(high.values.numbers - low.values.numbers) < 1e-3 * sizes).all(axis=0)
+        if not abrupt.any():
+            break
+        step = np.where(abrupt, step / 10, step)
+    distance = (x + step) - (x - step)
+    return low, high, np.where(abrupt | (distance == 0), np.nan, distance)

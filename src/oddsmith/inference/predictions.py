@@ -1,0 +1,229 @@
+"""Predictions for each row, with intervals that stay in range."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from numbers import Integral, Real
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk
+from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_choice
+from oddsmith.estimation.model import Model
+from oddsmith.families.base import STILL, Output
+from oddsmith.inference.forecast import Forecast, Quantity, Scene, bounded_interval, room
+from oddsmith.inference.sources import Source, rows_of
+from oddsmith.inference.wald import critical_value
+
+KINDS = ("response", "class", "cumulative", "linear", "zero", "count")
+COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
+NOT_ESTIMABLE = "a combination of predictors that the fitted rows lack, so that a dropped column would matter"
+CROSSING = "predictors at which the non-parallel cuts cross, so that a probability would be negative"
+_MOST_COUNTS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What to predict: the outputs of `quantity` at `shown`, with their `labels` and their range."""
+
+    kind: str
+    quantity: Quantity
+    labels: Sequence[str]
+    shown: Sequence[int]
+    bounds: tuple[float, float]
+
+
+def target_of(model: Model, kind: str, counts: Sequence[int] | None = None) -> Target:
+    require_choice("kind", kind, KINDS)
+    distribution = model.distribution
+    levels = [str(level) for level in distribution.outcome.levels]
+    if (counts is not None) != (kind == "count"):
+        raise OddsmithError('kind="count" and counts go together, as in kind="count", counts=range(10).')
+    if kind == "class" and not levels:
+        raise OddsmithError(f"{distribution.outcome.name!r} is a number, with no classes. Leave out kind.")
+    if kind in ("response", "class"):
+        labels = [levels[j] for j in distribution.outputs] if levels else [distribution.outcome.name]
+        return Target(kind, distribution.responses, labels, distribution.outputs, distribution.bounds)
+    if kind == "linear":
+        named = dict(_varying_predictors(model))
+        return Target(
+            kind, partial(_predictors, list(named)), [*named.values()], range(len(named)), (-np.inf, np.inf)
+        )
+    if kind == "cumulative":
+        target = Target(kind, distribution.cumulatives, levels[:-1], range(len(levels) - 1), (0, 1))
+    else:
+        asked = _whole_counts([0] if counts is None else counts)
+        target = Target(
+            kind, partial(distribution.masses, asked), [*map(str, asked)], range(len(asked)), (0, 1)
+        )
+    # A family that has no such quantity refuses here, before any rows are read.
+    target.quantity(np.zeros((sum(part.copies for part in distribution.parts), 0)))
+    return target
+
+
+def _whole_counts(counts: Sequence[int] | int) -> list[int]:
+    asked = [counts] if isinstance(counts, int | np.integer | float) else counts
+    if not 0 < len(asked) <= _MOST_COUNTS or not all(isinstance(k, Integral) and k >= 0 for k in asked):
+        raise OddsmithError(f"counts are 1 to {_MOST_COUNTS:,} whole numbers from 0 up, such as range(10).")
+    return list(dict.fromkeys(map(int, asked)))
+
+
+def _varying_predictors(model: Model) -> Iterator[tuple[int, str]]:
+    """The place and label of the first part's predictors, and of any others that have terms."""
+    first = 0
+    for part in model.distribution.parts:
+        if not first or any(map(part.takes, part.side.terms)):
+            yield from enumerate(part.sets or (part.name,), first)
+        first += part.copies
+
+
+def _predictors(places: Sequence[int], full: Array) -> Iterator[Output]:
+    return ((full[k], np.ones((1, full.shape[1])), np.array([k])) for k in places)
+
+
+def values_of(outputs: Sequence[Output]) -> Array:
+    return np.array([value for value, _, _ in outputs])
+
+
+def mean_values(scene: Scene, quantity: Quantity) -> Array:
+    """Every output (outputs, n) at the estimate, or its posterior mean."""
+    points = scene.forecast.points
+    return np.divide(sum(values_of(scene.outputs(quantity, point)) for point in points), len(points))
+
+
+def _complements(scene: Scene, target: Target, values: Array) -> Array:
+    """1 - values, from the other levels where the difference would round to nothing."""
+    distribution = scene.forecast.model.distribution
+    if target.kind == "cumulative":
+        return mean_values(scene, distribution.responses)[::-1].cumsum(axis=0)[-2::-1]
+    if target.kind == "response" and len(values) > 1:
+        return np.where(values > 0.75, np.where(values > 0.75, 0.0, values).sum(axis=0), 1 - values)
+    return 1 - values
+
+
+def _by_delta_method(scene: Scene, target: Target, level: float | None) -> Array:
+    forecast, (point,) = scene.forecast, scene.forecast.points
+    outputs = scene.outputs(target.quantity, point)
+    values = values_of(outputs)
+    out = np.empty((1 if level is None else len(COLUMNS), len(target.shown), len(scene.rows)))
+    out[0] = values[list(target.shown)]
+    if level is None and forecast.loose is None:
+        return out
+    rests = _complements(scene, target, values)
+    for column, j in enumerate(target.shown):
+        own, slope = out[:, column], room(values[j], target.bounds, rests[j])
+        if level is not None:
+            own[1], reach = scene.std_error(outputs[j]), critical_value(level, forecast.df)
+            if len(scene.predictors.matrices) == len(outputs[j][2]) == 1 and target.kind == "response":
+                # One predictor decides the value, so the ends of its own interval carry over exactly.
+                shift = reach * np.sqrt(np.maximum(scene.covariances(outputs[j][2])[0], 0))
+                for end, moved in ((2, -shift), (3, shift)):
+                    own[end] = scene.outputs(partial(_shifted, forecast.model, j, moved), point)[0][0]
+            else:
+                own[2:] = bounded_interval(values[j], reach * own[1], target.bounds, rests[j])
+        loose = scene.is_loose(outputs[j], slope)
+        own[1:, loose] = np.nan
+        own[0, loose] = _limits(scene, target, outputs[j], slope)[loose] if loose.any() else 0
+    return out
+
+
+def _shifted(model: Model, output: int, shift: Array, full: Array) -> list[Output]:
+    return [(*model.distribution.response(output, full + shift), np.arange(1))]
+
+
+def _limits(scene: Scene, target: Target, output: Output, slope: Array) -> Array:
+    """For values that the loose moves affect: the limit where there is one, else NaN."""
+    value, _, places = output
+    model = scene.forecast.model
+    if target.kind != "linear":
+        return np.where(slope < 1e-6, value, np.where(value > 1e50, np.inf, np.nan))
+    drift = 0 * value if model.direction is None else scene.predictors.product(model.direction)[places[0]]
+    return np.where(np.abs(drift) > STILL, np.copysign(np.inf, drift), np.nan)
+
+
+def _from_draws(scene: Scene, target: Target, level: float | None) -> Array:
+    forecast, shown = scene.forecast, list(target.shown)
+    if level is None:
+        return mean_values(scene, target.quantity)[None, shown]
+    draws = np.array([values_of(scene.outputs(target.quantity, point))[shown] for point in forecast.points])
+    return np.array(list(forecast.summary(draws, level).values()))
+
+
+def unanswerable(scene: Scene) -> dict[str, Array]:
+    """Masks of the rows that have no prediction, by the reason."""
+    model = scene.forecast.model
+    masks = {NOT_ESTIMABLE: ~model.layout.is_estimable(scene.rows.values)}
+    if model.distribution.ordered_sets:
+        masks[CROSSING] = np.isnan(mean_values(scene, model.distribution.responses)).any(axis=0)
+    return masks
+
+
+def warn_unanswered(counts: Counter[str], consequence: str) -> None:
+    for reason, count in (+counts).items():
+        rows = "1 row has" if count == 1 else f"{count:,} rows have"
+        warnings.warn(f"{rows} {reason}. {consequence}", OddsmithWarning, stacklevel=4)
+
+
+def _of_chunk(
+    forecast: Forecast, target: Target, level: float | None, threshold: float, chunk: Chunk
+) -> tuple[Array, Counter[str]]:
+    method = _from_draws if forecast.covariance is None else _by_delta_method
+    pieces, unanswered, rows = [], Counter[str](), rows_of(chunk)
+    for span in forecast.spans(len(rows), len(target.labels) * (len(forecast.points) if level else 1)):
+        scene = Scene(forecast, rows.span(span))
+        with np.errstate(all="ignore"):
+            piece = method(scene, target, level).reshape(-1, len(scene.rows))
+        if target.kind == "class":
+            best = piece[0] >= threshold if len(piece) == 1 else piece.argmax(axis=0)
+            piece = np.where(np.isnan(piece).any(axis=0), np.nan, best)[None]
+        for reason, mask in unanswerable(scene).items():
+            if target.kind != "linear" or reason == NOT_ESTIMABLE:
+                piece[:, mask] = np.nan
+                unanswered[reason] += int(mask.sum())
+        pieces.append(piece)
+    return np.concatenate(pieces or [np.zeros((1, 0))], axis=1), unanswered
+
+
+def require_threshold(model: Model, threshold: float | None) -> float:
+    """The probability from which on a row counts as an event."""
+    if threshold is None:
+        return 0.5
+    if len(model.distribution.outputs) > 1:
+        raise OddsmithError(
+            "threshold is for binomial models. With more levels, the likeliest one is chosen."
+        )
+    if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
+        raise OddsmithError(f"threshold is a probability from 0 to 1, not {threshold!r}.")
+    return float(threshold)
+
+
+def predict(
+    forecast: Forecast, source: Source, target: Target, level: float | None, threshold: float
+) -> pd.DataFrame:
+    """A row for each of the source's. With no `level`, only the estimates."""
+    level = None if target.kind == "class" else level
+    unanswered = Counter[str]()
+
+    def pieces() -> Iterator[Array]:
+        for piece, counts in source.executor.map(partial(_of_chunk, forecast, target, level, threshold)):
+            unanswered.update(counts)
+            yield piece
+
+    others = () if level is None else COLUMNS[1:]
+    if target.kind == "class":
+        names = ["class"]
+    elif len(target.labels) == 1 and target.kind in ("response", "linear", "zero"):
+        names = [COLUMNS[0], *others]
+    else:
+        names = [*target.labels, *(f"{column}[{label}]" for column in others for label in target.labels)]
+    frame = source.frame(names, pieces())
+    warn_unanswered(unanswered, "The prediction is NaN there.")
+    if target.kind == "class":
+        outcome = forecast.model.distribution.outcome
+        codes = frame["class"].fillna(-1).to_numpy(np.intp)
+        frame["class"] = pd.Categorical.from_codes(codes, list(outcome.levels))
+    return frame
