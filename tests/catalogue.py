@@ -1,0 +1,180 @@
+"""Every family, each with its textbook probabilities written in SciPy, apart from the library's own code.
+
+The model is always `y ~ x + g`, and any further part depends on x. `p` holds the coefficients as
+{(part, term): value}.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+import oddsmith as om
+
+FORMULA = "y ~ x + g"
+GROUPS = list("abcdef")
+LEVELS = 4
+CUTS = ["0|1", "1|2", "2|3"]
+LINKS = {
+    "logit": special.expit,
+    "probit": special.ndtr,
+    "cloglog": lambda t: -np.expm1(-np.exp(t)),
+    "loglog": lambda t: np.exp(-np.exp(-t)),
+    "cauchit": lambda t: 0.5 + np.arctan(t) / np.pi,
+}
+
+
+def linear(p, part, data):
+    effects = np.array([p.get((part, f"g[{level}]"), 0.0) for level in GROUPS])
+    return p.get((part, "Intercept"), 0.0) + p.get((part, "x"), 0.0) * data["x"] + effects[data["code"]]
+
+
+def cuts(p, data):
+    """threshold - x'b for each cut."""
+    return np.array([p["threshold", cut] - linear(p, "main", data) - linear(p, cut, data) for cut in CUTS])
+
+
+def binomial(family, p, data):
+    event = LINKS[family.link](linear(p, "main", data))
+    return np.array([1 - event, event])
+
+
+def multinomial(family, p, data):
+    return special.softmax([linear(p, str(level), data) for level in range(LEVELS)], axis=0)
+
+
+def ordinal(family, p, data):
+    if family.model == "stereotype":
+        scores = [0, p["1", "score"], p["2", "score"], 1]
+        index = linear(p, "main", data)
+        return special.softmax([linear(p, str(j), data) + scores[j] * index for j in range(LEVELS)], axis=0)
+    zeros, ones = np.zeros((1, len(data["x"]))), np.ones((1, len(data["x"])))
+    if family.model == "adjacent":
+        return special.softmax(np.vstack([zeros, -np.cumsum(cuts(p, data), axis=0)]), axis=0)
+    below = LINKS[family.link](cuts(p, data) / np.exp(linear(p, "scale", data)))
+    if family.model == "continuation":
+        return np.vstack([below, ones]) * np.vstack([ones, np.cumprod(1 - below, axis=0)])
+    return np.diff(np.vstack([zeros, below, ones]), axis=0)
+
+
+def counts(family, p, data):
+    mean, y = np.exp(linear(p, "main", data)), np.arange(120)[:, None]
+    theta = p.get(("dispersion", "theta"))
+    plain = (
+        stats.poisson.pmf(y, mean) if theta is None else stats.nbinom.pmf(y, theta, theta / (theta + mean))
+    )
+    zero = special.expit(linear(p, "zero", data))
+    if family.zero:
+        return zero * (y == 0) + (1 - zero) * plain
+    return np.where(y == 0, zero, (1 - zero) * plain / (1 - plain[0])) if family.hurdle else plain
+
+
+PROBABILITIES = {
+    om.Binomial: binomial,
+    om.Multinomial: multinomial,
+    om.OneVsRest: multinomial,
+    om.Ordinal: ordinal,
+    om.Poisson: counts,
+    om.NegativeBinomial: counts,
+}
+
+
+def arrays(frame):
+    return {"x": frame["x"].to_numpy(), "code": pd.Categorical(frame["g"], GROUPS).codes}
+
+
+@dataclass(frozen=True)
+class Entry:
+    family: Any
+
+    def __str__(self):
+        usual = vars(type(self.family)())
+        options = [f"{name}={value}" for name, value in vars(self.family).items() if value != usual[name]]
+        return "-".join([type(self.family).__name__, *options])
+
+    def probabilities(self, p, frame):
+        """(values of y, rows)."""
+        return PROBABILITIES[type(self.family)](self.family, p, arrays(frame))
+
+    def loglik(self, p, frame):
+        y, data = frame["y"].to_numpy(), arrays(frame)
+        if isinstance(self.family, om.Gaussian):
+            return stats.norm.logpdf(y, linear(p, "main", data), p["dispersion", "sigma"]).sum()
+        if isinstance(self.family, om.OneVsRest):
+            events = [LINKS[self.family.link](linear(p, str(level), data)) for level in range(LEVELS)]
+            return sum(
+                np.log(np.where(y == level, event, 1 - event)).sum() for level, event in enumerate(events)
+            )
+        return np.log(self.probabilities(p, frame)[y, np.arange(len(y))]).sum()
+
+    @property
+    def truth(self):
+        family = self.family
+        effects = {"x": 0.8, "g[b]": 0.4, "g[c]": -0.5, "g[d]": 0.2, "g[e]": -0.2, "g[f]": 0.6}
+        if isinstance(family, om.Multinomial | om.OneVsRest):
+            slopes = {"1": 0.5, "2": -0.6, "3": 1.0}
+            return {
+                (j, term): s * b
+                for j, s in slopes.items()
+                for term, b in {"Intercept": 0.2, **effects}.items()
+            }
+        p = {("main", term): value for term, value in effects.items()}
+        if not isinstance(family, om.Ordinal):
+            p["main", "Intercept"] = 0.3
+        elif family.model == "stereotype":
+            p = {key: 2 * value for key, value in p.items()} | {("1", "score"): 0.3, ("2", "score"): 0.8}
+            p |= {(j, "Intercept"): 0.1 for j in "123"}
+        else:
+            thresholds = (-1.0, 0.0, 1.0) if family.model == "cumulative" else (-0.6, -0.2, 0.1)
+            p |= {("threshold", cut): value for cut, value in zip(CUTS, thresholds, strict=True)}
+        if getattr(family, "nonparallel", None):
+            del p["main", "x"]
+            p |= {(cut, "x"): value for cut, value in zip(CUTS, (0.7, 0.8, 0.9), strict=True)}
+        if getattr(family, "scale", None):
+            p["scale", "x"] = 0.3
+        if getattr(family, "zero", None) or getattr(family, "hurdle", None):
+            p |= {("zero", "Intercept"): -0.7, ("zero", "x"): 0.5, ("main", "Intercept"): 1.2}
+        if isinstance(family, om.NegativeBinomial):
+            p["dispersion", "theta"] = 3.0
+        if isinstance(family, om.Gaussian):
+            p["dispersion", "sigma"] = 1.5
+        return p
+
+    def data(self, rows=500, seed=0):
+        random = np.random.default_rng(seed)
+        frame = pd.DataFrame({"x": random.uniform(-1.5, 1.5, rows), "g": random.choice(GROUPS, rows)})
+        if isinstance(self.family, om.Gaussian):
+            return frame.assign(y=random.normal(linear(self.truth, "main", arrays(frame)), 1.5))
+        below = np.cumsum(self.probabilities(self.truth, frame), axis=0)
+        return frame.assign(y=(below[:-1] < random.random(rows)).sum(axis=0))
+
+
+def estimates(fit):
+    return fit.table().set_index(["part", "term"])["estimate"].to_dict()
+
+
+ENTRIES = [
+    Entry(family)
+    for family in (
+        *(om.Binomial(link) for link in LINKS),
+        om.Multinomial(),
+        om.OneVsRest(),
+        om.OneVsRest("probit"),
+        *(om.Ordinal(link) for link in LINKS),
+        om.Ordinal(nonparallel="x"),
+        om.Ordinal("probit", scale="x"),
+        om.Ordinal(model="adjacent"),
+        om.Ordinal(model="adjacent", nonparallel="x"),
+        om.Ordinal(model="continuation"),
+        om.Ordinal("cloglog", model="continuation", nonparallel="x"),
+        om.Ordinal(model="stereotype"),
+        *(
+            kind(**zeros)
+            for kind in (om.Poisson, om.NegativeBinomial)
+            for zeros in ({}, {"zero": "x"}, {"hurdle": "x"})
+        ),
+        om.Gaussian(),
+    )
+]
