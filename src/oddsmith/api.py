@@ -3,12 +3,13 @@
 import warnings
 from typing import Any
 
-from oddsmith.data import load_table
+from oddsmith.data.names import Selection
 from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning
 from oddsmith.estimation.problem import prepare
 from oddsmith.estimation.request import Request
 from oddsmith.families import Family, named_family
 from oddsmith.inference.fitted import fit_single_level
+from oddsmith.large.sources import load, plan_for
 from oddsmith.results.fit import Fit
 from oddsmith.runtime import serial_blas
 
@@ -25,12 +26,14 @@ def fit(
     cluster: str | None = None,
     quadrature: str | int = "auto",
     sheet: str | int | None = None,
+    memory_limit: float | str | None = None,
+    scheduler: Any = None,
 ) -> Fit:
     """Fit a regression by maximum likelihood.
 
     Args:
         formula: Such as `"low ~ smoke + lwt + C(race)"`.
-        data: A pandas, Polars or Arrow table, a dict of columns, or a file's path.
+        data: A pandas, Polars, Arrow or Dask table, a dict of columns, or a file, folder or pattern.
         family: An object such as `Ordinal(link="probit")`, or a name such as `"poisson"`. It may be
             left out where the outcome has two values, is an ordered categorical, or is labels.
         method: `"ml"`, or `"firth"` for the penalised likelihood that is finite under separation.
@@ -40,11 +43,13 @@ def fit(
         cluster: The column by which errors are clustered.
         quadrature: With group terms, `"auto"` or the number of points; 1 is Laplace's method.
         sheet: The sheet of an Excel file, by name or position.
+        memory_limit: Files whose used columns exceed this, such as `"2GB"`, are streamed. By default it is
+            a quarter of the free memory.
+        scheduler: A Dask client or a scheduler's address, whose workers read the files and do the work.
     """
     chosen = None if family is None else named_family(family)
     request = Request(formula, chosen, method, weights, sampling_weights, vcov, cluster, quadrature)
-    names, everything = request.wanted()
-    table = load_table(data, names, everything=everything, sheet=sheet)
+    table = load(plan_for(data, Selection(*request.wanted()), sheet, memory_limit, scheduler))
     with serial_blas():
         problem = prepare(request, table)
         if problem.formula.right.groups:

@@ -83,4 +83,17 @@ class Table:
 
     def row(self, position: int) -> str:
         """A row as an error message names it."""
-        return f"row {self.row_labels[position]}"
+        return f"row {row_name(self.row_labels, position)}"
+
+
+# The names of the two levels of row labels that also say where each row came from.
+ORIGINS = {"file": ("file", "row"), "partition": ("partition", "row")}
+
+
+def row_name(labels: Any, position: int) -> str:
+    """What follows the word "row" in a message."""
+    names = tuple(getattr(labels, "names", ()))
+    if names not in ORIGINS.values():
+        return str(labels[position])
+    place, row = labels[position]
+    return f"{row} of {place!r}" if isinstance(place, str) else f"{row} of {names[0]} {place}"

@@ -3,6 +3,8 @@
 import difflib
 import gzip
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,8 +37,15 @@ _EXTENSIONS = {
 
 
 def file_table(path: Path, selection: Selection, sheet: str | int | None) -> Table:
-    try:
+    with reading(path):
         return _table(path, selection, sheet)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns the ways in which reading a file can fail into errors for the user."""
+    try:
+        yield
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise damaged(error) from error
     except UnicodeError as error:

@@ -25,7 +25,7 @@ def load_table(
     Dates become days since 1970-01-01 and durations days.
     """
     table = _load(data, Selection(wanted, everything), sheet)
-    columns = {name: _in_days(column) for name, column in table.columns.items()}
+    columns = {name: in_days(column) for name, column in table.columns.items()}
     return Table(columns, table.row_labels, table.notes)
 
 
@@ -76,7 +76,7 @@ def _load(data: Any, selection: Selection, sheet: str | int | None) -> Table:
     return Table(table.columns, table.row_labels, (*table.notes, *notes))
 
 
-def _in_days(column: Column) -> Column:
+def in_days(column: Column) -> Column:
     if isinstance(column, Factor) or column.dtype.kind not in "mM":
         return column
     elapsed = column - np.datetime64(0, "D") if column.dtype.kind == "M" else column

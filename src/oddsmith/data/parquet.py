@@ -22,9 +22,14 @@ _CONVERSIONS = {
 }
 
 
-def parquet_relation(database: Connection, path: Path, selection: Selection) -> tuple[Relation, list[str]]:
+def parquet_relation(
+    database: Connection, path: Path, selection: Selection, rows: range | None = None
+) -> tuple[Relation, list[str]]:
     """The selected columns as c0, c1, ..., and their names, which SQL would not tell apart by case."""
-    whole = database.sql(f"FROM read_parquet({path_literal(path)}, hive_partitioning = false)")
+    within = (
+        "" if rows is None else f"WHERE file_row_number >= {rows.start} AND file_row_number < {rows.stop}"
+    )
+    whole = database.sql(f"FROM read_parquet({path_literal(path)}, hive_partitioning = false) {within}")
     positions = selection.positions_in_file(list(_column_names(database, path)))
     types, selected = whole.types, {}
     for name, position in positions.items():
@@ -41,7 +46,7 @@ def parquet_table(path: Path, selection: Selection) -> Table:
     with connect() as database:
         relation, names = parquet_relation(database, path, selection)
         arrays = fetch_arrays(relation)
-        notes = tuple(_order_notes(database, path, names))
+        notes = tuple(order_notes(database, path, names))
     table = typed_table(dict(zip(names, arrays, strict=False)), row_numbers(1, len(arrays[0])))
     return replace(table, notes=notes)
 
@@ -58,7 +63,7 @@ def _column_names(database: Connection, path: Path) -> Iterator[str]:
         descendants += children or 0
 
 
-def _order_notes(database: Connection, path: Path, names: Sequence[str]) -> Iterator[Note]:
+def order_notes(database: Connection, path: Path, names: Sequence[str]) -> Iterator[Note]:
     """DuckDB returns the labels of a pandas categorical but not their order."""
     query = f"SELECT value FROM parquet_kv_metadata({path_literal(path)}) WHERE key = 'pandas'"
     for (description,) in database.sql(query).fetchall():

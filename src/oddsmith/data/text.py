@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data import spelling
-from oddsmith.data.columns import Array, Column, Factor
+from oddsmith.data.columns import Array, Column, Factor, row_name
 from oddsmith.data.labels import relabelled, text_factor
 from oddsmith.data.spelling import MISSING, Mark, Unclear
 from oddsmith.diagnostics import Note
@@ -152,7 +152,7 @@ def _spread(values: Array, codes: Array) -> Array:
 
 
 def _doubted(name: str, factor: Factor, unclear: Unclear, row_labels: Any) -> Factor:
-    row = row_labels[int(np.argmax(factor.codes == factor.levels.index(unclear.text)))]
+    row = row_name(row_labels, int(np.argmax(factor.codes == factor.levels.index(unclear.text))))
     term = name if name.replace(".", "_").isidentifier() else f"`{name}`"
     return replace(
         factor,

@@ -1,0 +1,1 @@
+"""Data larger than memory: streamed through a temporary file, or fitted where it lies on a Dask cluster."""
