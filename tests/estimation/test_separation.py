@@ -171,3 +171,14 @@ def test_an_infinite_theta_and_no_inflation_give_the_poisson_fit():
     assert_allclose(
         fit.table()[["estimate", "std_error"]][:2], plain.table()[["estimate", "std_error"]], rtol=1e-6
     )
+
+
+def test_a_level_with_only_zeros_leaves_the_count_part_of_a_hurdle_open():
+    frame = clinics(300, 3)
+    frame["y"] *= (frame["clinic"] != 1) * (1 + np.random.default_rng(1).poisson(2, 300))
+    fit = om.fit("y ~ age + C(clinic)", frame, om.Poisson(hurdle="1"))
+    rest = om.fit("y ~ age + C(clinic)", frame[frame["clinic"] != 1], om.Poisson(hurdle="1"))
+    assert [note.terms for note in fit.notes] == [("clinic[1]",)]
+    assert "clinic 1 has no events" in fit.notes[0].message
+    assert np.isnan(fit.coef["clinic[1]"])
+    assert_allclose(fit.coef[["age", "clinic[2]"]], rest.coef[["age", "clinic[2]"]], rtol=1e-6)

@@ -13,6 +13,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
 from oddsmith.estimation.likelihood import Likelihood
 from oddsmith.estimation.model import Block
+from oddsmith.estimation.newton import Ascent
 from oddsmith.estimation.subspace import Subspace
 
 # Information per row, in a direction that moves a predictor by 1, below which there is none.
@@ -65,3 +66,20 @@ def find_divergence(
         is_open = value(point + loose @ (4 * against - travelled)) > top - 1e-7
         limits[place] = np.nan if is_open else np.copysign(np.inf, own)
     return Divergence(cleaned, pivots, limits)
+
+
+def find_ridge(layout: Layout, ascent: Ascent) -> Divergence | None:
+    """The parameters that still grow along a curved ridge, where almost nothing is left to gain.
+
+    A product of parameters makes one: a stereotype slope grows without end as two scores merge.
+    Holding the largest of them fixes a place on the ridge.
+    """
+    point, step = ascent.point, ascent.step
+    growing = (np.abs(point) > 5) & (step * point > 1e-4 * point**2)
+    if not (growing.any() and np.abs(point).max() > 500 and abs(step @ ascent.evaluation.gradient) < 1e-3):
+        return None
+    loose = np.eye(len(point))[:, growing]
+    limits = np.where(
+        layout.moved(loose).any(axis=1), np.copysign(np.inf, layout.reported(point * growing)), 0.0
+    )
+    return Divergence(loose, np.abs(point * growing).argmax(keepdims=True), limits)

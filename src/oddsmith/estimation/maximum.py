@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.estimation.divergence import find_divergence, unit_information
+from oddsmith.estimation.divergence import Divergence, find_divergence, find_ridge, unit_information
 from oddsmith.estimation.likelihood import Likelihood
 from oddsmith.estimation.newton import Ascent, Evaluation, newton
 from oddsmith.estimation.notes import TOUCHING
@@ -98,9 +98,14 @@ def _with_divergence(likelihood: Likelihood, ascent: Ascent, estimate: Estimate)
     """The estimate with any parameters that have run off held where they are."""
     if not (len(estimate.space.free) and np.isfinite(estimate.information).all()):
         return estimate
+    layout = likelihood.model.layout
+    if not estimate.converged and (ridge := find_ridge(layout, ascent)) is not None:
+        estimate = _held(likelihood, estimate, ridge)
+        every = replace(ridge, pivots=np.flatnonzero(ridge.loose.any(axis=1)))
+        return estimate if estimate.converged else _held(likelihood, estimate, every)
     found = find_divergence(
         lambda point: likelihood(point, 1).value,
-        likelihood.model.layout,
+        layout,
         estimate.space,
         constant_start(likelihood),
         ascent.point,
@@ -109,8 +114,14 @@ def _with_divergence(likelihood: Likelihood, ascent: Ascent, estimate: Estimate)
     )
     if found is None:
         return replace(estimate, converged=estimate.converged and _is_summit(estimate))
-    space = estimate.space.holding(found.pivots, ascent.point[found.pivots])
-    rest = newton(likelihood, ascent.point, space, likelihood.tolerance)
+    # A solver that failed may have stopped on a plateau, unless there was nothing left to gain.
+    reached = estimate.converged or abs(ascent.step @ ascent.evaluation.gradient) < 1e-6
+    return _held(likelihood, estimate, found) if reached else estimate
+
+
+def _held(likelihood: Likelihood, estimate: Estimate, found: Divergence) -> Estimate:
+    space = estimate.space.holding(found.pivots, estimate.parameters[found.pivots])
+    rest = newton(likelihood, estimate.parameters, space, likelihood.tolerance, iterations=50)
     earlier = np.zeros(len(found.limits)) if estimate.limits is None else estimate.limits
     settled = replace(
         _estimate(likelihood, rest, space, space, None),
@@ -119,9 +130,7 @@ def _with_divergence(likelihood: Likelihood, ascent: Ascent, estimate: Estimate)
         limits=np.where(earlier == 0, found.limits, earlier),
         notes=estimate.notes,
     )
-    # A solver that failed may have stopped on a plateau, unless there was nothing left to gain.
-    reached = estimate.converged or abs(ascent.step @ ascent.evaluation.gradient) < 1e-6
-    return replace(settled, converged=settled.converged and reached and _is_summit(settled))
+    return replace(settled, converged=settled.converged and _is_summit(settled))
 
 
 def _is_summit(estimate: Estimate) -> bool:

@@ -53,14 +53,19 @@ class _Curvature:
         pivot = 0.0 if failed else (self.factor.diagonal() ** 2 / information.diagonal()).min(initial=1.0)
         self.definite, self.usable = bool(pivot > 1e-11), pivot > 1e-14
         if not self.usable:
-            scales = 1 / np.sqrt(np.maximum(np.abs(information.diagonal()), 1e-100))
-            sizes, vectors = np.linalg.eigh(np.nan_to_num(information * scales * scales[:, None]))
-            self.factor = scales[:, None] * vectors / np.sqrt(np.maximum(np.abs(sizes), 1e-12))
+            diagonal = np.abs(information.diagonal())
+            self.scales = 1 / np.sqrt(np.maximum(diagonal, 1e-18 * diagonal.max() + 1e-200))
+            scaled = np.nan_to_num(information * self.scales * self.scales[:, None])
+            sizes, self.factor = np.linalg.eigh(scaled)
+            self.sizes = np.maximum(np.abs(sizes), 1e-12)
 
     def solve(self, gradient: Array) -> Array:
-        if self.usable and len(gradient):
-            return lapack.dpotrs(self.factor, gradient, lower=1)[0]
-        return self.factor @ (self.factor.T @ gradient)
+        if self.usable:
+            return lapack.dpotrs(self.factor, gradient, lower=1)[0] if len(gradient) else gradient
+        shares = self.factor.T @ (self.scales * gradient)
+        # Rounding error must not send the step along a direction in which nothing changes.
+        shares[np.abs(shares) < 1e-13 * np.abs(shares).max()] = 0
+        return self.scales * (self.factor @ (shares / self.sizes))
 
 
 def _search(

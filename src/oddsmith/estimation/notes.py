@@ -62,15 +62,11 @@ def _separation_note(likelihood: Likelihood, direction: Array | None, places: Se
     layout, distribution = likelihood.model.layout, likelihood.model.distribution
     names = tuple(layout.names[place] for place in places)
     terms = list(dict.fromkeys(filter(None, (layout.coefficients[place].source for place in places))))
-    causes = (
-        []
-        if direction is None
-        else [x for term in terms[:8] for x in _empty_cells(likelihood, direction, term)]
-    )
+    causes = [phrase for term in terms[:8] for phrase in _empty_cells(likelihood, direction, term)]
     if causes:
         cause = listing(causes, 6)
     elif direction is None:
-        cause = "the likelihood keeps rising as they grow"
+        cause = "the likelihood has no highest point"
     else:
         labels = listing(term.label for term in terms) or "the model"
         cause = f"{distribution.outcome.name} is predicted perfectly, in some or all rows, by {labels}"
@@ -85,7 +81,7 @@ def _separation_note(likelihood: Likelihood, direction: Array | None, places: Se
     )
 
 
-def _empty_cells(likelihood: Likelihood, direction: Array, term: Term) -> Iterator[str]:
+def _empty_cells(likelihood: Likelihood, direction: Array | None, term: Term) -> Iterator[str]:
     """Phrases such as "clinic C has no events", for a term made of factors and 0/1 numbers."""
     model = likelihood.model
     schema = model.layout.schema
@@ -107,12 +103,14 @@ def _empty_cells(likelihood: Likelihood, direction: Array, term: Term) -> Iterat
                 return seen, separated, 1
             cell = [x.astype(np.intp) for x in cell]
             seen[(*cell, np.minimum(np.ceil(block.y), shape[-1] - 1).astype(np.intp))] = True
-            moved = strict(model, block, [direction])[2].any(axis=0)
-            separated[tuple(x[moved] for x in cell)] = True
+            if direction is not None:
+                moved = strict(model, block, [direction])[2].any(axis=0)
+                separated[tuple(x[moved] for x in cell)] = True
         return seen, separated, 0
 
     seen, separated, continuous = likelihood.executor.sum(of_chunk)
-    for cell in () if continuous else np.argwhere(separated):
+    suspects = seen.sum(axis=-1) == 1 if direction is None else separated
+    for cell in () if continuous else np.argwhere(suspects):
         if phrase := model.distribution.describe(np.flatnonzero(seen[tuple(cell)])):
             places = (
                 f"{e.variable.label} {own[k]}" for e, own, k in zip(encodings, labels, cell, strict=True)
