@@ -1,6 +1,7 @@
 """The entry points: wiring only."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 from oddsmith.data.names import Selection
@@ -49,9 +50,10 @@ def fit(
     """
     chosen = None if family is None else named_family(family)
     request = Request(formula, chosen, method, weights, sampling_weights, vcov, cluster, quadrature)
-    table = load(plan_for(data, Selection(*request.wanted()), sheet, memory_limit, scheduler))
+    plan = plan_for(data, Selection(*request.wanted()), sheet, memory_limit, scheduler)
+    table = load(plan)
     with serial_blas():
-        problem = prepare(request, table)
+        problem = replace(prepare(request, table), inputs=plan.inputs)
         if problem.formula.right.groups:
             raise OddsmithError("Group terms cannot be fitted. Use cluster for standard errors by group.")
         result = Fit(fit_single_level(problem))

@@ -1,6 +1,7 @@
 """From a request and its data, in memory or in partitions, to a model and its encoded rows."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.data.partitions import Dataset, Partitions, Usable
@@ -30,6 +31,8 @@ class Problem:
     model: Model
     census: Census
     executor: Executor | None
+    # The files that were read, which no output may replace.
+    inputs: tuple[Path, ...] = ()
 
     def rows(self, purpose: str = "This") -> Executor:
         if self.executor is None:

@@ -39,6 +39,13 @@ class Plan:
     client: Any = None
 
     @property
+    def inputs(self) -> tuple[Path, ...]:
+        """The files to be read, by names that survive a change of the working folder."""
+        if self.files or not isinstance(self.data, str | os.PathLike):
+            return tuple(file.path for file in self.files)
+        return (Path(self.data).expanduser().absolute(),)
+
+    @property
     def piece_bytes(self) -> float:
         """A few pieces for each thread are in memory at a time, in up to three forms."""
         return min(PIECE_BYTES, self.limit / (8 * thread_count()))
