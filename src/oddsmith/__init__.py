@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from oddsmith.families import OneVsRest as OneVsRest
     from oddsmith.families import Ordinal as Ordinal
     from oddsmith.families import Poisson as Poisson
+    from oddsmith.results.comparison import compare as compare
     from oddsmith.results.fit import Fit as Fit
     from oddsmith.standalone.cross_table import crosstab as crosstab
     from oddsmith.standalone.growth import growth_curve as growth_curve
@@ -29,6 +30,7 @@ _LAZY = {
     "OneVsRest": "families",
     "Ordinal": "families",
     "Poisson": "families",
+    "compare": "results.comparison",
     "crosstab": "standalone.cross_table",
     "fit": "api",
     "growth_curve": "standalone.growth",

@@ -12,6 +12,7 @@ from cyclopts import Parameter
 from oddsmith import api
 from oddsmith.cli.options import FamilyOptions, FitOptions, Formula
 from oddsmith.cli.output import Sections, print_json, print_text
+from oddsmith.cli.testing import TestingOptions
 from oddsmith.data import load_table, to_frame
 from oddsmith.data.columns import Level
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
@@ -49,6 +50,7 @@ def fit(
     family: FamilyOptions = FamilyOptions(),
     options: FitOptions = FitOptions(),
     table: TableOptions = TableOptions(),
+    testing: TestingOptions = TestingOptions(),
 ) -> None:
     """Fit a regression by maximum likelihood.
 
@@ -65,7 +67,7 @@ def fit(
             # The summary gives the same notes.
             warnings.simplefilter("ignore", OddsmithWarning)
             fitted = api.fit(formula, data, family.build(), **keywords)
-        return _described(fitted, table)
+        return _described(fitted, table) | testing.sections(fitted, table.level, table.exponentiate)
 
     if by is None:
         found = results(file, options.keywords())

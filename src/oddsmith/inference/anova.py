@@ -1,6 +1,7 @@
 """A test of each term, of type II: against the model without it, both without the terms that contain it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -44,16 +45,18 @@ def _prefers_ratio(fitted: Fitted) -> bool:
 def _scopes(fitted: Fitted, part: str | None) -> Iterator[tuple[dict[str, str], Submodels]]:
     """Separate models have no joint likelihood, so each gets its own tests."""
     layout = fitted.model.layout
-    sections = layout.sections
+    chosen = Submodels(layout, layout.sections)
     if part is not None:
-        hosts = {section.part.name: section.part.beside for section in sections if section.part.side.terms}
+        hosts = {
+            section.part.name: section.part.beside for section in layout.sections if section.part.side.terms
+        }
         require_choice("part", part, [name for name in hosts if name not in hosts.values()])
-        sections = tuple(section for section in sections if section.part.name in (part, hosts[part]))
+        chosen = Submodels.of_part(layout, part)
     if fitted.model.distribution.joint:
-        yield {}, Submodels(layout, sections)
+        yield {}, chosen
     else:
-        for copy, label in enumerate(sections[0].part.sets):
-            yield {"part": label}, Submodels(layout, sections, copy)
+        for copy, label in enumerate(layout.sections[0].part.sets):
+            yield {"part": label}, replace(chosen, copy=copy)
 
 
 def _containing(submodels: Submodels, key: Key) -> frozenset[Key]:
@@ -66,7 +69,7 @@ def _ratio_rows(summit: Summit, submodels: Submodels) -> Iterator[dict[str, obje
     @cache
     def without(dropped: frozenset[Key]) -> tuple[Estimate, int]:
         rows = submodels.working(submodels.rows(dropped))
-        return summit.restricted(rows), len(rows) + idle_parameters(submodels, rows, model.distribution.idle)
+        return summit.restricted(rows), len(rows) + _idle_parameters(submodels, rows, model.distribution.idle)
 
     for key, label in submodels.terms.items():
         higher = _containing(submodels, key)
@@ -74,7 +77,7 @@ def _ratio_rows(summit: Summit, submodels: Submodels) -> Iterator[dict[str, obje
         yield {"term": label, **as_columns(summit.statistic(lower, upper), after - before, summit.df)}
 
 
-def idle_parameters(submodels: Submodels, rows: Array, idle: int) -> int:
+def _idle_parameters(submodels: Submodels, rows: Array, idle: int) -> int:
     """The `idle` parameters of a family if these orthonormal rows leave none of the formula's coefficients."""
     width = submodels.layout.sections[0].stop
     return idle if np.sum(rows[:, :width] ** 2) > width - 0.5 else 0
@@ -86,5 +89,5 @@ def _wald_rows(fitted: Fitted, submodels: Submodels) -> Iterator[dict[str, objec
         given = submodels.rows(higher)
         own = beyond(given, submodels.rows(higher | {key}))
         rows = submodels.working(np.concatenate([given, own]))
-        statistic, den_df = wald_statistic(fitted, rows, np.zeros(len(rows)), given=len(given))
+        statistic, den_df = wald_statistic(fitted, rows, given=len(given))
         yield {"term": label, **as_columns(statistic, len(own), den_df)}

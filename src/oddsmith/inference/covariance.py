@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.linalg
 
 from oddsmith.data.columns import Array, Level
 from oddsmith.design.chunks import Chunk
@@ -13,6 +14,7 @@ from oddsmith.estimation.model import Block, Model
 from oddsmith.estimation.objective import Estimate
 from oddsmith.estimation.request import Request
 from oddsmith.formula import as_factor
+from oddsmith.inference.dispersion import scatter
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,9 @@ def covariance_of(
         return Covariance(inverse @ meat @ inverse, "robust (HC0)", df, sandwich=True)
     if request.is_quasi:
         return _quasi(request.vcov, likelihood, estimate, inverse, residual_df)
+    if not distribution.joint and np.isfinite(inverse).all():
+        meat = score_squares(likelihood, estimate.parameters, frequencies=True)
+        inverse = _with_correlations(likelihood, inverse, meat)
     return Covariance(inverse, f"{'expected' if expected else 'observed'} information", df)
 
 
@@ -71,7 +76,7 @@ def _quasi(kind: str, likelihood: Likelihood, estimate: Estimate, inverse: Array
     if df <= 0:
         raise OddsmithError(f'vcov="{kind}" needs more rows than coefficients to estimate the dispersion.')
     if kind == "quasi":
-        name, statistic = "Pearson χ²", pearson_statistic(likelihood, estimate.parameters)
+        name, statistic = "Pearson χ²", scatter(likelihood, estimate.parameters, df).pearson
     else:
         name, statistic = "deviance", likelihood.deviance(estimate.parameters)
     dispersion = statistic / df
@@ -80,25 +85,28 @@ def _quasi(kind: str, likelihood: Likelihood, estimate: Estimate, inverse: Array
     )
 
 
-def pearson_statistic(likelihood: Likelihood, coefficients: Array) -> float:
-    """The sum of (observed - expected)² / expected over the rows of Poisson or grouped counts."""
-    model = likelihood.model
+def _with_correlations(likelihood: Likelihood, inverse: Array, meat: Array) -> Array:
+    """Separate models of the same rows keep their own covariances, and take their correlations from the scores.
 
-    def of_chunk(chunk: Chunk) -> list[float]:
-        total = 0.0
-        for start, stop in model.spans(len(chunk)):
-            observed = np.atleast_2d(chunk.response[..., start:stop])
-            expected = np.array(
-                [mean for mean, _, _ in model.responses(chunk.values, start, stop, coefficients)]
-            )
-            if len(expected) < len(observed):
-                expected = np.concatenate([1 - expected, expected])
-            expected *= observed.sum(axis=0) if chunk.response.ndim == 2 else 1
-            terms = np.divide((observed - expected) ** 2, expected, out=0 * expected, where=expected > 0)
-            total += terms.sum() if chunk.weights is None else terms.sum(axis=0) @ chunk.weights[start:stop]
-        return [total]
+    With V = L L' for each model, the blocks of L' meat L are scaled on both sides so that those on the
+    diagonal become the identity. So the result is a valid covariance, whatever the coding.
+    """
+    (section,) = likelihood.model.layout.sections
+    factors = []
+    for places in map(section.places, range(section.part.copies)):
+        own = np.ix_(places, places)
+        root = _power(inverse[own], 0.5)
+        factors.append(root @ _power(root @ meat[own] @ root, -0.5) @ root)
+    scaling = scipy.linalg.block_diag(*factors)
+    same = np.kron(np.eye(section.part.copies, dtype=bool), np.ones((section.width, section.width), bool))
+    return np.where(same, inverse, scaling @ meat @ scaling)
 
-    return float(likelihood.executor.sum(of_chunk)[0])
+
+def _power(matrix: Array, exponent: float) -> Array:
+    """A power of a symmetric matrix, within the span of the eigenvalues that are clearly positive."""
+    sizes, vectors = np.linalg.eigh(matrix)
+    clear = sizes > 1e-13 * sizes.max(initial=0.0)
+    return vectors[:, clear] * sizes[clear] ** exponent @ vectors[:, clear].T
 
 
 def _gradients(model: Model, chunk: Chunk, coefficients: Array) -> Iterator[tuple[Block, Array]]:

@@ -16,6 +16,8 @@ from oddsmith.estimation.null import null_deviance
 from oddsmith.estimation.objective import Estimate, Objective
 from oddsmith.estimation.problem import Problem
 from oddsmith.inference.covariance import Covariance, covariance_of
+from oddsmith.inference.dispersion import overdispersion_advice
+from oddsmith.multilevel.effects import GroupEffects
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Deviances:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """`method` is the objective's kind. A loaded model has no `objective`."""
+    """`method` is the objective's kind. A loaded model has no `objective`, and a single-level one no `groups`."""
 
     problem: Problem
     method: str
@@ -36,6 +38,7 @@ class Fitted:
     covariance: Covariance
     notes: tuple[Note, ...]
     objective: Objective | None
+    groups: GroupEffects | None = None
 
     @cached_property
     def model(self) -> Model:
@@ -63,6 +66,15 @@ class Fitted:
         if self.estimate.limits is not None:
             matrix[self.limits != 0] = matrix[:, self.limits != 0] = np.nan
         return matrix
+
+    @cached_property
+    def advice(self) -> tuple[Note, ...]:
+        """Notes that take a pass over the rows, which only the summary waits for."""
+        problem, request = self.problem, self.problem.request
+        heeded = request.is_quasi or request.is_sandwich or problem.formula.right.groups
+        if heeded or problem.executor is None or not self.model.distribution.has_fixed_variance:
+            return ()
+        return overdispersion_advice(self.likelihood, self.estimate.parameters, residual_df(problem))
 
     @cached_property
     def deviances(self) -> Deviances:

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,11 +36,13 @@ class Summit:
         df = covariance.df if fitted.problem.request.is_quasi else np.inf
         return cls(*fitted.objective.for_tests(fitted.estimate), covariance.dispersion, df)
 
-    def restricted(self, rows: Array, values: Array | None = None) -> Estimate:
+    def restricted(self, rows: Array, values: Array | None = None, near: Estimate | None = None) -> Estimate:
         """The maximum where rows @ parameters = values, by default 0."""
         if not len(rows):
             return self.estimate
-        return self.objective.refit(self.estimate, rows, np.zeros(len(rows)) if values is None else values)
+        return self.objective.refit(
+            near or self.estimate, rows, np.zeros(len(rows)) if values is None else values
+        )
 
     def statistic(self, lower: Estimate, upper: Estimate | None = None) -> float:
         """The scaled likelihood-ratio statistic, or NaN if a refit failed."""
@@ -68,17 +71,17 @@ def upper_tail(statistic: float, df: float, den_df: float = np.inf) -> float:
     return float(chdtrc(df, statistic) if np.isinf(den_df) else fdtrc(df, den_df, statistic / df))
 
 
-def boundary_tail(statistic: float, df: int, den_df: float = np.inf) -> float:
+def boundary_tail(statistic: float, df: int) -> float:
     """The p-value where one of `df` parameters is tested at the end of its range: ½ χ²(df - 1) + ½ χ²(df).
 
     With more than one at an end, it errs on the large side.
     """
     if statistic < 1e-7:
         return 1.0
-    return (upper_tail(statistic, df, den_df) + (upper_tail(statistic, df - 1, den_df) if df > 1 else 0)) / 2
+    return (upper_tail(statistic, df) + (upper_tail(statistic, df - 1) if df > 1 else 0)) / 2
 
 
-def as_columns(statistic: float, df: int, den_df: float = np.inf) -> dict[str, float]:
+def as_columns(statistic: float, df: float, den_df: float = np.inf) -> dict[str, Any]:
     """A χ² statistic as a row of a table; with a finite `den_df`, as an F statistic."""
     statistic = statistic if df else np.nan
     p_value = upper_tail(statistic, df, den_df)

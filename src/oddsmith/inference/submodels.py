@@ -38,6 +38,12 @@ class Submodels:
     sections: tuple[Section, ...]
     copy: int | None = None
 
+    @classmethod
+    def of_part(cls, layout: Layout, name: str) -> "Submodels":
+        """Those that drop terms from one part, and from the part that holds its other columns."""
+        (part,) = (section.part for section in layout.sections if section.part.name == name)
+        return cls(layout, tuple(s for s in layout.sections if s.part.name in (name, part.beside)))
+
     @cached_property
     def terms(self) -> dict[Key, str]:
         """Each term's label, in the order of the formulas."""

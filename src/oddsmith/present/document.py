@@ -21,6 +21,9 @@ HEADINGS = {
     "df": "df",
     "aic": "AIC",
     "bic": "BIC",
+    "qaic": "QAIC",
+    "qbic": "QBIC",
+    "den_df": "Den. df",
 }
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -53,7 +56,7 @@ def _cell(column: str, value: object) -> str:
         return ""
     if isinstance(value, bool) or not isinstance(value, Real):
         return str(value)
-    if isinstance(value, Integral) or column in ("df", "n", "count"):
+    if isinstance(value, Integral) or column in ("df", "den_df", "n", "count"):
         return amount(float(value))
     return p_value(float(value)) if column == "p_value" else number(float(value))
 
@@ -159,7 +162,9 @@ class Printable(ABC):
 
 
 def _heading(name: str) -> str:
-    plain = re.fullmatch(r"[a-z]+(_[a-z]+)+|part|term|estimate|statistic", name)
+    plain = re.fullmatch(
+        r"[a-z]+(_[a-z]+)+|part|term|test|model|value|combination|difference|estimate|statistic", name
+    )
     return HEADINGS.get(name, name.replace("_", " ").capitalize() if plain else name)
 
 

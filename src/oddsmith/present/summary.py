@@ -88,6 +88,8 @@ def note_paragraphs(notes: Sequence[Note]) -> list[Paragraph]:
 def measure_facts(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str]]:
     """The log-likelihood and what follows from it."""
     name = "Log-likelihood" if fitted.problem.model.distribution.joint else "Sum of log-likelihoods"
+    if fitted.problem.request.is_quasi:
+        return [("Log-likelihood, unscaled", number(fitted.estimate.loglik))]
     if fitted.problem.request.sampling_weights is not None:
         return [("Log pseudo-likelihood", number(fitted.estimate.loglik))]
     return [(name, f"{number(fitted.estimate.loglik)}   AIC {number(aic, 2)}   BIC {number(bic, 2)}")]

@@ -12,11 +12,11 @@ from oddsmith.inference.forecast import Forecast
 from oddsmith.present.document import Document
 from oddsmith.present.summary import summary
 from oddsmith.results.base import Result
-from oddsmith.results.predictions import Predictions
+from oddsmith.results.checks import Checks
 from oddsmith.results.testing import Testing
 
 
-class Fit(Testing, Predictions, Result):
+class Fit(Testing, Checks, Result):
     """What `om.fit` returns. Print it for the summary."""
 
     def __init__(self, fitted: Fitted) -> None:
@@ -27,7 +27,7 @@ class Fit(Testing, Predictions, Result):
         return Forecast.of(self._fitted)
 
     def document(self) -> Document:
-        return summary(self._fitted, self.aic, self.bic)
+        return summary(self._fitted, self.aic, self.bic, self._fitted.advice)
 
     @property
     def loglik(self) -> float:
@@ -35,12 +35,18 @@ class Fit(Testing, Predictions, Result):
         return float(self._fitted.estimate.loglik)
 
     @property
+    def _misfit(self) -> float:
+        """Information criteria have no meaning for a quasi-likelihood, or a likelihood with sampling weights."""
+        request = self._problem.request
+        return math.nan if request.is_quasi or request.sampling_weights else -2 * self.loglik
+
+    @property
     def aic(self) -> float:
-        return -2 * self.loglik + 2 * len(self._fitted.estimate.parameters)
+        return self._misfit + 2 * len(self._fitted.estimate.parameters)
 
     @property
     def bic(self) -> float:
-        return -2 * self.loglik + math.log(self.nobs) * len(self._fitted.estimate.parameters)
+        return self._misfit + math.log(self.nobs) * len(self._fitted.estimate.parameters)
 
     @property
     def deviance(self) -> float:

@@ -1,0 +1,131 @@
+"""Comparing fits to the same rows, by tests where they are nested and by information criteria."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.estimation.objective import Estimate
+from oddsmith.estimation.problem import Problem
+from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.hypotheses import wald_statistic
+from oddsmith.inference.nesting import Nesting, nesting, require_same_rows
+from oddsmith.inference.ratios import Summit, as_columns, boundary_tail, is_linear, require_converged
+
+
+def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
+    """A row for each fit, with its test against the fit before it."""
+    for fitted in fits:
+        _require_same_kind(fits[0], fitted)
+        require_converged(fitted, "A comparison")
+    for fitted in fits[1:]:
+        require_same_rows(fits[0].problem, fitted.problem)
+    # As in R, quasi-likelihood takes the dispersion of the largest model, which is least inflated by misfit.
+    largest = max(fits, key=_size)
+    tests = [{"test": ""}, *(_pair_test(*sorted(pair, key=_size), largest) for pair in pairwise(fits))]
+    rows = [
+        {
+            "model": model_label(fitted.problem, fits),
+            **criteria(largest, _maximum(fitted).loglik, _size(fitted)),
+        }
+        | test
+        for fitted, test in zip(fits, tests, strict=True)
+    ]
+    table = pd.DataFrame(rows)
+    last = ["statistic", "df", *(["den_df"] if "den_df" in table else []), "p_value"]
+    return table.reindex(columns=[*rows[0], *last])
+
+
+def criteria(largest: Fitted, loglik: float, size: int) -> dict[str, float]:
+    """AIC and BIC. Under quasi-likelihood they are scaled by the largest model's dispersion, which counts too."""
+    request, nobs = largest.problem.request, largest.problem.census.nobs
+    misfit = np.nan if request.sampling_weights else -2 * loglik / largest.covariance.dispersion
+    prefix, count = ("q", size + 1) if request.is_quasi else ("", size)
+    return {
+        "parameters": size,
+        "loglik": loglik,
+        f"{prefix}aic": misfit + 2 * count,
+        f"{prefix}bic": misfit + math.log(nobs) * count,
+    }
+
+
+def model_label(problem: Problem, fits: Sequence[Fitted]) -> str:
+    """The formula, with whatever else tells it from the other fits."""
+    assert problem.request.family is not None
+    title = problem.model.distribution.title
+    titles = [title] if any(fitted.model.distribution.title != title for fitted in fits) else []
+    sides = [f"{option} ~ {text}" for option, text in problem.request.family.sides().items()]
+    return "; ".join([problem.formula.text, *sides, *titles])
+
+
+def _size(fitted: Fitted) -> int:
+    return len(fitted.estimate.parameters)
+
+
+def _maximum(fitted: Fitted) -> Estimate:
+    assert fitted.objective is not None
+    return fitted.objective.for_tests(fitted.estimate)[1]
+
+
+def _kind(fitted: Fitted) -> tuple[str, ...]:
+    """What must be the same for two likelihoods to be set against each other."""
+    request, distribution = fitted.problem.request, fitted.model.distribution
+    errors = request.vcov if request.is_quasi else "robust" if request.is_sandwich else "model-based"
+    return (
+        f'method="{request.method}"',
+        "a density" if distribution.estimated_scale else "probabilities",
+        "a joint likelihood" if distribution.joint else "a sum of separate likelihoods",
+        "sampling weights" if request.sampling_weights else "no sampling weights",
+        f"errors clustered by {request.cluster}" if request.cluster else f"{errors} errors",
+    )
+
+
+def _require_same_kind(one: Fitted, other: Fitted) -> None:
+    for mine, theirs in zip(_kind(one), _kind(other), strict=True):
+        if mine != theirs:
+            raise OddsmithError(
+                f"A fit with {mine} cannot be compared with one with {theirs}. Fit both in the same way."
+            )
+
+
+def _pair_test(small: Fitted, large: Fitted, largest: Fitted) -> dict[str, Any]:
+    within = nesting(small.problem, large.problem)
+    if within is None:
+        return {"test": "not nested"}
+    if _size(small) == _size(large):
+        return {"test": "equivalent"}
+    if not large.model.distribution.joint:
+        return {"test": "none for separate models"}
+    return nested_test(small, large, within, largest)
+
+
+def needs_constraints(fitted: Fitted) -> bool:
+    """Whether a smaller model is tested within this one, since its own likelihood will not do."""
+    return fitted.covariance.sandwich or is_linear(fitted) or fitted.problem.request.method == "firth"
+
+
+def nested_test(small: Fitted, large: Fitted, within: Nesting, scaled_by: Fitted) -> dict[str, Any]:
+    """The test that the larger fit's method and covariance call for, as a row of a table."""
+    df = _size(large) - _size(small)
+    if needs_constraints(large) and within.rows is None:
+        return {"test": "none with this method or these errors"}
+    if large.covariance.sandwich or is_linear(large):
+        assert within.rows is not None
+        statistic, den_df = wald_statistic(large, within.rows, within.values)
+        return {"test": "Wald" if large.covariance.sandwich else "F", **as_columns(statistic, df, den_df)}
+    summit, scale = (Summit.of(fitted, "A likelihood-ratio test") for fitted in (large, scaled_by))
+    if needs_constraints(large):
+        # Each fit has a penalty of its own, so the smaller is fitted again under the larger's.
+        assert within.rows is not None
+        statistic = summit.statistic(summit.restricted(within.rows, within.values))
+        return {"test": "penalised likelihood ratio", **as_columns(statistic, df)}
+    statistic = scale.statistic(_maximum(small), summit.estimate)
+    if within.boundary:
+        p_value = boundary_tail(statistic, df)
+        return {"test": "likelihood ratio at a boundary", **as_columns(statistic, df), "p_value": p_value}
+    name = "likelihood ratio" if np.isinf(scale.df) else "scaled likelihood ratio"
+    return {"test": name, **as_columns(statistic, df, scale.df)}

@@ -1,0 +1,111 @@
+"""Tests for overdispersion and for excess zeros."""
+
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.families import Family
+from oddsmith.families.alternatives import are_kin, dispersion_pair, inflation_pair
+from oddsmith.inference.comparison import nested_test
+from oddsmith.inference.dispersion import scatter
+from oddsmith.inference.fitted import Fitted, residual_df
+from oddsmith.inference.fitting import fit_problem
+from oddsmith.inference.nesting import Nesting
+from oddsmith.inference.ratios import Summit, as_columns, require_converged
+from oddsmith.inference.variants import variant
+
+_TEST = ["statistic", "df", "p_value"]
+
+
+def overdispersion(fitted: Fitted) -> pd.DataFrame:
+    """Pearson's and the score test where the mean fixes the variance, and the ratio to the negative binomial."""
+    problem, purpose = fitted.problem, "A test for overdispersion"
+    request, distribution = problem.request, fitted.model.distribution
+    assert request.family is not None
+    pair = dispersion_pair(request.family)
+    by_moments = distribution.has_fixed_variance and not problem.formula.right.groups
+    if not (pair or by_moments):
+        raise OddsmithError(
+            f"{purpose} is for counts, and for grouped counts of levels, cbind(...), without group terms. "
+            "Single rows of levels cannot be overdispersed."
+        )
+    if request.cluster or request.sampling_weights:
+        raise OddsmithError(f"{purpose} needs independent rows. Leave out cluster and sampling_weights.")
+    problem.rows(purpose)
+    require_converged(fitted, purpose)
+    rows: list[dict[str, Any]] = []
+    if by_moments:
+        found = scatter(fitted.likelihood, fitted.estimate.parameters, residual_df(problem))
+        if found.df <= 0:
+            raise OddsmithError(f"{purpose} needs more rows than coefficients. Use fewer terms.")
+        pearson = as_columns(found.pearson, found.df) | ({"p_value": np.nan} if found.sparse > 0.2 else {})
+        rows.append({"test": "Pearson", "dispersion": found.dispersion, **pearson})
+        rows.append(
+            {"test": "score", "dispersion": found.dispersion, "statistic": found.z, "p_value": found.p_value}
+        )
+    has_ratio = request.method == "ml" and not (request.is_sandwich or request.is_quasi)
+    if pair and (has_ratio or not by_moments):
+        Summit.of(fitted, purpose)
+        rows.append(_boundary_test(*(_fit(fitted, family) for family in pair)))
+    return pd.DataFrame(rows, columns=["test", "dispersion", *_TEST])
+
+
+def excess_zeros(fitted: Fitted) -> pd.DataFrame:
+    """The zeros against those that the model without a zero part expects, and the ratio to the model with one."""
+    problem, purpose = fitted.problem, "A test for excess zeros"
+    request = problem.request
+    assert request.family is not None
+    pair = inflation_pair(request.family)
+    if pair is None:
+        raise OddsmithError(f'{purpose} is for the "poisson" and "negbin" families.')
+    if request.is_quasi or request.method != "ml":
+        raise OddsmithError(f"{purpose} needs a plain likelihood. Leave out vcov and method.")
+    Summit.of(fitted, purpose)
+    plain, outcome = _fit(fitted, pair[0]), fitted.model.distribution.outcome
+    rows = [] if problem.formula.right.groups else [_zeros_against_expected(plain)]
+    if outcome.lowest == 0 and outcome.highest > 1:
+        inflated = _fit(fitted, pair[1])
+        # A hurdle can also lower the zeros, and does not contain the plain model.
+        if are_kin(plain.model.distribution, inflated.model.distribution):
+            rows.append(_boundary_test(plain, inflated))
+    if not rows:
+        raise OddsmithError(f"With group terms, {purpose.lower()} needs zeros, counts above 1 and no hurdle.")
+    return pd.DataFrame(rows, columns=["test", "observed", "expected", *_TEST])
+
+
+def _fit(fitted: Fitted, family: Family) -> Fitted:
+    if family == fitted.problem.request.family:
+        return fitted
+    return fit_problem(variant(fitted.problem, family))
+
+
+def _boundary_test(small: Fitted, large: Fitted) -> dict[str, Any]:
+    if not (small.estimate.converged and large.estimate.converged):
+        return {"test": "did not converge"}
+    return nested_test(small, large, Nesting(boundary=True), large)
+
+
+def _zeros_against_expected(fitted: Fitted) -> dict[str, Any]:
+    """z = (observed - expected) / sqrt(sum p (1 - p) - c'Vc), with c the gradient of the expected number."""
+    model, point = fitted.model, fitted.estimate.parameters
+
+    def of_chunk(chunk: Chunk) -> list[Array]:
+        totals, slope = np.zeros(3), np.zeros(len(point))
+        for block in model.blocks(chunk):
+            eta = model.linear(block.predictors, point)
+            log_zero, gradient, _ = model.distribution.derivatives(0 * block.y, eta, 1)
+            zero = np.exp(log_zero)
+            totals += block.weighted(np.array([block.y == 0, zero, zero * (1 - zero)])).sum(axis=1)
+            block.predictors.add_transposed(block.weighted(zero * gradient), slope)
+        return [totals, slope]
+
+    (observed, expected, variance), slope = fitted.problem.rows().sum(of_chunk)
+    variance -= slope @ fitted.covariance.matrix @ slope
+    z = (observed - expected) / np.sqrt(variance) if variance > 0 else np.nan
+    counts = {"observed": observed, "expected": expected}
+    return {"test": "zeros against expected", **counts, "statistic": z, "p_value": NormalDist().cdf(-z)}

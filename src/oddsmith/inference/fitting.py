@@ -1,0 +1,8 @@
+"""Fitting a problem in the way that its formula calls for."""
+
+from oddsmith.estimation.problem import Problem
+from oddsmith.inference.fitted import Fitted, fit_single_level
+
+
+def fit_problem(problem: Problem) -> Fitted:
+    return fit_single_level(problem)

@@ -1,0 +1,148 @@
+"""Tests of whether an ordinal model's terms have the same effect at every cut."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.estimation.maximum import MaximumLikelihood
+from oddsmith.estimation.model import Block
+from oddsmith.families.alternatives import parallel_terms, split_at_cuts, with_nonparallel
+from oddsmith.families.ordinal.splits import Splits
+from oddsmith.formula import Term
+from oddsmith.inference.coefficients import as_frame, wald_table
+from oddsmith.inference.comparison import needs_constraints, nested_test
+from oddsmith.inference.covariance import covariance_of
+from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.fitting import fit_problem
+from oddsmith.inference.hypotheses import wald_statistic
+from oddsmith.inference.nesting import Nesting, nesting
+from oddsmith.inference.ratios import as_columns, require_converged
+from oddsmith.inference.variants import variant, with_distribution
+
+OVERALL = "(all terms)"
+MOST_LEVELS = 50
+
+
+def parallel_lines(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """The tests, overall and by term; the coefficients at each cut; and remarks on what was left out."""
+    terms, remarks = _testable_terms(fitted), []
+    batches = {OVERALL: terms} | {term.label: (term,) for term in terms}
+    rows: list[dict[str, Any]] = []
+    splits = None if fitted.problem.formula.right.groups else split_at_cuts(fitted.model.distribution)
+    by_cut = None if splits is None else _separate_fits(fitted, splits)
+    if by_cut is not None:
+        rows += [
+            {"test": "Brant", "term": label, **_brant(by_cut, batch)} for label, batch in batches.items()
+        ]
+        if by_cut.estimate.limits is not None:
+            remarks.append(
+                "A binary model is separated, so Brant's test has no value for the terms concerned."
+            )
+    if by_cut is not None and fitted.problem.request.method == "firth":
+        remarks.append("Cuts that can cross have no penalised likelihood, so there is only Brant's test.")
+    else:
+        freed = {batch: _freed(fitted, batch) for batch in dict.fromkeys(batches.values())}
+        rows += [_freeing_test(fitted, freed[batch]) | {"term": label} for label, batch in batches.items()]
+        by_cut = by_cut or freed[terms]
+        if any(len(larger.estimate.notes) > len(fitted.estimate.notes) for larger in freed.values()):
+            remarks.append(
+                "Some nonparallel cuts would cross and are held back, so their tests are conservative."
+            )
+    coefficients = as_frame(by_cut.model.layout, wald_table(by_cut, 0.95), exponentiate=False)
+    varying = [bool(entry.owner.threshold and entry.source) for entry in by_cut.model.layout.coefficients]
+    cuts = coefficients[varying].rename(columns={"part": "cut"}).reset_index(drop=True)
+    return pd.DataFrame(rows), cuts, remarks
+
+
+def _testable_terms(fitted: Fitted) -> tuple[Term, ...]:
+    distribution = fitted.model.distribution
+    terms, count = parallel_terms(distribution), len(distribution.outcome.levels)
+    if terms is None:
+        raise OddsmithError(
+            "Proportional odds is an assumption of the cumulative, adjacent and continuation models of the "
+            f'"ordinal" family, not of this fit ({distribution.title}).'
+        )
+    if not 2 < count <= MOST_LEVELS:
+        raise OddsmithError(
+            f"Testing proportional odds takes 3 to {MOST_LEVELS} levels, and {distribution.outcome.name!r} has "
+            f"{count:,}. {'With two there is nothing to assume.' if count < 3 else 'Merge some levels.'}"
+        )
+    coded = {entry.source for entry in fitted.model.layout.coefficients if entry.owner.beside}
+    if not coded:
+        raise OddsmithError("No term has one coefficient for all the cuts, so there is nothing to test.")
+    fitted.problem.rows("Testing proportional odds")
+    require_converged(fitted, "Testing proportional odds")
+    return tuple(term for term in terms if term in coded)
+
+
+def _freed(fitted: Fitted, batch: Sequence[Term]) -> Fitted:
+    problem, parallel = fitted.problem, parallel_terms(fitted.model.distribution)
+    assert problem.request.family is not None and parallel is not None
+    varying = [term for term in problem.formula.right.terms if term in batch or term not in parallel]
+    return fit_problem(variant(problem, with_nonparallel(problem.request.family, varying)))
+
+
+def _freeing_test(fitted: Fitted, larger: Fitted) -> dict[str, Any]:
+    if not larger.estimate.converged:
+        return {"test": "did not converge"}
+    within = nesting(fitted.problem, larger.problem) if needs_constraints(larger) else None
+    return nested_test(fitted, larger, within or Nesting(boundary=False), larger)
+
+
+def _separate_fits(fitted: Fitted, splits: Splits) -> Fitted:
+    """The binary models as one fit, with the covariance that their sharing the rows gives them."""
+    problem = with_distribution(fitted.problem, splits)
+    objective = MaximumLikelihood(problem.likelihood)
+    estimate = objective.maximise()
+    separate = Fitted(problem, objective.kind, estimate, fitted.covariance, (), objective)
+    limit = separate.likelihood
+    if fitted.covariance.sandwich:
+        return replace(separate, covariance=covariance_of(problem.request, limit, estimate, np.inf))
+    model, point = limit.model, estimate.parameters
+
+    def weights(block: Block) -> Array:
+        return block.weighted(splits.score_covariance(model.linear(block.predictors, point)))
+
+    scores, cuts = limit.gram(weights), model.layout.sections[-1]
+    own = np.kron(np.eye(cuts.part.copies), np.ones((cuts.width, cuts.width)))
+    inverse = estimate.space.inverse(scores * own) * (1.0 if estimate.converged else np.nan)
+    matrix = inverse @ scores @ inverse * fitted.covariance.dispersion
+    return replace(separate, covariance=replace(fitted.covariance, matrix=matrix))
+
+
+def _brant(separate: Fitted, batch: Sequence[Term]) -> dict[str, float]:
+    """Wald's test that the terms' coefficients do not change from each cut to the next."""
+    layout = separate.model.layout
+    cuts = layout.sections[-1]
+    chosen = [entry.source in batch for entry in layout.coefficients[: cuts.width]]
+    rows = np.kron(np.diff(np.eye(cuts.part.copies), axis=0), np.eye(cuts.width)[chosen])
+    statistic, den_df = wald_statistic(separate, layout.pulled_back(rows))
+    return as_columns(statistic, len(rows), den_df)
+
+
+def next_step(fitted: Fitted, tests: pd.DataFrame) -> tuple[str | None, str]:
+    """The `nonparallel` option of the model to try next, if any, and the same in words.
+
+    It goes by the last kind of test that has a result, with Bonferroni's correction over the terms.
+    """
+    done = tests[(tests["term"] == OVERALL) & tests["p_value"].notna()]
+    if done.empty:
+        return None, "No test could be made. Merge rare levels of the outcome, or use fewer terms."
+    if done["p_value"].iloc[-1] >= 0.05:
+        return None, "There is no evidence, at the 5% level, that the effects differ by cut. Keep this model."
+    own = tests[tests["test"] == done["test"].iloc[-1]].set_index("term")["p_value"].drop(OVERALL).dropna()
+    culprits = set(own.index[own <= max(0.05 / max(len(own), 1), own.min())])
+    terms, parallel = fitted.problem.formula.right.terms, parallel_terms(fitted.model.distribution) or ()
+    chosen = [term for term in terms if term.label in culprits or term not in parallel] or terms
+    # An interaction that differs by cut takes its main effects along, or the reference levels would matter.
+    option = " + ".join(term.text for term in terms if any(other.contains(term) for other in chosen))
+    return option, (
+        f'The effects differ by cut. Next, fit the model with nonparallel="{option}" (--nonparallel on the '
+        'command line), or the "multinomial" family, which assumes no order. With many rows even a small '
+        "difference is significant, so first judge whether the coefficients above differ enough to matter."
+    )

@@ -1,0 +1,151 @@
+"""Choosing the formula's terms by AIC or BIC. An interaction stays only with the terms that it contains."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.diagnostics import OddsmithError, require_choice, unknown
+from oddsmith.estimation.objective import Estimate
+from oddsmith.estimation.problem import Problem
+from oddsmith.families.alternatives import parallel_terms, with_nonparallel
+from oddsmith.formula import Side, parse_side
+from oddsmith.inference.comparison import criteria
+from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.fitting import fit_problem
+from oddsmith.inference.ratios import Summit, warn_of_failures
+from oddsmith.inference.submodels import Key, Submodels, key_of
+from oddsmith.inference.variants import variant
+
+# The most subsets that are tried unasked, and at all.
+FEW_SUBSETS = 1 << 10
+MOST_SUBSETS = 1 << 16
+
+Subset: TypeAlias = frozenset[Key]
+
+
+def select(
+    fitted: Fitted, criterion: str, search: str, keep: str | Sequence[str]
+) -> tuple[pd.DataFrame, Fitted, str]:
+    """The models that were tried, best first; the best, fitted to the same rows; and the search that was made."""
+    require_choice("criterion", criterion, ("aic", "bic"))
+    require_choice("search", search, ("auto", "all", "stepwise"))
+    column = f"q{criterion}" if fitted.problem.request.is_quasi else criterion
+    main = Submodels.of_part(fitted.model.layout, fitted.model.layout.sections[0].part.name)
+    models = _Models(fitted, Summit.of(fitted, "Selection"), main, _kept(fitted, main, keep), column)
+    limit = {"auto": FEW_SUBSETS, "all": MOST_SUBSETS, "stepwise": 0}[search]
+    subsets = list(islice(models.subsets(), limit + 1))
+    if len(subsets) <= limit:
+        for subset in subsets:
+            models.score(subset)
+    elif search == "all":
+        raise OddsmithError(
+            f'There are more than {limit:,} subsets. Use search="stepwise", or keep some terms.'
+        )
+    else:
+        models.climb()
+    ranked = sorted(models.rows, key=lambda subset: (round(models.score(subset), 7), len(subset)))
+    table = pd.DataFrame([models.rows[subset] for subset in ranked])
+    warn_of_failures(list(table["terms"][table[column].isna()]))
+    table["difference"] = np.maximum(table[column] - table[column][0], 0.0)
+    best = fitted if len(ranked[0]) == len(main.terms) else fit_problem(models.problem(ranked[0]))
+    return table, best, "all subsets" if len(subsets) <= limit else "stepwise"
+
+
+def _kept(fitted: Fitted, main: Submodels, keep: str | Sequence[str]) -> Subset:
+    """The terms asked for, those whose effects vary by group, and every term that these contain."""
+    right = fitted.problem.formula.right
+    texts = [keep] if isinstance(keep, str) else keep
+    asked = [term for text in texts for term in parse_side(text, right.columns).terms]
+    for term in asked:
+        if key_of(term) not in main.terms:
+            raise unknown("term", term.label, list(main.terms.values()))
+    asked += [term for group in right.groups for term in group.effects.terms]
+    return frozenset(key for key in main.terms if any(key <= key_of(term) for term in asked))
+
+
+@dataclass(frozen=True, eq=False)
+class _Models:
+    """The subsets of `main`'s terms that hold `kept`. `rows` remembers each one that has been fitted."""
+
+    fitted: Fitted
+    summit: Summit
+    main: Submodels
+    kept: Subset
+    column: str
+    rows: dict[Subset, dict[str, Any]] = field(default_factory=dict)
+
+    def _is_model(self, subset: Subset) -> bool:
+        return bool(subset) or (self._side(subset).intercept and not self.fitted.model.distribution.idle)
+
+    def _may_add(self, subset: Subset, key: Key) -> bool:
+        return all(other in subset for other in self.main.terms if other < key)
+
+    def subsets(self) -> Iterator[Subset]:
+        """Terms come by degree, so those that a term contains have been decided before it."""
+        free = [key for key in self.main.terms if key not in self.kept]
+        waiting = [(self.kept, 0)]
+        while waiting:
+            subset, first = waiting.pop()
+            if self._is_model(subset):
+                yield subset
+            larger = (k for k in range(first, len(free)) if self._may_add(subset, free[k]))
+            waiting += [(subset | {free[k]}, k + 1) for k in larger]
+
+    def climb(self) -> None:
+        """From the whole model, drop or add the term that helps most, until none does."""
+        current, near = frozenset(self.main.terms), self.summit.estimate
+        while True:
+            moves = [
+                current ^ {key}
+                for key in self.main.terms
+                if (
+                    not any(key < other for other in current)
+                    if key in current
+                    else self._may_add(current, key)
+                )
+                and key not in self.kept
+            ]
+            best = min([current, *filter(self._is_model, moves)], key=lambda subset: self.score(subset, near))
+            # A term that is wholly aliased changes nothing, but can hide the gain from dropping its twin.
+            idle = (m for m in moves if m < current and self.score(m, near) < self.score(current) + 1e-7)
+            if self.score(best) > self.score(current) - 1e-7:
+                best = next(filter(self._is_model, idle), current)
+            if best == current:
+                return
+            current, near = best, self._refit(best, near)[0]
+
+    def score(self, subset: Subset, near: Estimate | None = None) -> float:
+        """The criterion, or infinity if the model would not converge."""
+        if subset not in self.rows:
+            found, size = self._refit(subset, near or self.summit.estimate)
+            measures = criteria(self.fitted, found.loglik if found.converged else np.nan, size)
+            self.rows[subset] = {"terms": replace(self._side(subset), offsets=(), groups=()).text, **measures}
+        return float(np.nan_to_num(self.rows[subset][self.column], nan=np.inf))
+
+    def _refit(self, subset: Subset, near: Estimate) -> tuple[Estimate, int]:
+        """The maximum, and its number of parameters."""
+        if self.fitted.problem.request.method == "firth":
+            # Constraints would keep the whole model's penalty.
+            found = fit_problem(self.problem(subset)).estimate
+            return found, len(found.parameters)
+        rows = self.main.working(self.main.rows(self.main.terms.keys() - subset))
+        return self.summit.restricted(rows, near=near), len(near.parameters) - len(rows)
+
+    def _side(self, subset: Subset) -> Side:
+        right = self.fitted.problem.formula.right
+        return replace(right, terms=tuple(term for term in right.terms if key_of(term) in subset))
+
+    def problem(self, subset: Subset) -> Problem:
+        problem, right = self.fitted.problem, self._side(subset)
+        family = problem.request.family
+        assert family is not None
+        # A dot in another part stood for the terms that the formula had.
+        sides = problem.request.parse(problem.formula.columns)[1]
+        family = replace(family, **{option: side.text for option, side in sides.items()})  # type: ignore[type-var]
+        if (parallel := parallel_terms(problem.model.distribution)) is not None:
+            family = with_nonparallel(family, [term for term in right.terms if term not in parallel])
+        return variant(problem, family, right)

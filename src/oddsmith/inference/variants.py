@@ -1,0 +1,63 @@
+"""Another model of the rows that a fit used, without reading or encoding them again."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk, Executor, InMemory, Result
+from oddsmith.design.layout import lay_out
+from oddsmith.design.variables import Schema, Values
+from oddsmith.estimation.model import Model
+from oddsmith.estimation.problem import Problem, count_columns, schema_variables
+from oddsmith.families import Distribution, Family
+from oddsmith.formula import Side
+
+
+def variant(problem: Problem, family: Family, right: Side | None = None) -> Problem:
+    """The problem with another family of the same outcome, or fewer terms. It can use no new variable."""
+    text = replace(problem.formula, right=right or problem.formula.right).text
+    request = replace(problem.request, formula=text, family=family)
+    formula, sides = request.parse(problem.formula.columns)
+    distribution = family.bind(problem.model.distribution.outcome, formula.right, sides)
+    return with_distribution(replace(problem, request=request, formula=formula), distribution)
+
+
+def with_distribution(problem: Problem, distribution: Distribution) -> Problem:
+    layout, executor = problem.model.layout, problem.rows()
+    schema, scales = layout.schema, layout.sections[0].columns.coding.scales
+    needed = set(schema_variables(distribution))
+    if len(needed) < len(schema.encodings):
+        kept = [
+            (e, schema.places[variable]) for variable, e in schema.encodings.items() if variable in needed
+        ]
+        numbers = np.array([place + k for encoding, place in kept for k in range(encoding.width)], np.intp)
+        narrow = _Narrow(numbers, np.array([place for encoding, place in kept if encoding.levels], np.intp))
+        in_memory = isinstance(executor, InMemory)
+        executor = InMemory(list(executor.map(narrow))) if in_memory else _Narrowed(executor, narrow)
+        schema, scales = Schema.of(encoding for encoding, _ in kept), scales[numbers]
+    count_columns(distribution, schema)
+    model = Model(distribution, lay_out(distribution.parts, schema, scales, executor))
+    return replace(problem, model=model, executor=executor)
+
+
+@dataclass(frozen=True, eq=False)
+class _Narrow:
+    """Keeps these rows of a chunk's numbers and codes."""
+
+    numbers: Array
+    codes: Array
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        values = Values(chunk.values.numbers[self.numbers], chunk.values.codes[self.codes])
+        return replace(chunk, values=values, cache=None if chunk.cache is None else {})
+
+
+class _Narrowed(Executor):
+    def __init__(self, whole: Executor, narrow: _Narrow) -> None:
+        self.whole, self.narrow, self.rows = whole, narrow, whole.rows
+
+    def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
+        narrow = self.narrow
+        return self.whole.map(lambda chunk: function(narrow(chunk)))

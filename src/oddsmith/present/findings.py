@@ -1,0 +1,66 @@
+"""The results of tests that are more than one table, and how they print."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, number, p_value
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HypothesisTest(Printable):
+    """A joint Wald test, and each combination's own row in `table`.
+
+    The statistic is a χ² on `df`, or an F if `den_df` is finite.
+    """
+
+    table: pd.DataFrame
+    statistic: float
+    df: int
+    p_value: float
+    den_df: float = np.inf
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        joint = {name: getattr(self, name) for name in ("statistic", "df", "den_df", "p_value")}
+        return {"joint": pd.DataFrame([joint]), "combinations": self.table}
+
+    def document(self) -> Document:
+        name, df = ("χ²", "") if np.isinf(self.den_df) else ("F", f" and {amount(self.den_df)}")
+        joint = f"{name} {number(self.statistic)} on {self.df}{df} df, p-value {p_value(self.p_value)}"
+        if np.isnan(self.statistic):
+            joint = (
+                "none: a combination is infinite, or has no variance apart from the others. Use om.compare "
+                "under separation, and test fewer combinations than there are clusters."
+            )
+        return Document("Wald test of linear hypotheses", [Grid(self.table), Facts([("Joint test", joint)])])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProportionalOdds(Printable):
+    """`tests` has each test for all terms together and for each alone. `cuts` has the coefficients at each cut.
+
+    `nonparallel` is the option of that name for the next model to fit, or None if this one will do.
+    """
+
+    tests: pd.DataFrame
+    cuts: pd.DataFrame
+    nonparallel: str | None
+    advice: str
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        advice = pd.DataFrame([{"nonparallel": self.nonparallel, "advice": self.advice}])
+        return {"tests": self.tests, "cuts": self.cuts, "next_step": advice}
+
+    def document(self) -> Document:
+        wide = self.cuts.pivot(index="term", columns="cut", values="estimate")
+        wide = wide.loc[self.cuts["term"].unique(), self.cuts["cut"].unique()]
+        shown = [wide.iloc[:, first : first + 8].reset_index() for first in range(0, wide.shape[1], 8)]
+        return Document(
+            "Tests of the same effect at every cut (proportional odds)",
+            [
+                Grid(self.tests),
+                *(Grid(part, "Coefficients at each cut") for part in shown),
+                Paragraph(self.advice),
+            ],
+        )

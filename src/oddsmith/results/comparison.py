@@ -1,0 +1,24 @@
+"""`om.compare`."""
+
+from typing import Any
+
+import pandas as pd
+
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.results.base import Result
+
+
+def compare(*fits: Any) -> pd.DataFrame:
+    """Compare fits to the same rows: AIC and BIC for each, and a test against the fit before it.
+
+    The `test` column names each test, or says why there is none, as for models that are not nested.
+    """
+    if len(fits) == 1 and isinstance(fits[0], list | tuple):
+        fits = tuple(fits[0])
+    if len(fits) < 2 or not all(isinstance(fit, Result) for fit in fits):
+        raise OddsmithError("compare takes two or more fits, as in om.compare(smaller, larger).")
+    if len({type(fit) for fit in fits}) > 1:
+        raise OddsmithError(
+            "A sampled fit cannot be compared with one by maximum likelihood. Fit all in one way."
+        )
+    return type(fits[0])._compared(fits)
