@@ -54,6 +54,8 @@ class Distribution(ABC):
     joint: ClassVar[bool] = True
     # Whether the residual variance is estimated, so that tests use t and F.
     estimated_scale: ClassVar[bool] = False
+    # Whether the outcome is levels whose order the model uses.
+    ordered: ClassVar[bool] = False
     # The range of `response`.
     bounds: ClassVar[tuple[float, float]]
 
@@ -77,6 +79,11 @@ class Distribution(ABC):
     @property
     def canonical(self) -> bool:
         """Whether the observed information does not depend on y, and so equals the expected."""
+        return False
+
+    @property
+    def restricted(self) -> bool:
+        """Whether variances are to be estimated by restricted maximum likelihood, where there are groups."""
         return False
 
     @property
@@ -147,6 +154,13 @@ class Distribution(ABC):
     def response(self, output: int, eta: Array) -> tuple[Array, Array]:
         """A level's probability or the mean (n,), and its gradient (K, n), from that level's predictors."""
 
+    def variance(self, eta: Array) -> Array:
+        """Each row's variance. This and `cdf` are for families of numbers."""
+        raise NotImplementedError
+
+    def cdf(self, y: Array, eta: Array) -> Array:
+        raise NotImplementedError
+
     def responses(self, full: Array) -> Iterator[Output]:
         """The mean, or the probability of every level, from predictors with nothing picked."""
         yield *self.response(0, full), np.arange(len(full))
@@ -201,6 +215,12 @@ class Categorical(Distribution):
     @property
     def outputs(self) -> Sequence[int]:
         return range(len(self.levels))
+
+    @property
+    def ranks(self) -> Array:
+        """A score from 0 to 1 for each level, by whose expected value rows are sorted to check the fit."""
+        places = np.arange(len(self.levels))
+        return places / places[-1] if self.ordered else 1.0 * (places > 0)
 
     def shares(self, y: Array, weights: Array) -> Array:
         """Each level's share of the rows, kept above zero since they may be only a sample."""

@@ -81,6 +81,10 @@ class BaselineLogit(Categorical):
     def has_firth(self) -> bool:
         return True
 
+    @property
+    def ranks(self) -> Array:
+        return 1.0 * (np.arange(len(self.levels)) != self.reference)
+
     def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
         logs = np.log(self.shares(y, weights))
         return [np.delete(logs - logs[self.reference], self.reference)]

@@ -26,13 +26,13 @@ _MOST_SETTINGS = 10_000
 class Focus:
     """A predictor whose effect is wanted: a data column, or a `derived` factor such as `age > 30`.
 
-    It is compared across its `levels`, reference first. With none it is a number, whose values span `spread`.
+    It is compared across its `levels`, reference first. With none it is a number. `span` is a number's range.
     """
 
     name: str
     levels: tuple[Level, ...] = ()
     derived: Encoding | None = None
-    spread: float = 1.0
+    span: tuple[float, float] = (0.5, 2.0)
 
 
 def foci_of(layout: Layout) -> dict[str, Focus]:
@@ -63,9 +63,10 @@ def surveyed(foci: Sequence[Focus], executor: Executor) -> list[Focus]:
 
     def informed(focus: Focus) -> Focus:
         values = sorted({0, 1} if seen[focus.name] in ({0}, {1}) else seen[focus.name])
-        if len(values) == 2 or isinstance(values[0], str):
+        if isinstance(values[0], str):
             return replace(focus, levels=tuple(values))
-        return replace(focus, spread=values[-1] - values[0] or abs(values[0]))
+        span = values[0], values[-1] if len(values) > 1 else values[0] + abs(values[0])
+        return replace(focus, levels=tuple(values) if len(values) == 2 else (), span=span)
 
     return [focus if focus.levels else informed(focus) for focus in foci]
 
@@ -158,7 +159,7 @@ def straddling(layout: Layout, rows: Rows, focus: Focus) -> tuple[Rows, Rows, Ar
     """
     x = as_numbers(rows.table.columns[focus.name], focus.name, "its values")
     scales = layout.sections[0].columns.coding.scales[:, None]
-    step = np.maximum(1e-6 * focus.spread, 4 * np.spacing(np.abs(x)))
+    step = np.maximum(1e-6 * (focus.span[1] - focus.span[0]), 4 * np.spacing(np.abs(x)))
     for _ in range(14):
         low, high = (_reencoded(layout.schema, rows, {focus.name: x + s}, False) for s in (-step, step))
         sizes = np.maximum(np.abs(rows.values.numbers), 1 / scales)

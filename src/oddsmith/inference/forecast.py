@@ -140,6 +140,12 @@ class Scene:
         if node is None:
             yield eta, None
 
+    def linear(self, parameters: Array) -> Array:
+        """The predictors of every set, with the nodes' mean addition."""
+        return np.sum(
+            [eta * (1 if node is None else node.weight) for eta, node in self.mixture(parameters)], axis=0
+        )
+
     def outputs(self, quantity: Quantity, parameters: Array) -> list[Output]:
         """The quantity, averaged over the nodes. Each extra parameter counts as one more predictor."""
         total: list[Output] = []

@@ -58,7 +58,7 @@ class Effect:
 
 
 @dataclass(frozen=True, eq=False)
-class _Probes:
+class Probes:
     """What can be averaged at one setting. It holds no rows, so that it can be sent to them."""
 
     forecast: Forecast
@@ -113,7 +113,7 @@ class _Study:
         return found
 
     def effects(self, foci: Sequence[Focus], setting: Setting) -> Iterator[Effect]:
-        probes = _Probes(self.forecast, setting)
+        probes = Probes(self.forecast, setting)
         if not foci:
             found = self._averages([probes.mean])
             yield Effect("", "", found.values[0], found.jacobian[0], found.loose[0] > 1 - 1e-9)
@@ -144,7 +144,7 @@ class _Study:
                 logs = jacobian[k] / values[k, 0, ..., None] - jacobian[0] / values[0, 0, ..., None]
                 yield Effect(focus.name, f"{label} / {labels[0]}", values[k] / values[0], logs, either)
 
-    def _slope(self, focus: Focus, probes: _Probes) -> Effect:
+    def _slope(self, focus: Focus, probes: Probes) -> Effect:
         found, layout = self._averages([partial(probes.slope, focus)]), self.forecast.model.layout
         values, loose = found.values[0], found.loose[0]
         if self.forecast.loose is not None:
@@ -157,7 +157,7 @@ class _Study:
                 values = np.where(loose > 0, np.nan, values)
         return Effect(focus.name, "slope", values, found.jacobian[0], loose > 1 - 1e-9)
 
-    def _linear_slopes(self, foci: Sequence[Focus], probes: _Probes) -> dict[str, Effect]:
+    def _linear_slopes(self, foci: Sequence[Focus], probes: Probes) -> dict[str, Effect]:
         """Where a number enters only as itself, its slope is the sum of coefficient × slope in the predictor.
 
         So one pass for each predictor serves all such numbers, however many there are.

@@ -95,13 +95,19 @@ def mean_values(scene: Scene, quantity: Quantity) -> Array:
     return np.divide(sum(values_of(scene.outputs(quantity, point)) for point in points), len(points))
 
 
-def _complements(scene: Scene, target: Target, values: Array) -> Array:
+def complements(probabilities: Array) -> Array:
+    """1 - p for all levels. Near 1, the sum of the others is exact where the difference is not."""
+    likely = probabilities > 0.75
+    return np.where(likely, np.where(likely, 0.0, probabilities).sum(axis=0), 1 - probabilities)
+
+
+def _rests(scene: Scene, target: Target, values: Array) -> Array:
     """1 - values, from the other levels where the difference would round to nothing."""
     distribution = scene.forecast.model.distribution
     if target.kind == "cumulative":
         return mean_values(scene, distribution.responses)[::-1].cumsum(axis=0)[-2::-1]
     if target.kind == "response" and len(values) > 1:
-        return np.where(values > 0.75, np.where(values > 0.75, 0.0, values).sum(axis=0), 1 - values)
+        return complements(values)
     return 1 - values
 
 
@@ -113,7 +119,7 @@ def _by_delta_method(scene: Scene, target: Target, level: float | None) -> Array
     out[0] = values[list(target.shown)]
     if level is None and forecast.loose is None:
         return out
-    rests = _complements(scene, target, values)
+    rests = _rests(scene, target, values)
     for column, j in enumerate(target.shown):
         own, slope = out[:, column], room(values[j], target.bounds, rests[j])
         if level is not None:
@@ -168,6 +174,16 @@ def warn_unanswered(counts: Counter[str], consequence: str) -> None:
         warnings.warn(f"{rows} {reason}. {consequence}", OddsmithWarning, stacklevel=4)
 
 
+def likeliest(probabilities: Array, threshold: float) -> Array:
+    """Each row's class, from the probabilities of all levels or of the event alone."""
+    # A probability of exactly one half can come out a rounding error short of it.
+    return (
+        probabilities[0] >= threshold * (1 - 1e-12)
+        if len(probabilities) == 1
+        else probabilities.argmax(axis=0)
+    )
+
+
 def _of_chunk(
     forecast: Forecast, target: Target, level: float | None, threshold: float, chunk: Chunk
 ) -> tuple[Array, Counter[str]]:
@@ -178,8 +194,7 @@ def _of_chunk(
         with np.errstate(all="ignore"):
             piece = method(scene, target, level).reshape(-1, len(scene.rows))
         if target.kind == "class":
-            best = piece[0] >= threshold if len(piece) == 1 else piece.argmax(axis=0)
-            piece = np.where(np.isnan(piece).any(axis=0), np.nan, best)[None]
+            piece = np.where(np.isnan(piece).any(axis=0), np.nan, likeliest(piece, threshold))[None]
         for reason, mask in unanswerable(scene).items():
             if target.kind != "linear" or reason == NOT_ESTIMABLE:
                 piece[:, mask] = np.nan
@@ -223,7 +238,9 @@ def predict(
     frame = source.frame(names, pieces())
     warn_unanswered(unanswered, "The prediction is NaN there.")
     if target.kind == "class":
-        outcome = forecast.model.distribution.outcome
+        distribution = forecast.model.distribution
         codes = frame["class"].fillna(-1).to_numpy(np.intp)
-        frame["class"] = pd.Categorical.from_codes(codes, list(outcome.levels))
+        frame["class"] = pd.Categorical.from_codes(
+            codes, list(distribution.outcome.levels), distribution.ordered
+        )
     return frame

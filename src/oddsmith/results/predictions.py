@@ -6,12 +6,12 @@ from typing import Any
 
 import pandas as pd
 
-from oddsmith.diagnostics import OddsmithError, require_choice
+from oddsmith.diagnostics import Note, OddsmithError, require_choice
 from oddsmith.inference.forecast import Forecast
-from oddsmith.inference.margins import margins
 from oddsmith.inference.predictions import predict, require_threshold, target_of
 from oddsmith.inference.sources import source_of
 from oddsmith.inference.wald import require_level
+from oddsmith.present.checks import Classification
 from oddsmith.results.base import Result
 
 
@@ -25,6 +25,13 @@ class Predictions(Result):
     def _forecast_for(self, groups: str) -> Forecast:
         require_choice("groups", groups, ("known", "typical", "population"))
         return self._forecast(groups)
+
+    def _require_distribution(self, purpose: str) -> None:
+        if self._problem.request.is_quasi:
+            raise OddsmithError(
+                f"A quasi-likelihood fit has only a mean and a variance, and so no {purpose}. "
+                'Leave out vcov, or for counts use the "negbin" family.'
+            )
 
     def predict(
         self,
@@ -54,6 +61,8 @@ class Predictions(Result):
         """
         forecast, level = self._forecast_for(groups), require_level(level)
         target = target_of(forecast.model, kind, counts)
+        if kind in ("zero", "count"):
+            self._require_distribution("probabilities of counts")
         if threshold is not None and kind != "class":
             raise OddsmithError('threshold decides between classes. Add kind="class".')
         cut = require_threshold(forecast.model, threshold)
@@ -85,5 +94,67 @@ class Predictions(Result):
             level: The coverage of the intervals.
             groups: With group terms, `"population"`, `"typical"` or `"known"`.
         """
+        from oddsmith.inference.margins import margins
+
         forecast = self._forecast_for(groups)
         return margins(self._problem, forecast, terms, at, by, kind, data, require_level(level))
+
+    def classification(
+        self, data: Any = None, threshold: float | None = None, *, level: float = 0.95, groups: str = "known"
+    ) -> Classification:
+        """The confusion table, accuracy, sensitivity, specificity, precision, AUC and the Brier score.
+
+        Args:
+            data: Rows with their outcomes. By default the fitted ones, which flatter the model.
+            threshold: For a binomial model, the probability from which on the event is predicted; 0.5.
+            level: The coverage of the intervals.
+            groups: With group terms, `"known"`, `"typical"` or `"population"`.
+        """
+        from oddsmith.inference.classification import measures, roc_table, score
+
+        forecast, level, request = self._forecast_for(groups), require_level(level), self._problem.request
+        distribution = forecast.model.distribution
+        if not (levels := list(distribution.outcome.levels)):
+            raise OddsmithError(
+                f"{distribution.outcome.name!r} is a number, with no classes. Use goodness_of_fit."
+            )
+        cut = require_threshold(forecast.model, threshold)
+        source = source_of(self._problem, forecast, data, outcome=True, weighted=True)
+        scores, notes = score(forecast, source.executor, cut), []
+        if left_out := len(source.labels) - source.executor.rows if data is not None else 0:
+            notes.append(
+                Note("missing", (), f"Left out {left_out:,} rows with a missing value or no weight.")
+            )
+        independent = not (request.cluster or request.sampling_weights or self._problem.formula.right.groups)
+        if not independent:
+            notes.append(
+                Note("withheld", (), "No intervals: they assume independent rows that weigh the same.")
+            )
+        return Classification(
+            pd.DataFrame(
+                scores.confusion, pd.Index(levels, name="observed"), pd.Index(levels, name="predicted")
+            ),
+            measures(forecast, scores, level, independent),
+            roc_table(forecast, scores),
+            cut if len(distribution.outputs) == 1 else None,
+            tuple(notes),
+        )
+
+    def simulate(
+        self, n: int = 1, data: Any = None, *, seed: int | None = None, groups: str = "population"
+    ) -> pd.DataFrame:
+        """New outcomes for each row, as the columns `sim_1` to `sim_n`; for grouped counts, `sim_1[level]`.
+
+        Args:
+            n: How many data sets to draw.
+            data: The predictors, and for grouped counts their trials. By default the fitted rows.
+            seed: Makes the draws repeatable.
+            groups: With group terms, `"population"` draws new effects for each data set, `"known"` keeps
+                the estimated ones, and `"typical"` has none.
+        """
+        from oddsmith.inference.simulation import simulate
+
+        forecast = self._forecast_for(groups)
+        self._require_distribution("distribution to draw from")
+        source = source_of(self._problem, forecast, data, outcome=forecast.model.distribution.outcome.grouped)
+        return simulate(forecast, source, n, seed)

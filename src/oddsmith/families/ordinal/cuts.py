@@ -20,6 +20,7 @@ from oddsmith.formula import Side, Term
 class Ordered(Categorical):
     link: Link
 
+    ordered = True
     # Which of the options link, nonparallel and scale the model takes.
     takes: ClassVar[tuple[str, ...]]
     most_levels: ClassVar[int] = MOST_LEVELS

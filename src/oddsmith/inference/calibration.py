@@ -1,0 +1,125 @@
+"""Tests that set observed against expected counts: by covariate pattern, and by bins of predicted risk."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk, Executor
+from oddsmith.design.variables import Values
+from oddsmith.families.base import Categorical
+from oddsmith.inference.forecast import Forecast
+from oddsmith.inference.residuals import of_chunk as residuals_of
+from oddsmith.inference.tallies import Tally, compared, decimals_for, log_odds
+
+_MOST_CELLS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    """χ² statistics by name, over `cells` free counts, of which the share `sparse` is too small to trust."""
+
+    statistics: dict[str, float]
+    cells: float
+    sparse: float
+
+
+def _pearson(observed: Array, expected: Array) -> float:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(np.where(observed == expected, 0.0, (observed - expected) ** 2 / expected).sum())
+
+
+def _fingerprints(values: Values) -> Array:
+    """A 64-bit number for each row, the same exactly where the rows are equal, but for a remote chance."""
+    keys = np.zeros(len(values), np.uint64)
+    # Adding 0 makes -0.0 and 0.0 the same bits.
+    for row in (*(values.numbers + 0.0).view(np.uint64), *values.codes.astype(np.uint64)):
+        keys = (keys ^ row) * np.uint64(0x9E3779B97F4A7C15)
+        keys ^= keys >> np.uint64(29)
+        keys *= np.uint64(0xBF58476D1CE4E5B9)
+        keys ^= keys >> np.uint64(32)
+    return keys
+
+
+def _beside(counts: Array, probabilities: Array) -> Array:
+    """Observed above expected counts, (2 levels, n)."""
+    return np.concatenate([counts, probabilities * counts.sum(axis=0)])
+
+
+def over_patterns(forecast: Forecast, executor: Executor) -> Discrepancy | None:
+    """Pearson's χ² and the deviance, with equal rows of predictors pooled. None if there are too many to hold."""
+    from scipy.special import xlogy
+
+    levels, seen = len(forecast.model.distribution.outcome.levels), np.zeros(0, np.uint64)
+    if executor.rows * levels > _MOST_CELLS:
+        for keys in executor.map(lambda chunk: pd.unique(_fingerprints(chunk.values))):
+            if len(seen := pd.unique(np.concatenate([seen, keys]))) * levels > _MOST_CELLS:
+                return None
+
+    def tallied(chunk: Chunk) -> Tally:
+        return Tally.joined(
+            Tally.of(_fingerprints(scene.rows.values), _beside(counts, probabilities))
+            for scene, counts, probabilities in compared(forecast, chunk)
+        )
+
+    observed, expected = np.split(Tally.joined(executor.map(tallied)).sums, 2)
+    deviance = max(2 * float((xlogy(observed, observed) - xlogy(observed, expected)).sum()), 0.0)
+    statistics = {"Pearson": _pearson(observed, expected), "Deviance": deviance}
+    return Discrepancy(statistics, (levels - 1) * observed.shape[1], float(np.mean(expected < 5)))
+
+
+def over_rows(forecast: Forecast, executor: Executor) -> Discrepancy:
+    """For counts, where each row is a cell of its own."""
+
+    def of_chunk(chunk: Chunk) -> list[float]:
+        gaps, pearson, deviance = residuals_of(forecast, ("response", "pearson", "deviance"), chunk)
+        weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+        return [weights @ pearson**2, weights @ deviance**2, weights @ (chunk.response - gaps < 5)]
+
+    pearson, deviance, sparse = executor.sum(of_chunk)
+    fixed = {"Deviance": deviance} if forecast.model.distribution.has_fixed_variance else {}
+    return Discrepancy({"Pearson": pearson, **fixed}, executor.weight, sparse / executor.weight)
+
+
+def over_bins(forecast: Forecast, executor: Executor, bins: int) -> tuple[Discrepancy, pd.DataFrame]:
+    """Hosmer and Lemeshow's statistic, in Fagerland and Hosmer's forms for more levels, with its table.
+
+    Rows are cut at the quantiles of their expected rank. Equal rows stay together, so there can be fewer bins.
+    """
+    distribution = forecast.model.distribution
+    assert isinstance(distribution, Categorical)
+    ranks, decimals = distribution.ranks, decimals_for(executor.rows)
+
+    def risks(chunk: Chunk) -> Tally:
+        return Tally.joined(
+            Tally.of(log_odds(ranks @ probabilities, decimals), [counts.sum(axis=0)])
+            for _, counts, probabilities in compared(forecast, chunk)
+        )
+
+    # A quantile between two values parts the rows as the lower of them does.
+    lows, highs, between = Tally.joined(executor.map(risks)).neighbours(np.linspace(0, 1, bins + 1))
+    # As in R, the lowest bin is closed at both ends: a quantile that is the lowest value opens no other.
+    edges = np.unique(lows[1:][(lows[1:] > lows[0]) | ((highs[1:] > lows[1:]) & (between[1:] > 0))])
+
+    def binned(chunk: Chunk) -> Tally:
+        return Tally.joined(
+            Tally.of(np.searchsorted(edges, log_odds(ranks @ chances, decimals)), _beside(counts, chances))
+            for _, counts, chances in compared(forecast, chunk)
+        )
+
+    observed, expected = np.split(Tally.joined(executor.map(binned)).sums, 2)
+    levels, count = observed.shape
+    table = pd.DataFrame(
+        {
+            "bin": np.repeat(np.arange(count) + 1, levels),
+            "outcome": list(distribution.levels) * count,
+            "n": np.repeat(observed.sum(axis=0), levels),
+            "observed": observed.T.ravel(),
+            "expected": expected.T.ravel(),
+        }
+    )
+    df = (count - 2) * (levels - 1) + (levels - 2) * distribution.ordered if count > 2 else 0
+    return Discrepancy(
+        {"Hosmer-Lemeshow": _pearson(observed, expected)}, df, float(np.mean(expected < 1))
+    ), table

@@ -1,0 +1,133 @@
+"""How well predicted probabilities tell the levels apart."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk, Executor
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.inference.forecast import Forecast
+from oddsmith.inference.predictions import likeliest, unanswerable, warn_unanswered
+from oddsmith.inference.tallies import Tally, compared, decimals_for, joined_columns, log_odds
+from oddsmith.inference.wald import critical_value
+
+# With more levels than this, no ROC curve is traced for each.
+_MOST_CURVES = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """`confusion` is (observed, predicted). Each curve tallies events and others by the predicted log odds."""
+
+    confusion: Array
+    squared_error: float
+    curves: list[Tally]
+
+
+def score(forecast: Forecast, executor: Executor, threshold: float) -> Scores:
+    distribution = forecast.model.distribution
+    size, shown = len(distribution.outcome.levels), list(distribution.outputs)
+    traced = shown if len(shown) <= _MOST_CURVES else []
+    decimals = decimals_for(executor.rows * len(shown))
+
+    def of_chunk(chunk: Chunk) -> tuple[Array, float, list[Tally], Counter[str]]:
+        confusion, error, unanswered = np.zeros((size, size)), 0.0, Counter[str]()
+        curves = []
+        for scene, counts, probabilities in compared(forecast, chunk):
+            masks = unanswerable(scene)
+            unanswered.update({reason: int(mask.sum()) for reason, mask in masks.items()})
+            if (gone := np.logical_or.reduce([*masks.values()])).any():
+                counts, probabilities = counts[:, ~gone], probabilities[:, ~gone]
+            sizes, own = counts.sum(axis=0), probabilities[shown]
+            predicted = likeliest(own, threshold).astype(np.intp)
+            confusion += [np.bincount(predicted, row, size) for row in counts]
+            error += (counts[shown] * (1 - own) ** 2 + (sizes - counts[shown]) * own**2).sum()
+            curves.append(
+                [
+                    Tally.of(log_odds(probabilities[j], decimals), [counts[j], sizes - counts[j]])
+                    for j in traced
+                ]
+            )
+        return confusion, error, joined_columns(curves), unanswered
+
+    confusion, errors, unanswered = np.zeros((size, size)), [], Counter[str]()
+
+    def gathered() -> Iterator[list[Tally]]:
+        for counts, error, curves, reasons in executor.map(of_chunk):
+            confusion[:] += counts
+            errors.append(error)
+            unanswered.update(reasons)
+            yield curves
+
+    curves = joined_columns(gathered())
+    warn_unanswered(unanswered, "They are left out.")
+    if not confusion.sum():
+        raise OddsmithError("No row has a prediction, so there is nothing to classify.")
+    return Scores(confusion, sum(errors), curves)
+
+
+def _proportion(hits: float, total: float, reach: float) -> tuple[float, float, float]:
+    """With Wilson's interval."""
+    centre = (hits + reach**2 / 2) / (total + reach**2)
+    half = reach * np.sqrt(max(hits * (total - hits), 0) / total + reach**2 / 4) / (total + reach**2)
+    return hits / total, np.maximum(centre - half, 0), np.minimum(centre + half, 1)
+
+
+def _area(curve: Tally, reach: float) -> tuple[float, float, float]:
+    """The chance that an event outranks a non-event, ties counting half, with DeLong's interval."""
+    events, others = curve.sums
+    beaten = (np.cumsum(others) - others / 2) / others.sum()
+    beating = 1 - (np.cumsum(events) - events / 2) / events.sum()
+    area = events @ beaten / events.sum()
+    variance = sum(
+        counts @ (shares - area) ** 2 / (counts.sum() * (counts.sum() - 1))
+        for counts, shares in ((events, beaten), (others, beating))
+    )
+    # Perfect ranking has a variance of zero, which would claim certainty.
+    half = reach * np.sqrt(variance) if variance > 1e-25 else np.nan
+    return area, np.maximum(area - half, 0), np.minimum(area + half, 1)
+
+
+def measures(forecast: Forecast, scores: Scores, level: float, independent: bool) -> pd.DataFrame:
+    """The measures, each level's against all the others. Intervals need `independent` observations."""
+    distribution, table = forecast.model.distribution, scores.confusion
+    reach, total = float(critical_value(level)) if independent else np.nan, table.sum()
+    observed, predicted = table.sum(axis=1), table.sum(axis=0)
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        yield "accuracy", None, *_proportion(table.trace(), total, reach)
+        yield "brier", None, scores.squared_error / total, np.nan, np.nan
+        for place, j in enumerate(distribution.outputs):
+            label, rejected = distribution.outcome.levels[j], total - observed[j] - predicted[j] + table[j, j]
+            yield "sensitivity", label, *_proportion(table[j, j], observed[j], reach)
+            yield "specificity", label, *_proportion(rejected, total - observed[j], reach)
+            yield "precision", label, *_proportion(table[j, j], predicted[j], reach)
+            if scores.curves:
+                yield "auc", label, *_area(scores.curves[place], reach)
+
+    with np.errstate(all="ignore"):
+        frame = pd.DataFrame(
+            rows(), columns=["measure", "outcome", "estimate", "conf_low", "conf_high"], dtype=object
+        )
+    return frame.astype({"measure": str, "estimate": float, "conf_low": float, "conf_high": float})
+
+
+def roc_table(forecast: Forecast, scores: Scores) -> pd.DataFrame:
+    """What each threshold would give, from one above every prediction down to the lowest."""
+    distribution, frames = forecast.model.distribution, []
+    for j, curve in zip(distribution.outputs, scores.curves, strict=False):
+        passed = np.pad(curve.sums[:, ::-1].cumsum(axis=1), [(0, 0), (1, 0)])
+        with np.errstate(all="ignore"):
+            columns = {
+                "outcome": distribution.outcome.levels[j],
+                "threshold": np.append(np.inf, 1 / (1 + np.exp(-curve.keys[::-1]))),
+                "sensitivity": passed[0] / passed[0, -1],
+                "specificity": 1 - passed[1] / passed[1, -1],
+            }
+        frames.append(pd.DataFrame(columns))
+    empty = pd.DataFrame(columns=["outcome", "threshold", "sensitivity", "specificity"])
+    return pd.concat(frames or [empty], ignore_index=True)

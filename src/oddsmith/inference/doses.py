@@ -1,0 +1,129 @@
+"""The dose at which an event has a given probability."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Executor
+from oddsmith.diagnostics import OddsmithError, listing, unknown
+from oddsmith.estimation.problem import Problem
+from oddsmith.inference.averages import Strata, averages
+from oddsmith.inference.counterfactuals import Focus, foci_of, settings_of, surveyed
+from oddsmith.inference.forecast import Forecast, bounded_interval
+from oddsmith.inference.margins import Probes, Setting
+from oddsmith.inference.sources import source_of
+from oddsmith.inference.wald import critical_value
+
+
+def _dose_of(problem: Problem, term: str | None, fixed: Setting) -> Focus:
+    numbers = [f for f in foci_of(problem.model.layout).values() if not f.levels and f.name not in fixed]
+    if not numbers:
+        raise OddsmithError("An effective dose needs a predictor that is a number, and is not in at.")
+    if problem.executor is not None:
+        numbers = surveyed(numbers, problem.executor)
+    named = {focus.name: focus for focus in numbers}
+    if term is not None and term not in named:
+        raise unknown("numeric predictor", term, named)
+    likely = [named[term]] if term else [focus for focus in numbers if not focus.levels] or numbers
+    if len(likely) > 1:
+        raise OddsmithError(f"Say which predictor is the dose: {listing(focus.name for focus in likely)}.")
+    return likely[0]
+
+
+def _bracket(gap: Callable[[float], float], low: float, high: float, what: str) -> tuple[float, float]:
+    """Two points on either side of the one root of `gap`: within the range if it can be, else beyond."""
+    grid, width = list(np.linspace(low, high, 17)), high - low
+    for _ in range(40):
+        signs = np.array([gap(x) for x in grid])
+        changes = np.flatnonzero((signs[:-1] * signs[1:] < 0) | ((signs[:-1] == 0) & (np.abs(signs[1:]) > 0)))
+        if len(changes) == 1:
+            return grid[changes[0]], grid[changes[0] + 1]
+        if len(changes) > 1:
+            raise OddsmithError(f"The curve passes {what} more than once, so there is no one such dose.")
+        grid, width = [grid[0] - width, *grid, grid[-1] + width], 2 * width
+    raise OddsmithError(f"The curve never reaches {what}. Choose another p.")
+
+
+def _solved(
+    forecast: Forecast, executor: Executor, focus: Focus, setting: Setting, chances: Sequence[float]
+) -> tuple[list[tuple[float, float]], bool]:
+    """Each dose with its standard error, and whether the model takes only doses above zero."""
+    from scipy.optimize import brentq
+
+    @cache
+    def curve(dose: float) -> tuple[float, Array]:
+        found = averages(
+            forecast, executor, Strata({}), [Probes(forecast, {**setting, focus.name: dose}).mean]
+        )
+        return found.values.item(), found.jacobian.ravel() * (np.nan if found.loose.item() > 1 - 1e-9 else 1)
+
+    def defined(dose: float) -> float:
+        try:
+            return curve(dose)[0]
+        except OddsmithError:
+            return np.nan
+
+    curve(focus.span[1])
+    positive = focus.span[0] > 0 and np.isnan(defined(0.0))
+    to_dose, ends = (np.exp, np.log(focus.span)) if positive else (float, focus.span)
+
+    def gap(chance: float, point: float) -> float:
+        return defined(to_dose(point)) - chance
+
+    results = []
+    for chance in chances:
+        low, high = _bracket(partial(gap, chance), *ends, f"a probability of {chance:g}")
+        step = 1e-6 * (ends[1] - ends[0])
+        root = brentq(partial(gap, chance), low, high, xtol=1e-7 * step)
+        slope = (gap(0, root + step) - gap(0, root - step)) / (to_dose(root + step) - to_dose(root - step))
+        gradient = curve(to_dose(root))[1]
+        if not abs(gap(chance, root)) < 1e-6:
+            raise OddsmithError(
+                f"The curve jumps past {chance:g}, as under separation, so the dose is not determined. "
+                'Try method="firth".'
+            )
+        results.append((to_dose(root), np.sqrt(gradient @ forecast.covariance @ gradient) / abs(slope)))
+    return results, bool(positive)
+
+
+def effective_dose(
+    problem: Problem,
+    forecast: Forecast,
+    term: str | None,
+    p: float | Sequence[float],
+    at: Mapping[str, Any] | None,
+    data: Any,
+    level: float,
+) -> pd.DataFrame:
+    """Solves P(dose) = p. The error is that of P there, over its slope."""
+    layout = forecast.model.layout
+    if len(forecast.model.distribution.outcome.levels) != 2 or len(forecast.model.distribution.outputs) != 1:
+        raise OddsmithError("An effective dose is for a binomial model. Use margins with at for this one.")
+    chances = list(np.atleast_1d(np.asarray(p, object)))
+    if not chances or not all(isinstance(chance, Real) and 0 < chance < 1 for chance in chances):
+        raise OddsmithError(f"p is a probability between 0 and 1, such as 0.5, or a list of them, not {p!r}.")
+    settings = settings_of(layout.schema, at)
+    focus, rows = _dose_of(problem, term, settings[0]), []
+    if (
+        data is None
+        and not forecast.groups.columns
+        and {*settings[0], focus.name} >= {*layout.schema.columns}
+    ):
+        # Nothing differs between the rows, so one stands for them all.
+        data = {name: [value] for name, value in (settings[0] | {focus.name: focus.span[1]}).items()}
+    executor = source_of(problem, forecast, data, weighted=True).executor
+    for setting in settings:
+        with np.errstate(all="ignore"):
+            results, positive = _solved(forecast, executor, focus, setting, chances)
+        for chance, (dose, error) in zip(chances, results, strict=True):
+            reach = critical_value(level, forecast.df) * error
+            low, high = bounded_interval(np.array(dose), reach, (0 if positive else -np.inf, np.inf))
+            rows.append([*setting.values(), focus.name, chance, dose, error, float(low), float(high)])
+    return pd.DataFrame(
+        rows, columns=[*settings[0], "term", "p", "estimate", "std_error", "conf_low", "conf_high"]
+    )

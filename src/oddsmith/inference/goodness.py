@@ -1,0 +1,120 @@
+"""How well a model fits: against the null model, and against the data."""
+
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.diagnostics import Note, OddsmithError
+from oddsmith.estimation.maximum import MaximumLikelihood
+from oddsmith.estimation.null import null_likelihood
+from oddsmith.inference.calibration import Discrepancy, over_bins, over_patterns, over_rows
+from oddsmith.inference.fitted import Fitted, observed_cells, residual_df
+from oddsmith.inference.forecast import Forecast
+from oddsmith.inference.hypotheses import wald_statistic
+from oddsmith.inference.ratios import Summit, as_columns, is_linear, require_converged
+from oddsmith.inference.sources import frequencies
+from oddsmith.inference.submodels import Submodels
+
+# Cochran's rule: at most a fifth of the cells may be sparse.
+_SPARSE_SHARE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    tests: pd.DataFrame
+    r_squared: pd.Series
+    calibration: pd.DataFrame | None
+    notes: tuple[Note, ...]
+
+
+def _against_null(fitted: Fitted) -> dict[str, object]:
+    """The joint test of all terms. It follows the covariance, as `anova` does."""
+    layout = fitted.model.layout
+    submodels = Submodels(layout, layout.sections)
+    rows = submodels.working(submodels.rows(submodels.terms))
+    if fitted.covariance.sandwich or fitted.model.distribution.estimated_scale:
+        statistic, den_df = wald_statistic(fitted, rows)
+        return {"test": "Null model, Wald", **as_columns(statistic, len(rows), den_df)}
+    summit = Summit.of(fitted, "goodness_of_fit")
+    df = len(rows) + (fitted.model.distribution.idle if len(rows) else 0)
+    statistic = summit.statistic(summit.restricted(rows))
+    return {"test": "Null model, likelihood ratio", **as_columns(statistic, df, summit.df)}
+
+
+def _r_squared(fitted: Fitted) -> dict[str, float]:
+    """Grouped counts count as their single trials, so that grouping changes nothing."""
+    if is_linear(fitted):
+        deviances = fitted.deviances
+        left = deviances.residual / deviances.null
+        return {"r_squared": 1 - left, "adjusted": 1 - left * deviances.null_df / deviances.residual_df}
+    likelihood = fitted.problem.likelihood
+    null = MaximumLikelihood(null_likelihood(likelihood)).maximise()
+    own, bare = (loglik - likelihood.constant for loglik in (fitted.estimate.loglik, null.loglik))
+    (size,) = likelihood.executor.sum(lambda chunk: [frequencies(chunk).sum()])
+    cox_snell = -np.expm1(2 * (bare - own) / size) if null.converged else np.nan
+    return {
+        "mcfadden": 1 - own / bare if null.converged else np.nan,
+        "cox_snell": cox_snell,
+        "nagelkerke": cox_snell / -np.expm1(2 * bare / size),
+    }
+
+
+def _why_no_reference(fitted: Fitted) -> str | None:
+    """Why counts cannot be referred to a χ² distribution, however many there are."""
+    request = fitted.problem.request
+    if fitted.problem.formula.right.groups or request.cluster is not None:
+        return "rows of one group are not independent"
+    if request.sampling_weights is not None:
+        return "sampling weights are not counts"
+    if request.is_quasi:
+        return "the dispersion is estimated"
+    return None if fitted.model.distribution.joint else "the levels have separate models"
+
+
+def assess(fitted: Fitted, forecast: Forecast, bins: int) -> Assessment:
+    if not isinstance(bins, Integral) or not 3 <= bins <= 1000:
+        raise OddsmithError(f"bins is a whole number from 3 to 1,000, not {bins!r}.")
+    problem, distribution = fitted.problem, fitted.model.distribution
+    executor, grouped = problem.rows("goodness_of_fit"), bool(problem.formula.right.groups)
+    require_converged(fitted, "goodness_of_fit")
+    rows, notes, calibration = [_against_null(fitted)], [], None
+
+    def add(found: Discrepancy, df: float, sparse: str) -> None:
+        names, reason = tuple(found.statistics), _why_no_reference(fitted)
+        if df <= 0:
+            reason = "no degree of freedom is left"
+        elif found.sparse > _SPARSE_SHARE:
+            reason = reason or f"{found.sparse:.0%} of the expected counts are below {sparse}"
+        for name, statistic in found.statistics.items():
+            row = as_columns(statistic, max(df, 0)) | {"statistic": statistic}
+            rows.append({"test": name, **row, **({"p_value": np.nan} if reason else {})})
+        if reason:
+            notes.append(Note("withheld", names, f"No p-value for {' and '.join(names)}: {reason}."))
+
+    parameters = observed_cells(problem) - residual_df(problem)
+    if distribution.outcome.levels:
+        if not grouped and (patterns := over_patterns(forecast, executor)) is not None:
+            add(patterns, patterns.cells - parameters, "5")
+        elif not grouped:
+            message = "No Pearson and Deviance tests: the predictors form millions of cells."
+            notes.append(Note("withheld", ("Pearson", "Deviance"), message))
+        binned, calibration = over_bins(forecast, executor, bins)
+        add(binned, binned.cells, "1")
+    elif not (distribution.estimated_scale or grouped):
+        counts = over_rows(forecast, executor)
+        if distribution.has_fixed_variance:
+            add(counts, counts.cells - parameters, "5")
+        else:
+            rows.append(
+                {
+                    "test": "Pearson",
+                    "statistic": counts.statistics["Pearson"],
+                    "df": counts.cells - parameters,
+                }
+            )
+            message = "No p-value for Pearson: the model estimates the variance from the same rows."
+            notes.append(Note("withheld", ("Pearson",), message))
+    r_squared = pd.Series({} if grouped else _r_squared(fitted), dtype=float, name="estimate")
+    return Assessment(pd.DataFrame(rows), r_squared, calibration, tuple(notes))

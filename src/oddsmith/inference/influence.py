@@ -1,0 +1,162 @@
+"""How much each row weighs on a fit, and how much the terms overlap."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk
+from oddsmith.design.layout import Layout
+from oddsmith.design.predictors import Predictors
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.estimation.model import Model
+from oddsmith.families.base import Categorical
+from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.ratios import require_converged
+from oddsmith.inference.sources import Source
+
+
+@dataclass(frozen=True, eq=False)
+class _Contributions:
+    """Each row's score g (K, n) and information W (K, K, n) in its predictors. Theta and sigma count as known.
+
+    Sampling weights `scale` a row, where frequencies only repeat it.
+    """
+
+    model: Model
+    parameters: Array
+    scale: bool
+
+    @cached_property
+    def _expected(self) -> bool:
+        """Whether the expected information has a closed form within a row's own predictors."""
+        distribution = self.model.distribution
+        if any(part.picks is not None for part in distribution.parts):
+            return False
+        try:
+            distribution.information(np.zeros(0), np.zeros((sum(p.copies for p in distribution.parts), 0)))
+        except OddsmithError:
+            return False
+        return True
+
+    def _single(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        distribution = self.model.distribution
+        _, score, information = distribution.derivatives(y, eta)
+        if self._expected and not distribution.canonical:
+            information = np.sum(
+                [distribution.information(s, eta) for s in distribution.scenarios(y)], axis=0
+            )
+        return score, information
+
+    def _grouped(self, counts: Array, full: Array) -> tuple[Array, Array]:
+        distribution = self.model.distribution
+        assert isinstance(distribution, Categorical)
+        score, information = np.zeros(full.shape), np.zeros((len(full), *full.shape))
+        for level, count in enumerate(counts):
+            places = distribution.picked(np.arange(len(full)), level)
+            own, bend = self._single(np.full(len(count), float(level)), full[places])
+            np.add.at(score, places, np.where(count > 0, count * own, 0.0))
+            np.add.at(information, (places[:, None], places), np.where(count > 0, count * bend, 0.0))
+        return score, information
+
+    def of(self, chunk: Chunk) -> Iterator[tuple[Predictors, Array, Array, Array | float]]:
+        """Block by block: the predictors, g, W, and how often each row occurs."""
+        model, grouped = self.model, chunk.response.ndim == 2
+        parts = model.distribution.parts
+        known = np.repeat([p.logged for p in parts], [p.copies if grouped else p.predictors for p in parts])
+        for start, stop in model.spans(len(chunk)):
+            y = chunk.response[..., start:stop]
+            predictors = model.layout.predictors(chunk.values, start, stop, None if grouped else y)
+            with np.errstate(all="ignore"):
+                score, information = (self._grouped if grouped else self._single)(
+                    y, model.linear(predictors, self.parameters)
+                )
+            score[known] = information[known] = information[:, known] = 0
+            weights = 1.0 if chunk.weights is None else chunk.weights[start:stop]
+            if self.scale:
+                score, information, weights = score * weights, information * weights, 1.0
+            yield predictors, score, information, weights
+
+    def half_information(self, chunk: Chunk) -> list[Array]:
+        half = np.zeros((self.model.layout.size,) * 2)
+        for predictors, _, information, weights in self.of(chunk):
+            predictors.add_half_gram(information * weights, half)
+        return [half]
+
+    def measures(self, inverse: Array, chunk: Chunk) -> Array:
+        """The leverage tr(C W), with C = J V J', and u' C u for u = (1 - W C)⁻¹ g, as (2, n).
+
+        J' u is the score that one Newton step without the row answers, so this is the squared length of
+        that step in the metric of the information.
+        """
+        pieces = []
+        for predictors, score, information, _ in self.of(chunk):
+            spread = predictors.covariances(inverse)
+            hat = np.einsum("kjn,jmn->nkm", information, spread)
+            left = np.eye(len(score)) - hat
+            # A row that alone determines a coefficient cannot be left out.
+            alone = ~(np.abs(left[:, 0, 0] if len(score) == 1 else np.linalg.det(left)) > 1e-9)
+            left[alone] = np.eye(len(score))
+            pull = (
+                score / left[:, 0, 0]
+                if len(score) == 1
+                else np.linalg.solve(left, score.T[..., None])[..., 0].T
+            )
+            distance = np.einsum("kn,kmn,mn->n", pull, spread, pull)
+            pieces.append([np.einsum("nkk->n", hat), np.where(alone, np.nan, distance)])
+        return np.concatenate(pieces, axis=1)
+
+
+def influence(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each row's leverage and Cook's distance, and each term's variance inflation."""
+    problem, model = fitted.problem, fitted.model
+    source = Source.fitted(problem, "influence")
+    if problem.formula.right.groups:
+        raise OddsmithError(
+            "Leverage and Cook's distance assume independent rows. With group terms, see group_effects and residuals."
+        )
+    require_converged(fitted, "influence")
+    rows = _Contributions(model, fitted.estimate.parameters, problem.request.sampling_weights is not None)
+    (half,) = source.executor.sum(rows.half_information)
+    known = model.places(section.part.logged for section in model.layout.sections)
+    space = fitted.estimate.space.holding(known, np.zeros(len(known)))
+    inverse = space.inverse(half + half.T)
+    pieces = source.executor.map(lambda chunk: rows.measures(inverse, chunk))
+    table = source.frame(["leverage", "cooks_distance"], pieces)
+    table["cooks_distance"] /= max(len(space.free), 1) * fitted.covariance.dispersion
+    return table, _inflation(model.layout, inverse, fitted.limits == 0)
+
+
+def _inflation(layout: Layout, inverse: Array, finite: Array) -> pd.DataFrame:
+    """Fox and Monette's generalised factor: det(R₁₁) det(R₂₂) / det(R), for the estimates' correlations R.
+
+    Terms are compared within each right-hand side, without its intercepts and any infinite coefficient.
+    """
+    covariance, hosts = (
+        layout.reported(layout.reported(inverse).T),
+        {s.part.beside: s.part for s in layout.sections},
+    )
+    sides: dict[str, dict[str, list[int]]] = {}
+    for place, entry in enumerate(layout.coefficients):
+        if entry.source is not None and finite[place] and covariance[place, place] > 0:
+            side = hosts.get(entry.owner.name, entry.owner).name
+            sides.setdefault(side, {}).setdefault(entry.source.label, []).append(place)
+    rows = []
+    for side, terms in sides.items():
+        places = np.concatenate([*terms.values()])
+        own = covariance[np.ix_(places, places)]
+        correlation = own / np.sqrt(np.outer(own.diagonal(), own.diagonal()))
+        try:
+            precision = np.linalg.inv(correlation)
+        except np.linalg.LinAlgError:
+            precision = np.full(own.shape, np.nan)
+        start = 0
+        for label, members in terms.items():
+            span = slice(start, start := start + len(members))
+            with np.errstate(all="ignore"):
+                logged = sum(np.linalg.slogdet(matrix[span, span])[1] for matrix in (correlation, precision))
+                rows.append([side, label, np.exp(logged), len(members), np.exp(logged / (2 * len(members)))])
+    return pd.DataFrame(rows, columns=["part", "term", "vif", "df", "adjusted"])

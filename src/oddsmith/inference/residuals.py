@@ -1,0 +1,137 @@
+"""Response, Pearson, deviance and randomised quantile residuals."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk, Executor
+from oddsmith.diagnostics import OddsmithError, require_choice
+from oddsmith.estimation.problem import Problem
+from oddsmith.families.base import Categorical, Distribution
+from oddsmith.inference.forecast import Forecast, Scene
+from oddsmith.inference.predictions import complements, values_of
+from oddsmith.inference.simulation import generator
+from oddsmith.inference.sources import Source, rows_of
+from oddsmith.inference.tallies import Tally, decimals_for, joined_columns, observed_counts
+
+KINDS = ("response", "pearson", "deviance", "quantile")
+
+
+def _standardised(gaps: Array, variances: Array) -> Array:
+    """A prediction that is certain and right, as under separation, has a residual of 0."""
+    return np.where(gaps == 0, 0.0, gaps / np.sqrt(variances))
+
+
+def _of_levels(distribution: Categorical, kind: str, counts: Array, eta: Array) -> Array:
+    from scipy.special import betainc, xlogy
+
+    chances, trials = values_of(list(distribution.responses(eta))), counts.sum(axis=0)
+    shown = list(distribution.outputs)
+    rests = complements(chances)
+    gaps = (counts * rests - (trials - counts) * chances) / trials
+    if kind == "response":
+        return gaps[shown]
+    if kind == "pearson":
+        return _standardised(gaps, chances * rests / trials)[shown]
+    if kind == "deviance":
+        squares = 2 * (xlogy(counts, counts / trials) - xlogy(counts, chances)).sum(axis=0)
+        directed = distribution.ordered or len(chances) == 2
+        signs = np.where(distribution.ranks @ gaps < 0, -1.0, 1.0) if directed else 1.0
+        return (signs * np.sqrt(np.maximum(squares, 0)))[None]
+    if distribution.outcome.grouped:
+        failures, events = counts
+
+        def at_most(k: Array) -> Array:
+            return np.where(k < 0, 0.0, np.where(k >= trials, 1.0, betainc(trials - k, k + 1, chances[0])))
+
+        return np.array([at_most(events - 1), at_most(events)])
+    upto = (counts * chances.cumsum(axis=0)).sum(axis=0)
+    return np.array([upto - (counts * chances).sum(axis=0), upto])
+
+
+def _of_numbers(distribution: Distribution, kind: str, y: Array, eta: Array) -> Array:
+    gaps = y - distribution.response(0, eta)[0]
+    if kind == "response":
+        return gaps[None]
+    if kind == "pearson":
+        return _standardised(gaps, distribution.variance(eta))[None]
+    if kind == "deviance":
+        return np.copysign(np.sqrt(np.maximum(distribution.deviance(y, eta), 0)), gaps)[None]
+    is_count = np.isfinite(distribution.bounds[0])
+    return np.array([distribution.cdf(y - is_count, eta), distribution.cdf(y, eta)])
+
+
+def of_chunk(forecast: Forecast, kinds: Sequence[str], chunk: Chunk) -> Array:
+    """The residuals of each kind in turn, (columns, n). A quantile is still P(Y < y) and P(Y <= y)."""
+    distribution, rows, pieces = forecast.model.distribution, rows_of(chunk), []
+    levels = len(distribution.outcome.levels)
+    with np.errstate(all="ignore"):
+        for span in forecast.spans(len(rows), levels):
+            eta = Scene(forecast, rows.span(span)).linear(forecast.points[0])
+            if isinstance(distribution, Categorical):
+                each = partial(_of_levels, distribution, counts=observed_counts(chunk, span, levels), eta=eta)
+            else:
+                each = partial(_of_numbers, distribution, y=chunk.response[span], eta=eta)
+            pieces.append(np.concatenate([each(kind) for kind in kinds]))
+    return np.concatenate(pieces, axis=1)
+
+
+def _why_no_quantiles(problem: Problem) -> str | None:
+    outcome = problem.model.distribution.outcome
+    if problem.request.is_quasi:
+        return "A quasi-likelihood fit has no distribution, and so no quantile residuals."
+    if outcome.grouped and len(outcome.levels) > 2:
+        return "Grouped counts of more than two levels have no quantile residuals."
+    return None
+
+
+def residuals(problem: Problem, forecast: Forecast, kind: str | None, seed: int | None) -> pd.DataFrame:
+    from scipy.special import ndtri
+
+    require_choice("kind", kind or KINDS[0], KINDS)
+    source, random = Source.fitted(problem, "residuals"), generator(seed)
+    obstacle, distribution = _why_no_quantiles(problem), forecast.model.distribution
+    if obstacle and kind == "quantile":
+        raise OddsmithError(f'{obstacle} Use kind="pearson".')
+    kinds = [kind] if kind else KINDS[: 3 if obstacle else 4]
+    several = distribution.outcome.levels if len(distribution.outputs) > 1 else ()
+    names = [
+        name
+        for own in kinds
+        for name in ([f"{own}[{level}]" for level in several] if several and own in KINDS[:2] else [own])
+    ]
+
+    def pieces() -> Iterator[Array]:
+        for piece in source.executor.map(partial(of_chunk, forecast, kinds)):
+            if kinds[-1] == "quantile":
+                chance = piece[-2] + random.random(piece.shape[1]) * (piece[-1] - piece[-2])
+                # A distribution function cannot show a tail beyond about 8 standard deviations.
+                piece[-2], piece = ndtri(np.clip(chance, 2.0**-53, 1 - 2.0**-53)), piece[:-1]
+            yield piece
+
+    return source.frame(names, pieces())
+
+
+def residual_quantiles(forecast: Forecast, executor: Executor) -> pd.DataFrame:
+    """The five-number summary of each kind of residual that is one number for a row, and is not random."""
+    distribution = forecast.model.distribution
+    kinds = KINDS[:3] if len(distribution.outputs) == 1 else KINDS[2:3]
+    decimals, units = decimals_for(executor.rows), distribution.parts[0].unit
+
+    def tallied(chunk: Chunk) -> list[Tally]:
+        weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+        # Rounded as arcsinh, so that outliers keep their leading digits and add few keys.
+        keys = np.round(np.arcsinh(of_chunk(forecast, kinds, chunk) / scales[:, None]), decimals)
+        return [Tally.of(row, [weights]) for row in keys]
+
+    scales = np.array([1.0 if kind == "pearson" else units for kind in kinds])
+    rows = []
+    for kind, scale, total in zip(kinds, scales, joined_columns(executor.map(tallied)), strict=True):
+        low, high, between = total.neighbours(np.linspace(0, 1, 5))
+        rows.append([kind, *scale * (np.sinh(low) * (1 - between) + np.sinh(high) * between)])
+    return pd.DataFrame(
+        rows, columns=["kind", "minimum", "lower_quartile", "median", "upper_quartile", "maximum"]
+    )

@@ -1,0 +1,88 @@
+"""New outcomes drawn from a fitted model."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.families import Distribution
+from oddsmith.inference.forecast import Forecast, Scene
+from oddsmith.inference.predictions import CROSSING, NOT_ESTIMABLE, warn_unanswered
+from oddsmith.inference.sources import Source, rows_of
+
+_MOST_VALUES = 500_000_000
+_TOO_LARGE = "a mean too large to draw a count from"
+
+
+def generator(seed: int | None) -> np.random.Generator:
+    if seed is not None and (not isinstance(seed, Integral) or seed < 0):
+        raise OddsmithError(f"seed is a whole number from 0 up, not {seed!r}.")
+    return np.random.default_rng(seed)
+
+
+def _drawn(
+    distribution: Distribution, eta: Array, trials: Array | None, random: np.random.Generator
+) -> Array:
+    """One outcome for each row, (1, n), or with `trials` a count of each level. NaN where there is none."""
+    if trials is not None:
+        shares = np.array([value for value, _, _ in distribution.responses(eta)]).T
+        valid = ~np.isnan(shares).any(axis=1)
+        shares[~valid] = 1
+        counts = random.multinomial(np.rint(trials).astype(np.int64), shares / shares.sum(axis=1)[:, None])
+        return np.where(valid, counts.T, np.nan)
+    if distribution.bounds != (0, np.inf):
+        return distribution.draw(eta, random)[None]
+    valid = distribution.response(0, eta)[0] < 1e15
+    return np.where(valid, distribution.draw(np.where(valid, eta, 0.0), random), np.nan)[None]
+
+
+def simulate(forecast: Forecast, source: Source, count: int, seed: int | None) -> pd.DataFrame:
+    """`count` outcomes for each row. Each data set has one posterior draw, and one set of group effects."""
+    distribution, random = forecast.model.distribution, generator(seed)
+    outcome = distribution.outcome
+    width = len(outcome.levels) if outcome.grouped else 1
+    if not isinstance(count, Integral) or count < 1:
+        raise OddsmithError(f"n is the number of data sets to draw, a whole number from 1 up, not {count!r}.")
+    if count * width * max(len(source.labels), 1000) > _MOST_VALUES:
+        raise OddsmithError(
+            f"{count:,} data sets of this size would not fit in memory. Draw fewer at a time."
+        )
+    points = forecast.points[np.resize(random.permutation(len(forecast.points)), count)]
+    worlds = [forecast.groups.drawn(point, random) for point in points]
+    unanswered = Counter[str]()
+
+    def pieces() -> Iterator[Array]:
+        # One generator serves the chunks in turn, so that the draws do not depend on the threads.
+        for whole, response in source.executor.map(lambda chunk: (rows_of(chunk), chunk.response)):
+            for span in forecast.spans(len(whole), count * width):
+                rows, out = whole.span(span), []
+                scene = Scene(replace(forecast, groups=worlds[0]), rows)
+                trials = response[:, span].sum(axis=0) if outcome.grouped else None
+                for point, world in zip(points, worlds, strict=True):
+                    scene.nodes = scene.nodes if world is worlds[0] else world.on(rows)
+                    out.append(_drawn(distribution, scene.linear(point), trials, random))
+                piece, estimable = np.concatenate(out), forecast.model.layout.is_estimable(rows.values)
+                unanswered[CROSSING if outcome.levels else _TOO_LARGE] += int(
+                    np.isnan(piece).any(axis=0).sum()
+                )
+                unanswered[NOT_ESTIMABLE] += int((~estimable).sum())
+                yield np.where(estimable, piece, np.nan)
+
+    names = [f"sim_{k + 1}" for k in range(count)]
+    if outcome.grouped:
+        names = [f"{name}[{level}]" for name in names for level in outcome.levels]
+    with np.errstate(all="ignore"):
+        frame = source.frame(names, pieces())
+    warn_unanswered(unanswered, "Nothing is drawn there.")
+    if outcome.levels and not outcome.grouped:
+        codes = np.nan_to_num(frame.to_numpy().T, nan=-1).astype(np.int16)
+        kind = pd.CategoricalDtype(list(outcome.levels), ordered=distribution.ordered)
+        columns = (pd.Categorical.from_codes(own, dtype=kind, validate=False) for own in codes)
+        return pd.DataFrame(dict(zip(names, columns, strict=True)), frame.index)
+    whole_numbers = np.isfinite(distribution.bounds[0]) and not frame.isna().any(axis=None)
+    return frame.astype(np.int64) if whole_numbers else frame

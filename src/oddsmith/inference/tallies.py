@@ -1,0 +1,92 @@
+"""Observed and predicted outcomes side by side, and sums of them by key, in bounded memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk
+from oddsmith.inference.forecast import Forecast, Scene
+from oddsmith.inference.predictions import mean_values
+from oddsmith.inference.sources import rows_of
+
+# Beyond this many values, keys are rounded coarsely, so that a tally stays small however many rows there are.
+_EXACT_VALUES = 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Distinct `keys` in rising order, and `sums` (columns, keys) over the rows that have each."""
+
+    keys: Array
+    sums: Array
+
+    @classmethod
+    def of(cls, keys: Array, columns: Iterable[Array]) -> "Tally":
+        distinct, places = np.unique(keys, return_inverse=True)
+        return cls(distinct, np.array([np.bincount(places, column, len(distinct)) for column in columns]))
+
+    @classmethod
+    def joined(cls, tallies: Iterable["Tally"]) -> "Tally":
+        return joined_columns([tally] for tally in tallies)[0]
+
+    def neighbours(self, shares: Array) -> tuple[Array, Array, Array]:
+        """The keys below and above each quantile, and how far between it lies, by R's default rule.
+
+        The first sums say how often each key occurs.
+        """
+        ends = np.cumsum(self.sums[0])
+        places = np.maximum(ends[-1] - 1, 0) * shares
+        whole = np.floor(places + 1e-9)
+        low, high = (np.minimum(np.searchsorted(ends, at + 1e-9), len(ends) - 1) for at in (whole, whole + 1))
+        return self.keys[low], self.keys[high], np.maximum(places - whole, 0)
+
+
+def joined_columns(rows: Iterable[Sequence[Tally]]) -> list[Tally]:
+    """Each column of tallies as one. They are merged whenever enough are waiting."""
+
+    def merged(column: Sequence[Tally]) -> Tally:
+        keys, sums = (
+            np.concatenate([t.keys for t in column]),
+            np.concatenate([t.sums for t in column], axis=1),
+        )
+        return Tally.of(keys, sums) if len(column) > 1 else column[0]
+
+    waiting: list[Sequence[Tally]] = []
+    room = _EXACT_VALUES
+    for row in rows:
+        waiting.append(row)
+        if (room := room - sum(tally.sums.size for tally in row)) < 0:
+            waiting = [[merged(column) for column in zip(*waiting, strict=True)]]
+            room = _EXACT_VALUES + sum(tally.sums.size for tally in waiting[0])
+    return [merged(column) for column in zip(*waiting, strict=True)]
+
+
+def decimals_for(values: int) -> int:
+    """How finely to round keys. Even the finest rounding matters: it keeps equal predictions tied."""
+    return 11 if values <= _EXACT_VALUES else 4
+
+
+def log_odds(probabilities: Array, decimals: int) -> Array:
+    """A key that sorts as the probabilities do, and tells small ones apart after rounding."""
+    with np.errstate(divide="ignore"):
+        inside = np.minimum(probabilities, 1.0)
+        return np.round(np.log(inside) - np.log1p(-inside), decimals)
+
+
+def observed_counts(chunk: Chunk, span: slice, levels: int) -> Array:
+    """How often each row has each level, (levels, n), without its weight."""
+    if chunk.response.ndim == 2:
+        return chunk.response[:, span]
+    return 1.0 * (np.arange(levels)[:, None] == chunk.response[span])
+
+
+def compared(forecast: Forecast, chunk: Chunk) -> Iterator[tuple[Scene, Array, Array]]:
+    """Block by block, the weighted counts (levels, n) and the probabilities of the levels."""
+    distribution, rows = forecast.model.distribution, rows_of(chunk)
+    levels = len(distribution.outcome.levels)
+    for span in forecast.spans(len(rows), levels):
+        scene, counts = Scene(forecast, rows.span(span)), observed_counts(chunk, span, levels)
+        weighted = counts if chunk.weights is None else counts * chunk.weights[span]
+        yield scene, weighted, mean_values(scene, distribution.responses)
