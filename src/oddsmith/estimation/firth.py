@@ -71,7 +71,10 @@ class Firth(Objective):
         space = space or Subspace.whole(likelihood.model.layout.size)
         if start is None or guess is None:
             start = warm_start(likelihood, space, ridge=0.3)[0] if start is None else start
-            rough = newton(self, start, space, 0.1, iterations=30)
+            # The plain maximum, if it is finite, is close by and far cheaper to find.
+            rough = newton(likelihood, start, space, 1e-4, patient=False, iterations=8)
+            if rough.status != "converged" or np.abs(rough.step).sum() > 0.01:
+                rough = newton(self, start, space, 0.1, iterations=30)
             start, guess = rough.point, rough.evaluation.information
         assert guess is not None
         ascent = quasi_newton(self, start, space, likelihood.tolerance, guess)
