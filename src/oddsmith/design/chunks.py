@@ -65,6 +65,7 @@ class Executor(ABC):
     """
 
     rows: int
+    _pilot: "Executor | None" = None
 
     @abstractmethod
     def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]: ...
@@ -84,21 +85,23 @@ class Executor(ABC):
             return chunk.take(np.minimum((places * len(chunk)).astype(np.intp), len(chunk) - 1))
 
         drawn = list(self.map(draw))
-        halves = drawn[: len(drawn) // 2], drawn[len(drawn) // 2 :]
-        return InMemory([Chunk.joined(half) for half in halves if half])
+        if len(drawn) > 2:
+            drawn = [Chunk.joined(drawn[: len(drawn) // 2]), Chunk.joined(drawn[len(drawn) // 2 :])]
+        return InMemory(drawn)
 
     def pilot(self, width: int) -> "Executor":
         """A sample that is large enough to stand in for a model with `width` columns, or else all the rows."""
         size = 1 << max(14, (60 * width).bit_length(), (self.rows // 1000).bit_length())
         if self.rows < 4 * size:
             return self
-        if size not in self._pilots:
-            self._pilots[size] = self.sample(size)
-        return self._pilots[size]
+        pilot = self._pilot
+        if pilot is None or 2 * pilot.rows < size:
+            pilot = self._pilot = self.sample(size)
+        return pilot
 
-    @cached_property
-    def _pilots(self) -> dict[int, "Executor"]:
-        return {}
+    def release_pilot(self) -> None:
+        """Free the pilot's memory, if it is cheap to draw again."""
+        return
 
     @cached_property
     def weight(self) -> float:
@@ -117,6 +120,9 @@ class InMemory(Executor):
 
     def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
         return in_threads(function, self.chunks)
+
+    def release_pilot(self) -> None:
+        self._pilot = None
 
 
 class Partitioned(Executor):

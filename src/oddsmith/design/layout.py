@@ -76,8 +76,9 @@ class Layout:
         slots = sum(
             len(section.columns.plan.slots) + len(section.columns.mended) for section in self.sections
         )
-        return (
-            max(BLOCK_DOUBLES // (slots + 2), 500) if count < 8 else max(4_000_000 // (count**2 + slots), 50)
+        # A block should fit a core's cache, but short ones spend their time in Python, once for each pair.
+        return max(
+            BLOCK_DOUBLES // (slots + count * (count + 1)), min(1500, 2_000_000 // (slots + count**2)), 50
         )
 
     def predictors(self, values: Values, start: int, stop: int, levels: Array | None) -> Predictors:
@@ -233,9 +234,9 @@ def power_of_two_scales(squares: Array, rows: int) -> Array:
     return np.ldexp(1.0, -(np.frexp(squares / rows)[1] // 2))
 
 
-def _tempered(scales: Array, executor: Executor) -> Array:
+def _tempered(scales: Array, pilot: Executor) -> Array:
     """The scales, raised where a few huge values, such as codes for missing, would shrink the rest to nothing."""
-    strided = executor.pilot(0).map(lambda chunk: chunk.values.numbers[:, :: len(chunk) // 64 + 1])
+    strided = pilot.map(lambda chunk: chunk.values.numbers[:, :: len(chunk) // 64 + 1])
     exponents = np.frexp(np.concatenate(list(strided), axis=1) * scales[:, None])[1]
     # Zeros have the exponent 0, and say nothing of a column's size.
     typical = exponents.sum(axis=1) // np.maximum((exponents != 0).sum(axis=1), 1)
@@ -247,7 +248,9 @@ def lay_out(parts: Sequence[Part], schema: Schema, scales: Array, executor: Exec
     sections: list[Section] = []
     done: dict[tuple[Side, bytes], Columns] = {}
     if any(part.side.terms for part in parts):
-        scales = _tempered(scales, executor)
+        scales = _tempered(
+            scales, executor.pilot(sum(e.width + len(e.levels) for e in schema.encodings.values()))
+        )
     by_name = {part.name: part for part in parts}
     for part in parts:
         coding = Coding(replace(part.side, offsets=(), groups=()), schema, scales)

@@ -99,9 +99,18 @@ def by_group(
 
 @vectorised
 def dense_cross(
-    left: Array, rows: Array, right: Array, columns: Array, weights: Array, half: bool, out: Array
+    left: Array,
+    rows: Array,
+    top: int,
+    right: Array,
+    columns: Array,
+    side: int,
+    weights: Array,
+    same: bool,
+    out: Array,
 ) -> None:
-    """Add left W right' to out[rows, columns]; with `half`, its lower triangle and half its diagonal.
+    """Add left W right' at (top + rows, side + columns). If they are the `same`, only a triangle is computed,
+    and on the diagonal of `out` only that is added, with half of its own diagonal.
 
     Tiles of 4 by 3 keep twelve sums in registers. Unlike BLAS's symmetric product this needs no
     packed copy, which dominates for narrow designs, and it takes negative weights.
@@ -116,7 +125,7 @@ def dense_cross(
             source, target = right[min(b + k, last_right)], weighted[k]
             for i in range(n):
                 target[i] = source[i] * weights[i]
-        for a in range(b if half else 0, len(rows), 4):
+        for a in range(b if same else 0, len(rows), 4):
             p, q = left[a], left[min(a + 1, last_left)]
             r, s = left[min(a + 2, last_left)], left[min(a + 3, last_left)]
             pu = pv = pw = qu = qv = qw = ru = rv = rw = su = sv = sw = 0.0
@@ -129,8 +138,11 @@ def dense_cross(
             tile[2, 0], tile[2, 1], tile[2, 2], tile[3, 0], tile[3, 1], tile[3, 2] = ru, rv, rw, su, sv, sw
             for j in range(a, min(a + 4, len(rows))):
                 for k in range(b, min(b + 3, len(columns))):
-                    if not half or j >= k:
-                        out[rows[j], columns[k]] += tile[j - a, k - b] * (0.5 if half and j == k else 1.0)
+                    if not same or j >= k:
+                        share = 0.5 if same and j == k and top == side else 1.0
+                        out[top + rows[j], side + columns[k]] += share * tile[j - a, k - b]
+                    if same and j > k and top != side:
+                        out[top + rows[k], side + columns[j]] += tile[j - a, k - b]
 
 
 @compiled

@@ -39,24 +39,19 @@ class Matrix:
 
     def add_cross(self, other: "Matrix", weights: Array, start: int, other_start: int, out: Array) -> None:
         """Add to `out` so that out + out' gains X' W Z at (start, other_start), and its mirror image."""
-        if len(self.columns) and len(other.columns):
-            rows, columns = self.columns + start, other.columns + other_start
-            if other is self and start != other_start:
-                half = np.zeros((len(rows), len(rows)))
-                own = np.arange(len(rows), dtype=np.uint32)
-                loops.dense_cross(self.values, own, self.values, own, weights, True, half)
-                out[rows[:, None], columns] += half + half.T
-            else:
-                loops.dense_cross(self.values, rows, other.values, columns, weights, False, out)
+        self._add_dense(other, weights, start, other_start, out)
         self._add_sparse(other, weights, start, other_start, 1.0, False, out)
         other._add_sparse(self, weights, other_start, start, 0.0, False, out)
 
     def add_square(self, weights: Array, start: int, out: Array) -> None:
         """Add to `out` so that out + out' gains X' W X at (start, start)."""
-        if len(self.columns):
-            columns = self.columns + start
-            loops.dense_cross(self.values, columns, self.values, columns, weights, True, out)
+        self._add_dense(self, weights, start, start, out)
         self._add_sparse(self, weights, start, start, 1.0, True, out)
+
+    def _add_dense(self, other: "Matrix", weights: Array, start: int, across: int, out: Array) -> None:
+        if len(self.columns) and len(other.columns):
+            right = other.values, other.columns, across
+            loops.dense_cross(self.values, self.columns, start, *right, weights, other is self, out)
 
     def _add_sparse(
         self, other: "Matrix", weights: Array, start: int, across: int, share: float, half: bool, out: Array

@@ -33,6 +33,7 @@ class MaximumLikelihood(Objective):
         asked = space = space or Subspace.whole(plain.model.layout.size)
         if start is None:
             start, guess = warm_start(plain, asked)
+            plain.executor.release_pilot()
         separation: Separation | None = None
         patient = False
         while True:
