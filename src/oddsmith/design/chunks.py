@@ -1,33 +1,35 @@
 """The encoded rows of a fit, and who runs a function over them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Table
-from oddsmith.data.partitions import Partitions, added
+from oddsmith.data.partitions import added
 from oddsmith.design.variables import Values
 from oddsmith.runtime import in_threads, thread_count
 
 Result = TypeVar("Result")
+# Labels (n,) as objects, and a row of numbers for each, (n, k).
+Keyed: TypeAlias = tuple[Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
     """A run of usable rows.
 
-    `response` is (n,) floats, either numbers or places among the outcome's levels, or else (levels, n)
-    grouped counts. `table` has the raw columns of the right-hand sides, groups and clusters.
+    `outcomes` is (n,), either numbers or places among the outcome's levels, or else (levels, n) grouped
+    counts, in any type that holds them. `table` has the raw columns of the right-hand sides, groups and clusters.
     Small data has a `cache`, so that its blocks are built only once.
     """
 
     values: Values
-    response: Array
+    outcomes: Array
     weights: Array | None = None
     table: Table | None = None
     cache: dict[Any, Any] | None = None
@@ -35,16 +37,21 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.values)
 
+    @cached_property
+    def response(self) -> Array:
+        """The outcomes as floats. A fit converts only a block at a time."""
+        return self.outcomes.astype(float, copy=False)
+
     def take(self, rows: Array) -> "Chunk":
         """A copy of some rows, without the table."""
         weights = None if self.weights is None else self.weights[rows]
-        return Chunk(self.values.take(rows), self.response.take(rows, axis=-1), weights)
+        return Chunk(self.values.take(rows), self.outcomes.take(rows, axis=-1), weights)
 
     def cells(self, start: int, stop: int) -> tuple["Chunk", Array]:
         """Grouped counts as a weighted row for each count above zero, with the row that each came from."""
-        rows, levels = np.nonzero(self.response[:, start:stop].T)
+        rows, levels = np.nonzero(self.outcomes[:, start:stop].T)
         rows += start
-        counts = self.response[levels, rows]
+        counts = self.outcomes[levels, rows].astype(float)
         weights = counts if self.weights is None else counts * self.weights[rows]
         return Chunk(self.values.take(rows), levels.astype(float), weights), rows
 
@@ -54,7 +61,7 @@ class Chunk:
         numbers = np.concatenate([chunk.values.numbers for chunk in chunks], axis=1)
         codes = np.concatenate([chunk.values.codes for chunk in chunks], axis=1)
         weights = [chunk.weights for chunk in chunks if chunk.weights is not None]
-        response = np.concatenate([chunk.response for chunk in chunks], axis=-1)
+        response = np.concatenate([chunk.outcomes for chunk in chunks], axis=-1)
         return Chunk(Values(numbers, codes), response, np.concatenate(weights) if weights else None)
 
 
@@ -74,6 +81,12 @@ class Executor(ABC):
         """The sums of the numbers or new arrays that `function` returns for each chunk."""
         return added(self.map(function))
 
+    def sum_over_keys(
+        self, function: Callable[[Chunk], Keyed], summary: Callable[[Array], Sequence[Any]]
+    ) -> list[Any]:
+        """Add up each key's rows over all chunks, and return their `summary`, which must be a sum over keys."""
+        return list(summary(pooled(self.map(function))))
+
     def sample(self, size: int) -> "InMemory":
         """About `size` rows, drawn evenly from all chunks and the same every time."""
         share = size / self.rows
@@ -85,7 +98,7 @@ class Executor(ABC):
             return chunk.take(np.minimum((places * len(chunk)).astype(np.intp), len(chunk) - 1))
 
         drawn = list(self.map(draw))
-        if len(drawn) > 2:
+        if size < 1000 * len(drawn):
             drawn = [Chunk.joined(drawn[: len(drawn) // 2]), Chunk.joined(drawn[len(drawn) // 2 :])]
         return InMemory(drawn)
 
@@ -125,17 +138,13 @@ class InMemory(Executor):
         self._pilot = None
 
 
-class Partitioned(Executor):
-    """Chunks on disk or on other machines, which have `rows` rows of this total `weight`."""
+def pooled(parts: Iterable[Keyed]) -> Array:
+    """The sum of each key's rows, (keys, k), in the order in which the keys first occur."""
+    import pandas as pd
 
-    def __init__(self, chunks: Partitions[Chunk], rows: int, weight: float) -> None:
-        self.chunks, self.rows, self.weight = chunks, rows, weight
-
-    def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
-        return self.chunks.map(function)
-
-    def sum(self, function: Callable[[Chunk], Sequence[Any]]) -> list[Any]:
-        return self.chunks.sum(function)
+    keys, values = map(np.concatenate, zip(*parts, strict=True))
+    codes, distinct = pd.factorize(keys)
+    return np.array([np.bincount(codes, column, len(distinct)) for column in values.T], float).T
 
 
 def chunk_slices(rows: int, width: int) -> list[slice]:

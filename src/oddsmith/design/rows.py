@@ -52,7 +52,8 @@ def _has_missing(column: Column) -> bool:
 
 def require_counts(counts: Array, table: Table, name: str, fractions: bool) -> None:
     refuse_rows(counts < 0, counts, table, name, "A count cannot be negative: correct or drop the row.")
-    if not fractions and not (counts == np.rint(counts)).all():
+    runs = (counts[start : start + 50_000] for start in range(0, len(counts), 50_000))
+    if not fractions and not all((run == np.rint(run)).all() for run in runs):
         remedy = (
             "Counts must be whole numbers. For a rate, model the count with offset(log(exposure)); "
             'vcov="robust" or "quasi" allows fractions.'

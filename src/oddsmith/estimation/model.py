@@ -61,11 +61,12 @@ class Model:
     def _blocks(self, chunk: Chunk) -> Iterator[Block]:
         for start, stop in self.spans(len(chunk)):
             source, rows = (
-                (chunk, slice(start, stop)) if chunk.response.ndim == 1 else chunk.cells(start, stop)
+                (chunk, slice(start, stop)) if chunk.outcomes.ndim == 1 else chunk.cells(start, stop)
             )
             own = rows if source is chunk else slice(0, len(source))
             assert isinstance(own, slice)
-            y, weights = source.response[own], None if source.weights is None else source.weights[own]
+            y = source.outcomes[own].astype(float, copy=False)
+            weights = None if source.weights is None else source.weights[own]
             yield Block(
                 source.values, own.start, y, weights, self.predictors(source.values, own.start, y), rows
             )

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from oddsmith.data.columns import Array, Table
-from oddsmith.data.partitions import Dataset, Partitions, Usable
-from oddsmith.design.chunks import Chunk, Executor, InMemory, Partitioned, chunk_slices
+from oddsmith.data.partitions import Dataset, Usable
+from oddsmith.design.chunks import Chunk, Executor, InMemory, chunk_slices
 from oddsmith.design.coding import code_terms, require_few_coefficients
 from oddsmith.design.layout import lay_out, power_of_two_scales
+from oddsmith.design.partitioned import Partitioned, Placed
 from oddsmith.design.rows import read_weights
 from oddsmith.design.variables import LARGEST, Schema
 from oddsmith.diagnostics import OddsmithError
@@ -61,6 +64,8 @@ class Encoder:
         """The chunk, and the sums of squares of its numbers."""
         values, squares = self.schema.encode(table)
         y = self.response.encode(table, self.distribution, self.request.allows_fractions)
+        if len(table) and y.min() >= 0 and y.max() < 2**15 and (y == (short := y.astype(np.int16))).all():
+            y = short
         column = self.request.weight_column
         weights = None if column is None else read_weights(table, column) * self.weight_scale
         return Chunk(values, y, weights, self.schema.snapshot(table, values, self.carried)), squares
@@ -75,32 +80,39 @@ def prepare(request: Request, data: Table | Dataset) -> Problem:
         dict.fromkeys(name for side in (formula.right, *sides.values()) for name in side.columns)
     )
     names = tuple(dict.fromkeys((*formula.columns, *predictors, *request.option_columns)))
-    rows, census, total = take_census(dataset.tables, names, formula.responses, request)
+    parts, sizes, census, total = take_census(dataset.tables, names, formula.responses, request)
 
+    rows = parts.only([usable > 0 for _, usable in sizes])
     response = Response.learnt(formula.responses, template, rows)
     family, outcome = response.outcome(rows, request.family, bool(formula.right.offsets))
     distribution = family.bind(outcome, formula.right, sides)
     schema = Schema.learnt(schema_variables(distribution), template, rows)
     width = count_columns(distribution, schema)
+    # The raw partitions can be freed one by one as they are encoded, if nothing else holds them.
+    del rows
 
     request = replace(request, family=family)
     carried = (*predictors, *([] if request.cluster is None else [request.cluster]))
     weight_scale = census.rows / total if request.sampling_weights else 1.0
     encoder = Encoder(request, response, distribution, schema, carried, weight_scale)
-    executor, squares = _encoded(rows, encoder, names, width, census)
+    if parts.in_memory:
+        executor, squares = _in_memory(next(parts.map(lambda part: part)), encoder, names, width)
+    else:
+        placed, each = parts.replaced(lambda part, _: _placed(part, encoder, names))
+        executor, squares = Partitioned(placed, sizes, dataset), sum(each, np.zeros(()))
+        executor.weight = census.nobs
     model = build_model(distribution, schema, squares, executor)
     census = replace(census, notes=(*template.notes, *census.notes))
     return Problem(request, formula, response, model, census, executor)
 
 
-def _encoded(
-    rows: Partitions[Usable], encoder: Encoder, names: tuple[str, ...], width: int, census: Census
-) -> tuple[Executor, Array]:
-    """The chunks, and the sums of squares of their numbers. A partition is one chunk; memory is divided."""
-    if not rows.in_memory:
-        chunks, squares = rows.replaced(lambda part, _: encoder(part.take(names)))
-        return Partitioned(chunks, census.rows, census.nobs), sum(squares[1:], squares[0])
-    (part,) = rows.map(lambda part: part)
+def _placed(part: Usable, encoder: Encoder, names: tuple[str, ...]) -> tuple[Placed, Array | float]:
+    chunk, squares = encoder(part.take(names)) if len(part) else (None, 0.0)
+    return Placed(chunk, part.table.row_labels, part.used), squares
+
+
+def _in_memory(part: Usable, encoder: Encoder, names: tuple[str, ...], width: int) -> tuple[Executor, Array]:
+    """The chunks, and the sums of squares of their numbers."""
     spans = chunk_slices(len(part), width)
     if len(spans) == 1:
         chunk, own = encoder(part.take(names))

@@ -15,6 +15,8 @@ from oddsmith.families import Distribution, Family, implied_family, named_family
 from oddsmith.families.outcomes import Outcome
 from oddsmith.formula import Basis, State, Variable, as_factor, evaluate, learn
 
+_RUN = 1 << 16
+
 
 class _Glimpse(NamedTuple):
     """A few rows that show which values some rows of the outcome have, and the moments of numbers."""
@@ -50,14 +52,25 @@ class Response:
     def _numbers(self, columns: Sequence[Column], table: Table) -> Array:
         numbers = np.empty((len(columns), len(table)))
         for row, variable, column in zip(numbers, self.variables, columns, strict=True):
-            row[:] = as_numbers(column, variable.label, "this family's outcome")
+            row[:] = (
+                as_numbers(column, variable.label, "this family's outcome")
+                if isinstance(column, Factor)
+                else column
+            )
             with np.errstate(all="ignore"):
                 if not row @ row < 1e200:
                     require_finite(row, variable, table)
         return numbers
 
-    def _glimpse(self, part: Usable, family: Family | None) -> _Glimpse:
-        table = part.take(name for variable in self.variables for name in variable.columns)
+    def _glimpses(self, part: Usable, family: Family | None) -> list[_Glimpse]:
+        """Numbers are converted in short runs, since two copies of them would outweigh a narrow design."""
+        names = [name for variable in self.variables for name in variable.columns]
+        if family is None or family.categorical or len(part) <= _RUN:
+            return [self._glimpse(part.take(names), family)]
+        spans = (slice(start, start + _RUN) for start in range(0, len(part), _RUN))
+        return [self._glimpse(part.take(names, span), family) for span in spans]
+
+    def _glimpse(self, table: Table, family: Family | None) -> _Glimpse:
         columns = self.columns(table)
         if len(columns) > 1:
             if family and not family.categorical:
@@ -79,7 +92,7 @@ class Response:
 
         Equal counts still vary if they are `rates` of an exposure.
         """
-        glimpses = list(rows.map(lambda part: self._glimpse(part, family)))
+        glimpses = [each for own in rows.map(lambda part: self._glimpses(part, family)) for each in own]
         columns = [joined(parts) for parts in zip(*(each.columns for each in glimpses), strict=True)]
         chosen = family or named_family(implied_family(self.name, columns))
         categorical = chosen.categorical
