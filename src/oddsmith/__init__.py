@@ -7,6 +7,13 @@ from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning
 
 if TYPE_CHECKING:
     from oddsmith.api import fit as fit
+    from oddsmith.api import sample as sample
+    from oddsmith.bayes.priors import LKJ as LKJ
+    from oddsmith.bayes.priors import Exponential as Exponential
+    from oddsmith.bayes.priors import HalfNormal as HalfNormal
+    from oddsmith.bayes.priors import HalfStudentT as HalfStudentT
+    from oddsmith.bayes.priors import Normal as Normal
+    from oddsmith.bayes.priors import StudentT as StudentT
     from oddsmith.data import read as read
     from oddsmith.families import Binomial as Binomial
     from oddsmith.families import Gaussian as Gaussian
@@ -17,24 +24,35 @@ if TYPE_CHECKING:
     from oddsmith.families import Poisson as Poisson
     from oddsmith.results.comparison import compare as compare
     from oddsmith.results.fit import Fit as Fit
+    from oddsmith.results.sampled import SampledFit as SampledFit
+    from oddsmith.results.saved import load as load
     from oddsmith.standalone.cross_table import crosstab as crosstab
     from oddsmith.standalone.growth import growth_curve as growth_curve
 
 # Names that load on first use, with their modules, so that importing the package stays quick.
 _LAZY = {
     "Binomial": "families",
+    "Exponential": "bayes.priors",
     "Fit": "results.fit",
     "Gaussian": "families",
+    "HalfNormal": "bayes.priors",
+    "HalfStudentT": "bayes.priors",
+    "LKJ": "bayes.priors",
     "Multinomial": "families",
     "NegativeBinomial": "families",
+    "Normal": "bayes.priors",
     "OneVsRest": "families",
     "Ordinal": "families",
     "Poisson": "families",
+    "SampledFit": "results.sampled",
+    "StudentT": "bayes.priors",
     "compare": "results.comparison",
     "crosstab": "standalone.cross_table",
     "fit": "api",
     "growth_curve": "standalone.growth",
+    "load": "results.saved",
     "read": "data",
+    "sample": "api",
 }
 
 __all__ = ["Note", "OddsmithError", "OddsmithWarning"]

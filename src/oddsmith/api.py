@@ -1,18 +1,23 @@
 """The entry points: wiring only."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oddsmith.data.names import Selection
-from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning
+from oddsmith.diagnostics import Note, OddsmithWarning
 from oddsmith.estimation.problem import prepare
 from oddsmith.estimation.request import Request
 from oddsmith.families import Family, named_family
-from oddsmith.inference.fitted import fit_single_level
-from oddsmith.large.sources import load, plan_for
+from oddsmith.inference.fitting import fit_problem
+from oddsmith.large.sources import load, load_in_memory, plan_for
 from oddsmith.results.fit import Fit
 from oddsmith.runtime import serial_blas
+
+if TYPE_CHECKING:
+    from oddsmith.bayes.priors import Prior
+    from oddsmith.results.sampled import SampledFit
 
 
 def fit(
@@ -54,14 +59,54 @@ def fit(
     table = load(plan)
     with serial_blas():
         problem = replace(prepare(request, table), inputs=plan.inputs)
-        if problem.formula.right.groups:
-            raise OddsmithError("Group terms cannot be fitted. Use cluster for standard errors by group.")
-        result = Fit(fit_single_level(problem))
-    _warn(result.notes)
+        result = Fit(fit_problem(problem))
+    warn_of(result.notes)
     return result
 
 
-def _warn(notes: list[Note]) -> None:
+def sample(
+    formula: str,
+    data: Any,
+    family: Family | str | None = None,
+    *,
+    priors: "Mapping[str, Prior] | None" = None,
+    weights: str | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: int | None = None,
+    sheet: str | int | None = None,
+) -> "SampledFit":
+    """Sample the posterior of a regression, single-level or multilevel. Nothing needs tuning.
+
+    Args:
+        formula: Such as `"status ~ treatment + (1 | subject)"`.
+        data: A pandas, Polars or Arrow table, a dict of columns, or a path. The rows must fit in memory.
+        family: As for `fit`.
+        priors: By name, as in `{"age": Normal(0, 0.1), "sd(subject)": HalfNormal(2)}`. Every other
+            parameter gets a weak prior that is scaled to the data, which the summary shows.
+        weights: The column that says how many times each row occurs.
+        draws: How many draws each chain keeps after its warm-up.
+        chains: How many independent chains to run.
+        seed: Gives the same draws again, on any number of cores.
+        sheet: The sheet of an Excel file, by name or position.
+    """
+    from oddsmith.bayes.joint import require_priors
+    from oddsmith.bayes.posterior import Sampling, sample_posterior
+    from oddsmith.progress import tracked
+    from oddsmith.results.sampled import SampledFit
+
+    request = Request(formula, None if family is None else named_family(family), weights=weights)
+    chosen, sampling = require_priors(priors), Sampling.of(draws, chains, seed)
+    plan = plan_for(data, Selection(*request.wanted()), sheet)
+    table = load_in_memory(plan, "Sampling")
+    with serial_blas():
+        problem = replace(prepare(request, table), inputs=plan.inputs)
+        result = SampledFit(sample_posterior(problem, chosen, sampling, tracked))
+    warn_of(result.notes)
+    return result
+
+
+def warn_of(notes: list[Note]) -> None:
     for note in notes:
         if note.kind in ("separation", "convergence"):
             warnings.warn(note.message, OddsmithWarning, stacklevel=3)

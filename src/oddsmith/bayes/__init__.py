@@ -1,0 +1,1 @@
+"""Posteriors: priors, the compiled density, its geometry, and the sampler's adapter."""

@@ -1,0 +1,400 @@
+"""The compiled log posterior and its gradient, at a *position*: the coordinates that the sampler moves in.
+
+A position is laid out like a point (see `Places`). Its variances give each term's F. Then stage by stage,
+each given those before, come the effects of terms with few groups, the coefficients, and the other effects.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.experimental import structref
+from numba.typed import List
+
+from oddsmith.bayes.priors import EXPONENTIAL, GAUSSIAN
+from oddsmith.bayes.standardise import Workspace, backward, forward
+from oddsmith.data.columns import Array
+from oddsmith.design.loops import product, transposed
+from oddsmith.runtime import compiled, vectorised
+
+
+class Sparse(NamedTuple):
+    """A matrix in compressed rows."""
+
+    starts: Array
+    columns: Array
+    values: Array
+
+
+class Slab(NamedTuple):
+    """A `Matrix` that adds to one predictor, with the place in a point where its coefficients start."""
+
+    values: Array
+    columns: Array
+    subscripts: Array
+    start: int
+    predictor: int
+
+
+class Rows(NamedTuple):
+    """A block of rows, whose slabs end before `last`. `offsets` is (K, n)."""
+
+    y: Array
+    weights: Array
+    offsets: Array
+    last: int
+
+
+class Stage(NamedTuple):
+    """A group term. Its standardised effects are `rotation` times those of its groups, unless that is empty."""
+
+    start: int
+    variances: int
+    priors: Array  # (q, 4), as `Univariate.form`
+    shapes: Array  # as `LKJ.shapes`
+    rotation: Array
+    factor: Array
+    factor_slope: Array
+    space: Workspace
+
+
+class Core(NamedTuple):
+    """All that is not a slab, a block or a stage.
+
+    A stage's h, or the coefficients' mean, is its run of `linear - coupling @ point`. The first `early`
+    stages precede the coefficients, which add `whitening @ z` to their mean. The free variance parameters
+    are their run of `linear + scales * z`.
+    """
+
+    settings: Array
+    combinations: Sparse  # `JointPrior.rows`
+    priors: Array  # (coefficients, 5): `Univariate.form`, and whether it is on the exponential
+    first_cut: int
+    gaps: Array  # where the cuts are constants: their typical gaps
+    walls: Array  # where they vary: the distinct rows of their columns, (width, rows)
+    cuts: int
+    linear: Array
+    coupling: Sparse
+    whitening: Array
+    scales: Array
+    early: int
+
+
+@structref.register
+class _HandleType(types.StructRef):
+    pass
+
+
+class Handle(structref.StructRefProxy):
+    """One chain's density, held on the compiled side: passing its arrays one by one would cost more than using them."""
+
+
+structref.define_proxy(Handle, _HandleType, ["kernel", "core", "slabs", "blocks", "stages"])
+
+
+@compiled
+def new_handle(kernel: Any, core: Core, slab: Slab, rows: Rows, stage: Stage) -> Handle:
+    """A handle with empty lists. The last three arguments give only their types."""
+    handle: Any = Handle(kernel, core, List([slab]), List([rows]), List([stage]))
+    handle.slabs.pop(), handle.blocks.pop(), handle.stages.pop()
+    return handle
+
+
+@compiled
+def add_slab(handle: Any, slab: Slab) -> None:
+    handle.slabs.append(slab)
+
+
+@compiled
+def add_rows(handle: Any, rows: Rows) -> None:
+    handle.blocks.append(rows)
+
+
+@compiled
+def add_stage(handle: Any, stage: Stage) -> None:
+    handle.stages.append(stage)
+
+
+@compiled
+def _log_prior(priors: Array, row: int, value: float) -> tuple[float, float]:
+    """Up to a constant, and its derivative."""
+    form, scale, df = priors[row, 0], priors[row, 2], priors[row, 3]
+    t = (value - priors[row, 1]) / scale
+    if form == GAUSSIAN:
+        return -t * t / 2, -t / scale
+    if form == EXPONENTIAL:
+        return -t, -1 / scale
+    return -(df + 1) / 2 * math.log1p(t * t / df), -(df + 1) * t / (df + t * t) / scale
+
+
+@compiled
+def _combination_prior(priors: Array, row: int, combined: float) -> tuple[float, float]:
+    """As `_log_prior`, where a positive prior is on the exponential."""
+    if not priors[row, 4]:
+        return _log_prior(priors, row, combined)
+    value, slope = _log_prior(priors, row, math.exp(combined))
+    return value + combined, slope * math.exp(combined) + 1
+
+
+@compiled
+def prior_slopes(priors: Array, combined: Array, slopes: Array, weights: Array) -> None:
+    """For combinations (points, coefficients): their log priors' slopes, and positive stand-ins for the curvatures."""
+    for i in range(len(combined)):
+        for row in range(len(priors)):
+            slope = slopes[i, row] = _combination_prior(priors, row, combined[i, row])[1]
+            away = priors[row, 1] - combined[i, row]
+            weights[i, row] = 2 - slope if priors[row, 4] else slope / away if away else priors[row, 2] ** -2
+
+
+@vectorised
+def _less_product(matrix: Sparse, first: int, base: Array, vector: Array, out: Array) -> None:
+    """out = base - matrix @ vector, for the rows from `first` on."""
+    starts, columns, values = matrix
+    for row in range(len(out)):
+        total = base[first + row]
+        for entry in range(starts[first + row], starts[first + row + 1]):
+            total -= values[entry] * vector[columns[entry]]
+        out[row] = total
+
+
+@vectorised
+def _less_transposed(matrix: Sparse, first: int, vector: Array, out: Array) -> None:
+    """out -= matrix' vector, for the rows from `first` on."""
+    starts, columns, values = matrix
+    for row in range(len(vector)):
+        weight = vector[row]
+        for entry in range(starts[first + row], starts[first + row + 1]):
+            out[columns[entry]] -= values[entry] * weight
+
+
+@vectorised
+def _apply(matrix: Array, transpose: bool, vector: Array, out: Array) -> None:
+    """out = matrix @ vector, or matrix' vector, on as many entries as the matrix has columns."""
+    size = len(matrix)
+    for i in range(size):
+        out[i] = 0.0
+    for i in range(size):
+        if transpose:
+            weight = vector[i]
+            for j in range(size):
+                out[j] += matrix[i, j] * weight
+        else:
+            total = 0.0
+            for j in range(size):
+                total += matrix[i, j] * vector[j]
+            out[i] = total
+
+
+@vectorised
+def _rotate(rotation: Array, transpose: bool, source: Array, out: Array, count: int) -> None:
+    """Apply the rotation to each effect's run of groups, or copy them if there is none."""
+    if not len(rotation):
+        for i in range(count):
+            out[i] = source[i]
+        return
+    for start in range(0, count, len(rotation)):
+        _apply(rotation, transpose, source[start:], out[start:])
+
+
+@compiled
+def log_joint(handle: Any, point: Array, slope: Array) -> float:
+    """The log-likelihood plus the coefficients' log prior. Its gradient in the point is added to `slope`."""
+    core, slabs = handle.core, handle.slabs
+    if not _in_order(core, point):
+        return -math.inf
+    total, first, unused = 0.0, 0, np.empty((0, 0, 0))
+    for rows in handle.blocks:
+        eta, value, gradient = rows.offsets.copy(), np.empty(len(rows.y)), np.empty(rows.offsets.shape)
+        for place in range(first, rows.last):
+            slab = slabs[place]
+            product(slab.values, slab.columns, slab.subscripts, point[slab.start :], eta[slab.predictor])
+        handle.kernel(core.settings, rows.y, eta, 1, value, gradient, unused)
+        total += _weigh(rows.weights, value, gradient)
+        for place in range(first, rows.last):
+            slab = slabs[place]
+            transposed(
+                slab.values, slab.columns, slab.subscripts, gradient[slab.predictor], slope[slab.start :]
+            )
+        first = rows.last
+    values = np.zeros(len(core.priors))
+    _less_product(core.combinations, 0, values, point, values)
+    for row in range(len(values)):
+        own, own_slope = _combination_prior(core.priors, row, -values[row])
+        total, values[row] = total + own, -own_slope
+    _less_transposed(core.combinations, 0, values, slope)
+    return total
+
+
+@vectorised
+def _weigh(weights: Array, value: Array, gradient: Array) -> float:
+    total = 0.0
+    for i in range(len(weights)):
+        total += weights[i] * value[i]
+    for k in range(len(gradient)):
+        for i in range(len(weights)):
+            gradient[k, i] *= weights[i]
+    return total
+
+
+@vectorised
+def _in_order(core: Core, point: Array) -> bool:
+    width, count = core.walls.shape
+    for cut in range(core.cuts - 1 if width else 0):
+        gaps, start = np.zeros(count), core.first_cut + cut * width
+        for j in range(width):
+            step = point[start + j] - point[start + width + j]
+            for i in range(count):
+                gaps[i] += step * core.walls[j, i]
+        for i in range(count):
+            if gaps[i] < 0:
+                return False
+    return True
+
+
+@compiled
+def _bend(core: Core, point: Array) -> float:
+    """Keep constant cuts in order, by a map of each gap that is the identity near its typical size.
+
+    Returns the log Jacobian.
+    """
+    total, before = 0.0, point[core.first_cut]
+    for k in range(len(core.gaps)):
+        place = core.first_cut + k + 1
+        stretch = (before - point[place]) / core.gaps[k] - 1
+        before, point[place] = point[place], point[place - 1] - core.gaps[k] * math.exp(stretch)
+        total += stretch
+    return total
+
+
+@compiled
+def _unbend(core: Core, point: Array, slope: Array) -> None:
+    above = later = 0.0
+    for k in range(len(core.gaps) - 1, -1, -1):
+        place = core.first_cut + k + 1
+        above += slope[place]
+        own = (1 - above * (point[place - 1] - point[place])) / core.gaps[k]
+        slope[place], later = later - own, own
+    slope[core.first_cut] += above + later
+
+
+@compiled
+def _softplus(free: float) -> tuple[float, float]:
+    """log(1 + e^free), and its derivative."""
+    small = math.exp(-abs(free))
+    return max(free, 0.0) + math.log1p(small), (1.0 if free > 0 else small) / (1 + small)
+
+
+@compiled
+def fill_factor(free: Array, priors: Array, shapes: Array, factor: Array) -> float:
+    """F from a term's free variance parameters. Returns their log prior.
+
+    A standard deviation is its prior's scale times a softplus. Unlike a logarithm, that leaves a light
+    tail as light as it is, where a logarithm would make it a wall. A partial correlation is a tanh.
+    """
+    q, pair, total = len(factor), 0, 0.0
+    for i in range(q):
+        size, rise = _softplus(free[i])
+        left = priors[i, 2] * size
+        total += _log_prior(priors, i, left)[0] + math.log(rise)
+        for j in range(i):
+            kept = 1 / math.cosh(free[q + pair])
+            factor[i, j], left = left * math.tanh(free[q + pair]), left * kept
+            total += 2 * shapes[pair] * math.log(kept)
+            pair += 1
+        factor[i, i] = left
+    return total
+
+
+@compiled
+def _free_slope(stage: Stage, free: Array, out: Array) -> None:
+    """The gradient in the free variance parameters, from that in F and their prior."""
+    factor, slope = stage.factor, stage.factor_slope
+    q, pair = len(factor), 0
+    for i in range(q):
+        size, rise = _softplus(free[i])
+        left, beyond = stage.priors[i, 2] * size, 0.0
+        for j in range(i + 1):
+            beyond += factor[i, j] * slope[i, j]
+        out[i] = (beyond / size + _log_prior(stage.priors, i, left)[1] * stage.priors[i, 2]) * rise + 1 - rise
+        for j in range(i):
+            partial, kept = math.tanh(free[q + pair]), 1 / math.cosh(free[q + pair])
+            beyond -= factor[i, j] * slope[i, j]
+            out[q + pair] = slope[i, j] * left * kept * kept - partial * (beyond + 2 * stage.shapes[pair])
+            left, pair = left * kept, pair + 1
+
+
+@compiled
+def _place(handle: Any, position: Array, point: Array) -> float:
+    """Fill in the point, with its variances still free. Returns all of the log density but `log_joint`."""
+    core, stages = handle.core, handle.stages
+    first = len(point) - len(core.scales)
+    for k in range(len(core.scales)):
+        point[first + k] = core.linear[first + k] + core.scales[k] * position[first + k]
+    total = 0.0
+    for turn in range(len(stages) + 1):
+        if turn == core.early:
+            size = len(core.whitening)
+            mean = np.empty(size)
+            _less_product(core.coupling, 0, core.linear, point, mean)
+            _apply(core.whitening, False, position, point)
+            for j in range(size):
+                point[j] += mean[j]
+        if turn < len(stages):
+            stage = stages[turn]
+            space = stage.space
+            total += fill_factor(point[stage.variances :], stage.priors, stage.shapes, stage.factor)
+            _less_product(core.coupling, stage.start, core.linear, point, space.linear.ravel())
+            total += forward(space, stage.factor, position[stage.start :])
+            _rotate(stage.rotation, True, space.effects.ravel(), point[stage.start :], space.effects.size)
+    return total + _bend(core, point)
+
+
+@compiled
+def log_density(handle: Any, position: Array) -> tuple[float, Array]:
+    """The log posterior up to a constant, or minus infinity where it cannot be computed, and its gradient."""
+    core, stages = handle.core, handle.stages
+    point, slope, gradient = np.empty(len(position)), np.zeros(len(position)), np.empty(len(position))
+    total = _place(handle, position, point)
+    total += log_joint(handle, point, slope)
+    _unbend(core, point, slope)
+    for turn in range(len(stages), -1, -1):
+        if turn < len(stages):
+            stage = stages[turn]
+            space = stage.space
+            _rotate(stage.rotation, False, slope[stage.start :], space.effects.ravel(), space.effects.size)
+            backward(space, stage.factor, gradient[stage.start :], stage.factor_slope)
+            _less_transposed(core.coupling, stage.start, space.linear.ravel(), slope)
+            _free_slope(stage, point[stage.variances :], gradient[stage.variances :])
+        if turn == core.early:
+            _apply(core.whitening, True, slope, gradient)
+            _less_transposed(core.coupling, 0, slope[: len(core.whitening)], slope)
+    for k in range(len(core.scales)):
+        gradient[len(point) - len(core.scales) + k] *= core.scales[k]
+    if math.isfinite(total + gradient.sum()):
+        return total, gradient
+    return -math.inf, np.zeros(len(position))
+
+
+@compiled
+def to_points(handle: Any, positions: Array) -> None:
+    """Replace each row of positions by its point."""
+    for point in positions:
+        _place(handle, point.copy(), point)
+        for stage in handle.stages:
+            describe_factor(stage.factor, point[stage.variances :])
+
+
+@compiled
+def describe_factor(factor: Array, out: Array) -> None:
+    """The standard deviations of FF', then its correlations (i, j < i)."""
+    q, pair = len(factor), 0
+    for i in range(q):
+        out[i] = 0.0
+        for k in range(i + 1):
+            out[i] = math.hypot(out[i], factor[i, k])
+        for j in range(i):
+            out[q + pair] = 0.0
+            for k in range(j + 1):
+                out[q + pair] += factor[i, k] / out[i] * factor[j, k] / out[j]
+            pair += 1

@@ -1,0 +1,143 @@
+"""The adapter to nutpie's No-U-Turn sampler."""
+
+import functools
+import itertools
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oddsmith.bayes.draws import Draws
+from oddsmith.bayes.geometry import Geometry
+from oddsmith.bayes.target import Target, bound_density
+from oddsmith.data.columns import Array
+from oddsmith.diagnostics import OddsmithError, import_extra
+from oddsmith.runtime import thread_count
+
+# Passes on steps, given their number and a label, and may show a bar meanwhile.
+Progress = Callable[[Iterable[None], int, str], Iterable[None]]
+
+# Each call of the density takes the GIL for a moment. Below this many seconds, threads would only queue for it.
+_WORTH_THREADS = 25e-6
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`acceptance` is the rate that the step size is tuned for, and 2^`depth` the most steps in a draw."""
+
+    label: str
+    chains: int
+    warmup: int
+    draws: int
+    acceptance: float
+    depth: int = 10
+
+
+def load_nutpie() -> Any:
+    with warnings.catch_warnings():
+        # ArviZ, which nutpie imports, announces its next version.
+        warnings.simplefilter("ignore", FutureWarning)
+        import_extra("nutpie.compiled_pyfunc", "bayes")
+        return import_extra("nutpie", "bayes")
+
+
+def run(target: Target, geometry: Geometry, plan: Plan, seed: int, progress: Progress) -> Draws:
+    """Draws of positions. Each chain has its own random numbers, so the number of cores changes nothing."""
+    nutpie, size = load_nutpie(), target.places.size
+    positions, finished = np.empty((plan.chains, plan.draws, size)), [0] * plan.chains
+    berths = iter(range(plan.chains))
+    probe, probing, stopping = bound_density(target.handle(geometry)), threading.Lock(), threading.Event()
+
+    def new_density() -> Callable[[Array], tuple[float, Array]]:
+        log_density = bound_density(target.handle(geometry))
+        # With no density left, a trajectory ends at once.
+        return lambda position: (-np.inf, position) if stopping.is_set() else log_density(position)
+
+    def new_recorder(*_: int) -> Callable[[Array], dict[str, Array]]:
+        """Draws go straight to a berth of ours: nutpie's trace would hold several copies, and the warm-up."""
+        claim = functools.cache(lambda: next(berths))
+
+        def record(position: Array) -> dict[str, Array]:
+            berth = claim()
+            if finished[berth] >= plan.warmup:
+                positions[berth, finished[berth] - plan.warmup] = position
+            finished[berth] += 1
+            return {"berth": np.array([float(berth)])}
+
+        return record
+
+    def start(seed: int) -> Array:
+        """Spread wider than the posterior in each coordinate, and pulled in until the density is finite."""
+        position = np.random.default_rng(seed).uniform(-2, 2, size)
+        with probing:
+            floor = probe(np.zeros(size))[0] - 4 * size - 20
+            for _ in itertools.takewhile(lambda _: probe(position)[0] <= floor, range(60)):
+                position /= 2
+        return position
+
+    model = nutpie.compiled_pyfunc.from_pyfunc(
+        size, new_density, new_recorder, [np.dtype(float)], [(1,)], ["berth"], make_initial_point_fn=start
+    )
+    sampler = nutpie.sample(
+        model,
+        draws=plan.draws,
+        tune=plan.warmup,
+        chains=plan.chains,
+        cores=_cores(probe, size, plan.chains),
+        seed=seed,
+        target_accept=plan.acceptance,
+        maxdepth=plan.depth,
+        save_warmup=False,
+        progress_bar=False,
+        blocking=False,
+    )
+    total = plan.chains * (plan.warmup + plan.draws)
+    traces = []
+
+    def percents() -> Iterator[None]:
+        shown = 0
+        while (trace := _awaited(sampler)) is None:
+            yield from [None] * (100 * sum(finished) // total - shown)
+            shown = 100 * sum(finished) // total
+        traces.append(trace)
+
+    try:
+        list(progress(percents(), 100, plan.label))
+    except BaseException:
+        stopping.set()
+        sampler.cancel()
+        raise
+    (trace,) = traces
+    assert sum(finished) == total
+    # Threads claim berths in any order, and the trace says which each chain had.
+    order = trace.posterior["berth"].to_numpy()[:, 0, 0].astype(np.intp)
+    for draw in range(plan.draws):
+        positions[:, draw] = positions[order, draw]
+    return Draws(
+        positions, *(trace.sample_stats[name].to_numpy() for name in ("diverging", "n_steps", "energy"))
+    )
+
+
+def _awaited(sampler: Any) -> Any:
+    try:
+        return sampler.wait(timeout=0.1)
+    except TimeoutError:
+        return None
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())
+        raise OddsmithError(
+            f"The sampler stopped ({cause}). Check that the priors allow the data."
+        ) from error
+
+
+def _cores(log_density: Callable[[Array], object], size: int, chains: int) -> int:
+    times = []
+    for _ in range(5):
+        begun = time.perf_counter()
+        log_density(np.zeros(size))
+        times.append(time.perf_counter() - begun)
+    return min(chains, thread_count()) if min(times) > _WORTH_THREADS else 1

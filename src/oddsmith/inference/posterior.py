@@ -1,0 +1,93 @@
+"""Tables that summarise a posterior's draws."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.bayes.draws import statistics
+from oddsmith.bayes.posterior import Posterior
+from oddsmith.data.columns import Array
+from oddsmith.diagnostics import OddsmithError, require_choice
+from oddsmith.inference.forecast import equal_tails
+from oddsmith.inference.wald import require_level
+
+
+def highest_density(draws: Array, level: float) -> tuple[Array, Array]:
+    """The shortest interval that holds this share of the draws, which lie along the first axis."""
+    ends = statistics().hdi(draws, level, axis=0)
+    return ends[..., 0], ends[..., 1]
+
+
+def interval_named(ci: str) -> Callable[[Array, float], tuple[Array, Array]]:
+    require_choice("ci", ci, ("quantile", "hdi"))
+    return equal_tails if ci == "quantile" else highest_density
+
+
+def summarised(draws: Array, ci: str, level: float, ratios: Array | bool = False) -> dict[str, Array]:
+    """The usual columns, from draws (count, columns). Those marked as `ratios` are exponentiated first."""
+    interval, level = interval_named(ci), require_level(level)
+    with np.errstate(over="ignore", invalid="ignore"):
+        estimate = draws.mean(axis=0)
+        if np.any(ratios):
+            draws = np.where(ratios, np.exp(draws), draws)
+            # A ratio's mean is pulled far up by its long tail, and changes its sense with the reference.
+            estimate = np.where(ratios, np.median(draws, axis=0), estimate)
+        low, high = interval(draws, level)
+        return {
+            "estimate": estimate,
+            "std_error": draws.std(axis=0, ddof=1),
+            "conf_low": low,
+            "conf_high": high,
+        }
+
+
+def direction(draws: Array) -> Array:
+    """The probability of each column's likelier sign."""
+    return np.maximum((draws > 0).mean(axis=0), (draws < 0).mean(axis=0))
+
+
+def _pooled(posterior: Posterior, span: slice) -> tuple[Array, dict[str, Array]]:
+    draws = posterior.reported.reshape(-1, len(posterior.names))[:, span]
+    return draws, {name: column[span] for name, column in vars(posterior.mixing).items()}
+
+
+def coefficient_table(posterior: Posterior, exponentiate: bool, ci: str, level: float) -> pd.DataFrame:
+    entries = posterior.problem.model.layout.coefficients
+    draws, mixing = _pooled(posterior, slice(len(entries)))
+    ratios = np.array([exponentiate and not entry.is_ancillary for entry in entries], bool)
+    signed = np.where([entry.owner.logged for entry in entries], np.nan, direction(draws))
+    labels = {"part": [entry.part for entry in entries], "term": [entry.term for entry in entries]}
+    return pd.DataFrame(labels | summarised(draws, ci, level, ratios) | {"p_direction": signed} | mixing)
+
+
+def _require_groups(posterior: Posterior) -> None:
+    if posterior.structure is None:
+        raise OddsmithError("The model has no group terms. Add one, such as (1 | clinic), to the formula.")
+
+
+def variance_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
+    _require_groups(posterior)
+    labels = []
+    for own in posterior.places.terms:
+        labels += [(own.label, name, "sd") for name in own.term.names]
+        labels += [(own.label, ", ".join(pair), "corr") for pair in own.pairs]
+    draws, mixing = _pooled(posterior, slice(posterior.places.coefficients, None))
+    return pd.DataFrame(labels, columns=["group", "term", "kind"]).assign(
+        **summarised(draws, ci, level), **mixing
+    )
+
+
+def effect_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
+    _require_groups(posterior)
+    frames = []
+    for own in posterior.places.terms:
+        levels = pd.Series(posterior.labels[own.term.grouping].names(), dtype=object)
+        effects = own.effects_of(posterior.draws.pooled)
+        for place, name in enumerate(own.term.names):
+            # A run of groups at a time, since the intervals sort a copy of their draws.
+            for start in range(0, own.groups, 500):
+                span = slice(start, start + 500)
+                labels = {"group": own.label, "level": levels[span].to_numpy(), "term": name}
+                frames.append(pd.DataFrame(labels | summarised(effects[:, place, span], ci, level)))
+    return pd.concat(frames, ignore_index=True)
