@@ -209,9 +209,9 @@ class _Interpreter:
 
     def ordered(self, node: Node) -> Value:
         """An operand of < or >, in the order that was learnt: new data may have lost or changed it."""
-        if _order_key(node) not in self.state:
+        if order_key(node) not in self.state:
             return self.value(node)
-        levels = self.state[_order_key(node)]
+        levels = self.state[order_key(node)]
         factor = as_factor(self.column(node)).without_unused()
         places = find_labels(factor.levels, levels)
         if -1 in places:
@@ -268,7 +268,7 @@ class _Learner(_Interpreter):
     def ordered(self, node: Node) -> Value:
         value = self.value(node)
         if isinstance(value, Factor) and value.ordered:
-            self.state[_order_key(node)] = list(value.levels)
+            self.state[order_key(node)] = list(value.levels)
         return value
 
     def learnt(self, call: Call, transform: Transform, x: Array) -> list[float]:
@@ -299,7 +299,7 @@ def _require_one_order(factors: list[tuple[Factor, Node]]) -> None:
             raise OddsmithError(f"To compare {_name(holder)} and {_name(node)}, give them the same levels.")
 
 
-def _order_key(node: Node) -> str:
+def order_key(node: Node) -> str:
     return f"order of {node.text}"
 
 

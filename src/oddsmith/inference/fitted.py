@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from oddsmith.estimation.objective import Estimate, Objective
 from oddsmith.estimation.problem import Problem
 from oddsmith.inference.covariance import Covariance, covariance_of
 from oddsmith.inference.dispersion import overdispersion_advice
-from oddsmith.multilevel.effects import GroupEffects
+
+if TYPE_CHECKING:
+    from oddsmith.multilevel.effects import GroupEffects
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,14 @@ class Deviances:
     residual_df: float
     null: float
     null_df: float
+
+
+@dataclass(frozen=True)
+class Remembered:
+    """What a summary takes from the rows, and a saved model keeps in their place."""
+
+    deviances: Deviances
+    advice: tuple[Note, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +49,8 @@ class Fitted:
     covariance: Covariance
     notes: tuple[Note, ...]
     objective: Objective | None
-    groups: GroupEffects | None = None
+    groups: "GroupEffects | None" = None
+    remembered: Remembered | None = None
 
     @cached_property
     def model(self) -> Model:
@@ -70,14 +82,18 @@ class Fitted:
     @cached_property
     def advice(self) -> tuple[Note, ...]:
         """Notes that take a pass over the rows, which only the summary waits for."""
+        if self.remembered:
+            return self.remembered.advice
         problem, request = self.problem, self.problem.request
         heeded = request.is_quasi or request.is_sandwich or problem.formula.right.groups
-        if heeded or problem.executor is None or not self.model.distribution.has_fixed_variance:
+        if heeded or not self.model.distribution.has_fixed_variance:
             return ()
         return overdispersion_advice(self.likelihood, self.estimate.parameters, residual_df(problem))
 
     @cached_property
     def deviances(self) -> Deviances:
+        if self.remembered:
+            return self.remembered.deviances
         null, null_size = null_deviance(self.problem.likelihood, self.estimate)
         residual = self.likelihood.deviance(self.estimate.parameters)
         return Deviances(residual, residual_df(self.problem), null, observed_cells(self.problem) - null_size)

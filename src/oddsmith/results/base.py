@@ -1,5 +1,7 @@
 """What every kind of fit has."""
 
+import os
+
 from oddsmith.diagnostics import Note
 from oddsmith.estimation.problem import Problem
 from oddsmith.families import Family
@@ -30,3 +32,9 @@ class Result(Printable):
     def notes(self) -> list[Note]:
         """What a reader should know: dropped rows and columns, separation, boundaries, convergence."""
         return list(self._notes)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as JSON, without the fitted rows, for `om.load` and `oddsmith predict`."""
+        from oddsmith.results.saved import save
+
+        save(self, path)

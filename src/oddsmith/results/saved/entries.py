@@ -1,0 +1,147 @@
+"""The values of a model file: strict JSON on the way out, and checked one by one on the way in."""
+
+import base64
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from oddsmith.data.columns import Array, Level
+from oddsmith.data.labels import plain
+from oddsmith.diagnostics import OddsmithError
+
+# Larger arrays are written as bytes, which take half the room and a thirtieth of the time.
+_MOST_DECIMALS = 2_500
+_NOT_FINITE = ("inf", "-inf", "nan")
+
+
+def number(value: float) -> float | str:
+    """JSON has no infinity or NaN, so those become text. Python writes other floats exactly."""
+    return float(value) if math.isfinite(value) else str(float(value))
+
+
+def label(value: object) -> object:
+    """A level with its type. A number that is not finite is wrapped, since text is a level too."""
+    level = plain(value)
+    return {"number": number(level)} if isinstance(level, float) and not math.isfinite(level) else level
+
+
+def labels(values: Iterable[object]) -> list[object]:
+    return [label(value) for value in values]
+
+
+def array(values: Any) -> Any:
+    """Nested lists of numbers, or for a large array its shape and its doubles in base64."""
+    if values is None:
+        return None
+    values = np.asarray(values, "<f8")
+    if values.size > _MOST_DECIMALS:
+        return {"shape": list(values.shape), "base64": base64.b64encode(values.tobytes()).decode()}
+    return np.asarray(np.frompyfunc(number, 1, 1)(values), object).tolist()
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A value from a file, which nothing vouches for, and `where` in the file it stands."""
+
+    value: Any
+    where: str = ""
+
+    def require(self, holds: object, what: str) -> None:
+        if not holds:
+            raise OddsmithError(f"{self.where or 'It'} must be {what}.")
+
+    def __bool__(self) -> bool:
+        """Whether it is there at all."""
+        return self.value is not None
+
+    def __getitem__(self, key: str) -> "Entry":
+        self.require(type(self.value) is dict, "an object")
+        return Entry(self.value.get(key), f"{self.where}.{key}".lstrip("."))
+
+    def items(self, count: int | None = None) -> list["Entry"]:
+        self.require(type(self.value) is list, "a list")
+        self.require(count in (None, len(self.value)), f"a list of {count} for this model")
+        return [Entry(item, f"{self.where}[{place}]") for place, item in enumerate(self.value)]
+
+    def expect(self, value: object) -> None:
+        """Refuse anything but what the rest of the file has led to."""
+        self.require(self.value == value, "what the formula, the family and the levels give")
+
+    def text(self) -> str:
+        self.require(type(self.value) is str, "text")
+        return self.value
+
+    def flag(self) -> bool:
+        self.require(type(self.value) is bool, "true or false")
+        return self.value
+
+    def whole(self, least: int = 0, most: int = 2**62) -> int:
+        holds = type(self.value) is int and least <= self.value <= most
+        self.require(holds, f"a whole number from {least} to {most}")
+        return self.value
+
+    def number(self, finite: bool = True) -> float:
+        return float(self.array(finite=finite))
+
+    def positive(self, finite: bool = True) -> float:
+        value = self.number(finite)
+        self.require(value > 0, "above zero")
+        return value
+
+    def label(self) -> Level:
+        if type(self.value) is dict:
+            return self["number"].number(finite=False)
+        self.require(type(self.value) in (str, int, float, bool), "text, a number, true or false")
+        return self.value
+
+    def labels(self) -> tuple[Level, ...]:
+        return tuple(item.label() for item in self.items())
+
+    def levels(self) -> tuple[Level, ...]:
+        levels = self.labels()
+        distinct = {level for level in levels if level == level}
+        self.require(0 < len(distinct) == len(levels), "one or more distinct levels")
+        return levels
+
+    def places(self, size: int, count: int | None = None) -> Array:
+        """Positions among `size` things."""
+        values = self.array(count)
+        holds = ((values >= 0) & (values < size) & (values == np.rint(values))).all()
+        self.require(holds, f"whole numbers from 0 to {size - 1}")
+        return values.astype(np.intp)
+
+    def array(self, *shape: int | None, finite: bool = True) -> Array:
+        """Doubles of this shape, in which None stands for any length."""
+        wanted = " × ".join("n" if size is None else str(size) for size in shape)
+        what = f"{wanted} numbers" if shape else "a number"
+        if type(self.value) is dict:
+            found, values = [item.whole() for item in self["shape"].items(len(shape))], self._bytes()
+        else:
+            found, values = self._decimals(shape, what)
+        fits = all(size in (None, own) for size, own in zip(shape, found, strict=True))
+        self.require(fits and math.prod(found) == len(values), what)
+        self.require(not finite or np.isfinite(values).all(), "finite")
+        return values.reshape(found)
+
+    def _bytes(self) -> Array:
+        text = self["base64"].text()
+        try:
+            # A copy, because the compiled loops would be compiled anew for an array that is read-only.
+            values = np.frombuffer(base64.b64decode(text, validate=True), "<f8").astype(float)
+        except ValueError:
+            values = np.zeros(0)
+        self.require(len(values), "doubles in base64")
+        return values
+
+    def _decimals(self, shape: tuple[int | None, ...], what: str) -> tuple[list[int], Array]:
+        found, flat = [], [self.value]
+        for size in shape:
+            self.require(all(type(row) is list and len(row) == len(flat[0]) for row in flat), what)
+            found.append(len(flat[0]) if flat else size or 0)
+            flat = [item for row in flat for item in row]
+        holds = (type(x) is float or (type(x) is int and abs(x) < 1e308) or x in _NOT_FINITE for x in flat)
+        self.require(all(holds), what)
+        return found, np.array([float(x) for x in flat])

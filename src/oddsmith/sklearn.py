@@ -1,0 +1,214 @@
+"""A scikit-learn classifier. Nothing else in the package imports scikit-learn."""
+
+import warnings
+from dataclasses import fields, replace
+from typing import Any, Self
+
+import narwhals
+import numpy as np
+import pandas as pd
+
+from oddsmith.api import warn_of
+from oddsmith.data import load_table
+from oddsmith.data.columns import Array
+from oddsmith.data.labels import plain
+from oddsmith.diagnostics import OddsmithError, OddsmithWarning, import_extra, listing, require_choice
+from oddsmith.estimation.problem import prepare
+from oddsmith.estimation.request import Request
+from oddsmith.families import Family, named_family
+from oddsmith.formula.syntax import Name
+from oddsmith.inference.fitting import fit_problem
+from oddsmith.inference.forecast import Scene
+from oddsmith.inference.predictions import CROSSING, mean_values
+from oddsmith.inference.sources import rows_of, source_of
+from oddsmith.results.fit import Fit
+from oddsmith.results.saved import from_bytes, to_bytes
+from oddsmith.runtime import serial_blas
+
+import_extra("sklearn", "sklearn")
+
+from sklearn.base import BaseEstimator, ClassifierMixin  # noqa: E402
+from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d  # noqa: E402
+from sklearn.utils.multiclass import check_classification_targets  # noqa: E402
+from sklearn.utils.validation import check_is_fitted, validate_data  # noqa: E402
+
+_IMPUTE = "Fill them in first, as SimpleImputer does, or drop those rows."
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """Binary, multinomial or ordinal regression, with no penalty to tune.
+
+    Args:
+        family: As for `om.fit`. By default binomial for two classes, ordinal for an ordered
+            categorical, and multinomial otherwise.
+        terms: A right-hand side, such as `"ns(age, df=3) + sex"`. An array's columns are x0, x1, ...
+        method: `"ml"`, `"firth"`, or `"auto"` for Firth's method only where the classes are separated.
+
+    Attributes:
+        classes_: The sorted labels, in the order of the columns of `predict_proba`.
+        fit_: The `Fit`, with its summary, tables and tests.
+    """
+
+    def __init__(self, family: Family | str | None = None, *, terms: str = ".", method: str = "auto") -> None:
+        self.family = family
+        self.terms = terms
+        self.method = method
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`sample_weight` says how many times each row counts."""
+        require_choice("method", self.method, ("auto", "ml", "firth"))
+        columns = self._columns(X, reset=True)
+        classes, labels = _labels(y)
+        check_consistent_length(next(iter(columns.values())), labels)
+        outcome = _unused(getattr(y, "name", None), "y", columns)
+        columns[outcome] = labels
+        weights = None
+        if sample_weight is not None:
+            weights = _unused(None, "sample_weight", columns)
+            columns[weights] = _weights(sample_weight, len(labels))
+            labels = labels[columns[weights] > 0]
+        family = self._family(labels.remove_unused_categories())
+        formula = f"{Name(outcome).text} ~ {str(self.terms).lstrip('~ ')}"
+        request = Request(formula, family, "firth" if self.method == "firth" else "ml", weights)
+        with serial_blas():
+            self.fit_, self.classes_ = _fitted(request, columns, self.method == "auto"), classes
+        warn_of(self.fit_.notes)
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each of `classes_`, (rows, classes).
+
+        Unlike `Fit.predict` it answers where the data leave a choice: a dropped column has no effect, and
+        separated coefficients grow along the one direction that the fit has kept.
+        """
+        check_is_fitted(self)
+        forecast = self.fit_._forecast("known")
+        source = source_of(self.fit_._problem, forecast, self._columns(X, reset=False))
+        if source.used is not None:
+            first = np.setdiff1d(np.arange(source.given), source.used)[0]
+            raise OddsmithError(f"X has missing values (NaN), first in row {first}. {_IMPUTE}")
+        distribution = forecast.model.distribution
+        levels = distribution.outcome.levels
+
+        def of_chunk(chunk: Any) -> Array:
+            rows = rows_of(chunk)
+            scenes = (Scene(forecast, rows.span(span)) for span in forecast.spans(len(rows), len(levels)))
+            return np.concatenate([mean_values(scene, distribution.responses) for scene in scenes], axis=1)
+
+        # A class whose rows all had no weight is not among the levels, and keeps a probability of 0.
+        places = {plain(label): place for place, label in enumerate(self.classes_)}
+        out = np.zeros((len(self.classes_), source.given))
+        out[[places[level] for level in levels]] = np.concatenate(list(source.executor.map(of_chunk)), axis=1)
+        if (undefined := np.isnan(out).any(axis=0)).any():
+            cause = CROSSING if distribution.ordered_sets else "predictors at which the model is undefined"
+            raise OddsmithError(f"Row {undefined.argmax()} of X has {cause}. Use a simpler family.")
+        return out.T
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def _columns(self, X: Any, reset: bool) -> dict[str, Any]:
+        """A frame's own columns, so that labels stay labels; anything else as checked numbers."""
+        frame = narwhals.from_native(X, eager_only=True, pass_through=True)
+        if isinstance(frame, narwhals.DataFrame) and all(frame.shape):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            columns = [series.to_native() for series in frame.iter_columns()]
+        else:
+            columns = list(validate_data(self, X, reset=reset).T)
+        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(len(columns))])
+        return dict(zip(names, columns, strict=True))
+
+    def _family(self, labels: pd.Categorical) -> Family:
+        classes = labels.categories.tolist()
+        if len(classes) < 2:
+            raise OddsmithError(f"y has only one class, {classes[0]!r}. A classifier needs two or more.")
+        implied = "binomial" if len(classes) == 2 else "ordinal" if labels.ordered else "multinomial"
+        family: Any = named_family(implied if self.family is None else self.family)
+        if not family.categorical:
+            raise OddsmithError(f"{type(family).__name__} models numbers, not classes. Use om.fit for it.")
+        if not _takes(family, "event"):
+            return family
+        if len(classes) > 2:
+            raise OddsmithError(
+                f"Only binary classification is supported by this family, and y has {len(classes):,} classes. "
+                'Use "multinomial" or "ordinal".'
+            )
+        # Throughout scikit-learn the positive class is the last in sorted order.
+        return family if family.event is not None else replace(family, event=max(classes))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if self.family is not None:
+            family = named_family(self.family)
+            tags.classifier_tags.multi_class = not _takes(family, "event")
+            # A model of ordered classes does badly on the unordered ones of scikit-learn's checks.
+            tags.classifier_tags.poor_score = _takes(family, "nonparallel")
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the fit as a saved model: it has no rows, and outlives this version's classes."""
+        state = dict(super().__getstate__())
+        return state | {"fit_": to_bytes(self.fit_)} if "fit_" in state else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fit = {"fit_": from_bytes(state["fit_"], "The pickled classifier")} if "fit_" in state else {}
+        super().__setstate__(state | fit)
+
+
+def _takes(family: Any, option: str) -> bool:
+    return any(field.name == option for field in fields(family))
+
+
+def _unused(wanted: object, default: str, columns: dict[str, Any]) -> str:
+    """A name that no column has."""
+    name = wanted if isinstance(wanted, str) and wanted else default
+    while name in columns:
+        name += "_"
+    return name
+
+
+def _labels(y: Any) -> tuple[Array, pd.Categorical]:
+    """The sorted classes, and y as a categorical that keeps any declared order."""
+    if y is None:
+        raise OddsmithError("Classifier requires y to be passed, but the target y is None.")
+    values = column_or_1d(y, warn=True)
+    if pd.isna(values).any():
+        raise OddsmithError("y has missing values (NaN). Drop those rows.")
+    check_classification_targets(check_array(values, ensure_2d=False, dtype=None, input_name="y"))
+    codes, classes = pd.factorize(values, sort=True)
+    labels = pd.Categorical.from_codes(codes, classes.tolist())
+    if getattr(getattr(y, "dtype", None), "ordered", False):
+        labels = labels.set_categories(y.dtype.categories.tolist(), ordered=True)
+    return classes, labels
+
+
+def _weights(sample_weight: Any, rows: int) -> Array:
+    weights = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+    weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise OddsmithError(f"sample_weight has the shape {weights.shape}. Give one weight for each row.")
+    if (weights < 0).any() or not weights.any():
+        raise OddsmithError("sample_weight cannot be negative, and needs a weight above zero.")
+    return weights
+
+
+def _fitted(request: Request, columns: dict[str, Any], may_switch: bool) -> Fit:
+    """The fit that is asked for, or if that is separated and it `may_switch`, the one by Firth's method."""
+    names, everything = request.wanted()
+    problem = prepare(request, load_table(columns, names, everything=everything))
+    for note in problem.census.notes:
+        if note.kind == "missing":
+            raise OddsmithError(f"X has missing values (NaN) in {listing(note.terms)}. {_IMPUTE}")
+    fitted = fit_problem(problem)
+    separated = [term for note in fitted.notes if note.kind == "separation" for term in note.terms]
+    if may_switch and separated and problem.model.distribution.has_firth and fitted.groups is None:
+        warnings.warn(
+            f"The classes are separated in {listing(separated, 5)}, so the fit uses Firth's method, which "
+            'keeps probabilities off 0 and 1. Choose method="firth" to use it always.',
+            OddsmithWarning,
+            stacklevel=3,
+        )
+        fitted = fit_problem(replace(problem, request=replace(problem.request, method="firth")))
+    return Fit(fitted)
