@@ -27,11 +27,17 @@ def test_every_format_gives_the_fit_of_r(tmp_path, extension):
 
 
 def test_a_stray_word_stops_a_fit_unless_a_factor_is_asked_for(save):
-    path = save("y,x\n" + "0,1\n1,1\n0,2\n1,2\n0,3+\n1,3+\n")
+    path = save("y,x\n" + "0,1\n1,1\n0,2\n1,2\n0,many\n1,many\n")
     for data in (path, pd.read_csv(path)):
-        with pytest.raises(om.OddsmithError, match=r"'3\+' is not a number.*C\(x\)"):
+        with pytest.raises(om.OddsmithError, match=r"'many' is not a number.*C\(x\)"):
             om.fit("y ~ x", data)
-        assert list(om.fit("y ~ C(x)", data).coef.index) == ["Intercept", "x[2]", "x[3+]"]
+        assert list(om.fit("y ~ C(x)", data).coef.index) == ["Intercept", "x[2]", "x[many]"]
+
+
+def test_a_few_bands_of_counts_are_categories(save):
+    path = save("y,children\n" + "0,0\n1,0\n0,1\n1,1\n0,2-3\n1,2-3\n0,4+\n1,4+\n0,0\n")
+    for data in (path, pd.read_csv(path)):
+        assert list(om.fit("y ~ children", data).coef.index[2:]) == ["children[2-3]", "children[4+]"]
 
 
 def test_notes_on_the_file_reach_the_fit(save):

@@ -4,6 +4,7 @@ A column arrives as its distinct texts and a code for each row (-1 for none), so
 per distinct text, whoever did the parsing: the csv module, a spreadsheet reader or DuckDB.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -19,6 +20,9 @@ from oddsmith.diagnostics import Note
 
 # More distinct values than this look like measurements rather than categories.
 _MANY = 20
+# A count, or a band of counts as a questionnaire offers it: 2, 3+, 1-2, >5, 4 or more.
+_BAND = re.compile(r"(?:[>≥]=? ?)?\d+(?: ?\+| ?(?:[-–]|to) ?\d+| or more)?", re.IGNORECASE)
+_MOST_BANDS = 12
 # Beyond this a float64 cannot tell neighbouring whole numbers apart.
 EXACT = 2**53
 
@@ -122,6 +126,8 @@ def _values(
         fitting = set(filter(fits, written))
         if len(fitting) == len(distinct):
             return read(distinct)
+        if len(distinct) <= _MOST_BANDS and all(map(_BAND.fullmatch, distinct)):
+            return None
         if fitting and (stray := _first_stray(codes, texts, fitting)):
             problem = f"is not a {kind}, unlike most of the column"
             return Unclear(stray, problem, "Correct it, or leave it empty if the value is missing")
