@@ -67,6 +67,10 @@ class Distribution(ABC):
         """What a summary must say about the outcome and the signs."""
         return []
 
+    def meaning(self, part: Part, copy: int) -> str:
+        """What a positive coefficient in this set raises. Where the part has a ratio, what that multiplies."""
+        return f"mean of {self.outcome.name}"
+
     @property
     def options(self) -> Sequence[int]:
         """The kernel's settings."""
@@ -164,6 +168,10 @@ class Distribution(ABC):
     def responses(self, full: Array) -> Iterator[Output]:
         """The mean, or the probability of every level, from predictors with nothing picked."""
         yield *self.response(0, full), np.arange(len(full))
+
+    def predicted(self, full: Array) -> Iterator[Output]:
+        """Those of `responses` that `outputs` names."""
+        return self.responses(full)
 
     def cumulatives(self, full: Array) -> Iterator[Output]:
         """P(y <= level), for every level but the last."""

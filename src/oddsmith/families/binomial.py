@@ -1,6 +1,6 @@
 """Binary outcomes, and successes out of trials: P(event) = F(eta)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from oddsmith.data.columns import Array, Level
 from oddsmith.design.parts import Part
 from oddsmith.diagnostics import OddsmithError, listing
-from oddsmith.families.base import Categorical, Family
+from oddsmith.families.base import Categorical, Family, Output
 from oddsmith.families.links import LOGIT, Link, mirror, tail
 from oddsmith.families.outcomes import Outcome, choose_event
 from oddsmith.formula import Side
@@ -64,6 +64,9 @@ class Binary(Categorical):
 
     kernel = _kernel
 
+    def meaning(self, part: Part, copy: int) -> str:
+        return f"{self.link.chance} of {self.outcome.at(self.levels[1])}"
+
     @property
     def title(self) -> str:
         return "Logistic regression" if self.canonical else f"Binomial regression, {self.link.name} link"
@@ -102,6 +105,9 @@ class Binary(Categorical):
     @property
     def outputs(self) -> Sequence[int]:
         return (1,)
+
+    def predicted(self, full: Array) -> Iterator[Output]:
+        yield *self.response(1, full), np.arange(1)
 
     def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
         return [self.link.quantile(self.shares(y, weights)[1]) - np.mean(offset)]

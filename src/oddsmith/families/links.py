@@ -35,6 +35,11 @@ class Link:
         return "Odds ratio" if self.code == LOGIT else "exp(estimate)"
 
     @property
+    def chance(self) -> str:
+        """What a coefficient is best said to raise."""
+        return "odds" if self.code == LOGIT else "probability"
+
+    @property
     def restarts(self) -> int:
         """Only the Cauchy density is not log-concave, so only its likelihood has local maxima."""
         return 16 if self.code == CAUCHIT else 0

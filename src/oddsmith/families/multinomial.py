@@ -62,6 +62,9 @@ class BaselineLogit(Categorical):
 
     kernel = _kernel
 
+    def meaning(self, part: Part, copy: int) -> str:
+        return f"odds of {self.outcome.at(part.sets[copy])} rather than {self.levels[self.reference]}"
+
     @property
     def title(self) -> str:
         return "Multinomial logistic regression"

@@ -56,6 +56,9 @@ class SeparateBinaries(Categorical):
     kernel = _kernel
     joint = False
 
+    def meaning(self, part: Part, copy: int) -> str:
+        return f"{self.link.chance} of {self.outcome.at(part.sets[copy])} rather than any other level"
+
     @property
     def title(self) -> str:
         return f"One-vs-rest binomial regressions, {self.link.name} link"

@@ -30,6 +30,10 @@ class Outcome:
     highest: float = 0.0
     spread: float = 1.0
 
+    def at(self, level: Level) -> str:
+        """A level in running text. A column of grouped counts goes by its own name."""
+        return str(level) if self.grouped else f"{self.name} = {level}"
+
 
 def choose_event(name: str, levels: Sequence[Level], event: object) -> Level:
     """The level whose probability is modelled. It is never guessed: that could invert every ratio."""

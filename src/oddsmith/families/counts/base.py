@@ -78,6 +78,13 @@ class Counts(Distribution):
         kind = "an extra zero" if self.form == INFLATED else "a zero"
         return [] if self.form == PLAIN else [("Zero part", f"the log odds of {kind}")]
 
+    def meaning(self, part: Part, copy: int) -> str:
+        name = self.outcome.name
+        if part is not self.parts[0]:
+            return f"odds of an extra zero in {name}" if self.form == INFLATED else f"odds of {name} = 0"
+        whose = ("", " apart from the extra zeros", " before its zeros are cut off")[self.form]
+        return f"{'rate' if part.side.offsets else 'mean'} of {name}{whose}"
+
     @property
     def options(self) -> Sequence[int]:
         return (self.form,)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.columns import Array
+from oddsmith.design.parts import Part
 from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.families.softmax import against_others, handicaps, softmax
 from oddsmith.runtime import compiled
@@ -44,6 +45,11 @@ def _kernel(
 class Adjacent(Ordered):
     kernel = _kernel
     takes = ("nonparallel",)
+
+    def meaning(self, part: Part, copy: int) -> str:
+        if part.sets:
+            return f"odds of {self.outcome.at(self.levels[copy + 1])} rather than {self.levels[copy]}"
+        return f"odds of each level of {self.outcome.name} rather than the one just below"
 
     @property
     def title(self) -> str:

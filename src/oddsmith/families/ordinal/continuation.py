@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.columns import Array
+from oddsmith.design.parts import Part
 from oddsmith.families.binomial import bernoulli
 from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.runtime import compiled
@@ -33,6 +34,10 @@ def _kernel(
 class Continuation(Ordered):
     kernel = _kernel
     takes = ("link", "nonparallel")
+
+    def meaning(self, part: Part, copy: int) -> str:
+        cut = self.levels[copy] if part.sets else "any given level"
+        return f"{self.link.chance} of {self.outcome.name} going beyond {cut}, having reached it"
 
     @property
     def title(self) -> str:

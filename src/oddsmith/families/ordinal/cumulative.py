@@ -99,6 +99,12 @@ class Cumulative(Ordered):
     def _is_parallel(self) -> bool:
         return not self.parts[1].terms
 
+    def meaning(self, part: Part, copy: int) -> str:
+        if len(self.parts) > 2 and not part.sets:
+            return f"latent {'location' if part is self.parts[0] else 'spread'} of {self.outcome.name}"
+        cut = self.levels[copy] if part.sets else "any given level"
+        return f"{self.link.chance} of {self.outcome.name} being above {cut}"
+
     @property
     def title(self) -> str:
         if self.link.code == LOGIT and self.has_firth:

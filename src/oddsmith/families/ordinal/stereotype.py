@@ -76,6 +76,9 @@ class Stereotype(Ordered):
             raise OddsmithError("A stereotype model needs a predictor to estimate its scores. Add one.")
         return (*parts, Part("score", sets=labels[:-1], parameter="score", delayed=True))
 
+    def meaning(self, part: Part, copy: int) -> str:
+        return f"odds of {self.outcome.at(self.levels[-1])} rather than {self.levels[0]}"
+
     @property
     def title(self) -> str:
         return "Stereotype ordinal logistic regression"
