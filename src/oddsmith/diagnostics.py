@@ -31,6 +31,12 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def in_bytes(size: float) -> str:
+    """A size such as "1.2 GB"."""
+    power = next((power for power in range(4) if size < 999.5 * 1000**power), 4)
+    return f"{size / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
 def unknown(kind: str, name: object, valid: Collection[object]) -> OddsmithError:
     """The error for a name that is not among the valid ones, with the nearest suggested."""
     folded = {str(choice).casefold(): choice for choice in valid}

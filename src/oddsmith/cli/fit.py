@@ -12,9 +12,11 @@ from cyclopts import Parameter
 from oddsmith import api
 from oddsmith.cli.options import FamilyOptions, FitOptions, Formula
 from oddsmith.cli.output import Sections, print_json, print_text
+from oddsmith.cli.saving import SaveOptions
 from oddsmith.cli.testing import TestingOptions
-from oddsmith.data import load_table, to_frame
+from oddsmith.data import to_frame
 from oddsmith.data.columns import Level
+from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
 from oddsmith.estimation.request import Request
 from oddsmith.formula import as_factor
@@ -50,6 +52,7 @@ def fit(
     family: FamilyOptions = FamilyOptions(),
     options: FitOptions = FitOptions(),
     table: TableOptions = TableOptions(),
+    saving: SaveOptions = SaveOptions(),
     testing: TestingOptions = TestingOptions(),
 ) -> None:
     """Fit a regression by maximum likelihood.
@@ -67,8 +70,10 @@ def fit(
             # The summary gives the same notes.
             warnings.simplefilter("ignore", OddsmithWarning)
             fitted = api.fit(formula, data, family.build(), **keywords)
+        saving.write(fitted)
         return _described(fitted, table) | testing.sections(fitted, table.level, table.exponentiate)
 
+    saving.check([file], by)
     if by is None:
         found = results(file, options.keywords())
         (print_json if table.json else print_text)(found)
@@ -107,9 +112,7 @@ def _described(fitted: Fit, options: TableOptions) -> Sections:
 def _strata(file: Path, request: Request, by: str, options: FitOptions) -> Iterator[tuple[Level, Any]]:
     names, everything = request.wanted()
     others = (name for name in (by, options.weights, options.sampling_weights, options.cluster) if name)
-    table = load_table(
-        file, list(dict.fromkeys((*names, *others))), everything=everything, sheet=options.sheet
-    )
+    table = options.table(file, Selection(list(dict.fromkeys((*names, *others))), everything), "--by")
     strata = as_factor(table.columns[by]).without_unused()
     if len(strata.levels) > MOST_STRATA:
         raise OddsmithError(

@@ -2,12 +2,16 @@
 
 import csv
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from oddsmith.data.columns import Table
+from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.families import FAMILIES, Family, named_family
+from oddsmith.large.sources import load_in_memory, plan_for
 
 Formula = Annotated[str, Parameter(allow_leading_hyphen=True)]
 
@@ -80,6 +84,9 @@ class FitOptions:
         cluster: The column by which errors are clustered.
         quadrature: With group terms, auto or the number of points; 1 is Laplace's method.
         sheet: The sheet of an Excel file.
+        memory_limit: Stream the data if the used columns exceed this, such as 2GB. By default a quarter
+            of the free memory.
+        scheduler: The address of a Dask scheduler, whose workers read the files and do the work.
     """
 
     method: str = "ml"
@@ -89,6 +96,14 @@ class FitOptions:
     cluster: str | None = None
     quadrature: str = "auto"
     sheet: str | None = None
+    memory_limit: str | None = None
+    scheduler: str | None = None
+
+    def table(self, file: Path, selection: Selection, purpose: str) -> Table:
+        """The selected columns, for a `purpose` that needs them in memory."""
+        return load_in_memory(
+            plan_for(file, selection, self.sheet, self.memory_limit, self.scheduler), purpose
+        )
 
     def keywords(self) -> dict[str, Any]:
         """The keyword arguments of `om.fit`."""

@@ -11,7 +11,8 @@ from cyclopts import Parameter
 import oddsmith
 from oddsmith.cli.options import FamilyOptions, FitOptions
 from oddsmith.cli.output import Sections, print_json, print_text
-from oddsmith.data import load_table, to_frame
+from oddsmith.data import to_frame
+from oddsmith.data.names import Selection
 from oddsmith.design.rows import missing_values
 from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.estimation.request import Request
@@ -81,7 +82,7 @@ def compare(
     wanted = [request.wanted() for request in requests]
     others = [name for name in (options.weights, options.sampling_weights, options.cluster) if name]
     names = list(dict.fromkeys([*(name for own, _ in wanted for name in own), *others]))
-    table = load_table(file, names, everything=any(dot for _, dot in wanted), sheet=options.sheet)
+    table = options.table(file, Selection(names, any(dot for _, dot in wanted)), "This command")
     missing = np.any(
         [np.zeros(len(table), bool), *missing_values(table, list(table.columns)).values()], axis=0
     )

@@ -48,6 +48,22 @@ class Partitions(ABC, Generic[Item]):
     @abstractmethod
     def only(self, wanted: Sequence[bool]) -> "Partitions[Item]": ...
 
+    def kept(
+        self, function: Callable[[Item, Any], tuple[New, Result]], extras: Sequence[Any] | None = None
+    ) -> tuple["Partitions[New]", list[Result]]:
+        """As `replaced`, but the old items stay."""
+        return self.only([True] * len(self)).replaced(function, extras)
+
+    def recombined(
+        self,
+        steps: Sequence[tuple[Sequence[int], Any]],
+        cut: Callable[[Item, Any], Any],
+        join: Callable[[Sequence[Any]], New],
+    ) -> "Partitions[New]":
+        """For each (places, extra), the `join` of what `cut` takes from the items at those places."""
+        items = list(self.map(lambda item: item))
+        return Listed([join([cut(items[place], extra) for place in places]) for places, extra in steps])
+
     def sum(self, function: Callable[[Item], Sequence[Any]]) -> list[Any]:
         """The sums of the numbers or new arrays that `function` returns for each item."""
         return added(self.map(function))
@@ -112,10 +128,15 @@ class _Through(Partitions[Item]):
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Tables whose columns agree in kind and in levels. `template` shows those, and has the notes."""
+    """Tables whose columns agree in kind and in levels. `template` shows those, and has the notes.
+
+    `limit` is how many bytes of results for single rows may be brought into memory.
+    """
 
     tables: Partitions[Table]
     template: Table
+    limit: float = np.inf
+    several_files: bool = False
 
     @classmethod
     def of(cls, table: Table) -> "Dataset":

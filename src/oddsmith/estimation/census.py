@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.columns import Array, Table
-from oddsmith.data.partitions import Partitions, Usable
+from oddsmith.data.partitions import Partitions, Usable, added
 from oddsmith.design.rows import missing_values, read_weights
 from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.estimation.request import Request
@@ -34,8 +34,8 @@ class Census:
 
 def take_census(
     tables: Partitions[Table], names: Sequence[str], responses: Sequence[Variable], request: Request
-) -> tuple[Partitions[Usable], Census, float]:
-    """The usable rows of the tables that have any, their census, and the sum of their weights."""
+) -> tuple[Partitions[Usable], list[tuple[int, int]], Census, float]:
+    """Each table's usable rows, its numbers of given and usable rows, the census, and the sum of the weights."""
     column, repeats = request.weight_column, request.weights is not None
 
     def screen(table: Table, _: None) -> tuple[Usable, tuple[int, int, float, dict[tuple[str, str], int]]]:
@@ -46,7 +46,7 @@ def take_census(
         return Usable(table, used, weights if repeats else None), (len(table), len(part), total, counts)
 
     parts, tallies = tables.replaced(screen)
-    given, rows, total = (sum(tally[place] for tally in tallies) for place in range(3))
+    given, rows, total = added(tally[:3] for tally in tallies)
     counts: Counter[tuple[str, str]] = Counter()
     for tally in tallies:
         counts.update(tally[3])
@@ -54,7 +54,7 @@ def take_census(
     census = Census(
         given, rows, total if repeats else rows, _leaving_notes(counts, names, given, rows), *held
     )
-    return parts.only([tally[1] > 0 for tally in tallies]), census, total
+    return parts, [tally[:2] for tally in tallies], census, total
 
 
 def _leaving(

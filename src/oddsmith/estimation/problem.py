@@ -106,8 +106,8 @@ def prepare(request: Request, data: Table | Dataset) -> Problem:
     return Problem(request, formula, response, model, census, executor)
 
 
-def _placed(part: Usable, encoder: Encoder, names: tuple[str, ...]) -> tuple[Placed, Array | float]:
-    chunk, squares = encoder(part.take(names)) if len(part) else (None, 0.0)
+def _placed(part: Usable, encoder: Encoder, names: tuple[str, ...]) -> tuple[Placed, Array]:
+    chunk, squares = encoder(part.take(names)) if len(part) else (None, np.zeros(()))
     return Placed(chunk, part.table.row_labels, part.used), squares
 
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from oddsmith.data.columns import Array, Level
-from oddsmith.design.chunks import Chunk
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk, Keyed
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimation.likelihood import Likelihood
 from oddsmith.estimation.model import Block, Model
@@ -47,15 +48,13 @@ def covariance_of(
     inverse = estimate.space.inverse(information) * (1.0 if estimate.converged else np.nan)
     df = residual_df if distribution.estimated_scale else np.inf
     if request.cluster is not None:
-        scores = cluster_scores(likelihood, estimate.parameters, request.cluster)
-        count = len(scores)
+        squares, count = cluster_squares(likelihood, estimate.parameters, request.cluster, inverse)
         if count < 2:
             raise OddsmithError(
                 f"{request.cluster!r} has only one value, and clustered errors need at least two."
             )
-        halves = scores @ inverse
         description = f"clustered by {request.cluster} ({count:,} clusters)"
-        return Covariance(halves.T @ halves * count / (count - 1), description, count - 1, sandwich=True)
+        return Covariance(squares * count / (count - 1), description, count - 1, sandwich=True)
     if request.is_sandwich:
         meat = score_squares(likelihood, estimate.parameters, frequencies=request.sampling_weights is None)
         return Covariance(inverse @ meat @ inverse, "robust (HC0)", df, sandwich=True)
@@ -139,25 +138,20 @@ def score_squares(likelihood: Likelihood, coefficients: Array, frequencies: bool
     return half + half.T
 
 
-def cluster_scores(likelihood: Likelihood, coefficients: Array, cluster: str) -> Array:
-    """Each cluster's score, (clusters, coefficients)."""
-    import pandas as pd
-
+def cluster_squares(likelihood: Likelihood, coefficients: Array, cluster: str, inverse: Array) -> list[Any]:
+    """The sum of u u' over the clusters, where u is `inverse` times a cluster's score, and their number."""
     model = likelihood.model
 
-    def of_chunk(chunk: Chunk) -> tuple[tuple[Level, ...], Array]:
+    def of_chunk(chunk: Chunk) -> Keyed:
         assert chunk.table is not None
         clusters = as_factor(chunk.table.columns[cluster]).without_unused()
         codes, scores = clusters.codes.astype(np.intp), np.zeros((len(clusters.levels), model.layout.size))
         for block, gradient in _gradients(model, chunk, coefficients):
             block.predictors.add_by_group(block.weighted(gradient), codes[block.rows], scores)
-        return clusters.levels, scores
+        return np.array(clusters.levels, object), scores
 
-    known, totals = pd.Index([], dtype=object), np.zeros((0, model.layout.size))
-    for levels, scores in likelihood.executor.map(of_chunk):
-        own = pd.Index(levels, dtype=object)
-        places = known.get_indexer(own)
-        totals[places[places >= 0]] += scores[places >= 0]
-        if (new := places < 0).any():
-            known, totals = known.append(own[new]), np.concatenate([totals, scores[new]])
-    return totals
+    def summary(scores: Array) -> tuple[Array, int]:
+        halves = scores @ inverse
+        return halves.T @ halves, len(scores)
+
+    return likelihood.executor.sum_over_keys(of_chunk, summary)

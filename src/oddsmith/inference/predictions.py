@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.data.columns import Array
-from oddsmith.design.chunks import Chunk
+from oddsmith.data.origins import joined_labels
+from oddsmith.design.chunks import Chunk, InMemory
+from oddsmith.design.partitioned import Partitioned, Placed
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_choice
 from oddsmith.estimation.model import Model
 from oddsmith.families.base import STILL, Output
@@ -23,17 +25,17 @@ KINDS = ("response", "class", "cumulative", "linear", "zero", "count")
 COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
 NOT_ESTIMABLE = "a combination of predictors that the fitted rows lack, so that a dropped column would matter"
 CROSSING = "predictors at which the non-parallel cuts cross, so that a probability would be negative"
+_NO_PREDICTION = "The prediction is NaN there."
 _MOST_COUNTS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """What to predict: the outputs of `quantity` at `shown`, with their `labels` and their range."""
+    """What to predict: the outputs of `quantity`, with their `labels` and their range."""
 
     kind: str
     quantity: Quantity
     labels: Sequence[str]
-    shown: Sequence[int]
     bounds: tuple[float, float]
 
 
@@ -47,27 +49,23 @@ def target_of(model: Model, kind: str, counts: Sequence[int] | None = None) -> T
         raise OddsmithError(f"{distribution.outcome.name!r} is a number, with no classes. Leave out kind.")
     if kind in ("response", "class"):
         labels = [levels[j] for j in distribution.outputs] if levels else [distribution.outcome.name]
-        return Target(kind, distribution.responses, labels, distribution.outputs, distribution.bounds)
+        return Target(kind, distribution.predicted, labels, distribution.bounds)
     if kind == "linear":
         named = dict(_varying_predictors(model))
-        return Target(
-            kind, partial(_predictors, list(named)), [*named.values()], range(len(named)), (-np.inf, np.inf)
-        )
+        return Target(kind, partial(_predictors, list(named)), [*named.values()], (-np.inf, np.inf))
     if kind == "cumulative":
-        target = Target(kind, distribution.cumulatives, levels[:-1], range(len(levels) - 1), (0, 1))
+        target = Target(kind, distribution.cumulatives, levels[:-1], (0, 1))
     else:
         asked = _whole_counts([0] if counts is None else counts)
-        target = Target(
-            kind, partial(distribution.masses, asked), [*map(str, asked)], range(len(asked)), (0, 1)
-        )
+        target = Target(kind, partial(distribution.masses, asked), [*map(str, asked)], (0, 1))
     # A family that has no such quantity refuses here, before any rows are read.
     target.quantity(np.zeros((sum(part.copies for part in distribution.parts), 0)))
     return target
 
 
 def _whole_counts(counts: Sequence[int] | int) -> list[int]:
-    asked = [counts] if isinstance(counts, int | np.integer | float) else counts
-    if not 0 < len(asked) <= _MOST_COUNTS or not all(isinstance(k, Integral) and k >= 0 for k in asked):
+    asked = counts if isinstance(counts, Collection) else [counts]
+    if not 0 < len(asked) <= _MOST_COUNTS or not all(isinstance(k, Integral) and int(k) >= 0 for k in asked):
         raise OddsmithError(f"counts are 1 to {_MOST_COUNTS:,} whole numbers from 0 up, such as range(10).")
     return list(dict.fromkeys(map(int, asked)))
 
@@ -112,33 +110,32 @@ def _rests(scene: Scene, target: Target, values: Array) -> Array:
 
 
 def _by_delta_method(scene: Scene, target: Target, level: float | None) -> Array:
+    """The estimates, and with a `level` the rest of `COLUMNS`, as (columns, outputs, n)."""
     forecast, (point,) = scene.forecast, scene.forecast.points
     outputs = scene.outputs(target.quantity, point)
     values = values_of(outputs)
-    out = np.empty((1 if level is None else len(COLUMNS), len(target.shown), len(scene.rows)))
-    out[0] = values[list(target.shown)]
     if level is None and forecast.loose is None:
-        return out
-    rests = _rests(scene, target, values)
-    for column, j in enumerate(target.shown):
-        own, slope = out[:, column], room(values[j], target.bounds, rests[j])
+        return values[None]
+    out, rests = np.repeat(values[None], len(COLUMNS) if level else 1, axis=0), _rests(scene, target, values)
+    for own, output, rest in zip(out.transpose(1, 0, 2), outputs, rests, strict=True):
+        value, _, places = output
         if level is not None:
-            own[1], reach = scene.std_error(outputs[j]), critical_value(level, forecast.df)
-            if len(scene.predictors.matrices) == len(outputs[j][2]) == 1 and target.kind == "response":
+            own[1], reach = scene.std_error(output), critical_value(level, forecast.df)
+            if len(scene.predictors.matrices) == len(places) == 1 and target.kind == "response":
                 # One predictor decides the value, so the ends of its own interval carry over exactly.
-                shift = reach * np.sqrt(np.maximum(scene.covariances(outputs[j][2])[0], 0))
+                shift = reach * np.sqrt(np.maximum(scene.covariances(places)[0], 0))
                 for end, moved in ((2, -shift), (3, shift)):
-                    own[end] = scene.outputs(partial(_shifted, forecast.model, j, moved), point)[0][0]
+                    own[end] = scene.outputs(partial(_shifted, target.quantity, moved), point)[0][0]
             else:
-                own[2:] = bounded_interval(values[j], reach * own[1], target.bounds, rests[j])
-        loose = scene.is_loose(outputs[j], slope)
-        own[1:, loose] = np.nan
-        own[0, loose] = _limits(scene, target, outputs[j], slope)[loose] if loose.any() else 0
+                own[2:] = bounded_interval(value, reach * own[1], target.bounds, rest)
+        slope = room(value, target.bounds, rest)
+        if (loose := scene.is_loose(output, slope)).any():
+            own[0, loose], own[1:, loose] = _limits(scene, target, output, slope)[loose], np.nan
     return out
 
 
-def _shifted(model: Model, output: int, shift: Array, full: Array) -> list[Output]:
-    return [(*model.distribution.response(output, full + shift), np.arange(1))]
+def _shifted(quantity: Quantity, shift: Array, full: Array) -> Iterable[Output]:
+    return quantity(full + shift)
 
 
 def _limits(scene: Scene, target: Target, output: Output, slope: Array) -> Array:
@@ -152,19 +149,19 @@ def _limits(scene: Scene, target: Target, output: Output, slope: Array) -> Array
 
 
 def _from_draws(scene: Scene, target: Target, level: float | None) -> Array:
-    forecast, shown = scene.forecast, list(target.shown)
+    forecast = scene.forecast
     if level is None:
-        return mean_values(scene, target.quantity)[None, shown]
-    draws = np.array([values_of(scene.outputs(target.quantity, point))[shown] for point in forecast.points])
+        return mean_values(scene, target.quantity)[None]
+    draws = np.array([values_of(scene.outputs(target.quantity, point)) for point in forecast.points])
     return np.array(list(forecast.summary(draws, level).values()))
 
 
 def unanswerable(scene: Scene) -> dict[str, Array]:
     """Masks of the rows that have no prediction, by the reason."""
     model = scene.forecast.model
-    masks = {NOT_ESTIMABLE: ~model.layout.is_estimable(scene.rows.values)}
+    masks: dict[str, Array] = {NOT_ESTIMABLE: ~model.layout.is_estimable(scene.rows.values)}
     if model.distribution.ordered_sets:
-        masks[CROSSING] = np.isnan(mean_values(scene, model.distribution.responses)).any(axis=0)
+        masks[CROSSING] = np.isnan(mean_values(scene, model.distribution.responses).sum(axis=0))
     return masks
 
 
@@ -177,11 +174,8 @@ def warn_unanswered(counts: Counter[str], consequence: str) -> None:
 def likeliest(probabilities: Array, threshold: float) -> Array:
     """Each row's class, from the probabilities of all levels or of the event alone."""
     # A probability of exactly one half can come out a rounding error short of it.
-    return (
-        probabilities[0] >= threshold * (1 - 1e-12)
-        if len(probabilities) == 1
-        else probabilities.argmax(axis=0)
-    )
+    reached = threshold * (1 - 1e-12)
+    return probabilities[0] >= reached if len(probabilities) == 1 else probabilities.argmax(axis=0)
 
 
 def _of_chunk(
@@ -220,6 +214,36 @@ def predict(
     forecast: Forecast, source: Source, target: Target, level: float | None, threshold: float
 ) -> pd.DataFrame:
     """A row for each of the source's. With no `level`, only the estimates."""
+    frame, unanswered = _answers(forecast, source, target, level, threshold)
+    warn_unanswered(unanswered, _NO_PREDICTION)
+    return frame
+
+
+def predict_in_parts(
+    forecast: Forecast, source: Source, target: Target, level: float | None, threshold: float
+) -> Iterator[pd.DataFrame]:
+    """As `predict`, but for partitions a frame at a time."""
+    if not isinstance(source.executor, Partitioned):
+        yield predict(forecast, source, target, level, threshold)
+        return
+    several_files, unanswered = source.executor.several_files, Counter[str]()
+
+    def of_part(part: Placed) -> tuple[pd.DataFrame, Counter[str]]:
+        chunks, labels = (
+            [] if part.chunk is None else [part.chunk],
+            joined_labels([part.labels], several_files),
+        )
+        return _answers(forecast, Source(InMemory(chunks), labels, part.used), target, level, threshold)
+
+    for frame, counts in source.executor.placed.map(of_part):
+        unanswered.update(counts)
+        yield frame
+    warn_unanswered(unanswered, _NO_PREDICTION)
+
+
+def _answers(
+    forecast: Forecast, source: Source, target: Target, level: float | None, threshold: float
+) -> tuple[pd.DataFrame, Counter[str]]:
     level = None if target.kind == "class" else level
     unanswered = Counter[str]()
 
@@ -236,11 +260,10 @@ def predict(
     else:
         names = [*target.labels, *(f"{column}[{label}]" for column in others for label in target.labels)]
     frame = source.frame(names, pieces())
-    warn_unanswered(unanswered, "The prediction is NaN there.")
     if target.kind == "class":
         distribution = forecast.model.distribution
         codes = frame["class"].fillna(-1).to_numpy(np.intp)
         frame["class"] = pd.Categorical.from_codes(
             codes, list(distribution.outcome.levels), distribution.ordered
         )
-    return frame
+    return frame, unanswered

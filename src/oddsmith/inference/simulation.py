@@ -48,7 +48,7 @@ def simulate(forecast: Forecast, source: Source, count: int, seed: int | None) -
     width = len(outcome.levels) if outcome.grouped else 1
     if not isinstance(count, Integral) or count < 1:
         raise OddsmithError(f"n is the number of data sets to draw, a whole number from 1 up, not {count!r}.")
-    if count * width * max(len(source.labels), 1000) > _MOST_VALUES:
+    if count * width * max(source.given, 1000) > _MOST_VALUES:
         raise OddsmithError(
             f"{count:,} data sets of this size would not fit in memory. Draw fewer at a time."
         )

@@ -3,25 +3,33 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from oddsmith.data import load_table
 from oddsmith.data.columns import Array, Table
+from oddsmith.data.names import Selection
+from oddsmith.data.partitions import Dataset
 from oddsmith.design.chunks import Chunk, Executor, InMemory, chunk_slices
+from oddsmith.design.partitioned import Partitioned, Placed
 from oddsmith.design.rows import missing_values, read_weights
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.estimation.problem import Problem
 from oddsmith.estimation.response import trials
 from oddsmith.inference.forecast import Forecast, Rows
+from oddsmith.large.sources import load, plan_for
 from oddsmith.runtime import in_threads
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Complete rows, which stand at the positions `used` (None for all) among those that `labels` names."""
+    """Complete rows, which stand at the positions `used` (None for all) among those that `labels` names.
+
+    A `Partitioned` executor keeps the labels and positions itself, and then `labels` is None.
+    """
 
     executor: Executor
     labels: Any
@@ -30,15 +38,22 @@ class Source:
     @classmethod
     def fitted(cls, problem: Problem, purpose: str) -> "Source":
         executor, census = problem.rows(purpose), problem.census
-        return cls(executor, range(executor.rows) if census.labels is None else census.labels, census.used)
+        return cls(executor, census.labels, census.used)
+
+    @property
+    def given(self) -> int:
+        return self.executor.given if isinstance(self.executor, Partitioned) else len(self.labels)
 
     def frame(self, names: Sequence[str], pieces: Iterable[Array]) -> pd.DataFrame:
         """Runs (columns, n) of the complete rows as a frame with the caller's index, and NaN in the others."""
-        out, start = np.full((len(names), len(self.labels)), np.nan), 0
+        labels, used = self.labels, self.used
+        if isinstance(self.executor, Partitioned):
+            labels, used = self.executor.places(len(names))
+        out, start = np.full((len(names), len(labels)), np.nan), 0
         for piece in pieces:
             span = slice(start, start := start + piece.shape[1])
-            out[:, span if self.used is None else self.used[span]] = piece
-        return pd.DataFrame(out.T, self.labels, list(names), copy=False)
+            out[:, span if used is None else used[span]] = piece
+        return pd.DataFrame(out.T, labels, list(names), copy=False)
 
 
 def rows_of(chunk: Chunk) -> Rows:
@@ -60,6 +75,8 @@ def source_of(
     outcome: bool = False,
     weighted: bool = False,
     extra: Sequence[str] = (),
+    memory_limit: object = None,
+    scheduler: Any = None,
 ) -> Source:
     """The fitted rows, or those of `data` that have the predictors, the `extra` columns and any `outcome`.
 
@@ -72,31 +89,54 @@ def source_of(
     model, response, column = forecast.model, problem.response, problem.request.weight_column
     left = [name for variable in response.variables for name in variable.columns]
     needed = dict.fromkeys([*model.layout.schema.columns, *extra, *(left if outcome else [])])
-    table = load_table(data, [*dict.fromkeys([*needed, *forecast.groups.columns])], everything=not needed)
     counted = weighted and not outcome and model.distribution.outcome.grouped
-    columns = dict(table.columns)
-    for names in ([column] if weighted and column else [], left if counted else []):
-        # New data need not have these, and then each row counts once.
-        with suppress(OddsmithError):
-            columns |= load_table(data, names).columns if names else {}
-            needed |= dict.fromkeys(names)
-    table = Table(columns, table.row_labels)
-    weights = read_weights(table, column) if weighted and column and column in needed else None
-    if counted and needed.keys() >= set(left):
-        weights = trials(response.variables, table) * (1.0 if weights is None else weights)
-    gaps = missing_values(table, needed)
-    lacking = [*gaps.values(), *([] if weights is None else [weights == 0])]
-    used = np.flatnonzero(~np.logical_or.reduce(lacking)) if lacking else None
-    count = len(table) if used is None else len(used)
-    if weighted and not count:
-        cause = f"have a missing value in {listing(gaps)}" if gaps else "have no weight, or there are none"
-        raise OddsmithError(f"No row of the data can be used: all of them {cause}.")
 
-    def encoded(span: slice) -> Chunk:
+    def loaded(*others: Sequence[str]) -> Table | Dataset:
+        names = [*dict.fromkeys(chain(needed, forecast.groups.columns, *others))]
+        return load(plan_for(data, Selection(names, everything=not needed), None, memory_limit, scheduler))
+
+    # New data need not have these, and then each row counts once.
+    optional = [
+        names for names in ([column] if weighted and column else [], left if counted else []) if names
+    ]
+    for chosen in (each for size in range(len(optional), -1, -1) for each in combinations(optional, size)):
+        with suppress(*([OddsmithError] if chosen else [])):
+            dataset = loaded(*chosen)
+            needed |= dict.fromkeys(chain(*chosen))
+            break
+
+    def screened(table: Table) -> tuple[Array | None, Array | None, list[str]]:
+        """The complete rows, every row's weight, and the columns that have gaps."""
+        weights = read_weights(table, column) if weighted and column and column in needed else None
+        if counted and needed.keys() >= set(left):
+            weights = trials(response.variables, table) * (1.0 if weights is None else weights)
+        gaps = missing_values(table, needed)
+        lacking = [*gaps.values(), *([] if weights is None else [weights == 0])]
+        return np.flatnonzero(~np.logical_or.reduce(lacking)) if lacking else None, weights, list(gaps)
+
+    def encoded(table: Table, used: Array | None, weights: Array | None, span: slice) -> Chunk:
         rows = span if used is None else used[span]
         own = table.take(rows)
         y = response.encode(own, model.distribution, fractions=True) if outcome else np.zeros(len(own))
         return Chunk(model.layout.schema.encode(own)[0], y, None if weights is None else weights[rows], own)
 
-    spans = chunk_slices(count, len(needed)) if count else []
-    return Source(InMemory(list(in_threads(encoded, spans))), table.row_labels, used)
+    def placed(table: Table, _: None) -> tuple[Placed, tuple[int, int, list[str]]]:
+        used, weights, gaps = screened(table)
+        count = len(table) if used is None else len(used)
+        chunk = encoded(table, used, weights, slice(None)) if count else None
+        return Placed(chunk, table.row_labels, used), (len(table), count, gaps)
+
+    if isinstance(dataset, Table):
+        used, weights, gaps = screened(dataset)
+        count = len(dataset) if used is None else len(used)
+        spans = chunk_slices(count, len(needed)) if count else []
+        chunks = list(in_threads(partial(encoded, dataset, used, weights), spans))
+        source = Source(InMemory(chunks), dataset.row_labels, used)
+    else:
+        parts, tallies = dataset.tables.replaced(placed)
+        gaps = list(dict.fromkeys(name for tally in tallies for name in tally[2]))
+        source = Source(Partitioned(parts, [tally[:2] for tally in tallies], dataset), None, None)
+    if weighted and not source.executor.rows:
+        cause = f"have a missing value in {listing(gaps)}" if gaps else "have no weight, or there are none"
+        raise OddsmithError(f"No row of the data can be used: all of them {cause}.")
+    return source

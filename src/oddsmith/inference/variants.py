@@ -1,7 +1,8 @@
 """Another model of the rows that a fit used, without reading or encoding them again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -61,3 +62,7 @@ class _Narrowed(Executor):
     def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
         narrow = self.narrow
         return self.whole.map(lambda chunk: function(narrow(chunk)))
+
+    def sum(self, function: Callable[[Chunk], Sequence[Any]]) -> list[Any]:
+        narrow = self.narrow
+        return self.whole.sum(lambda chunk: function(narrow(chunk)))

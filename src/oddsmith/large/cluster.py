@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import compress
+from itertools import compress, islice
 from typing import Any
 
 import cloudpickle
@@ -18,7 +18,7 @@ import distributed
 from oddsmith.data.partitions import Item, New, Partitions, Result, added
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.large.packing import size_of
-from oddsmith.present.progress import is_watched, tracked
+from oddsmith.progress import is_watched, tracked
 from oddsmith.runtime import serial_blas
 
 # How many results one task adds up, or the client takes at a time.
@@ -47,6 +47,11 @@ def _make(source: Any, extra: bytes, payload: bytes) -> _Held:
         own = source.item if isinstance(source, _Held) else source
         item, result = pickle.loads(payload)(own, pickle.loads(extra))
     return _Held(item, result, size_of(item))
+
+
+def _join(parts: Sequence[_Held], payload: bytes) -> _Held:
+    item = pickle.loads(payload)([part.item for part in parts])
+    return _Held(item, None, size_of(item))
 
 
 def _result(held: _Held) -> Any:
@@ -146,8 +151,21 @@ class OnCluster(Partitions[Item]):
             return OnCluster(self.client, made, self.passes), self._gathered(results)
 
     def only(self, wanted: Sequence[bool]) -> "OnCluster[Item]":
-        futures, self.futures = self.futures, []
-        return OnCluster(self.client, compress(futures, wanted), self.passes)
+        return OnCluster(self.client, compress(self.futures, wanted), self.passes)
+
+    def recombined(
+        self,
+        steps: Sequence[tuple[Sequence[int], Any]],
+        cut: Callable[[Item, Any], Any],
+        join: Callable[[Sequence[Any]], New],
+    ) -> "OnCluster[New]":
+        sources = [self.futures[place] for places, _ in steps for place in places]
+        extras = [pickle.dumps(extra) for places, extra in steps for _ in places]
+        parts = iter(
+            self.submit(_make, sources, extras, payload=_shipped(lambda *given: (cut(*given), None)))
+        )
+        batches = [list(islice(parts, len(places))) for places, _ in steps]
+        return OnCluster(self.client, self.submit(_join, batches, payload=_shipped(join)), self.passes)
 
     def __reduce__(self) -> Any:
         raise OddsmithError(

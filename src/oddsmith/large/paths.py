@@ -1,6 +1,7 @@
 """The files that a path, a folder or a pattern stands for."""
 
 import glob
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -58,6 +59,15 @@ def find_files(path: Path) -> tuple[list[File], tuple[Note, ...]]:
     files = [File(each.absolute(), str(each), _keys(each.relative_to(root))) for each in chosen]
     others = listing((each.relative_to(root) for each in found if is_folder and not _kind(each)), 5)
     return files, (Note("file", (), f"Read {len(files):,} files, and left out {others}."),) if others else ()
+
+
+def files_of(data: object) -> list[Path]:
+    """The files that `data` stands for, if it is a path."""
+    return (
+        [file.path for file in find_files(Path(data).expanduser())[0]]
+        if isinstance(data, str | os.PathLike)
+        else []
+    )
 
 
 def _pattern(relative: Path) -> str:

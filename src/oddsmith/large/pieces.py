@@ -1,14 +1,15 @@
 """A run of rows as it was read, before the other runs have a say in what its columns mean."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from oddsmith.data.columns import ORIGINS, Factor, Table, code_type
+from oddsmith.data.columns import Factor, Table, code_type
 from oddsmith.data.loading import in_days, load_table
+from oddsmith.data.origins import located
 from oddsmith.data.spelling import Mark
 from oddsmith.data.text import file_column, narrowed
 
@@ -27,33 +28,6 @@ class Piece:
     origin: str
     table: Table
     texts: Mapping[str, Mark | None]
-
-
-def located(kind: str, place: object, rows: Any) -> pd.MultiIndex:
-    """Labels for the `rows` of one file or partition, which errors give with its name."""
-    rows = (
-        pd.Index(rows, tupleize_cols=False) if not isinstance(rows, pd.MultiIndex) else rows.to_flat_index()
-    )
-    codes, distinct = (np.arange(len(rows), dtype=np.int32), rows) if rows.is_unique else rows.factorize()
-    return pd.MultiIndex(
-        [[place], distinct],
-        [np.zeros(len(rows), np.int8), codes],
-        names=ORIGINS[kind],
-        verify_integrity=False,
-    )
-
-
-def joined_labels(parts: Sequence[pd.MultiIndex]) -> pd.MultiIndex:
-    """The labels of runs of files' rows, end to end."""
-    codes, files = pd.factorize(np.array([part.levels[0][0] for part in parts], object))
-    places = np.repeat(codes.astype(code_type(len(files))), list(map(len, parts)))
-    numbers = np.concatenate([part.levels[1].to_numpy()[part.codes[1]] for part in parts])
-    return pd.MultiIndex(
-        [files, pd.RangeIndex(numbers.max() + 1)],
-        [places, numbers],
-        names=parts[0].names,
-        verify_integrity=False,
-    )
 
 
 def cells_factor(codes: Any, cells: list[str]) -> Factor:

@@ -15,10 +15,11 @@ from oddsmith.data.files import file_format, reading
 from oddsmith.data.frames import row_numbers
 from oddsmith.data.loading import load_table
 from oddsmith.data.names import Selection
+from oddsmith.data.origins import located
 from oddsmith.data.partitions import Result
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.large.paths import File
-from oddsmith.large.pieces import Piece, batch_piece, cells_factor, located
+from oddsmith.large.pieces import Piece, batch_piece, cells_factor
 
 # Makes a piece, so that this can be done in another thread while the next rows are read.
 Maker: TypeAlias = Callable[[], Piece]
@@ -134,6 +135,8 @@ def read_pieces(
         if kind != "parquet":
             return consume(iter([partial(finished, partial(_whole, file, own), lambda _: ())]))
         with connect() as database:
+            # DuckDB would hold whole row groups, which can be huge, for each of its threads.
+            database.execute("SET threads = 1; SET disable_parquet_prefetching = true")
             relation, names = parquet.parquet_relation(database, file.path, own, rows)
             notes = list(parquet.order_notes(database, file.path, names))
             return stream(scanning.Scan(relation, names, ".", 1 + (rows.start if rows else 0), notes), None)

@@ -12,7 +12,7 @@ from oddsmith.data.columns import Table
 from oddsmith.data.database import connect
 from oddsmith.data.files import file_format
 from oddsmith.data.names import Selection
-from oddsmith.data.partitions import Dataset
+from oddsmith.data.partitions import Dataset, Partitions
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.large.agreement import Survey, agreed, survey
 from oddsmith.large.cluster import OnCluster
@@ -29,7 +29,7 @@ def find_client(scheduler: Any) -> distributed.Client | None:
     """The given client, one for the given address, or else the user's current one if there is any."""
     if scheduler is None:
         try:
-            return distributed.default_client()
+            return distributed.Client.current()
         except ValueError:
             return None
     if isinstance(scheduler, distributed.Client):
@@ -50,6 +50,8 @@ def frame_dataset(client: distributed.Client | None, frame: Any, selection: Sele
     keys = list(frame.columns)
     chosen = [keys[place] for place in selection.positions([str(key) for key in keys]).values()]
     partitions = (frame if len(chosen) == len(keys) else frame[chosen]).to_delayed()
+    pieces: Partitions[Piece]
+    surveys: Sequence[Survey]
     try:
         if client is None:
             store = functools.partial(_stored, Spool())
@@ -57,7 +59,7 @@ def frame_dataset(client: distributed.Client | None, frame: Any, selection: Sele
                 dask.delayed(lambda part, n: store(part, n))(part, n) for n, part in enumerate(partitions)
             )
             records, surveys = zip(*dask.compute(*tasks, scheduler="threads"), strict=True)
-            pieces: Any = OnDisk(records, itertools.count(1))
+            pieces = OnDisk(records, itertools.count(1))
             del records
         else:
             frames: OnCluster[Any] = OnCluster(client, client.compute(partitions), itertools.count(1))

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from oddsmith.data import load_table
 from oddsmith.data.columns import Table
 from oddsmith.data.names import Selection
 from oddsmith.data.partitions import Dataset, Listed, joined
-from oddsmith.diagnostics import Note, OddsmithError, import_extra
+from oddsmith.diagnostics import Note, OddsmithError, import_extra, in_bytes
 from oddsmith.large.limit import default_limit, parse_limit
 from oddsmith.large.paths import File, find_files, is_several
 from oddsmith.runtime import in_threads, thread_count
@@ -79,7 +79,16 @@ def plan_for(
         from oddsmith.large.remote import find_client
 
         client = find_client(scheduler)
-        return Plan("cluster" if client else "stream", data, selection, None, files, notes, client=client)
+        return Plan(
+            "cluster" if client else "stream",
+            data,
+            selection,
+            None,
+            files,
+            notes,
+            limit or default_limit(),
+            client,
+        )
     if not several and (not path.is_file() or (limit is None and path.stat().st_size < _TINY_FILE)):
         return Plan("memory", data, selection)
     limit = limit or default_limit()
@@ -95,25 +104,50 @@ def _exceeds(files: Sequence[File], selection: Selection, limit: float) -> bool:
 
 def load(plan: Plan) -> Table | Dataset:
     """The planned columns: a table if they are in memory."""
-    if plan.way == "cluster" or is_dask(plan.data):
+    if is_dask(plan.data) or plan.way == "cluster":
         from oddsmith.large import remote
 
         if plan.files:
-            return remote.files_on_cluster(plan.client, plan.files, plan.selection, plan.notes)
-        return remote.frame_dataset(plan.client, plan.data, plan.selection)
-    if not plan.files:
+            dataset = remote.files_on_cluster(plan.client, plan.files, plan.selection, plan.notes)
+        else:
+            dataset = remote.frame_dataset(plan.client, plan.data, plan.selection)
+    elif plan.files:
+        dataset = _read_files(plan)
+    else:
         return load_table(
             plan.data, plan.selection.wanted, everything=plan.selection.everything, sheet=plan.sheet
         )
-    dataset = _read_files(plan)
-    return dataset if plan.way == "stream" else _as_one(dataset)
+    dataset = replace(dataset, limit=plan.limit, several_files=len(plan.files) > 1)
+    return _as_one(dataset) if plan.way == "memory" else dataset
+
+
+def require_memory(plan: Plan, purpose: str) -> None:
+    """Refuse, before any row is read, data that will not be in memory."""
+    if plan.way == "memory":
+        return
+    if plan.files and plan.way == "stream":
+        cause = f"the used columns exceed the memory limit of {in_bytes(plan.limit)}"
+        remedy = "If they do fit, read them first with om.read; else take a sample of the rows"
+    else:
+        cause, remedy = (
+            "these data are for Dask",
+            "Give the result of .compute(), or the path with no scheduler",
+        )
+    raise OddsmithError(f"{purpose} needs all the rows in one machine's memory, and {cause}. {remedy}.")
+
+
+def load_in_memory(plan: Plan, purpose: str) -> Table:
+    require_memory(plan, purpose)
+    table = load(plan)
+    assert isinstance(table, Table)
+    return table
 
 
 def _read_files(plan: Plan) -> Dataset:
     from oddsmith.large.agreement import Survey, agreed, survey
     from oddsmith.large.reading import read_pieces
     from oddsmith.large.spool import OnDisk, Spool
-    from oddsmith.present.progress import tracked
+    from oddsmith.progress import tracked
 
     spool = Spool()
 
@@ -136,8 +170,12 @@ def _read_files(plan: Plan) -> Dataset:
 
 
 def _as_one(dataset: Dataset) -> Table:
-    from oddsmith.large.pieces import joined_labels
+    from oddsmith.data.origins import joined_labels
 
     tables = list(dataset.tables.map(lambda table: table))
     columns = {name: joined([table.columns[name] for table in tables]) for name in dataset.template.columns}
-    return Table(columns, joined_labels([table.row_labels for table in tables]), dataset.template.notes)
+    return Table(
+        columns,
+        joined_labels([table.row_labels for table in tables], dataset.several_files),
+        dataset.template.notes,
+    )

@@ -20,7 +20,7 @@ from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Item, New, Partitions, Result
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.large.packing import pack, runs, unpack
-from oddsmith.present.progress import tracked
+from oddsmith.progress import tracked
 from oddsmith.runtime import in_threads
 
 _SMALLEST_FILE = 1 << 25
@@ -153,8 +153,24 @@ class OnDisk(Partitions[Item]):
         return OnDisk((record for record, _ in pairs), self.passes), [result for _, result in pairs]
 
     def only(self, wanted: Sequence[bool]) -> "OnDisk[Item]":
-        records, self.records = self.records, []
-        return OnDisk(compress(records, wanted), self.passes)
+        return OnDisk(compress(self.records, wanted), self.passes)
+
+    def recombined(
+        self,
+        steps: Sequence[tuple[Sequence[int], Any]],
+        cut: Callable[[Item, Any], Any],
+        join: Callable[[Sequence[Any]], New],
+    ) -> "OnDisk[New]":
+        spool = Spool()
+
+        def part(place: int, extra: Any) -> Any:
+            with self.records[place].opened() as item:
+                return cut(item, extra)
+
+        def run(step: tuple[Sequence[int], Any]) -> Record:
+            return spool.store(join([part(place, step[1]) for place in step[0]]))
+
+        return OnDisk(self._pass(run, steps, len(steps)), self.passes)
 
     def __reduce__(self) -> Any:
         raise OddsmithError("A fit to streamed data cannot be pickled with its rows. Use its save method.")

@@ -1,16 +1,20 @@
 """The methods of any result that can predict."""
 
+import os
+import warnings
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from oddsmith.diagnostics import Note, OddsmithError, require_choice
+from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning, require_choice
 from oddsmith.inference.forecast import Forecast
-from oddsmith.inference.predictions import predict, require_threshold, target_of
+from oddsmith.inference.predictions import predict, predict_in_parts, require_threshold, target_of
 from oddsmith.inference.sources import source_of
 from oddsmith.inference.wald import require_level
+from oddsmith.large.paths import files_of
 from oddsmith.present.checks import Classification
 from oddsmith.results.base import Result
 
@@ -24,6 +28,9 @@ class Predictions(Result):
 
     def _forecast_for(self, groups: str) -> Forecast:
         require_choice("groups", groups, ("known", "typical", "population"))
+        for note in self._notes:
+            if note.kind == "convergence":
+                warnings.warn(note.message, OddsmithWarning, stacklevel=3)
         return self._forecast(groups)
 
     def _require_distribution(self, purpose: str) -> None:
@@ -43,7 +50,10 @@ class Predictions(Result):
         threshold: float | None = None,
         counts: Sequence[int] | None = None,
         groups: str = "known",
-    ) -> pd.DataFrame:
+        to: str | os.PathLike[str] | None = None,
+        memory_limit: float | str | None = None,
+        scheduler: Any = None,
+    ) -> Any:
         """A prediction for each row, in order and with the data's index; NaN where a predictor is missing.
 
         One value comes as `estimate, std_error, conf_low, conf_high`. Several come as a column for each
@@ -58,6 +68,9 @@ class Predictions(Result):
             threshold: For a binomial class, the probability from which on the event is predicted; 0.5.
             counts: For `kind="count"`, such as `range(10)`.
             groups: With group terms, `"known"`, `"typical"` or `"population"`.
+            to: A Parquet or CSV file to write a part at a time, in place of returning a DataFrame.
+            memory_limit: As in `fit`, for `data`.
+            scheduler: As in `fit`, for `data`.
         """
         forecast, level = self._forecast_for(groups), require_level(level)
         target = target_of(forecast.model, kind, counts)
@@ -66,8 +79,17 @@ class Predictions(Result):
         if threshold is not None and kind != "class":
             raise OddsmithError('threshold decides between classes. Add kind="class".')
         cut = require_threshold(forecast.model, threshold)
-        source = source_of(self._problem, forecast, data)
-        return predict(forecast, source, target, level if interval else None, cut)
+        source = partial(
+            source_of, self._problem, forecast, data, memory_limit=memory_limit, scheduler=scheduler
+        )
+        if to is None:
+            return predict(forecast, source(), target, level if interval else None, cut)
+        from oddsmith.large.output import write_frames
+
+        def frames() -> Iterator[pd.DataFrame]:
+            yield from predict_in_parts(forecast, source(), target, level if interval else None, cut)
+
+        return write_frames(frames(), to, (*self._problem.inputs, *files_of(data)))
 
     def margins(
         self,
@@ -121,7 +143,7 @@ class Predictions(Result):
         cut = require_threshold(forecast.model, threshold)
         source = source_of(self._problem, forecast, data, outcome=True, weighted=True)
         scores, notes = score(forecast, source.executor, cut), []
-        if left_out := len(source.labels) - source.executor.rows if data is not None else 0:
+        if left_out := source.given - source.executor.rows if data is not None else 0:
             notes.append(
                 Note("missing", (), f"Left out {left_out:,} rows with a missing value or no weight.")
             )
