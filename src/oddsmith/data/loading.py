@@ -29,16 +29,19 @@ def load_table(
     return Table(columns, table.row_labels, table.notes)
 
 
-def read(path: str | os.PathLike[str], sheet: str | int | None = None) -> "pd.DataFrame":
+def read(
+    path: str | os.PathLike[str], sheet: str | int | None = None, *, columns: Sequence[str] | None = None
+) -> "pd.DataFrame":
     """Read a CSV, Excel, Parquet, SPSS, Stata or SAS file as `fit` reads it.
 
     Labels become categoricals and the index holds the file's row numbers. A column that `fit`
     would refuse as ambiguous stays text, with a warning. `sheet` is an Excel sheet's name, or its
-    position from 0.
+    position from 0. With `columns`, only those are read.
     """
     if not isinstance(path, str | os.PathLike):
         raise OddsmithError(f"read takes the path of a file, not {type(path).__name__}.")
-    table = _load(path, Selection((), everything=True), sheet)
+    wanted = [columns] if isinstance(columns, str) else list(columns or ())
+    table = _load(path, Selection(wanted, everything=not wanted), sheet)
     doubts = [column.doubt for column in table.columns.values() if isinstance(column, Factor)]
     for message in (*filter(None, doubts), *(note.message for note in table.notes)):
         warnings.warn(message, OddsmithWarning, stacklevel=2)

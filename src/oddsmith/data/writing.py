@@ -25,9 +25,8 @@ def write_atomically(
 
     A failure leaves the folder as it was. The target may not be any of `inputs`, by any name.
     """
+    target = require_writable(path, inputs)
     try:
-        target = Path(path).expanduser().resolve()
-        _check_target(target, [Path(source).expanduser() for source in inputs])
         # A folder of its own lets the file keep its extension and get the usual permissions.
         with tempfile.TemporaryDirectory(prefix=".oddsmith-", dir=target.parent) as folder:
             draft = Path(folder, Path(path).name)
@@ -38,8 +37,22 @@ def write_atomically(
                 shutil.copymode(target, draft)
             draft.replace(target)
     except OSError as error:
-        reason = _REMEDIES.get(error.errno or 0, error.strerror or error)
-        raise OddsmithError(f"Cannot write {os.fspath(path)!r}: {reason}.") from error
+        raise _failure(path, error) from error
+
+
+def require_writable(path: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]]) -> Path:
+    """The file that `path` names, unless it has no folder, is no file, or is one of `inputs`."""
+    try:
+        target = Path(path).expanduser().resolve()
+        _check_target(target, [Path(source).expanduser() for source in inputs])
+    except OSError as error:
+        raise _failure(path, error) from error
+    return target
+
+
+def _failure(path: str | os.PathLike[str], error: OSError) -> OddsmithError:
+    reason = _REMEDIES.get(error.errno or 0, error.strerror or error)
+    return OddsmithError(f"Cannot write {os.fspath(path)!r}: {reason}.")
 
 
 def _check_target(target: Path, inputs: Iterable[Path]) -> None:

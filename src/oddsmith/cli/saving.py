@@ -1,0 +1,143 @@
+"""`--save`, and `oddsmith predict`."""
+
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from oddsmith.data import read
+from oddsmith.data.writing import require_writable
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.large.paths import files_of
+from oddsmith.present.document import printable
+from oddsmith.results.base import Result
+
+
+@Parameter(name="*", group="Output")
+@dataclass(frozen=True, kw_only=True)
+class SaveOptions:
+    """
+    Args:
+        save: Write the model to this JSON file, for oddsmith predict. It holds no rows of the data.
+    """
+
+    save: Path | None = None
+
+    def check(self, inputs: Sequence[Path | None], by: str | None = None) -> None:
+        """Refuse now what would fail only after a long fit."""
+        if self.save is None:
+            return
+        if by is not None:
+            raise OddsmithError("--save writes one model, and --by fits several. Leave out one of them.")
+        require_writable(self.save, [file for source in inputs for file in files_of(source)])
+
+    def write(self, fit: Result) -> None:
+        if self.save is not None:
+            fit.save(self.save)
+
+
+@Parameter(name="*", group="What to predict")
+@dataclass(frozen=True, kw_only=True)
+class TargetOptions:
+    """
+    Args:
+        kind: response (probabilities or the mean), class, cumulative, linear, zero or count.
+        interval: Give standard errors and intervals, or the estimates alone.
+        level: The coverage of the intervals.
+        threshold: For a binomial class, the probability from which on the event is predicted.
+        counts: The counts whose probabilities are wanted, such as 0-5 or 0,1,10. It implies --kind count.
+        groups: With group terms: known (each group's own effects), typical or population.
+    """
+
+    kind: str | None = None
+    interval: Annotated[bool, Parameter(negative="--no-interval")] = True
+    level: float = 0.95
+    threshold: float | None = None
+    counts: str | None = None
+    groups: str = "known"
+
+    def keywords(self) -> dict[str, Any]:
+        """The keyword arguments of `Fit.predict`."""
+        implied = "count" if self.counts else "class" if self.threshold is not None else "response"
+        counts = None if self.counts is None else _counts(self.counts)
+        return vars(self) | {"kind": self.kind or implied, "counts": counts}
+
+
+def _counts(text: str) -> Sequence[int]:
+    if span := re.fullmatch(r"\s*(\d{1,15})\s*[-:]\s*(\d{1,15})\s*", text):
+        return range(int(span[1]), int(span[2]) + 1)
+    if not re.fullmatch(r"\s*\d{1,15}(\s*,\s*\d{1,15})*\s*", text):
+        raise OddsmithError(f"--counts takes a range such as 0-5 or a list such as 0,1,10, not {text!r}.")
+    return [int(count) for count in text.split(",")]
+
+
+def predict(
+    model: Path,
+    file: Path,
+    /,
+    *,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    keep: tuple[str, ...] = (),
+    sheet: str | None = None,
+    memory_limit: str | None = None,
+    scheduler: str | None = None,
+    target: TargetOptions = TargetOptions(),
+) -> None:
+    """Predict each row of a file from a saved model, as CSV.
+
+    For example: oddsmith predict model.json new.csv --keep id --output predictions.csv
+
+    Args:
+        model: A file that --save has written.
+        file: A CSV, Excel, Parquet, SPSS, Stata or SAS file with the model's predictors.
+        output: The file to write in place of standard output: .csv, .tsv, .csv.gz or .parquet.
+        keep: A column to copy to the output, such as an identifier. Repeat the flag for several.
+        sheet: The sheet of an Excel file.
+        memory_limit: Stream the data if the used columns exceed this, such as 2GB.
+        scheduler: The address of a Dask scheduler, whose workers read the files and do the work.
+    """
+    from oddsmith.large.output import write_frames
+    from oddsmith.results.saved import load
+
+    fit, keywords = load(model), target.keywords()
+    if (keep or sheet is not None) and (memory_limit or scheduler):
+        raise OddsmithError("--keep and --sheet read into memory. Leave out --memory-limit and --scheduler.")
+
+    def write(path: Path) -> None:
+        if not keep and sheet is None:
+            fit.predict(file, **keywords, to=path, memory_limit=memory_limit, scheduler=scheduler)
+            return
+        inputs, problem = [model, file], fit._problem
+        require_writable(path, inputs)
+        names = [*keep, *problem.model.layout.schema.columns, *problem.formula.right.columns]
+        data = read(file, sheet, columns=list(dict.fromkeys(names)))
+        predictions = fit.predict(data, **keywords)
+        for place, name in enumerate(dict.fromkeys(keep)):
+            if name in ("row", *predictions.columns):
+                raise OddsmithError(f"The output has a column {name!r} of its own. Rename the one to keep.")
+            predictions.insert(place, name, data[name])
+        write_frames([predictions], path, inputs)
+
+    if output is not None:
+        write(output)
+        return
+    # By way of a file, so that an error in a late row leaves no half of a table in a pipe.
+    with tempfile.TemporaryDirectory(prefix="oddsmith-") as folder:
+        write(path := Path(folder, "predictions.csv"))
+        _show(path)
+
+
+def _show(path: Path) -> None:
+    with path.open("rb") as file:
+        if not sys.stdout.isatty():
+            shutil.copyfileobj(file, sys.stdout.buffer)
+            return
+        for line in file:
+            shown = printable(line.decode().removesuffix("\n"))
+            sys.stdout.buffer.write(f"{shown}\n".encode(sys.stdout.encoding, "backslashreplace"))
