@@ -58,6 +58,10 @@ class Normal(Distribution):
     def title(self) -> str:
         return "Linear regression"
 
+    @property
+    def restricted(self) -> bool:
+        return self.reml
+
     def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
         mean = np.average(y - offset, weights=weights)
         return [

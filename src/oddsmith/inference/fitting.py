@@ -5,4 +5,8 @@ from oddsmith.inference.fitted import Fitted, fit_single_level
 
 
 def fit_problem(problem: Problem) -> Fitted:
-    return fit_single_level(problem)
+    if not problem.formula.right.groups:
+        return fit_single_level(problem)
+    from oddsmith.inference.multilevel import fit_multilevel
+
+    return fit_multilevel(problem)

@@ -65,6 +65,10 @@ class Groups:
         """These rows' nodes, as a function of the parameters. Their weights sum to 1, if there are any."""
         return lambda parameters: ()
 
+    def covariances(self, rows: Rows, predictors: Predictors, places: Array, covariance: Array) -> Array:
+        """Each row's covariance (k, k, n) of the predictors at `places`, given that of the parameters."""
+        return predictors.covariances(covariance)
+
     def drawn(self, parameters: Array, random: np.random.Generator) -> "Groups":
         """The effects for one simulated data set, with at most one node."""
         return self
@@ -109,7 +113,8 @@ class Forecast:
         """Blocks small enough to hold this many outputs for each row."""
         layout = self.model.layout
         predictors = sum(section.part.predictors for section in layout.sections)
-        size = max(min(2 * layout.block_rows, _BLOCK_VALUES // max(outputs, predictors**2)), 1)
+        sets = sum(section.part.copies for section in layout.sections)
+        size = max(min(2 * layout.block_rows, _BLOCK_VALUES // max(outputs, sets, predictors**2)), 1)
         for start in range(0, rows, size):
             stop_if_abandoned()
             yield slice(start, min(start + size, rows))
@@ -176,7 +181,8 @@ class Scene:
         """Each row's covariance of these predictors, (k, k, n). Outputs in a run often share them."""
         if self._covariances[0] != places.tobytes():
             assert self.forecast.covariance is not None
-            self._covariances = places.tobytes(), self.chosen(places).covariances(self.forecast.covariance)
+            given = self.rows, self.chosen(places), places, self.forecast.covariance
+            self._covariances = places.tobytes(), self.forecast.groups.covariances(*given)
         return self._covariances[1]
 
     def std_error(self, output: Output) -> Array:
@@ -213,7 +219,7 @@ def room(value: Array, bounds: tuple[float, float], rest: Array | None = None) -
 
 
 def bounded_interval(
-    value: Array, reach: Array, bounds: tuple[float, float], rest: Array | None = None
+    value: Array, reach: Array | float, bounds: tuple[float, float], rest: Array | None = None
 ) -> tuple[Array, Array]:
     """value ± reach, taken on the scale of `room` so that it stays in range. `rest` is an exact 1 - value."""
     if np.isinf(bounds[0]):

@@ -46,7 +46,8 @@ def wald_statistic(
         has_variance = not failed and (factor.diagonal() ** 2 > 1e-11 * spread.diagonal()).all()
         if has_variance and _is_finite(fitted, basis.T[:, : rows.shape[1]]).all():
             whitened = scipy.linalg.solve_triangular(factor, np.column_stack([basis.T, gaps]), lower=True)
-            return float(np.sum(whitened[given:, -1] ** 2)), covariance.df_of(whitened[given:, :-1])
+            tested = whitened[given:, :-1] if given else _padded(fitted, rows)
+            return float(np.sum(whitened[given:, -1] ** 2)), covariance.df_of(tested)
     return np.nan, float(np.min(covariance.df))
 
 

@@ -25,7 +25,7 @@ def generator(seed: int | None) -> np.random.Generator:
     return np.random.default_rng(seed)
 
 
-def _drawn(
+def drawn_outcomes(
     distribution: Distribution, eta: Array, trials: Array | None, random: np.random.Generator
 ) -> Array:
     """One outcome for each row, (1, n), or with `trials` a count of each level. NaN where there is none."""
@@ -65,7 +65,7 @@ def simulate(forecast: Forecast, source: Source, count: int, seed: int | None) -
                 trials = response[:, span].sum(axis=0) if outcome.grouped else None
                 for point, world in zip(points, worlds, strict=True):
                     scene.nodes = scene.nodes if world is worlds[0] else world.on(rows)
-                    out.append(_drawn(distribution, scene.linear(point), trials, random))
+                    out.append(drawn_outcomes(distribution, scene.linear(point), trials, random))
                 piece, estimable = np.concatenate(out), forecast.model.layout.is_estimable(rows.values)
                 unanswered[CROSSING if outcome.levels else _TOO_LARGE] += int(
                     np.isnan(piece).any(axis=0).sum()

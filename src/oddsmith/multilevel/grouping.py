@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Level, Table
+from oddsmith.data.partitions import Listed, Usable
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.coding import Coding
 from oddsmith.diagnostics import OddsmithError
@@ -36,19 +38,31 @@ class Labels:
             else [":".join(map(str, row)) for row in zip(*columns, strict=True)]
         )
 
+    @cached_property
+    def _lookups(self) -> list[tuple[dict[Level, int], Array]]:
+        """For each variable, the codes of its levels, and the sorted combinations of it and those before it."""
+        lookups, places = [], np.zeros(len(self), np.intp)
+        for key in self.keys:
+            # New data can spell as text what the fitted data had as numbers, or the other way round.
+            codes: dict[Level, int] = {str(level): code for code, level in enumerate(key.levels)}
+            codes |= {level: code for code, level in enumerate(key.levels)}
+            combinations, places = np.unique(places * len(key.levels) + key.codes, return_inverse=True)
+            lookups.append((codes, combinations))
+        return lookups
+
     def find(self, factors: Sequence[Factor]) -> Array:
         """The place of each row's group, or -1 for a new or missing one."""
-        both = []
-        for key, factor in zip(self.keys, factors, strict=True):
-            place: dict[Level, int] = {str(level): code for code, level in enumerate(key.levels)}
-            place |= {level: code for code, level in enumerate(key.levels)}
-            new = len(key.levels)
-            lookup = np.array([*(place.get(x, place.get(str(x), new)) for x in factor.levels), new])
-            both.append(Factor(np.concatenate([key.codes, lookup[factor.codes]]), (*key.levels, "")))
-        codes, count = _combined(both)
-        places = np.full(count, -1)
-        places[codes[: len(self)]] = np.arange(len(self))
-        return places[codes[len(self) :]]
+        places = np.zeros(len(factors[0]), np.intp)
+        for key, factor, (codes, combinations) in zip(self.keys, factors, self._lookups, strict=True):
+            used, rows = np.unique(factor.codes, return_inverse=True)
+            levels = (factor.levels[code] if code >= 0 else None for code in used.tolist())
+            own = np.array(
+                [-1 if x is None else codes.get(x, codes.get(str(x), -1)) for x in levels], np.intp
+            )[rows]
+            wanted = np.where((own < 0) | (places < 0), -1, places * len(key.levels) + own)
+            places = np.minimum(combinations.searchsorted(wanted), len(combinations) - 1)
+            places[combinations[places] != wanted] = -1
+        return places
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +79,7 @@ def group_rows(problem: Problem) -> GroupedRows:
     model, executor = problem.model, problem.rows()
     if not model.distribution.joint:
         raise OddsmithError(
-            'One-against-rest models are separate fits and share no group effects. Use the "multinomial" family.'
+            'One-against-rest models are separate fits, with no shared group effects. Use "multinomial".'
         )
     terms = problem.formula.right.groups
     chunks = list(executor.map(lambda chunk: chunk))
@@ -128,14 +142,16 @@ def _combined(factors: Sequence[Factor]) -> tuple[Array, int]:
 def _coded(
     variables: tuple[Variable, ...], table: Table, weights: Array | None
 ) -> tuple[Grouping, Array, Labels]:
-    grouping = Grouping(variables, tuple(learn(variable, table, weights) for variable in variables), 0)
+    rows = Listed([Usable(table, None, weights)])
+    grouping = Grouping(variables, tuple(learn(variable, table, rows) for variable in variables), 0)
     factors = grouping.factors(table)
     if any(factor.codes.min() < 0 for factor in factors):
         raise OddsmithError(f"The group {grouping.label} is undefined in some rows. Correct or drop them.")
     codes, count = _combined(factors)
     if count < 2:
         raise OddsmithError(
-            f"{grouping.label!r} has only one level in the rows used, so nothing can vary over it. Remove its group term."
+            f"{grouping.label!r} has only one level in the rows used, so nothing can vary over it. "
+            "Remove its group term."
         )
     examples = parents(codes, np.arange(len(codes)))
     return replace(grouping, count=count), codes, Labels(tuple(factor[examples] for factor in factors))
@@ -179,6 +195,7 @@ def _whitening(term: Varying, executor: Executor) -> Array:
     if aliased.any() or not len(aliased):
         name = term.column_names[aliased.argmax()] if len(aliased) else term.term.effects.terms[0].label
         raise OddsmithError(
-            f"In {term.term.text}, {name} is constant, an empty cell, or a combination of the effects before it. Remove it."
+            f"In {term.term.text}, {name} is constant, an empty cell, or a combination of the effects "
+            "before it. Remove it."
         )
     return np.linalg.inv(triangle * np.sign(triangle.diagonal())[:, None])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pandas as pd
 
 from oddsmith.design.layout import Layout
@@ -70,7 +71,7 @@ def coefficient_grids(
         elif first.owner.sets and not first.owner.threshold:
             frame["term"] = [entries[place].part for place in places]
         if first.is_ancillary:
-            frame = frame.drop(columns=["statistic", "p_value"], errors="ignore")
+            frame = frame.drop(columns=["df", "statistic", "p_value"], errors="ignore")
         elif first.owner.ratio != "exp(estimate)":
             low = list(frame.columns).index("conf_low")
             frame.insert(low, first.owner.ratio, ratios["estimate"].iloc[places])
@@ -98,16 +99,27 @@ def measure_facts(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str
 def summary(
     fitted: Fitted, aic: float, bic: float, advice: Sequence[Note] = (), level: float = 0.95
 ) -> Document:
-    layout, columns, deviances = fitted.model.layout, wald_table(fitted, level), fitted.deviances
+    layout, columns = fitted.model.layout, wald_table(fitted, level)
     table = as_frame(layout, columns, exponentiate=False)
+    if np.ndim(fitted.covariance.df):
+        table.insert(table.columns.get_loc("statistic"), "df", fitted.covariance.df)
     how = [("Method", fitted.method), ("Standard errors", fitted.covariance.description)]
     statistic = "z" if pd.Series(fitted.covariance.df).eq(float("inf")).all() else "t"
-    grids = coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level)
-    measures = [
-        *measure_facts(fitted, aic, bic),
-        ("Null deviance", f"{number(deviances.null, 2)} on {amount(deviances.null_df)} df"),
-        ("Residual deviance", f"{number(deviances.residual, 2)} on {amount(deviances.residual_df)} df"),
-    ]
+    grids = list(coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level))
+    measures, remarks = measure_facts(fitted, aic, bic), []
+    if fitted.groups is None:
+        deviances = fitted.deviances
+        measures += [
+            ("Null deviance", f"{number(deviances.null, 2)} on {amount(deviances.null_df)} df"),
+            ("Residual deviance", f"{number(deviances.residual, 2)} on {amount(deviances.residual_df)} df"),
+        ]
+    else:
+        from oddsmith.present import multilevel
+
+        how.insert(0, multilevel.group_sizes(fitted.groups.structure))
+        grids.append(multilevel.variance_grid(fitted, level))
+        measures += multilevel.group_measures(fitted, level)
+        remarks = multilevel.conditional_remarks(fitted)
     title = fitted.model.distribution.title + ("" if fitted.estimate.converged else ": DID NOT CONVERGE")
     return Document(
         title,
@@ -115,6 +127,7 @@ def summary(
             Facts([*model_facts(fitted.problem), *how]),
             *(Grid(grid.frame.rename(columns={"statistic": statistic}), grid.title) for grid in grids),
             Facts(measures),
+            *remarks,
             *note_paragraphs([*fitted.notes, *advice]),
         ],
     )

@@ -8,23 +8,20 @@ import pandas as pd
 from oddsmith.diagnostics import require_choice
 from oddsmith.inference.coefficients import as_frame, natural, wald_table
 from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.forecast import Forecast
 from oddsmith.present.document import Document
 from oddsmith.present.summary import summary
 from oddsmith.results.base import Result
 from oddsmith.results.checks import Checks
+from oddsmith.results.multilevel import Multilevel
 from oddsmith.results.testing import Testing
 
 
-class Fit(Testing, Checks, Result):
+class Fit(Testing, Multilevel, Checks, Result):
     """What `om.fit` returns. Print it for the summary."""
 
     def __init__(self, fitted: Fitted) -> None:
         super().__init__(fitted.problem, fitted.notes)
         self._fitted = fitted
-
-    def _forecast(self, groups: str) -> Forecast:
-        return Forecast.of(self._fitted)
 
     def document(self) -> Document:
         return summary(self._fitted, self.aic, self.bic, self._fitted.advice)
@@ -50,7 +47,8 @@ class Fit(Testing, Checks, Result):
 
     @property
     def deviance(self) -> float:
-        return self._fitted.deviances.residual
+        """With group terms there is no saturated model to measure from, and this is -2 loglik."""
+        return self._fitted.deviances.residual if self._fitted.groups is None else -2 * self.loglik
 
     @property
     def coef(self) -> pd.Series:

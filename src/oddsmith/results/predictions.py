@@ -178,5 +178,8 @@ class Predictions(Result):
 
         forecast = self._forecast_for(groups)
         self._require_distribution("distribution to draw from")
-        source = source_of(self._problem, forecast, data, outcome=forecast.model.distribution.outcome.grouped)
+        # Rows of one group share its new effects.
+        extra = self._problem.formula.right.columns if groups == "population" else ()
+        counted = forecast.model.distribution.outcome.grouped
+        source = source_of(self._problem, forecast, data, outcome=counted, extra=extra)
         return simulate(forecast, source, n, seed)

@@ -1,0 +1,103 @@
+"""The parametric bootstrap: draw outcomes from the fit, with new group effects, and fit them again."""
+
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk, InMemory
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.inference.coefficients import natural
+from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.fitting import fit_problem
+from oddsmith.inference.forecast import Forecast, Scene
+from oddsmith.inference.ratios import require_converged
+from oddsmith.inference.simulation import drawn_outcomes, generator
+from oddsmith.inference.sources import rows_of
+from oddsmith.multilevel.variances import components
+from oddsmith.progress import tracked
+
+_MOST_REPLICATES, _MOST_ROWS = 100_000, 20_000_000
+
+
+def estimates(fitted: Fitted) -> pd.Series:
+    """The coefficients, and then any standard deviations and correlations."""
+    names, values = list(fitted.model.layout.names), list(natural(fitted)[0])
+    if fitted.groups is not None:
+        structure = fitted.groups.structure
+        root = structure.basis @ structure.root(fitted.estimate.parameters)
+        names += [component.name for component in components(structure)]
+        values += [component.of(root)[0] for component in components(structure)]
+    return pd.Series(values, names)
+
+
+def replicates(fitted: Fitted, forecast: Forecast, count: int, seed: int | None) -> pd.DataFrame:
+    """The `estimates` of each replicate whose fit converged."""
+    problem, distribution = fitted.problem, fitted.model.distribution
+    if not isinstance(count, Integral) or not 2 <= count <= _MOST_REPLICATES:
+        raise OddsmithError(f"n is the number of replicates, from 2 to {_MOST_REPLICATES:,}, not {count!r}.")
+    if fitted.covariance.sandwich or problem.request.is_quasi or not distribution.joint:
+        raise OddsmithError(
+            "A parametric bootstrap draws from the likelihood, which robust, clustered, quasi-likelihood and "
+            "one-against-rest fits do not take as the truth. Use table()."
+        )
+    require_converged(fitted, "A bootstrap")
+    executor = problem.rows("A bootstrap")
+    if executor.weight > _MOST_ROWS:
+        raise OddsmithError(f"A bootstrap takes at most {_MOST_ROWS:,} observations. Use table().")
+    chunks = list(executor.map(_repeated))
+    scenes, point, rows = [Scene(forecast, rows_of(chunk)) for chunk in chunks], forecast.points[0], []
+    random = generator(seed)
+    for _ in tracked(range(count), count, "Bootstrap"):
+        world, drawn = forecast.groups.drawn(point, random), []
+        for chunk, scene in zip(chunks, scenes, strict=True):
+            scene.nodes = world.on(scene.rows)
+            trials = chunk.response.sum(axis=0) if distribution.outcome.grouped else None
+            with np.errstate(all="ignore"):
+                y = np.ascontiguousarray(drawn_outcomes(distribution, scene.linear(point), trials, random))
+            cache = None if chunk.cache is None else {}
+            drawn.append(replace(chunk, response=y.reshape(chunk.response.shape), cache=cache))
+        if (found := _refitted(fitted, drawn)) is not None:
+            rows.append(found)
+    if len(rows) < 2:
+        raise OddsmithError("The data sets drawn from this fit cannot be fitted. Simplify the model.")
+    return pd.DataFrame(rows, columns=estimates(fitted).index)
+
+
+def _repeated(chunk: Chunk) -> Chunk:
+    """Each repeat of a row gets an outcome of its own."""
+    if chunk.weights is None:
+        return chunk
+    if (chunk.weights != np.rint(chunk.weights)).any():
+        raise OddsmithError(
+            "A bootstrap repeats each row by its weight, so the weights must be whole numbers."
+        )
+    rows = np.repeat(np.arange(len(chunk)), chunk.weights.astype(np.intp))
+    return replace(chunk.take(rows), weights=None, table=rows_of(chunk).table.take(rows))
+
+
+def _refitted(fitted: Fitted, chunks: list[Chunk]) -> Array | None:
+    if any(np.isnan(chunk.response).any() for chunk in chunks):
+        return None
+    try:
+        found = fit_problem(replace(fitted.problem, executor=InMemory(chunks)))
+    except OddsmithError:
+        return None
+    return estimates(found).to_numpy() if found.estimate.converged else None
+
+
+def percentile_table(fitted: Fitted, draws: pd.DataFrame, level: float) -> pd.DataFrame:
+    """Each estimate, with the replicates' standard deviation and percentiles. Infinite replicates count."""
+    rows = []
+    for name, estimate in estimates(fitted).items():
+        own = draws[name].dropna().to_numpy()
+        with np.errstate(invalid="ignore"):
+            error = own.std(ddof=1) if len(own) > 1 else np.nan
+        # Order statistics, since nothing lies between a number and infinity.
+        bounds = np.quantile(
+            own if len(own) else [np.nan], [(1 - level) / 2, (1 + level) / 2], method="nearest"
+        )
+        rows.append((name, estimate, np.inf if np.isinf(own).any() else error, *bounds))
+    return pd.DataFrame(rows, columns=["term", "estimate", "std_error", "conf_low", "conf_high"])

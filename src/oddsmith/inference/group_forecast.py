@@ -1,0 +1,186 @@
+"""Group effects in predictions: those of known groups, an average over new ones, and random draws."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.design.predictors import Predictors
+from oddsmith.families import Distribution
+from oddsmith.formula.terms import columns_of
+from oddsmith.inference.forecast import Groups, Node, Rows
+from oddsmith.multilevel.effects import GroupEffects
+from oddsmith.multilevel.structure import Structure
+
+# About how many nodes an average over several predictors' effects may have.
+_NODES = 1_024
+
+
+@dataclass(frozen=True, eq=False)
+class Averaged(Groups):
+    """The average over normal effects. If groups are `known`, those that the fit has seen keep their modes."""
+
+    groups: GroupEffects
+    distribution: Distribution
+    known: bool
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        groupings = self.groups.structure.groupings if self.known else ()
+        return columns_of(variable for grouping in groupings for variable in grouping.variables)
+
+    def found(self, rows: Rows) -> list[Array]:
+        """For each grouping, the place of each row's group, or -1 if it is to be treated as new."""
+        if not self.known:
+            return [np.full(len(rows), -1)] * len(self.groups.effects)
+        pairs = zip(self.groups.structure.groupings, self.groups.effects, strict=True)
+        return [effects.labels.find(grouping.factors(rows.table)) for grouping, effects in pairs]
+
+    def split(self, rows: Rows) -> tuple[Array, Array]:
+        """What the known groups add (sets, n), and the working design (sets, E, n) of the other groups' effects."""
+        structure = self.groups.structure
+        design = structure.design(rows.values)
+        addition = np.zeros((structure.loaded, len(rows)))
+        for span, effects, places in zip(
+            structure.grouping_spans, self.groups.effects, self.found(rows), strict=True
+        ):
+            addition += np.einsum("ken,ne->kn", design[:, span], effects.modes[places]) * (places >= 0)
+            design[:, span] *= places < 0
+        return addition, structure.basis.T @ design
+
+    def on(self, rows: Rows) -> Callable[[Array], Iterable[Node]]:
+        structure, (addition, design) = self.groups.structure, self.split(rows)
+
+        def nodes(parameters: Array) -> Iterator[Node]:
+            loadings = structure.root(parameters).T @ design
+            if self.distribution.estimated_scale or not loadings.any():
+                yield Node(addition)
+                return
+            roots, slopes = _row_roots(structure, design, loadings)
+            for node, weight in zip(*_rule(self.distribution, len(design), np.abs(roots).max()), strict=True):
+                yield Node(addition + (roots @ node).T, weight, (slopes @ node).mT)
+
+        return nodes
+
+    def covariances(self, rows: Rows, predictors: Predictors, places: Array, covariance: Array) -> Array:
+        """A known group's modes move with the parameters, and are uncertain even given those."""
+        if not self.known:
+            return super().covariances(rows, predictors, places, covariance)
+        structure, count = self.groups.structure, len(rows)
+        design = np.zeros((len(places), structure.effects, count))
+        design[places < structure.loaded] = structure.design(rows.values)[places[places < structure.loaded]]
+        jacobian, out = (
+            np.zeros((len(places), count, len(covariance))),
+            np.zeros((len(places), len(places), count)),
+        )
+        for own, (matrix, start) in zip(jacobian, predictors.matrices, strict=True):
+            matrix.add_by_group(np.ones(count), np.arange(count), start, own)
+        found = self.found(rows)
+        for span, groups in zip(structure.grouping_spans, found, strict=True):
+            design[:, span] *= groups >= 0
+        for span, effects, groups in zip(structure.grouping_spans, self.groups.effects, found, strict=True):
+            jacobian += np.einsum("ken,nep->knp", design[:, span], effects.slopes[groups])
+            # A covariance with an enclosing group's effect is stored only here, so it counts twice.
+            counted = design * np.where(np.arange(structure.effects) < span.stop, 0.5, 1.0)[:, None]
+            half = np.einsum("ken,nef,mfn->kmn", design[:, span], effects.covariances[groups], counted)
+            out += half + half.transpose(1, 0, 2)
+        return out + np.einsum("knp,mnp->kmn", jacobian @ covariance, jacobian)
+
+    def drawn(self, parameters: Array, random: np.random.Generator) -> Groups:
+        return _Drawn(self, random.integers(2**64, size=self.groups.structure.effects, dtype=np.uint64))
+
+
+def _row_roots(structure: Structure, design: Array, loadings: Array) -> tuple[Array, Array]:
+    """The Cholesky factor (n, sets, sets) of each row's additions, and its derivative in each variance parameter."""
+    spread = np.einsum("ken,men->nkm", loadings, loadings)
+    identity, (rows, columns) = np.eye(len(design)), structure.entries
+    half = np.einsum("kpn,mpn->pnkm", design[:, rows], loadings[:, columns])
+    if len(design) == 1:
+        roots = np.sqrt(spread)
+        return roots, np.divide(half, roots, out=np.zeros(half.shape), where=roots > 0)
+    # The trace of a ridge lets a singular covariance through.
+    roots = np.linalg.cholesky(spread + identity * (1e-10 * spread.max(axis=(1, 2), keepdims=True) + 1e-100))
+    inverse = np.linalg.inv(roots)
+    return roots, roots @ (inverse @ (half + half.mT) @ inverse.mT * (np.tri(len(design)) - identity / 2))
+
+
+def _rule(distribution: Distribution, dimensions: int, spread: float) -> tuple[Array, Array]:
+    """Standard normal nodes (nodes, dimensions) and their weights, for effects of this size.
+
+    Probabilities turn from 0 to 1 within a few units of a predictor, however wide the effects are. Evenly
+    spaced nodes resolve that with far fewer points than Gauss and Hermite's, whose gaps shrink slowly.
+    """
+    if dimensions > 5:
+        from scipy.special import ndtri
+        from scipy.stats import qmc
+
+        half = ndtri(qmc.Sobol(dimensions, seed=0).random(_NODES))
+        return np.concatenate([half, -half]), np.full(2 * _NODES, 0.5 / _NODES)
+    if dimensions > 2:
+        line, weights = np.polynomial.hermite_e.hermegauss(round((2 * _NODES) ** (1 / dimensions)))
+    else:
+        counts = not distribution.outcome.levels
+        # The chance of one large count is a narrow peak, and a mean count draws on the upper tail.
+        width = (
+            np.clip(1.2 / np.sqrt(distribution.outcome.highest), 0.12, 0.6) if counts else 0.6 * dimensions
+        )
+        step, reach = (
+            np.clip(width / spread, 0.01 if dimensions == 1 else 0.15, 0.8),
+            7 + counts * min(2 * spread, 20),
+        )
+        line = step * np.arange(-np.ceil(reach / step), np.ceil(reach / step) + 1)
+        weights = np.exp(-(line**2) / 2)
+    grid = np.indices((len(line),) * dimensions).reshape(dimensions, -1)
+    products = weights[grid].prod(axis=0) / weights.sum() ** dimensions
+    kept = products > (1e-10 if dimensions > 1 else 0)
+    return line[grid].T[kept], products[kept] / products[kept].sum()
+
+
+@dataclass(frozen=True, eq=False)
+class _Drawn(Groups):
+    """New effects for the groups that `base` averages over.
+
+    Each is a hash of its group's label and a `keys` entry, so a group has the same effect in every block of rows.
+    """
+
+    base: Averaged
+    keys: Array
+
+    def on(self, rows: Rows) -> Callable[[Array], Iterable[Node]]:
+        from scipy.special import ndtri
+
+        structure, (addition, design, hashes, codes) = (
+            self.base.groups.structure,
+            _identified(self.base, rows),
+        )
+        effects = np.concatenate(
+            [
+                ndtri(
+                    ((pd.util.hash_array((own ^ self.keys[span, None]).ravel()) >> 12) + 0.5) / 2**52
+                ).reshape(-1, len(own))[:, places]
+                for span, own, places in zip(structure.grouping_spans, hashes, codes, strict=True)
+            ]
+        )
+        return lambda parameters: [
+            Node(addition + (design * (structure.root(parameters) @ effects)).sum(axis=1))
+        ]
+
+
+@functools.lru_cache(maxsize=1)
+def _identified(base: Averaged, rows: Rows) -> tuple[Array, Array, tuple[Array, ...], tuple[Array, ...]]:
+    """`base.split`, and for each grouping the hashes of its labels and each row's place among them."""
+    found = []
+    for grouping in base.groups.structure.groupings:
+        hashes = np.zeros(len(rows), np.uint64)
+        for factor in grouping.factors(rows.table):
+            used, places = np.unique(factor.codes, return_inverse=True)
+            labels = np.array(
+                [str(factor.levels[code]) if code >= 0 else "" for code in used.tolist()], object
+            )
+            hashes = pd.util.hash_array(hashes) ^ pd.util.hash_array(labels)[places]
+        found.append(np.unique(hashes, return_inverse=True))
+    distinct, codes = zip(*found, strict=True)
+    return *base.split(rows), distinct, codes

@@ -1,0 +1,229 @@
+"""The tables of a multilevel fit: variances, each group's effects, and how much the groups explain."""
+
+from collections.abc import Callable
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.ratios import require_converged, warn_of_failures
+from oddsmith.inference.sources import frequencies
+from oddsmith.inference.wald import critical_value
+from oddsmith.multilevel.effects import GroupEffects
+from oddsmith.multilevel.marginal import Marginal
+from oddsmith.multilevel.profile import profile_interval
+from oddsmith.multilevel.structure import Structure
+from oddsmith.multilevel.variances import components
+
+_LOGISTIC_VARIANCE = np.pi**2 / 3
+
+
+def require_groups(fitted: Fitted, purpose: str) -> GroupEffects:
+    if fitted.groups is None:
+        raise OddsmithError(f"{purpose} is for a model with group terms. Add one, such as (1 | g).")
+    return fitted.groups
+
+
+def variance_table(fitted: Fitted, level: float) -> pd.DataFrame:
+    """Wald intervals, of a standard deviation's logarithm and of Fisher's z of a correlation."""
+    structure, reach = require_groups(fitted, "variances()").structure, critical_value(level)
+    root = structure.basis @ structure.root(fitted.estimate.parameters)
+    covariance, rows = fitted.covariance.matrix[-structure.size :, -structure.size :], []
+    for component in components(structure):
+        value, gradient = component.of(root)
+        slopes = (structure.basis.T @ gradient)[structure.entries]
+        with np.errstate(all="ignore"):
+            error = reach * np.sqrt(slopes @ covariance @ slopes) * np.array([-1.0, 1.0])
+            if component.kind == "sd":
+                bounds = value * np.exp(error / value) if value else (0.0, np.nan)
+            else:
+                bounds = np.tanh(np.arctanh(value) + error / (1 - value**2))
+        rows.append((component.group, component.term, component.kind, value, *bounds))
+    return pd.DataFrame(rows, columns=["group", "term", "kind", "estimate", "conf_low", "conf_high"])
+
+
+def profile_bounds(fitted: Fitted, level: float) -> Array:
+    """The profile intervals (rows of `variance_table`, 2). A REML fit profiles its own likelihood."""
+    fitted.problem.rows("A profile interval")
+    require_converged(fitted, "A profile interval")
+    objective, reach = fitted.objective, float(critical_value(level))
+    assert isinstance(objective, Marginal)
+    each = list(components(objective.structure))
+    bounds = np.array([profile_interval(objective, fitted.estimate, component, reach) for component in each])
+    warn_of_failures([own.name for own, pair in zip(each, bounds, strict=True) if np.isnan(pair).any()])
+    return bounds
+
+
+def effects_table(fitted: Fitted, level: float) -> pd.DataFrame:
+    groups, reach, frames = require_groups(fitted, "group_effects()"), critical_value(level), []
+    structure = groups.structure
+    for grouping, span, effects in zip(
+        structure.groupings, structure.grouping_spans, groups.effects, strict=True
+    ):
+        estimate = effects.modes.T.ravel()
+        error = np.sqrt(np.maximum(effects.covariances[:, :, span].diagonal(axis1=1, axis2=2), 0)).T.ravel()
+        columns = {
+            "group": grouping.label,
+            "level": effects.labels.names() * (span.stop - span.start),
+            "term": np.repeat(structure.names[span], grouping.count),
+            "estimate": estimate,
+            "std_error": error,
+            "conf_low": estimate - reach * error,
+            "conf_high": estimate + reach * error,
+        }
+        frames.append(pd.DataFrame(columns))
+    return pd.concat(frames, ignore_index=True)
+
+
+def _group_variances(fitted: Fitted, structure: Structure, parameters: Array) -> Array:
+    """The variance (groupings, sets) that each grouping adds to a predictor, on average over the rows.
+
+    A term's working columns are orthonormal, so this is a sum of squares of Λ.
+    """
+    squares = ((structure.root(parameters) * fitted.model.distribution.parts[0].unit) ** 2).sum(axis=1)
+    out = np.zeros((len(structure.groupings), structure.loaded))
+    for term, span in zip(structure.terms, structure.spans, strict=True):
+        out[term.grouping] += squares[span].reshape(structure.loaded, -1).sum(axis=1)
+    return out
+
+
+def has_latent_scale(fitted: Fitted) -> bool:
+    """Whether the error's variance is known without the rows."""
+    distribution = fitted.model.distribution
+    latent = distribution.latent_variance
+    return distribution.estimated_scale or (np.isfinite(latent) if latent else has_odds_ratios(fitted))
+
+
+def has_odds_ratios(fitted: Fitted) -> bool:
+    return fitted.model.distribution.parts[0].ratio == "Odds ratio"
+
+
+def _error_variance(fitted: Fitted, purpose: str) -> Callable[[Array], float]:
+    """The variance within groups on the predictor's scale, as a function of the parameters.
+
+    For counts it is log(1 + variance / mean²) at the mean count (Nakagawa, Johnson and Schielzeth, 2017).
+    """
+    model, distribution = fitted.model, fitted.model.distribution
+    if distribution.estimated_scale:
+        return lambda parameters: float(np.exp(2 * parameters[model.layout.size - 1]))
+    if has_latent_scale(fitted):
+        return lambda parameters: distribution.latent_variance or _LOGISTIC_VARIANCE
+    if distribution.outcome.levels:
+        raise OddsmithError(
+            f"{purpose} needs a latent error with one finite variance, which this model lacks."
+        )
+    fitted.problem.rows(f"{purpose} of counts")
+    structure = require_groups(fitted, purpose).structure
+
+    def of_counts(parameters: Array) -> float:
+        means, _, rate = _predictor_moments(fitted, parameters)
+        means[0] = np.log(rate) + _group_variances(fitted, structure, parameters).sum() / 2
+        eta = means[:, None]
+        return float(np.log1p(distribution.variance(eta) / distribution.response(0, eta)[0] ** 2)[0])  # type: ignore[attr-defined]
+
+    return of_counts
+
+
+def _predictor_moments(fitted: Fitted, parameters: Array) -> tuple[Array, Array, float]:
+    """Over the rows: each predictor's mean, its variance without offsets, and the mean of exp of the first."""
+    model = fitted.model
+
+    def of_chunk(chunk: Chunk) -> Array:
+        weights = frequencies(chunk)
+        predictors = model.layout.predictors(chunk.values, 0, len(chunk), None)
+        eta, plain = model.linear(predictors, parameters), predictors.product(parameters)
+        centre = plain @ weights / weights.sum()
+        with np.errstate(over="ignore"):
+            sums = eta @ weights, (plain - centre[:, None]) ** 2 @ weights, np.exp(eta) @ weights
+        return np.array([np.full(len(eta), weights.sum()), centre, *sums])
+
+    sizes, centres, totals, squares, rates = np.array(list(fitted.problem.rows().map(of_chunk))).transpose(
+        1, 0, 2
+    )
+    size = sizes.sum(axis=0)
+    between = (sizes * (centres - (sizes * centres).sum(axis=0) / size) ** 2).sum(axis=0)
+    return totals.sum(axis=0) / size, (squares.sum(axis=0) + between) / size, rates.sum(axis=0)[0] / size[0]
+
+
+def _by_group(
+    fitted: Fitted,
+    structure: Structure,
+    log_of: Callable[[Array], Array],
+    back: Callable[[Array], Array],
+    level: float,
+) -> pd.DataFrame:
+    """A measure (groupings, sets) with Wald intervals. `log_of` gives it on an unbounded scale, and `back` undoes that."""
+    parameters, steps = fitted.estimate.parameters, 1e-4 * np.sqrt(fitted.covariance.matrix.diagonal())
+    with np.errstate(all="ignore"):
+        centre = log_of(parameters).ravel()
+        slopes = np.array(
+            [
+                (log_of(parameters + move) - log_of(parameters - move)).ravel() / (2 * step)
+                if step > 0
+                else 0 * centre
+                for move, step in zip(np.diag(np.nan_to_num(steps)), steps, strict=True)
+            ]
+        )
+        reach = critical_value(level) * np.sqrt((slopes * (fitted.covariance.matrix @ slopes)).sum(axis=0))
+        columns = {
+            "estimate": back(centre),
+            "conf_low": back(centre - reach),
+            "conf_high": back(centre + reach),
+        }
+    sets = structure.terms[0].sets
+    labels = {"group": np.repeat([grouping.label for grouping in structure.groupings], structure.loaded)}
+    return pd.DataFrame(labels | ({"outcome": sets * len(structure.groupings)} if sets else {}) | columns)
+
+
+def intraclass_table(fitted: Fitted, level: float) -> pd.DataFrame:
+    """The correlation of two rows that share a group, and therefore the groups that it is nested in."""
+    purpose = "The intraclass correlation"
+    structure = require_groups(fitted, purpose).structure
+    error, count, nested = _error_variance(fitted, purpose), len(structure.groupings), structure.nested
+    shared = np.eye(count, dtype=bool)
+    shared[:nested, :nested] = np.tri(nested, dtype=bool).T
+    shared[:, nested - 1] |= structure.divisible
+
+    def log_odds(parameters: Array) -> Array:
+        variances = _group_variances(fitted, structure, parameters)
+        return np.log(shared @ variances) - np.log(~shared @ variances + error(parameters))
+
+    return _by_group(fitted, structure, log_odds, lambda x: 1 / (1 + np.exp(-x)), level)
+
+
+def median_ratio_table(fitted: Fitted, level: float) -> pd.DataFrame:
+    """exp(√2 sd Φ⁻¹(¾)): the median ratio between two random groups, the higher over the lower."""
+    structure = require_groups(fitted, "The median odds ratio").structure
+    if not has_odds_ratios(fitted):
+        raise OddsmithError("The median odds ratio is for a logit link. Use variances() for this model.")
+    quartile = NormalDist().inv_cdf(0.75)
+    return _by_group(
+        fitted,
+        structure,
+        lambda parameters: np.log(2 * _group_variances(fitted, structure, parameters)) / 2,
+        lambda x: np.exp(quartile * np.exp(x)),
+        level,
+    )
+
+
+def r_squared(fitted: Fitted) -> pd.Series:
+    """The shares of the predictor's variance due to the fixed part, and to it and the groups together."""
+    structure, parameters = require_groups(fitted, "r_squared()").structure, fitted.estimate.parameters
+    fitted.problem.rows("r_squared()")
+    error, sections = _error_variance(fitted, "R²")(parameters), fitted.model.layout.sections
+    if any(section.part.threshold and section.part.terms for section in sections):
+        raise OddsmithError(
+            "R² needs one predictor for all cuts, so it has no meaning with nonparallel terms."
+        )
+    fixed = _predictor_moments(fitted, parameters)[1][: structure.loaded]
+    varying = _group_variances(fitted, structure, parameters).sum(axis=0)
+    shares = np.array([fixed, fixed + varying]) / (fixed + varying + error)
+    # Under separation the fixed part's variance has no finite value.
+    shares *= 1.0 if fitted.estimate.direction is None else np.nan
+    suffixes = [f"[{label}]" for label in structure.terms[0].sets] or [""]
+    names = [kind + suffix for kind in ("marginal", "conditional") for suffix in suffixes]
+    return pd.Series(shares.ravel(), names, name="estimate")

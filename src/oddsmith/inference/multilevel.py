@@ -1,0 +1,160 @@
+"""Fitting a model with group terms."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.data.partitions import Partitions
+from oddsmith.diagnostics import Note, OddsmithError, listing
+from oddsmith.estimation.notes import aliasing_notes, estimate_notes
+from oddsmith.estimation.objective import Estimate
+from oddsmith.estimation.problem import Problem
+from oddsmith.estimation.request import Request
+from oddsmith.estimation.subspace import Subspace
+from oddsmith.inference.covariance import Covariance
+from oddsmith.inference.fitted import Fitted
+from oddsmith.multilevel.approximation import (
+    allows_quadrature,
+    marginal_likelihood,
+    maximise_accurately,
+    prefers_quadrature,
+)
+from oddsmith.multilevel.curvature import linear_information
+from oddsmith.multilevel.effects import GroupEffects, conditional_effects
+from oddsmith.multilevel.grouping import Labels, group_rows
+from oddsmith.multilevel.identification import require_identified
+from oddsmith.multilevel.marginal import Linear, Marginal
+from oddsmith.multilevel.shard import Shard, Shards
+from oddsmith.multilevel.structure import Structure
+from oddsmith.multilevel.variances import boundary_notes
+
+# With less information than this in an average group, about that of ten balanced binary rows,
+# Laplace's approximation visibly understates a standard deviation.
+_SMALL_GROUPS = 2.5
+
+
+def fit_multilevel(problem: Problem) -> Fitted:
+    _require_plain(problem.request)
+    return _fit(problem, *_divided(problem))
+
+
+def _divided(problem: Problem) -> tuple[Structure, Partitions[Shard], tuple[Labels, ...]]:
+    rows = group_rows(problem)
+    return rows.structure, Shards.of(rows), rows.labels
+
+
+def _fit(
+    problem: Problem, structure: Structure, shards: Partitions[Shard], labels: tuple[Labels, ...]
+) -> Fitted:
+    asked, likelihood = problem.request.quadrature, problem.likelihood
+    objective = marginal_likelihood(likelihood, structure, shards, 1 if asked == "auto" else int(asked))
+    require_identified(structure, shards, problem.model.distribution)
+    if asked == "auto" and prefers_quadrature(objective):
+        objective, estimate = maximise_accurately(objective)
+    else:
+        estimate = objective.maximise()
+    if not np.isfinite(estimate.value):
+        raise OddsmithError(
+            f"The likelihood of {problem.formula.text} cannot be computed: the data do not identify the model. "
+            "Simplify it, or use om.sample."
+        )
+    model = objective.towards(estimate.direction).likelihood.model
+    groups = GroupEffects(
+        structure, conditional_effects(shards, labels, model, estimate.parameters), objective.points
+    )
+    notes = (
+        *problem.census.notes,
+        *aliasing_notes(model.layout),
+        *estimate_notes(likelihood, estimate),
+        *boundary_notes(structure, estimate.parameters),
+        *_approximation_notes(objective, groups, estimate),
+    )
+    return Fitted(
+        problem, objective.kind, estimate, _covariance(objective, estimate), notes, objective, groups
+    )
+
+
+def _require_plain(request: Request) -> None:
+    if request.sampling_weights is not None:
+        raise OddsmithError(
+            "sampling_weights cannot be used with group terms, which would need a weight for each level. "
+            "Remove the group terms, and give cluster instead."
+        )
+    if request.method != "ml":
+        raise OddsmithError(
+            'method="firth" is for models without group terms. om.sample gives finite estimates here.'
+        )
+    if request.cluster is not None or request.vcov != "observed":
+        option = "cluster" if request.cluster is not None else f'vcov="{request.vcov}"'
+        raise OddsmithError(f"{option} is for models without group terms. Leave out one or the other.")
+
+
+def _approximation_notes(objective: Marginal, groups: GroupEffects, estimate: Estimate) -> Iterator[Note]:
+    if objective.points > 1 or isinstance(objective, Linear):
+        return
+    structure, root = groups.structure, groups.structure.root(estimate.parameters)
+    small = tuple(
+        grouping.label
+        for grouping, span, own in zip(
+            structure.groupings, structure.grouping_spans, groups.effects, strict=True
+        )
+        if root[span].any() and own.information.max() < _SMALL_GROUPS
+    )
+    if small:
+        remedy = "om.sample needs no approximation."
+        if allows_quadrature(structure) and structure.effects <= 6:
+            remedy = "Leave out quadrature." if prefers_quadrature(objective) else "Try quadrature=5."
+        yield Note(
+            "approximation",
+            small,
+            f"The groups of {listing(small)} tell too little for Laplace's approximation to be accurate. "
+            f"It tends to understate their standard deviation. {remedy}",
+        )
+
+
+def _covariance(objective: Marginal, estimate: Estimate) -> Covariance:
+    inverse = estimate.space.inverse(estimate.information) * (1.0 if estimate.converged else np.nan)
+    if not isinstance(objective, Linear):
+        return Covariance(inverse, "observed information")
+    layout, distribution = objective.likelihood.model.layout, objective.likelihood.model.distribution
+    distribution.check_estimate(layout.reported(estimate.parameters))
+    sums = objective.summed(linear_information, estimate.parameters)
+    assert sums is not None
+    information, slopes = sums
+    count = len(information)
+    inverse[:count] = inverse[:, :count] = 0
+    inverse[:count, :count] = Subspace.whole(count).inverse(information) * (
+        1.0 if estimate.converged else np.nan
+    )
+    bare = Satterthwaite(inverse, "(X'V⁻¹X)⁻¹, with Satterthwaite's degrees of freedom", slopes=slopes)
+    return replace(bare, df=bare.each_df(layout.pulled_back(np.eye(layout.size))))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class Satterthwaite(Covariance):
+    """A linear model's covariance. `slopes` are the derivatives of X'V⁻¹X in the parameters that follow X's."""
+
+    slopes: Array = field(kw_only=True)
+
+    def each_df(self, rows: Array) -> Array:
+        """2 v² / var(v), where v is a row's estimated variance. It is infinite for a row of sigma alone."""
+        count = self.slopes.shape[1]
+        leaning = rows[:, :count] @ self.matrix[:count, :count]
+        variances = (leaning * rows[:, :count]).sum(axis=1)
+        with np.errstate(all="ignore"):
+            changes = ((leaning @ self.slopes) * leaning).sum(axis=2) / variances
+            return np.where(
+                variances == 0, np.inf, 2 / (changes * (self.matrix[count:, count:] @ changes)).sum(axis=0)
+            )
+
+    def df_of(self, rows: Array) -> float:
+        """Fai and Cornelius' F, whose mean is that of the average of the uncorrelated rows' squared t."""
+        spread = rows @ self.matrix @ rows.T
+        is_whitened = np.allclose(spread, np.eye(len(rows)))
+        each = self.each_df(rows if is_whitened else np.linalg.eigh(spread)[1].T @ rows)
+        if len(each) == 1 or each.min() <= 2:
+            return float(each.min())
+        with np.errstate(divide="ignore"):
+            return float(2 + 1 / np.mean(1 / (each - 2)))

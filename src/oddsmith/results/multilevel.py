@@ -1,0 +1,79 @@
+"""The methods of a fit that concern its group terms, and the bootstrap."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from oddsmith.diagnostics import require_choice
+from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.forecast import Forecast
+from oddsmith.inference.wald import require_level
+from oddsmith.results.predictions import Predictions
+from oddsmith.runtime import serial_blas
+
+if TYPE_CHECKING:
+    from oddsmith.present.multilevel import Bootstrap
+
+
+class Multilevel(Predictions):
+    _fitted: Fitted
+
+    def _forecast(self, groups: str) -> Forecast:
+        fitted = self._fitted
+        if fitted.groups is None or groups == "typical":
+            return Forecast.of(fitted)
+        from oddsmith.inference.group_forecast import Averaged
+
+        return Forecast.of(
+            fitted, Averaged(fitted.groups, fitted.model.distribution, known=groups == "known")
+        )
+
+    def variances(self, ci: str = "wald", level: float = 0.95) -> pd.DataFrame:
+        """The standard deviations and correlations of the group effects.
+
+        Args:
+            ci: `"wald"`, or `"profile"`, which is better for few groups and also works at a boundary.
+            level: The coverage of the intervals.
+        """
+        from oddsmith.inference.group_tables import profile_bounds, variance_table
+
+        require_choice("ci", ci, ("wald", "profile"))
+        table = variance_table(self._fitted, level)
+        if ci == "profile":
+            with serial_blas():
+                table[["conf_low", "conf_high"]] = profile_bounds(self._fitted, level)
+        return table
+
+    def group_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """Each group's most likely effects, with their standard deviations given the fitted parameters."""
+        from oddsmith.inference.group_tables import effects_table
+
+        return effects_table(self._fitted, level)
+
+    def intraclass_correlation(self, level: float = 0.95) -> pd.DataFrame:
+        """For each grouping, the correlation of two rows of one group, on the scale of the linear predictor."""
+        from oddsmith.inference.group_tables import intraclass_table
+
+        return intraclass_table(self._fitted, level)
+
+    def median_odds_ratio(self, level: float = 0.95) -> pd.DataFrame:
+        """For each grouping, the median odds ratio between two random groups, the higher over the lower."""
+        from oddsmith.inference.group_tables import median_ratio_table
+
+        return median_ratio_table(self._fitted, level)
+
+    def r_squared(self) -> pd.Series:
+        """Nakagawa and Schielzeth's `marginal` R², of the fixed part, and `conditional` R², with the groups."""
+        from oddsmith.inference.group_tables import r_squared
+
+        return r_squared(self._fitted)
+
+    def bootstrap(self, n: int = 500, *, seed: int | None = None, level: float = 0.95) -> "Bootstrap":
+        """Errors and percentile intervals from `n` data sets drawn from the fit, each with new group effects."""
+        from oddsmith.inference.bootstrap import percentile_table, replicates
+        from oddsmith.present.multilevel import Bootstrap
+
+        level = require_level(level)
+        with serial_blas():
+            draws = replicates(self._fitted, self._forecast("population"), n, seed)
+        return Bootstrap(percentile_table(self._fitted, draws, level), draws, n - len(draws), level)
