@@ -54,6 +54,8 @@ def fit(
     table: TableOptions = TableOptions(),
     saving: SaveOptions = SaveOptions(),
     testing: TestingOptions = TestingOptions(),
+    effects: EffectOptions = EffectOptions(),
+    checks: CheckOptions = CheckOptions(),
 ) -> None:
     """Fit a regression by maximum likelihood.
 
@@ -71,7 +73,9 @@ def fit(
             warnings.simplefilter("ignore", OddsmithWarning)
             fitted = api.fit(formula, data, family.build(), **keywords)
         saving.write(fitted)
-        return _described(fitted, table) | testing.sections(fitted, table.level, table.exponentiate)
+        found = _described(fitted, table) | testing.sections(fitted, table.level, table.exponentiate)
+        found |= effects.sections(fitted, table.level) | checks.sections(fitted, table.level, effects.seed)
+        return found
 
     saving.check([file], by)
     if by is None:

@@ -15,7 +15,8 @@ from oddsmith.inference.predictions import CROSSING, NOT_ESTIMABLE, unanswerable
 from oddsmith.inference.sources import frequencies, rows_of
 
 # What to average for a block of rows: a sum of predictions, each of some scene and times some factor.
-Probe = Callable[[Rows], Iterable[tuple[Scene, Quantity, float | Array]]]
+Addend = tuple[Scene, Quantity, float | Array]
+Probe = Callable[[Rows], Iterable[Addend]]
 
 NO_SLOPE = "a value at which a transform has no slope"
 REASONS = (NOT_ESTIMABLE, CROSSING, NO_SLOPE)
@@ -78,51 +79,55 @@ class Averages:
     reasons: frozenset[str]
 
 
+class _Totals:
+    """Weighted sums over one chunk's rows, each by (probes, outputs, strata) after any draws."""
+
+    def __init__(self, forecast: Forecast, strata: Strata, shape: tuple[int, int, int], width: int) -> None:
+        self.forecast, self.strata = forecast, strata
+        self.values, self.jacobian = np.zeros((len(forecast.points), *shape)), np.zeros((*shape, width))
+        self.loose, self.faults = np.zeros(shape), np.zeros(len(REASONS))
+
+    def add(self, probe: int, parts: Sequence[Addend], codes: Array, counts: Array) -> None:
+        forecast, strata = self.forecast, self.strata
+        for scene, quantity, factor in parts:
+            weights = counts * factor
+            for reason, mask in (unanswerable(scene) | {NO_SLOPE: np.isnan(factor)}).items():
+                if mask.any():
+                    self.faults[REASONS.index(reason)], weights = 1, np.where(mask, np.nan, weights)
+            for point, totals in zip(forecast.points, self.values[:, probe], strict=True):
+                for place, output in enumerate(scene.outputs(quantity, point)):
+                    value, gradient, places = output
+                    totals[place] += strata.sums(codes, value, weights)
+                    if (jacobian := self.jacobian[probe, place]).size and strata.levels:
+                        scene.chosen(places).add_by_group(gradient * weights, codes, jacobian)
+                    elif jacobian.size:
+                        scene.chosen(places).add_transposed(gradient * weights, jacobian[0])
+                    if forecast.loose is not None:
+                        mask = scene.is_loose(output, room(value, forecast.model.distribution.bounds))
+                        self.loose[probe, place] += strata.sums(codes, mask, counts) / len(parts)
+
+
 def averages(forecast: Forecast, executor: Executor, strata: Strata, probes: Sequence[Probe]) -> Averages:
-    distribution, points = forecast.model.distribution, forecast.points
-    shown, width = distribution.outputs, 0 if forecast.covariance is None else points.shape[1]
-    shape = len(probes), len(shown), strata.count
-    if math.prod(shape) * (width + len(points)) > _MOST_VALUES:
+    width = 0 if forecast.covariance is None else forecast.points.shape[1]
+    shape = len(probes), len(forecast.model.distribution.outputs), strata.count
+    if math.prod(shape) * (width + len(forecast.points)) > _MOST_VALUES:
         raise OddsmithError(
             f"That would take {math.prod(shape):,} averages at once. Choose fewer terms, or fewer groups in by."
         )
 
     def of_chunk(chunk: Chunk) -> list[Array]:
-        values, jacobian = np.zeros((len(points), *shape)), np.zeros((*shape, width))
-        loose, sizes, faults = np.zeros(shape), np.zeros(strata.count), np.zeros(len(REASONS))
+        totals, sizes = _Totals(forecast, strata, shape, width), np.zeros(strata.count)
         whole, counts = rows_of(chunk), frequencies(chunk)
-        for span in forecast.spans(len(whole), len(shown)):
-            rows, count = whole.span(span), counts[span]
-            codes = strata.codes(rows.table)
-            sizes += np.bincount(codes, count, strata.count)
-            for p, probe in enumerate(probes):
-                parts = list(probe(rows))
-                for scene, quantity, factor in parts:
-                    weights = count * factor
-                    masks = unanswerable(scene) | {NO_SLOPE: np.isnan(factor)}
-                    for reason, mask in masks.items():
-                        if mask.any():
-                            faults[REASONS.index(reason)], weights = 1, np.where(mask, np.nan, weights)
-                    for d, point in enumerate(points):
-                        outputs = scene.outputs(quantity, point)
-                        for o, (value, gradient, places) in enumerate(outputs[j] for j in shown):
-                            values[d, p, o] += strata.sums(codes, value, weights)
-                            if width and strata.levels:
-                                scene.chosen(places).add_by_group(gradient * weights, codes, jacobian[p, o])
-                            elif width:
-                                scene.chosen(places).add_transposed(gradient * weights, jacobian[p, o, 0])
-                            if forecast.loose is not None:
-                                mask = scene.is_loose(
-                                    (value, gradient, places), room(value, distribution.bounds)
-                                )
-                                loose[p, o] += strata.sums(codes, mask, count) / len(parts)
-        return [values, jacobian, loose, sizes, faults]
-
-    def quietly(chunk: Chunk) -> list[Array]:
         with np.errstate(all="ignore"):
-            return of_chunk(chunk)
+            for span in forecast.spans(len(whole), shape[1]):
+                rows = whole.span(span)
+                codes = strata.codes(rows.table)
+                sizes += np.bincount(codes, counts[span], strata.count)
+                for place, probe in enumerate(probes):
+                    totals.add(place, list(probe(rows)), codes, counts[span])
+        return [totals.values, totals.jacobian, totals.loose, sizes, totals.faults]
 
-    values, jacobian, loose, sizes, faults = executor.sum(quietly)
+    values, jacobian, loose, sizes, faults = executor.sum(of_chunk)
     with np.errstate(all="ignore"):
         return Averages(
             (values / sizes).transpose(1, 0, 3, 2),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from numbers import Real
@@ -10,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data import load_table
-from oddsmith.data.columns import Array, Column, Factor, Level, Table
+from oddsmith.data.columns import Array, Column, Factor, Level
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.layout import Layout
-from oddsmith.design.levels import find_level
+from oddsmith.design.levels import find_level, match_level
 from oddsmith.design.rows import as_numbers
-from oddsmith.design.variables import Encoding, Schema, Values, require_finite
-from oddsmith.diagnostics import OddsmithError, unknown
+from oddsmith.design.variables import Encoding, Schema, Values
+from oddsmith.diagnostics import OddsmithError, listing, unknown
 from oddsmith.inference.forecast import Rows
 
 _MOST_SETTINGS = 10_000
@@ -101,12 +102,20 @@ def _values_of(schema: Schema, name: str, given: Any) -> list[Level]:
     for variable, encoding in schema.encodings.items():
         if encoding.levels and variable.label == name:
             return [find_level(name, encoding.levels, value) for value in values]
+    values = [_as_number(value) if isinstance(value, str) else value for value in values]
     if not all(isinstance(value, Real | str) for value in values):
         # Dates become days, as they did for the fit.
         values = as_numbers(load_table({name: values}, [name]).columns[name], name, "its values").tolist()
     if any(isinstance(value, Real) and not math.isfinite(value) for value in values):
         raise OddsmithError(f"at gives {name!r} a value that is not a finite number. Correct it.")
     return values
+
+
+def _as_number(text: str) -> Level:
+    """A command line gives numbers as text."""
+    with suppress(ValueError):
+        return int(number) if (number := float(text)).is_integer() else number
+    return text
 
 
 def _reencoded(schema: Schema, rows: Rows, changed: Mapping[str, Column], factors: bool = True) -> Rows:
@@ -118,8 +127,11 @@ def _reencoded(schema: Schema, rows: Rows, changed: Mapping[str, Column], factor
             continue
         if not encoding.levels:
             numbers[place : place + encoding.width] = encoding.numbers(table)
-            if factors and not np.isfinite(own := numbers[place : place + encoding.width].sum(axis=0)).all():
-                require_finite(own, encoding.variable, Table({}, ["the values asked for"] * len(own)))
+            if factors and not np.isfinite(numbers[place : place + encoding.width]).all():
+                raise OddsmithError(
+                    f"{encoding.variable.text} is not defined at the value given to {listing(changed)}. "
+                    "Choose another."
+                )
         elif factors:
             codes[place] = encoding.codes(table)
     return Rows(table, Values(numbers, codes))
@@ -129,12 +141,15 @@ def with_values(schema: Schema, rows: Rows, setting: Mapping[str, Level]) -> Row
     """The rows with each named column set to one value."""
 
     def constant(name: str, value: Level) -> Column:
-        if isinstance(rows.table.columns[name], Factor):
-            return Factor(np.zeros(len(rows), np.int8), (value,))
-        try:
+        column = rows.table.columns[name]
+        if isinstance(column, Factor):
+            known = match_level(column.levels, value)
+            return Factor(np.zeros(len(rows), np.int8), (value if known is None else known,))
+        if not isinstance(value, str):
             return np.full(len(rows), float(value))
-        except ValueError:
-            raise OddsmithError(f"{name!r} holds numbers, so it cannot be set to {value!r}.") from None
+        if not any(value in encoding.levels for encoding in schema.encodings.values()):
+            raise OddsmithError(f"{name!r} holds numbers, so it cannot be set to {value!r}.")
+        return Factor(np.zeros(len(rows), np.int8), (value,))
 
     changed = {name: constant(name, value) for name, value in setting.items()}
     return _reencoded(schema, rows, changed) if changed else rows

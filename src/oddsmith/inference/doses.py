@@ -16,6 +16,7 @@ from oddsmith.inference.averages import Strata, averages
 from oddsmith.inference.counterfactuals import Focus, foci_of, settings_of, surveyed
 from oddsmith.inference.forecast import Forecast, bounded_interval
 from oddsmith.inference.margins import Probes, Setting
+from oddsmith.inference.predictions import NOT_ESTIMABLE
 from oddsmith.inference.sources import source_of
 from oddsmith.inference.wald import critical_value
 
@@ -68,7 +69,8 @@ def _solved(
         except OddsmithError:
             return np.nan
 
-    curve(focus.span[1])
+    if np.isnan(curve(focus.span[1])[0]):
+        raise OddsmithError(f"There is no curve to solve: the rows have {NOT_ESTIMABLE}.")
     positive = focus.span[0] > 0 and np.isnan(defined(0.0))
     to_dose, ends = (np.exp, np.log(focus.span)) if positive else (float, focus.span)
 
@@ -77,16 +79,19 @@ def _solved(
 
     results = []
     for chance in chances:
-        low, high = _bracket(partial(gap, chance), *ends, f"a probability of {chance:g}")
-        step = 1e-6 * (ends[1] - ends[0])
-        root = brentq(partial(gap, chance), low, high, xtol=1e-7 * step)
-        slope = (gap(0, root + step) - gap(0, root - step)) / (to_dose(root + step) - to_dose(root - step))
-        gradient = curve(to_dose(root))[1]
-        if not abs(gap(chance, root)) < 1e-6:
+        low, high = _bracket(partial(gap, chance), ends[0], ends[1], f"a probability of {chance:g}")
+        root = brentq(partial(gap, chance), low, high, xtol=1e-300, maxiter=200, disp=False)
+        near = 1e-4 * min(chance, 1 - chance)
+        if not abs(gap(chance, root)) < near:
             raise OddsmithError(
                 f"The curve jumps past {chance:g}, as under separation, so the dose is not determined. "
                 'Try method="firth".'
             )
+        # The longest step that stays on a nearly straight piece of the curve.
+        steps = (high - low) * 0.1 ** np.arange(1, 30)
+        step = next((step for step in steps if abs(gap(chance, root + step)) < near), np.nan)
+        slope = (gap(0, root + step) - gap(0, root - step)) / (to_dose(root + step) - to_dose(root - step))
+        gradient = curve(to_dose(root))[1]
         results.append((to_dose(root), np.sqrt(gradient @ forecast.covariance @ gradient) / abs(slope)))
     return results, bool(positive)
 
@@ -105,7 +110,7 @@ def effective_dose(
     if len(forecast.model.distribution.outcome.levels) != 2 or len(forecast.model.distribution.outputs) != 1:
         raise OddsmithError("An effective dose is for a binomial model. Use margins with at for this one.")
     chances = list(np.atleast_1d(np.asarray(p, object)))
-    if not chances or not all(isinstance(chance, Real) and 0 < chance < 1 for chance in chances):
+    if not chances or not all(isinstance(chance, Real) and 0 < float(chance) < 1 for chance in chances):
         raise OddsmithError(f"p is a probability between 0 and 1, such as 0.5, or a list of them, not {p!r}.")
     settings = settings_of(layout.schema, at)
     focus, rows = _dose_of(problem, term, settings[0]), []

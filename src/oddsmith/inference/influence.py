@@ -116,7 +116,7 @@ def influence(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame]:
     source = Source.fitted(problem, "influence")
     if problem.formula.right.groups:
         raise OddsmithError(
-            "Leverage and Cook's distance assume independent rows. With group terms, see group_effects and residuals."
+            "Leverage and Cook's distance assume independent rows. With group terms, use group_effects."
         )
     require_converged(fitted, "influence")
     rows = _Contributions(model, fitted.estimate.parameters, problem.request.sampling_weights is not None)

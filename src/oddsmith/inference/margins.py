@@ -16,7 +16,7 @@ from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_choice, unknown
 from oddsmith.estimation.problem import Problem
 from oddsmith.families.base import Output
-from oddsmith.inference.averages import Averages, Probe, Strata, averages
+from oddsmith.inference.averages import Addend, Averages, Probe, Strata, averages
 from oddsmith.inference.counterfactuals import (
     Focus,
     at_level,
@@ -27,12 +27,11 @@ from oddsmith.inference.counterfactuals import (
     surveyed,
     with_values,
 )
-from oddsmith.inference.forecast import Forecast, Quantity, Rows, Scene, bounded_interval
+from oddsmith.inference.forecast import Forecast, Rows, Scene, bounded_interval
 from oddsmith.inference.sources import source_of
 from oddsmith.inference.wald import critical_value, wald_columns
 
 Setting = Mapping[str, Level]
-Parts = Iterator[tuple[Scene, Quantity, float | Array]]
 _OWN_COLUMNS = (
     "term",
     "contrast",
@@ -71,24 +70,24 @@ class Probes:
     def _set(self, rows: Rows) -> Rows:
         return with_values(self._layout.schema, rows, self.setting)
 
-    def _part(self, rows: Rows, factor: float | Array = 1.0) -> tuple[Scene, Quantity, float | Array]:
-        return Scene(self.forecast, rows), self.forecast.model.distribution.responses, factor
+    def _addend(self, rows: Rows, factor: float | Array = 1.0) -> Addend:
+        return Scene(self.forecast, rows), self.forecast.model.distribution.predicted, factor
 
-    def mean(self, rows: Rows) -> Parts:
-        yield self._part(self._set(rows))
+    def mean(self, rows: Rows) -> Iterator[Addend]:
+        yield self._addend(self._set(rows))
 
-    def level(self, focus: Focus, place: int, rows: Rows) -> Parts:
-        yield self._part(at_level(self._layout.schema, self._set(rows), focus, place))
+    def level(self, focus: Focus, place: int, rows: Rows) -> Iterator[Addend]:
+        yield self._addend(at_level(self._layout.schema, self._set(rows), focus, place))
 
-    def one_more(self, focus: Focus, rows: Rows) -> Parts:
-        yield self._part(raised(self._layout.schema, self._set(rows), focus.name, 1.0))
+    def one_more(self, focus: Focus, rows: Rows) -> Iterator[Addend]:
+        yield self._addend(raised(self._layout.schema, self._set(rows), focus.name, 1.0))
 
-    def slope(self, focus: Focus, rows: Rows) -> Parts:
+    def slope(self, focus: Focus, rows: Rows) -> Iterator[Addend]:
         low, high, distance = straddling(self._layout, self._set(rows), focus)
-        yield from (self._part(high, 1 / distance), self._part(low, -1 / distance))
+        yield from (self._addend(high, 1 / distance), self._addend(low, -1 / distance))
 
-    def predictor_slope(self, place: int, step: float, rows: Rows) -> Parts:
-        scene, responses, _ = self._part(self._set(rows))
+    def predictor_slope(self, place: int, step: float, rows: Rows) -> Iterator[Addend]:
+        scene, responses, _ = self._addend(self._set(rows))
 
         def moved(amount: float, full: Array) -> Iterator[Output]:
             full[place] += amount
@@ -148,7 +147,7 @@ class _Study:
         found, layout = self._averages([partial(probes.slope, focus)]), self.forecast.model.layout
         values, loose = found.values[0], found.loose[0]
         if self.forecast.loose is not None:
-            free = layout.moved(self.forecast.loose).any(axis=1)
+            free = np.abs(layout.moved(self.forecast.loose)).sum(axis=1)
             terms = (
                 c.source for c, moves in zip(layout.coefficients, free, strict=True) if moves and c.source
             )

@@ -42,7 +42,7 @@ def _of_levels(distribution: Categorical, kind: str, counts: Array, eta: Array) 
         signs = np.where(distribution.ranks @ gaps < 0, -1.0, 1.0) if directed else 1.0
         return (signs * np.sqrt(np.maximum(squares, 0)))[None]
     if distribution.outcome.grouped:
-        failures, events = counts
+        events = counts[1]
 
         def at_most(k: Array) -> Array:
             return np.where(k < 0, 0.0, np.where(k >= trials, 1.0, betainc(trials - k, k + 1, chances[0])))
