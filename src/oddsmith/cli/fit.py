@@ -10,6 +10,7 @@ import numpy as np
 from cyclopts import Parameter
 
 from oddsmith import api
+from oddsmith.cli.effects import CheckOptions, EffectOptions
 from oddsmith.cli.options import FamilyOptions, FitOptions, Formula
 from oddsmith.cli.output import Sections, print_json, print_text
 from oddsmith.cli.saving import SaveOptions
