@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from cyclopts import Parameter
@@ -87,7 +87,7 @@ def compare(
         [np.zeros(len(table), bool), *missing_values(table, list(table.columns)).values()], axis=0
     )
     frame = to_frame(table.take(np.flatnonzero(~missing)))
-    keywords = options.keywords() | {"sheet": None}
+    keywords: dict[str, Any] = options.keywords() | {"sheet": None}
     fits = [oddsmith.fit(request.formula, frame, request.family, **keywords) for request in requests]
     comparison = oddsmith.compare(*fits)
     if json:

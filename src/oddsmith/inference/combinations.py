@@ -33,9 +33,9 @@ class Hypotheses:
         def written(row: Array) -> str:
             pieces = (
                 f"{'-' if row[k] < 0 else '+'} {'' if abs(row[k]) == 1 else f'{abs(row[k]):.6g} * '}{names[k]}"
-                for k in sorted(np.flatnonzero(row), key=lambda k: row[k] < 0)
+                for k in sorted(np.flatnonzero(row).tolist(), key=lambda k: row[k] < 0)
             )
-            return " ".join(pieces).removeprefix("+ ")
+            return re.sub(r"^\+ |(?<=^-) ", "", " ".join(pieces))
 
         return [written(row) for row in self.rows]
 
@@ -62,10 +62,10 @@ def read_hypotheses(layout: Layout, given: tuple[Any, ...], values: Any) -> Hypo
         raise OddsmithError("A hypothesis holds a number that is missing or infinite. Correct it.")
     if not (len(forms) and forms[:, :-1].any(axis=1).all()):
         raise OddsmithError(f"A hypothesis involves no coefficient. {_EXAMPLE}")
-    for entry, used in zip(layout.coefficients, forms.any(axis=0), strict=False):
-        if used and entry.owner.logged:
+    for place, entry in enumerate(layout.coefficients):
+        if entry.owner.logged and forms[:, place].any():
             raise OddsmithError(
-                f"{entry.term} is not on the coefficients' scale. See table() for its interval."
+                f"{entry.term} is not on the coefficients' scale. Its interval is in table()."
             )
     return Hypotheses(forms[:, :-1], 0.0 - forms[:, -1])
 
@@ -92,11 +92,12 @@ class _Names:
             for name in {*spellings, *(f"{entry.part}/{spelling}" for spelling in spellings)}:
                 self.places.setdefault(name, []).append(place)
         self.places |= {name: [place] for place, name in enumerate(layout.names)}
+        self.aliased = {name for part, own in layout.aliased() for name in (own, f"{part.name}/{own}")}
 
     def forms(self, name: str) -> Array:
         """A form for each coefficient that the name covers: a term's name covers all of its own."""
         if name not in self.places:
-            if any(name in (dropped, f"{part.name}/{dropped}") for part, dropped in self.layout.aliased()):
+            if name in self.aliased:
                 raise OddsmithError(f"{name} was dropped as aliased, so it has no coefficient to test.")
             raise unknown("coefficient", name, self.layout.names)
         return 1.0 * (np.array(self.places[name])[:, None] == np.arange(self.layout.size + 1))
@@ -141,9 +142,8 @@ class _Names:
 
     def _tokens(self, text: str) -> Iterator[tuple[str, str]]:
         """Names may hold any character, so the longest known one goes first."""
-        known = "|".join(
-            re.escape(name) for name in sorted(self.places, key=len, reverse=True) if name in text
-        )
+        present = [name for name in (*self.places, *self.aliased) if name in text]
+        known = "|".join(map(re.escape, sorted(present, key=len, reverse=True)))
         pattern = (
             rf"(?P<name>{known or '(?!)'})(?![\w.\[:|])|`(?P<quoted>[^`]*)`|(?P<number>{_NUMBER})(?![\w|])"
             rf"|(?P<sign>==?|[-+*/,;()])|(?P<stranger>{_STRANGER})"

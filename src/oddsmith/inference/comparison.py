@@ -26,7 +26,7 @@ def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
         require_same_rows(fits[0].problem, fitted.problem)
     # As in R, quasi-likelihood takes the dispersion of the largest model, which is least inflated by misfit.
     largest = max(fits, key=_size)
-    tests = [{"test": ""}, *(_pair_test(*sorted(pair, key=_size), largest) for pair in pairwise(fits))]
+    tests = [{"test": ""}, *(_pair_test(pair, largest) for pair in pairwise(fits))]
     rows = [
         {
             "model": model_label(fitted.problem, fits),
@@ -92,7 +92,8 @@ def _require_same_kind(one: Fitted, other: Fitted) -> None:
             )
 
 
-def _pair_test(small: Fitted, large: Fitted, largest: Fitted) -> dict[str, Any]:
+def _pair_test(pair: Sequence[Fitted], largest: Fitted) -> dict[str, Any]:
+    small, large = sorted(pair, key=_size)
     within = nesting(small.problem, large.problem)
     if within is None:
         return {"test": "not nested"}

@@ -1,6 +1,5 @@
 """Tests for overdispersion and for excess zeros."""
 
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from oddsmith.inference.fitting import fit_problem
 from oddsmith.inference.nesting import Nesting
 from oddsmith.inference.ratios import Summit, as_columns, require_converged
 from oddsmith.inference.variants import variant
+from oddsmith.inference.wald import one_sided
 
 _TEST = ["statistic", "df", "p_value"]
 
@@ -108,4 +108,4 @@ def _zeros_against_expected(fitted: Fitted) -> dict[str, Any]:
     variance -= slope @ fitted.covariance.matrix @ slope
     z = (observed - expected) / np.sqrt(variance) if variance > 0 else np.nan
     counts = {"observed": observed, "expected": expected}
-    return {"test": "zeros against expected", **counts, "statistic": z, "p_value": NormalDist().cdf(-z)}
+    return {"test": "zeros against expected", **counts, "statistic": z, "p_value": one_sided(z)}

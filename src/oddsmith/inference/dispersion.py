@@ -1,7 +1,6 @@
 """How widely Poisson counts or grouped counts of levels scatter, against what their means imply."""
 
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import Note
 from oddsmith.estimation.likelihood import Likelihood
+from oddsmith.inference.wald import one_sided
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Scatter:
 
     @property
     def p_value(self) -> float:
-        return NormalDist().cdf(-self.z)
+        return one_sided(self.z)
 
 
 def scatter(likelihood: Likelihood, coefficients: Array, df: float) -> Scatter:

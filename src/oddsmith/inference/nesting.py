@@ -124,7 +124,7 @@ def nesting(small: Problem, large: Problem) -> Nesting | None:
         for target, loading in () if special else zip(targets, loadings, strict=True):
             for copy in range(target.part.copies):
                 own = section.places(copy if target is host else 0)
-                embedding[np.ix_(target.places(copy), [*own, inner.size])] += loading
+                embedding[np.ix_(target.places(copy), np.append(own, inner.size))] += loading
     names = {part.name for part in small.model.distribution.parts}
     new_part = any(part.boundary for part in large.model.distribution.parts if part.name not in names)
     new_variance = set().union(*map(_effects, larger_groups)) > set().union(*map(_effects, groups))

@@ -65,32 +65,40 @@ class Submodels:
     def _atoms(self) -> dict[str, Atoms]:
         return {section.part.name: _expand(section.columns.coding) for section in self.sections}
 
-    def _rows(self, host: Section, dropped: Collection[Key]) -> Array:
-        """The constraints on each of a section's predictors, with any section that stands beside it."""
-        coding, size = host.columns.coding, self.layout.size
-        spanned = _spanned(coding, dropped)
-        gone = [
-            atom
-            for over, atoms in self._atoms[host.part.name].items()
-            if over not in spanned
-            for atom in atoms
-        ]
-        vanishing = np.zeros((len(gone), len(coding.names)))
-        for row, atom in zip(vanishing, gone, strict=True):
+    def _vanishing(self, section: Section, kept: list[Term]) -> Array:
+        """A row over the coding's columns for each atom that the `kept` terms do not span."""
+        coding = section.columns.coding
+        spanned, atoms = _spanned(coding, kept), self._atoms[section.part.name]
+        gone = [atom for over in atoms if over not in spanned for atom in atoms[over]]
+        rows = np.zeros((len(gone), len(coding.names)))
+        for row, atom in zip(rows, gone, strict=True):
             row[list(atom)] = list(atom.values())
+        return rows
+
+    def _rows(self, host: Section, dropped: Collection[Key]) -> Array:
+        """The constraints on a section, and on the guests whose columns add to each of its predictors."""
+        kept = [term for term in host.part.side.terms if key_of(term) not in dropped]
         guests = [section for section in self.sections if section.part.beside == host.part.name]
-        # Where all sets obey the same constraints, as parallel cuts do, one set stands for them all.
-        own = vanishing[:, host.columns.kept].any() or len(host.columns.aliased)
-        copies = range(host.part.copies if own else 1) if self.copy is None else [self.copy]
-        rows = np.zeros((len(copies), len(gone), size))
-        for block, copy in zip(rows, copies, strict=True):
-            block[:, host.places(copy)] = vanishing[:, host.columns.kept]
-            for guest in guests:
-                block[:, guest.places(0)] = vanishing[:, guest.columns.kept]
-        rows = rows.reshape(-1, size)
+        vanishing, copies = self._vanishing(host, kept), host.part.copies
+        # Pairs of combinations of the sets, and what must vanish in each.
+        if guests:
+            # One predictor lies within all the kept terms, and the others differ from it by the host's alone.
+            own = self._vanishing(host, [term for term in kept if host.part.takes(term)])
+            own = own[own[:, [*host.columns.kept, *host.columns.aliased]].any(axis=1)]
+            demands = [
+                (np.eye(1, copies), vanishing),
+                (np.diff(np.eye(copies if len(own) else 1, copies), axis=0), own),
+            ]
+        else:
+            demands = [(np.eye(copies) if self.copy is None else np.eye(1, copies, self.copy), vanishing)]
+        on_host = np.concatenate([np.kron(sets, atoms[:, host.columns.kept]) for sets, atoms in demands])
+        rows = np.zeros((len(on_host), self.layout.size))
+        rows[:, host.start : host.stop] = on_host
+        aids = [np.concatenate([np.kron(sets, atoms @ _relations(host)) for sets, atoms in demands])]
+        for guest in guests:
+            rows[: len(vanishing), guest.start : guest.stop] = vanishing[:, guest.columns.kept]
+            aids.append(np.pad(vanishing @ _relations(guest), [(0, len(rows) - len(vanishing)), (0, 0)]))
         # Aliased columns are free to help, so only what they cannot change is constrained.
-        aids = [np.kron(np.eye(len(copies)), vanishing @ _unit(host.columns.relations).T)]
-        aids += [np.tile(vanishing @ _unit(guest.columns.relations).T, (len(copies), 1)) for guest in guests]
         if (aid := np.concatenate(aids, axis=1)).size:
             left, sizes, _ = np.linalg.svd(aid)
             rows = left[:, (sizes > 1e-7).sum() :].T @ rows
@@ -108,8 +116,9 @@ def beyond(known: Array, rows: Array) -> Array:
     return basis.T[np.abs(triangle.diagonal()) > 1e-7]
 
 
-def _unit(rows: Array) -> Array:
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+def _relations(section: Section) -> Array:
+    """The combinations of the coding's columns that are 0 in every row, as columns of length 1."""
+    return section.columns.relations.T / np.linalg.norm(section.columns.relations, axis=1)
 
 
 def _expand(coding: Coding) -> Atoms:
@@ -132,8 +141,8 @@ def _expand(coding: Coding) -> Atoms:
     return atoms
 
 
-def _spanned(coding: Coding, dropped: Collection[Key]) -> set[frozenset[Variable]]:
-    """The sets of variables whose atoms the remaining terms span: their numbers, with any of their factors."""
+def _spanned(coding: Coding, kept: list[Term]) -> set[frozenset[Variable]]:
+    """The sets of variables whose atoms these terms span: their numbers, with any of their factors."""
 
     def spans(term: Term) -> Iterator[frozenset[Variable]]:
         factors = [variable for variable in term.variables if coding.schema.encodings[variable].levels]
@@ -141,7 +150,6 @@ def _spanned(coding: Coding, dropped: Collection[Key]) -> set[frozenset[Variable
             for absent in itertools.combinations(factors, size):
                 yield frozenset(term.variables).difference(absent)
 
-    kept = (term for term in coding.side.terms if key_of(term) not in dropped)
     return {over for term in kept for over in spans(term)} | (
         {frozenset()} if coding.side.intercept else set()
     )

@@ -26,6 +26,11 @@ def critical_value(level: float, df: float | Array = np.inf) -> float | Array:
     return -stdtrit(df, tail)
 
 
+def one_sided(z: float) -> float:
+    """The probability that a standard normal variable exceeds z."""
+    return math.erfc(z / math.sqrt(2)) / 2
+
+
 def two_sided(statistic: Array, df: float | Array = np.inf) -> Array:
     """The p-values of z or t statistics."""
     if np.all(np.isinf(df)):
