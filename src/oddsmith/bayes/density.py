@@ -87,7 +87,7 @@ class _HandleType(types.StructRef):
 
 
 class Handle(structref.StructRefProxy):
-    """One chain's density, held on the compiled side: passing its arrays one by one would cost more than using them."""
+    """One chain's density. It stays on the compiled side: passing its arrays would cost more than using them."""
 
 
 structref.define_proxy(Handle, _HandleType, ["kernel", "core", "slabs", "blocks", "stages"])
@@ -139,7 +139,7 @@ def _combination_prior(priors: Array, row: int, combined: float) -> tuple[float,
 
 @compiled
 def prior_slopes(priors: Array, combined: Array, slopes: Array, weights: Array) -> None:
-    """For combinations (points, coefficients): their log priors' slopes, and positive stand-ins for the curvatures."""
+    """For combinations (points, coefficients): the log priors' slopes, and stand-ins for their curvatures."""
     for i in range(len(combined)):
         for row in range(len(priors)):
             slope = slopes[i, row] = _combination_prior(priors, row, combined[i, row])[1]

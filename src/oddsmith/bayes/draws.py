@@ -72,7 +72,7 @@ def convergence_notes(names: Sequence[str], mixing: Mixing, draws: Draws, fenced
             "convergence",
             terms,
             f"The chains have not mixed well enough to trust the results for {listing(terms, 6)}: "
-            f"{', and '.join(faults)}. Ask for more draws. If that fails, simplify the model or narrow its priors.",
+            f"{', and '.join(faults)}. Ask for more draws. If that fails, simplify the model.",
         )
     if count := int(draws.diverging.sum()):
         remedy = (

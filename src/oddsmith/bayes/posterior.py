@@ -14,7 +14,7 @@ from oddsmith.bayes.geometry import Geometry
 from oddsmith.bayes.joint import JointPrior, joint_prior
 from oddsmith.bayes.places import Places
 from oddsmith.bayes.priors import Prior
-from oddsmith.bayes.rows import batches, merged, whole_rows
+from oddsmith.bayes.rows import merged, whole_rows
 from oddsmith.bayes.sampler import Plan, Progress, load_nutpie, run
 from oddsmith.bayes.settling import settled
 from oddsmith.bayes.target import Target
@@ -92,7 +92,7 @@ class Posterior:
 
 
 def reported(layout: Layout, places: Places, points: Array) -> Array:
-    """Of points (..., size): the coefficients as written, with theta and sigma as themselves, then the variances."""
+    """Of points (..., size): the coefficients as written, theta and sigma as themselves, then the variances."""
     flat = points.reshape(-1, places.size)
     values = np.column_stack([layout.reported(flat.T).T, flat[:, places.linear :]])
     logged = np.flatnonzero([entry.owner.logged for entry in layout.coefficients])
@@ -115,7 +115,7 @@ def sample_posterior(
     chunk, codes = merged(chunk, codes)
     prior = joint_prior(model, places, chunk, priors)
     load_nutpie(), statistics()
-    target = Target(model, places, prior, tuple(batches(model, places, chunk, codes)))
+    target = Target.of(model, places, prior, chunk, codes)
     seeds = iter(np.random.SeedSequence(sampling.seed).generate_state(8).tolist())
     with np.errstate(all="ignore"):
         geometry: Callable[[], Geometry] = partial(settled, target, _start(problem))
@@ -146,8 +146,8 @@ def _require_room(places: Places, sampling: Sampling) -> None:
         raise OddsmithError("The model has no coefficient to sample. Keep the intercept, or add a term.")
     if places.coefficients > MOST_COEFFICIENTS:
         raise OddsmithError(
-            f"The model has {places.coefficients:,} coefficients, and sampling takes at most {MOST_COEFFICIENTS:,}. "
-            "Write a factor f with many levels as (1 | f)."
+            f"The model has {places.coefficients:,} coefficients, and sampling takes {MOST_COEFFICIENTS:,} "
+            "at most. Write a factor f with many levels as (1 | f)."
         )
     if (count := sampling.chains * sampling.draws * places.size) > MOST_VALUES:
         raise OddsmithError(

@@ -9,6 +9,7 @@ import pandas as pd
 from oddsmith.bayes.places import Places
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
+from oddsmith.design.layout import Layout, Section
 from oddsmith.design.matrix import Matrix
 from oddsmith.estimation.model import Block, Model
 from oddsmith.estimation.problem import Problem
@@ -34,6 +35,13 @@ class Batch:
         eta = self.block.predictors.linear(point)
         for predictor, matrix in enumerate(self.effects):
             matrix.add_product(point, eta[predictor])
+        return eta
+
+    def stacked(self, points: Array) -> Array:
+        """The predictors at each of the points, (K, points, n)."""
+        eta = self.block.predictors.stacked(points)
+        for predictor, matrix in enumerate(self.effects):
+            matrix.add_products(points, eta[predictor])
         return eta
 
 
@@ -74,17 +82,38 @@ def _effects(places: Places, chunk: Chunk, codes: Sequence[Array]) -> tuple[Matr
     )
 
 
+def distinct(chunk: Chunk, codes: Sequence[Array]) -> tuple[Array, Array]:
+    """The first of each set of equal rows, and each row's place among those."""
+    keys = np.zeros(len(chunk), np.intp)
+    for column in (*chunk.values.numbers, *chunk.values.codes, *codes, *np.atleast_2d(chunk.outcomes)):
+        own, values = pd.factorize(column)
+        keys, found = pd.factorize(keys * len(values) + own)
+        if len(found) == len(chunk):
+            return keys, keys
+    return np.unique(keys, return_index=True)[1], keys
+
+
 def merged(chunk: Chunk, codes: Sequence[Array]) -> tuple[Chunk, list[Array]]:
     """One weighted row for each distinct observation, so that a large table of categories costs little."""
-    if chunk.response.ndim > 1:
+    if chunk.outcomes.ndim > 1:
         chunk, rows = chunk.cells(0, len(chunk))
         codes = [own[rows] for own in codes]
-    keys = np.zeros(len(chunk), np.intp)
-    for column in (*chunk.values.numbers, *chunk.values.codes, *codes, chunk.response):
-        own, values = pd.factorize(column)
-        keys, distinct = pd.factorize(keys * len(values) + own)
-        if len(distinct) == len(chunk):
-            return chunk, list(codes)
-    first = np.unique(keys, return_index=True)[1]
+    first, keys = distinct(chunk, codes)
+    if len(first) == len(chunk):
+        return chunk, list(codes)
     weights = np.bincount(keys, chunk.weights).astype(float)
     return replace(chunk.take(first), weights=weights), [own[first] for own in codes]
+
+
+def walls_of(section: Section | None, chunk: Chunk) -> Array:
+    """If the cuts of this section vary from row to row, the distinct rows of their columns, (width, rows)."""
+    if section is None or section.width == 1:
+        return np.zeros((0, 0))
+    rows = np.unique(section.matrix(chunk.values, 0, len(chunk)).dense(), axis=0)
+    # With one column beside the constant, the rows between its extremes say nothing more.
+    return np.ascontiguousarray((rows[[0, -1]] if section.width == 2 else rows).T)
+
+
+def ordered_cuts(layout: Layout) -> Section | None:
+    """The section whose predictors must fall from set to set."""
+    return next((section for section in layout.sections if section.part.picks is not None), None)

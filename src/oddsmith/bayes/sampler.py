@@ -1,7 +1,6 @@
 """The adapter to nutpie's No-U-Turn sampler."""
 
 import functools
-import itertools
 import threading
 import time
 import warnings
@@ -46,7 +45,7 @@ def load_nutpie() -> Any:
 
 
 def run(target: Target, geometry: Geometry, plan: Plan, seed: int, progress: Progress) -> Draws:
-    """Draws of positions. Each chain has its own random numbers, so the number of cores changes nothing."""
+    """Draws of positions. Each chain has its own random numbers, so the cores change nothing."""
     nutpie, size = load_nutpie(), target.places.size
     positions, finished = np.empty((plan.chains, plan.draws, size)), [0] * plan.chains
     berths = iter(range(plan.chains))
@@ -71,13 +70,12 @@ def run(target: Target, geometry: Geometry, plan: Plan, seed: int, progress: Pro
         return record
 
     def start(seed: int) -> Array:
-        """Spread wider than the posterior in each coordinate, and pulled in until the density is finite."""
+        """Spread wider than the posterior in each coordinate, and pulled in until the density is not far too low."""
         position = np.random.default_rng(seed).uniform(-2, 2, size)
         with probing:
             floor = probe(np.zeros(size))[0] - 4 * size - 20
-            for _ in itertools.takewhile(lambda _: probe(position)[0] <= floor, range(60)):
-                position /= 2
-        return position
+            nearer = (position / 2**halvings for halvings in range(60))
+            return next((trial for trial in nearer if probe(trial)[0] > floor), 0 * position)
 
     model = nutpie.compiled_pyfunc.from_pyfunc(
         size, new_density, new_recorder, [np.dtype(float)], [(1,)], ["berth"], make_initial_point_fn=start

@@ -15,9 +15,10 @@ from oddsmith.bayes.geometry import Frozen, Geometry, Quadratic, factorised
 from oddsmith.bayes.joint import JointPrior
 from oddsmith.bayes.places import Places, TermPlaces
 from oddsmith.bayes.priors import LKJ, Univariate
-from oddsmith.bayes.rows import Batch
+from oddsmith.bayes.rows import Batch, batches, ordered_cuts, walls_of
 from oddsmith.bayes.standardise import workspace
 from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import Section
 from oddsmith.design.matrix import Matrix
 from oddsmith.estimation.model import Model
@@ -36,20 +37,18 @@ class Target:
     places: Places
     prior: JointPrior
     batches: tuple[Batch, ...]
+    walls: Array
 
-    @cached_property
+    @classmethod
+    def of(
+        cls, model: Model, places: Places, prior: JointPrior, chunk: Chunk, codes: Sequence[Array]
+    ) -> "Target":
+        walls = walls_of(ordered_cuts(model.layout), chunk)
+        return cls(model, places, prior, tuple(batches(model, places, chunk, codes)), walls)
+
+    @property
     def cuts(self) -> Section | None:
-        """The section whose predictors must fall from set to set."""
-        return next((s for s in self.model.layout.sections if s.part.picks is not None), None)
-
-    @cached_property
-    def walls(self) -> Array:
-        """If the cuts vary from row to row, the distinct rows of their columns, (width, rows)."""
-        if self.cuts is None or self.cuts.width == 1:
-            return np.zeros((0, 0))
-        blocks = (batch.block for batch in self.batches)
-        rows = [self.cuts.matrix(b.values, b.start, b.start + len(b)).dense() for b in blocks]
-        return np.ascontiguousarray(np.unique(np.concatenate(rows), axis=0).T)
+        return ordered_cuts(self.model.layout)
 
     def variance_priors(self, own: TermPlaces) -> tuple[Array, Array]:
         """The term's priors as `density.Stage` holds them."""

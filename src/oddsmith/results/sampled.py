@@ -47,7 +47,7 @@ class SampledFit(Result):
         return self.draws().iloc[:, 2 : 2 + self._posterior.places.coefficients]
 
     def priors(self) -> pd.DataFrame:
-        """Each parameter's `prior`, whether it is the `default`, and what it is `on` if not the term as written."""
+        """Each parameter's `prior`, whether it is the `default`, and what it is `on`, if not the term itself."""
         beliefs = self._posterior.prior.beliefs
         rows = [(belief.name, belief.prior, belief.default, belief.on) for belief in beliefs]
         return pd.DataFrame(rows, columns=["term", "prior", "default", "on"])

@@ -1,0 +1,54 @@
+"""Comparing sampled fits by how well they predict rows that they have not seen."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from oddsmith.bayes.pointwise import LeftOut
+from oddsmith.diagnostics import Note, OddsmithError
+from oddsmith.estimation.problem import Problem
+from oddsmith.inference.comparison import model_label
+from oddsmith.inference.nesting import require_same_rows
+
+
+def require_comparable(problems: Sequence[Problem]) -> None:
+    if len({problem.model.distribution.estimated_scale for problem in problems}) > 1:
+        raise OddsmithError("One fit gives a density and another probabilities, so they cannot be compared.")
+    for problem in problems[1:]:
+        require_same_rows(problems[0], problem)
+
+
+def reliability_notes(left_out: LeftOut, model: str = "this model") -> Iterator[Note]:
+    if left_out.unreliable:
+        yield Note(
+            "influential",
+            (),
+            f"In {model}, {left_out.unreliable:,} of {len(left_out.elpd):,} rows sway the posterior too much for "
+            f"their cross-validation to be reliable (Pareto k above {left_out.limit:.2g}), so elpd may be too "
+            "high. See loo().rows.",
+        )
+
+
+def loo_table(problems: Sequence[Problem], results: Sequence[LeftOut]) -> pd.DataFrame:
+    """A row for each fit. A difference is from the best fit, with an error that allows for the shared rows."""
+    best = max(results, key=lambda result: result.total(result.elpd)[0])
+    rows = [
+        (
+            model_label(problem, problems),
+            result.total(result.parameters)[0],
+            *result.total(result.elpd),
+            *result.total(result.elpd - best.elpd),
+            result.unreliable,
+        )
+        for problem, result in zip(problems, results, strict=True)
+    ]
+    columns = [
+        "model",
+        "parameters",
+        "elpd",
+        "std_error",
+        "difference",
+        "difference_error",
+        "unreliable_rows",
+    ]
+    return pd.DataFrame(rows, columns=columns)
