@@ -1,0 +1,222 @@
+"""A model's coefficients as the comparisons that they stand for, with reference levels put back in."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+
+from oddsmith.design.coding import Piece
+from oddsmith.design.layout import Section
+from oddsmith.design.parts import Part
+from oddsmith.diagnostics import OddsmithError, unknown
+from oddsmith.estimation.problem import Problem
+from oddsmith.formula import Side, Term
+from oddsmith.inference.variants import variant
+from oddsmith.present.subject import Subject
+
+COEFFICIENT = "Coefficient"
+_FIGURES = ["estimate", "conf_low", "conf_high", "p_value"]
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """One line of a table or a forest plot: a `level` under the factor `name`, or a number of that name.
+
+    `code` is the level's place among the factor's, and `reference` the level that it is compared with.
+    `place` is the coefficient's row in the table; a reference level and an aliased column have none.
+    The figures are ratios where the part has a name for them, and are for `per` units of a number.
+    """
+
+    part: Part
+    copy: int
+    term: Term
+    name: str
+    level: str | None = None
+    code: int | None = None
+    reference: str | None = None
+    place: int | None = None
+    per: float = 1.0
+    estimate: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    p_value: float = math.nan
+
+    @property
+    def is_reference(self) -> bool:
+        return self.code == 0 and self.reference is not None
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.part.ratio != Part.ratio
+
+    @property
+    def measure(self) -> str:
+        return self.part.ratio if self.is_ratio else COEFFICIENT
+
+    @property
+    def null(self) -> float:
+        return float(self.is_ratio)
+
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.estimate) and not (self.is_ratio and self.estimate == 0)
+
+    @property
+    def section(self) -> tuple[str, str]:
+        """The part and the set. Like `key`, it is the same in all models that have it."""
+        return self.part.name, self.part.sets[self.copy] if self.part.sets else ""
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.section, self.name, self.level
+
+    def meaning(self, subject: Subject) -> str:
+        """What the effect acts on, such as "odds of low = 1"."""
+        sets = tuple(subject.level(subject.distribution.outcome.name, own) for own in self.part.sets)
+        return subject.worded.meaning(replace(self.part, sets=sets) if sets else self.part, self.copy)
+
+    def heading(self, subject: Subject) -> str:
+        """The title of its section. The formula's own coefficients need none if they are one set."""
+        if self.part is subject.distribution.parts[0] and not self.part.sets:
+            return ""
+        return capitalised(self.meaning(subject))
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def effects_of(
+    subject: Subject, ci: str | None = None, level: float = 0.95, per: Mapping[str, float] | None = None
+) -> list[Effect]:
+    """Every coefficient of a term, in the order of the table. Intercepts and thresholds are not among them."""
+    lines = [
+        line
+        for section in subject.problem.model.layout.sections
+        for copy in range(section.part.copies)
+        for line in _lines(subject, section, copy)
+    ]
+    steps, options = _steps(lines, per), {"level": level} | ({} if ci is None else {"ci": ci})
+    tables = {
+        ratio: subject.result.table(ratio, **options).reindex(columns=_FIGURES).to_numpy(float)
+        for ratio in {line.is_ratio for line in lines}
+    }
+
+    def filled(line: Effect) -> Effect:
+        step = steps.get(line.term.label, 1.0)
+        line = line if step == 1 else replace(line, name=f"{line.name}, per {step:,g}", per=step)
+        if line.place is None:
+            return line
+        *figures, p_value = tables[line.is_ratio][line.place]
+        with np.errstate(over="ignore"):
+            estimate, low, high = np.power(figures, step) if line.is_ratio else np.multiply(figures, step)
+        return replace(line, estimate=estimate, low=low, high=high, p_value=p_value)
+
+    return [filled(line) for line in lines]
+
+
+def _steps(lines: list[Effect], per: Mapping[str, float] | None) -> Mapping[str, float]:
+    if not isinstance(per, Mapping | None):
+        raise OddsmithError('per maps numbers to the step that a ratio is for, as in per={"age": 10}.')
+    numbers = {line.term.label for line in lines if line.level is None and len(line.term.variables) == 1}
+    for name, step in (per or {}).items():
+        if name not in numbers:
+            raise unknown("numeric term", name, sorted(numbers) or ["none"])
+        if not isinstance(step, Real) or not 0 < float(step) < math.inf:
+            raise OddsmithError(f"per takes a step above 0 for {name!r}, such as 10, not {step!r}.")
+    return per or {}
+
+
+def _lines(subject: Subject, section: Section, copy: int) -> Iterator[Effect]:
+    part, column = section.part, 0
+    places = dict(zip(section.columns.kept.tolist(), section.places(copy).tolist(), strict=True))
+    for piece in section.columns.coding.pieces:
+        own = [places.get(column + k) for k in range(piece.width)]
+        column += piece.width
+        if piece.term is None or not part.takes(piece.term):
+            continue
+        if levels := _levels(subject, piece):
+            label = piece.term.label
+            names = [subject.level(label, level) for level in levels]
+            reference = names[0] if len(own) < len(levels) else None
+            for code, place in enumerate([None] * (len(levels) - len(own)) + own):
+                yield Effect(part, copy, piece.term, subject.name(label), names[code], code, reference, place)
+        else:
+            for cell, place in zip(piece.cells(), own, strict=True):
+                yield Effect(part, copy, piece.term, _cell_name(subject, piece, cell), place=place)
+
+
+def _levels(subject: Subject, piece: Piece) -> tuple[object, ...]:
+    """The levels of a main effect. A column of two values a unit apart, such as 0 and 1, reads as a factor."""
+    assert piece.term is not None
+    if len(piece.term.variables) > 1 or not piece.operands:
+        return ()
+    ((encoding, _),) = piece.operands
+    if encoding.levels or encoding.variable.columns != (encoding.variable.label,):
+        return encoding.levels
+    values = subject.foci[encoding.variable.label].levels
+    return values if len(values) == 2 and np.ptp(np.array(values, float)) == 1 else ()
+
+
+def _cell_name(subject: Subject, piece: Piece, cell: tuple[int, ...]) -> str:
+    names = []
+    for (encoding, _), place in zip(piece.operands, cell, strict=True):
+        label = encoding.variable.label
+        name = subject.name(label)
+        if encoding.levels:
+            name += f" = {subject.level(label, encoding.levels[place])}"
+        names.append(f"{name}[{encoding.suffixes[place]}]" if encoding.suffixes else name)
+    return " × ".join(names)
+
+
+def columns_of(term: Term) -> frozenset[str]:
+    return frozenset(name for variable in term.variables for name in variable.columns)
+
+
+def crude_effects(
+    subject: Subject, ci: str | None, level: float, per: Mapping[str, float] | None
+) -> dict[tuple[object, ...], Effect]:
+    """By key, each main effect from a model of its columns alone, on the same rows. NaN if that has no fit."""
+    subject.problem.rows("A crude ratio")
+    if subject.refit is None:
+        raise OddsmithError("Crude ratios are for fits by maximum likelihood. Leave out crude.")
+    terms = (term for part in subject.distribution.parts for term in part.side.terms)
+    found = {}
+    for columns in dict.fromkeys(columns_of(term) for term in terms if len(term.variables) == 1):
+        try:
+            alone = replace(subject.refit(_alone(subject.problem, columns)), labels=subject.labels)
+        except OddsmithError:
+            continue
+        if all(note.kind != "convergence" for note in alone.result.notes):
+            own = {term.label for part in alone.distribution.parts for term in part.side.terms}
+            steps = {name: step for name, step in (per or {}).items() if name in own}
+            found |= {effect.key: effect for effect in effects_of(alone, ci, level, steps)}
+    return found
+
+
+def _alone(problem: Problem, columns: frozenset[str]) -> Problem:
+    """The model with only the main effects of these columns, in every part. Offsets and groups stay."""
+
+    def narrowed(side: Side) -> Side:
+        terms = tuple(t for t in side.terms if len(t.variables) == 1 and columns_of(t) == columns)
+        # Without an intercept the first factor supplies one, and the others are compared with a reference.
+        factors = [t for t in side.terms if len(t.variables) == 1 and encodings[t.variables[0]].levels]
+        return replace(
+            side, terms=terms, intercept=side.intercept or (bool(factors) and factors[0] not in terms)
+        )
+
+    encodings, right, family = (
+        problem.model.layout.schema.encodings,
+        problem.formula.right,
+        problem.request.family,
+    )
+    varying = (replace(group, effects=narrowed(group.effects)) for group in right.groups)
+    groups = tuple(
+        dict.fromkeys(group for group in varying if group.effects.intercept or group.effects.terms)
+    )
+    sides = problem.request.parse(problem.formula.columns)[1]
+    family = replace(family, **{option: narrowed(side).text for option, side in sides.items()})  # type: ignore[type-var]
+    assert family is not None
+    return variant(problem, family, replace(narrowed(right), groups=groups))

@@ -1,0 +1,126 @@
+"""What was observed in groups of the fitted rows: by the levels of a predictor, or by bins of a number."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk
+from oddsmith.design.rows import as_numbers
+from oddsmith.formula import as_factor
+from oddsmith.inference.counterfactuals import Focus
+from oddsmith.inference.sources import frequencies, rows_of
+from oddsmith.present.subject import Subject
+
+_SURVEYED_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The levels of a predictor, or for a number the bins that end at `edges` and one above them.
+
+    A factor that the model has encoded is found at `place` among a chunk's codes.
+    """
+
+    focus: Focus
+    place: int | None = None
+    edges: Array | None = None
+
+    @classmethod
+    def of(cls, subject: Subject, focus: Focus, bins: int = 10) -> "Split":
+        schema = subject.problem.model.layout.schema
+        if focus.levels:
+            coded = (
+                v for v, e in schema.encodings.items() if v.label == focus.name and e.levels == focus.levels
+            )
+            return cls(focus, next((schema.places[variable] for variable in coded), None))
+        values = subject.unweighted(_SURVEYED_ROWS).gathered(cls(focus).numbers)
+        distinct = np.unique(values)
+        if len(distinct) > bins:
+            distinct = np.unique(np.quantile(values, np.linspace(0, 1, bins + 1)[1:], method="inverted_cdf"))
+        return cls(focus, edges=distinct[:-1])
+
+    @property
+    def count(self) -> int:
+        return len(self.focus.levels) if self.edges is None else len(self.edges) + 1
+
+    def numbers(self, chunk: Chunk) -> Array:
+        return as_numbers(rows_of(chunk).table.columns[self.focus.name], self.focus.name, "its values")
+
+    def codes(self, chunk: Chunk) -> Array:
+        if self.edges is not None:
+            return np.searchsorted(self.edges, self.numbers(chunk))
+        if self.place is not None:
+            return chunk.values.codes[self.place]
+        return as_factor(rows_of(chunk).table.columns[self.focus.name]).recoded(self.focus.levels).codes
+
+    def names(self, subject: Subject) -> list[str]:
+        if self.edges is None:
+            return [subject.level(self.focus.name, level) for level in self.focus.levels]
+        if not len(self.edges):
+            return ["all"]
+        between = (f"over {low:g} to {high:g}" for low, high in zip(self.edges, self.edges[1:], strict=False))
+        return [f"up to {self.edges[0]:g}", *between, f"over {self.edges[-1]:g}"]
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """For each cell: its weighted size, and the `totals` (levels or 1, cells) of the outcome.
+
+    `counts` and `tallies` are the same without sampling weights. `centres` is the mean of a binned number.
+    """
+
+    sizes: Array
+    totals: Array
+    counts: Array
+    tallies: Array
+    centres: Array
+
+    @property
+    def means(self) -> Array:
+        """The share of each level, or the mean outcome. NaN in an empty cell."""
+        with np.errstate(invalid="ignore"):
+            return self.totals / self.sizes
+
+
+def cell_codes(splits: Sequence[Split], chunk: Chunk) -> Array:
+    """Each row's cell, the last split varying fastest."""
+    codes = np.zeros(len(chunk), np.intp)
+    for split in splits:
+        codes = codes * split.count + split.codes(chunk)
+    return codes
+
+
+def observe(subject: Subject, splits: Sequence[Split]) -> Observed:
+    cells, levels = math.prod(split.count for split in splits), len(subject.distribution.outcome.levels)
+    surveyed = subject.problem.request.sampling_weights is not None
+    binned = next((split for split in splits if split.edges is not None), None)
+
+    def sums(chunk: Chunk, codes: Array, weights: Array | None) -> Array:
+        y = chunk.response
+        if levels and y.ndim == 1:
+            rows = np.bincount(y.astype(np.intp) * cells + codes, weights, levels * cells).reshape(levels, -1)
+        else:
+            rows = np.array(
+                [
+                    np.bincount(codes, own, cells)
+                    for own in np.atleast_2d(y * (1 if weights is None else weights))
+                ]
+            )
+        return np.vstack([rows.sum(axis=0) if levels else np.bincount(codes, weights, cells), rows]) * 1.0
+
+    def of_chunk(chunk: Chunk) -> list[Array]:
+        codes = cell_codes(splits, chunk)
+        weighted = sums(chunk, codes, chunk.weights)
+        along = (
+            np.zeros(cells)
+            if binned is None
+            else np.bincount(codes, binned.numbers(chunk) * frequencies(chunk), cells)
+        )
+        return [weighted, sums(chunk, codes, None) if surveyed else weighted.copy(), along]
+
+    weighted, plain, along = subject.problem.rows("This").sum(of_chunk)
+    with np.errstate(invalid="ignore"):
+        return Observed(weighted[0], weighted[1:], plain[0], plain[1:], along / weighted[0])

@@ -1,0 +1,290 @@
+"""Crude and adjusted ratios with their counts, and several models side by side."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.diagnostics import OddsmithError, listing
+from oddsmith.present.document import amount, printable
+from oddsmith.present.effects import COEFFICIENT, Effect, columns_of, crude_effects, effects_of
+from oddsmith.present.figures import NO_FIGURE, percent, rounded, short_p_value, with_interval
+from oddsmith.present.observed import Observed, Split, observe
+from oddsmith.present.subject import Subject
+from oddsmith.present.tables.publication import PublicationTable
+from oddsmith.present.tables.sheet import Row, Sheet
+
+Column = Mapping[tuple[object, ...], Effect]
+# What a reader of the estimates alone must still be told.
+_FOOTNOTED = ("separation", "convergence", "overdispersion", "aliased", "boundary", "approximation")
+
+
+def ratio_table(
+    subject: Subject,
+    crude: bool | None,
+    ci: str | None,
+    level: float,
+    per: Mapping[str, float] | None,
+    digits: int,
+    title: str | None = None,
+) -> PublicationTable:
+    effects = effects_of(subject, ci, level, per)
+    if not effects:
+        raise OddsmithError("The model has no predictor, so there is no ratio to show. Use table().")
+    adjusts = len({columns_of(effect.term) for effect in effects}) > 1
+    if crude is None:
+        crude = adjusts and subject.has_rows and subject.refit is not None
+    columns = {"Crude": crude_effects(subject, ci, level, per)} if crude else {}
+    columns["Adjusted" if adjusts else "Model" if crude else ""] = {effect.key: effect for effect in effects}
+    count_header, counts = _counts(subject, effects) if subject.has_rows else ([], lambda effect: [])
+    tested = not subject.is_sampled
+    header = [["Term"], *count_header]
+    for name in columns:
+        header += _estimate_header(name, subject, effects, level, tested)
+
+    def cells(effect: Effect) -> list[str]:
+        found = [column.get(effect.key) for column in columns.values()]
+        blank = "" if len(effect.term.variables) > 1 else NO_FIGURE
+        return [*counts(effect), *(cell for own in found for cell in _cells(own, digits, tested, blank))]
+
+    notes = [_model_note(subject, effects), *_reading_notes([subject], effects), _interval_note(subject, ci)]
+    if crude:
+        kept = " It keeps the group terms." if subject.is_multilevel else ""
+        notes.insert(
+            1, f"A crude estimate comes from a model of that predictor alone, on the same rows.{kept}"
+        )
+    if subject.has_rows and subject.problem.request.sampling_weights:
+        notes.append("Counts are unweighted; shares, means and estimates are weighted.")
+    measures = {effect.measure for effect in effects}
+    what = f"{measures.pop().lower()}s" if len(measures) == 1 else "estimates"
+    name = (
+        f"{'Crude and adjusted ' if crude and adjusts else 'Adjusted ' if adjusts else ''}{what}".capitalize()
+    )
+    sheet = Sheet(
+        f"{name} for {subject.outcome}" if title is None else printable(title),
+        header,
+        [False] + [True] * (len(header) - 1),
+        list(_rows([(subject, effect) for effect in effects], cells)),
+        [*notes, *_footnotes(subject)],
+    )
+    frame = _frame({name.lower() or "model": column for name, column in columns.items()})
+    return PublicationTable(sheet, frame, subject.problem.inputs)
+
+
+def model_table(
+    subjects: Mapping[str, Subject],
+    criteria: pd.DataFrame,
+    ci: str | None,
+    level: float,
+    per: Mapping[str, float] | None,
+    digits: int,
+    p_values: bool,
+    title: str | None,
+) -> PublicationTable:
+    """`criteria` has a row for each model, and only the columns on which the models can be compared."""
+    terms = {
+        name: {t.label for part in s.distribution.parts for t in part.side.terms}
+        for name, s in subjects.items()
+    }
+    found = {}
+    for name, subject in subjects.items():
+        # A step is for the models that have its term. One that no model has is refused by the first.
+        others = set().union(*terms.values()) - terms[name]
+        steps = (
+            {term: step for term, step in per.items() if term not in others}
+            if isinstance(per, Mapping)
+            else per
+        )
+        found[name] = effects_of(subject, ci, level, steps)
+    columns = {name: {effect.key: effect for effect in effects} for name, effects in found.items()}
+    tested = {name: p_values and not subject.is_sampled for name, subject in subjects.items()}
+    header = [["Term"]]
+    for name, subject in subjects.items():
+        header += _estimate_header(name, subject, found[name], level, tested[name])
+
+    def cells(effect: Effect) -> list[str]:
+        return [
+            cell
+            for name, own in columns.items()
+            for cell in _cells(own.get(effect.key), digits, tested[name])
+        ]
+
+    def total(label: str, values: Sequence[str]) -> Row:
+        spread = ([value, ""][: 1 + tested[name]] for name, value in zip(subjects, values, strict=True))
+        return Row([label, *(cell for own in spread for cell in own)], "total")
+
+    variation = [_variation(subject, digits) for subject in subjects.values()]
+    rows = [
+        *_rows(_merged([(subjects[name], effect) for name in subjects for effect in found[name]]), cells),
+        total("Observations", [amount(subject.problem.census.nobs) for subject in subjects.values()]),
+        *(
+            total(key, [own.get(key, "") for own in variation])
+            for key in {k: 0 for own in variation for k in own}
+        ),
+        *(total(str(name), [rounded([value], 0, 1)[0] for value in own]) for name, own in criteria.items()),
+    ]
+    described: dict[str, list[str]] = {}
+    for name, subject in subjects.items():
+        note = " ".join(
+            [_model_note(subject, found[name]), _interval_note(subject, ci), *_footnotes(subject)]
+        )
+        described.setdefault(note, []).append(name)
+    notes = [
+        note if len(described) == 1 else f"{listing(names)}: {note}" for note, names in described.items()
+    ]
+    notes += _reading_notes([*subjects.values()], [effect for own in found.values() for effect in own])
+    outcomes = listing(dict.fromkeys(subject.outcome for subject in subjects.values()))
+    title = f"Models of {outcomes}" if title is None else printable(title)
+    sheet = Sheet(title, header, [False] + [True] * (len(header) - 1), rows, notes)
+    inputs = tuple(path for subject in subjects.values() for path in subject.problem.inputs)
+    return PublicationTable(sheet, _frame(columns), inputs)
+
+
+def _merged(lines: Sequence[tuple[Subject, Effect]]) -> list[tuple[Subject, Effect]]:
+    """Each line once, with those of one section, and of one factor within it, kept together."""
+    nested: dict[object, dict[str, dict[object, tuple[Subject, Effect]]]] = {}
+    for subject, effect in lines:
+        nested.setdefault(effect.section, {}).setdefault(effect.name, {}).setdefault(
+            effect.key, (subject, effect)
+        )
+    # A section with no heading must come first, or it would read as part of the one above.
+    sections = sorted(nested.items(), key=lambda item: item[0] != ("main", ""))
+    return [line for _, names in sections for own in names.values() for line in own.values()]
+
+
+def _rows(lines: Sequence[tuple[Subject, Effect]], cells: Callable[[Effect], list[str]]) -> Iterator[Row]:
+    section, factor, first = None, None, {}
+    for subject, effect in lines:
+        measure = first.setdefault(id(subject), effect.measure)
+        if effect.section != section and (heading := effect.heading(subject)):
+            yield Row(
+                [heading if effect.measure == measure else f"{heading}: {effect.measure.lower()}s"], "section"
+            )
+        if effect.level is not None and (effect.section, effect.name) != (section, factor):
+            yield Row([effect.name])
+        section, factor = effect.section, None if effect.level is None else effect.name
+        yield (
+            Row([effect.name, *cells(effect)])
+            if factor is None
+            else Row([str(effect.level), *cells(effect)], "level")
+        )
+
+
+def _estimate_header(
+    name: str, subject: Subject, effects: Sequence[Effect], level: float, tested: bool
+) -> list[list[str]]:
+    measure = effects[0].measure if effects else COEFFICIENT
+    short = {"Odds ratio": "OR", "Rate ratio": "RR"}.get(measure, measure)
+    lines = (
+        [name, f"{short} ({subject.interval(level)})"] if name else [measure, f"({subject.interval(level)})"]
+    )
+    return [lines, ["p"]][: 1 + tested]
+
+
+def _cells(effect: Effect | None, digits: int, tested: bool, blank: str = "") -> list[str]:
+    cells = [blank, ""] if effect is None else [with_interval(effect, digits), short_p_value(effect.p_value)]
+    return cells[: 1 + tested]
+
+
+def _counts(
+    subject: Subject, effects: Sequence[Effect]
+) -> tuple[list[list[str]], Callable[[Effect], list[str]]]:
+    """The headers of the columns of counts, and an effect's cells in them."""
+    distribution, levels = subject.distribution, [str(own) for own in subject.distribution.outcome.levels]
+    by_level = bool(levels) and all(effect.section[1] in levels for effect in effects)
+
+    @cache
+    def observed(label: str | None) -> Observed:
+        return observe(subject, [] if label is None else [Split.of(subject, subject.foci[label])])
+
+    def cells(effect: Effect) -> list[str]:
+        if len(effect.term.variables) > 1:
+            return [""] * len(header)
+        seen, cell = observed(None if effect.code is None else effect.term.label), effect.code or 0
+        if effect.code is None or len(header) == 1:
+            return [amount(seen.counts[cell]), ""][: len(header)]
+        if not levels:
+            return [amount(seen.counts[cell]), rounded([seen.means[0, cell]], 0)[0]]
+        own = levels.index(effect.section[1]) if by_level else distribution.outputs[0]
+        return [
+            amount(seen.counts[cell]),
+            f"{amount(seen.tallies[own, cell])} ({percent(seen.means[own, cell])})",
+        ]
+
+    header = [["N"]]
+    if any(effect.code is not None for effect in effects):
+        if not levels:
+            header.append(["Mean of", subject.outcome])
+        elif by_level or len(distribution.outputs) == 1:
+            event = subject.worded.outcome.at(subject.outcome_levels[distribution.outputs[0]])
+            header.append(["In that level" if by_level else event, "n (%)"])
+    return header, cells
+
+
+def _variation(subject: Subject, digits: int) -> dict[str, str]:
+    if not subject.is_multilevel:
+        return {}
+    return {
+        printable(
+            f"{'SD' if own.kind == 'sd' else 'Correlation'} of {own.term} by {subject.name(own.group)}"
+        ): rounded([own.estimate], 0, digits)[0]
+        for own in subject.result.variances().itertuples()
+    }
+
+
+def _model_note(subject: Subject, effects: Sequence[Effect]) -> str:
+    note = f"{subject.distribution.title}, {amount(subject.problem.census.nobs)} observations."
+    if effects and not effects[0].heading(subject):
+        what = (
+            f"{effects[0].measure}s are for"
+            if effects[0].is_ratio
+            else "A positive coefficient means a higher"
+        )
+        note += f" {what}{' the' if effects[0].is_ratio else ''} {effects[0].meaning(subject)}."
+    if subject.is_multilevel:
+        groups = listing(dict.fromkeys(subject.name(g.label) for g in subject.problem.formula.right.groups))
+        note += f" Estimates are conditional on the effects of {groups}."
+    return note
+
+
+def _reading_notes(subjects: Sequence[Subject], effects: Sequence[Effect]) -> Iterator[str]:
+    if any(
+        effect.level is None and len(effect.term.variables) == 1 and effect.per == 1 for effect in effects
+    ):
+        yield "For a number, the estimate is per unit."
+    if any(len(effect.term.variables) > 1 for effect in effects):
+        yield "A term that is also in an interaction (×) is given where the others in it are 0 or at their reference."
+    if bare := dict.fromkeys(e.name for e in effects if e.level is not None and e.reference is None):
+        yield f"With no intercept, each level of {listing(bare)} has its own baseline and is not a comparison."
+    if len({subject.distribution.latent_variance for subject in subjects} - {None}) > 1:
+        yield "Estimates under different links are on different scales."
+
+
+def _interval_note(subject: Subject, ci: str | None) -> str:
+    if subject.is_sampled:
+        kind = "highest-density" if ci == "hdi" else "equal-tailed"
+        return f"Ratios are posterior medians and coefficients posterior means; CrI is the {kind} credible interval."
+    request = subject.problem.request
+    errors = ""
+    if request.cluster is not None:
+        errors = f", with errors clustered by {subject.name(request.cluster)}"
+    elif request.is_sandwich or request.is_quasi:
+        errors = f", with {'robust' if request.is_sandwich else 'quasi-likelihood'} errors"
+    method = " Estimates use Firth's penalty." if request.method == "firth" else ""
+    return f"CI is the {'profile-likelihood' if ci == 'profile' else 'Wald'} confidence interval{errors}.{method}"
+
+
+def _footnotes(subject: Subject) -> list[str]:
+    return [printable(note.message) for note in subject.result.notes if note.kind in _FOOTNOTED]
+
+
+def _frame(columns: Mapping[str, Column]) -> pd.DataFrame:
+    names = ["model", "part", "term", "level", "measure", "estimate", "conf_low", "conf_high", "p_value"]
+    rows = [
+        (model, e.section[1] or e.section[0], e.name, e.level, e.measure)
+        + ((e.null, np.nan, np.nan, np.nan) if e.is_reference else (e.estimate, e.low, e.high, e.p_value))
+        for model, column in columns.items()
+        for e in column.values()
+    ]
+    return pd.DataFrame(rows, columns=names)
