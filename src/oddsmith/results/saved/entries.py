@@ -14,6 +14,7 @@ from oddsmith.diagnostics import OddsmithError
 
 # Larger arrays are written as bytes, which take half the room and a thirtieth of the time.
 _MOST_DECIMALS = 2_500
+_PLAIN = {str, int, float, bool}
 _NOT_FINITE = ("inf", "-inf", "nan")
 
 
@@ -94,10 +95,12 @@ class Entry:
     def label(self) -> Level:
         if type(self.value) is dict:
             return self["number"].number(finite=False)
-        self.require(type(self.value) in (str, int, float, bool), "text, a number, true or false")
+        self.require(type(self.value) in _PLAIN, "text, a number, true or false")
         return self.value
 
     def labels(self) -> tuple[Level, ...]:
+        if type(self.value) is list and {*map(type, self.value)} <= _PLAIN:
+            return tuple(self.value)
         return tuple(item.label() for item in self.items())
 
     def levels(self) -> tuple[Level, ...]:

@@ -1,7 +1,6 @@
 """The estimates of a maximum-likelihood fit, and their covariance."""
 
-from dataclasses import asdict, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,9 +14,17 @@ from oddsmith.inference.fitted import Deviances, Fitted, Remembered
 from oddsmith.results.saved.entries import Entry, array, number
 from oddsmith.results.saved.problem import record_notes, restore_notes
 
+if TYPE_CHECKING:
+    from oddsmith.multilevel.effects import GroupEffects
+
+_DEVIANCES = ("residual", "residual_df", "null", "null_df")
+
 
 def record_fitted(fitted: Fitted) -> dict[str, Any]:
     estimate, covariance = fitted.estimate, fitted.covariance
+    deviance = (
+        None if fitted.groups else {name: number(getattr(fitted.deviances, name)) for name in _DEVIANCES}
+    )
     limit = {
         "coefficients": array(estimate.limits),
         "direction": array(estimate.direction),
@@ -28,7 +35,7 @@ def record_fitted(fitted: Fitted) -> dict[str, Any]:
         "converged": bool(estimate.converged),
         "loglik": number(estimate.loglik),
         "objective": number(estimate.value),
-        "deviance": {name: number(value) for name, value in asdict(fitted.deviances).items()},
+        "deviance": deviance,
         "notes": record_notes(fitted.notes),
         "advice": record_notes(fitted.advice),
         "coefficients": record_coefficients(fitted.model.layout, fitted.reported),
@@ -38,24 +45,25 @@ def record_fitted(fitted: Fitted) -> dict[str, Any]:
             "description": covariance.description,
             "sandwich": bool(covariance.sandwich),
             "dispersion": number(covariance.dispersion),
-            "df": number(covariance.df),
+            "df": array(covariance.df),
             "matrix": array(covariance.matrix),
+            "information_derivatives": array(getattr(covariance, "slopes", None)),
         },
     }
 
 
-def restore_fitted(problem: Problem, entry: Entry) -> Fitted:
+def restore_fitted(problem: Problem, entry: Entry, groups: "GroupEffects | None") -> Fitted:
     layout = problem.model.layout
-    entry.require(not problem.formula.right.groups, "a model with no group terms")
-    estimate = _restore_estimate(entry, layout.size, layout.size)
+    size = layout.size + (0 if groups is None else groups.structure.size)
+    estimate = _restore_estimate(entry, layout.size, size)
     check_coefficients(layout, estimate.parameters, entry["coefficients"], estimate.limits)
-    covariance = _restore_covariance(entry["covariance"], layout.size)
-    deviances = Deviances(
-        *(entry["deviance"][field.name].number(finite=False) for field in fields(Deviances))
-    )
-    remembered = Remembered(deviances, restore_notes(entry["advice"]))
+    covariance = _restore_covariance(entry["covariance"], layout.size, size)
+    deviances = [
+        entry["deviance"][name].number(finite=False) if groups is None else np.nan for name in _DEVIANCES
+    ]
+    remembered = Remembered(Deviances(*deviances), restore_notes(entry["advice"]))
     notes = restore_notes(entry["notes"])
-    return Fitted(problem, entry["method"].text(), estimate, covariance, notes, None, remembered=remembered)
+    return Fitted(problem, entry["method"].text(), estimate, covariance, notes, None, groups, remembered)
 
 
 def record_coefficients(layout: Layout, reported: Array) -> list[dict[str, Any]]:
@@ -97,11 +105,16 @@ def _restore_estimate(entry: Entry, coefficients: int, size: int) -> Estimate:
     )
 
 
-def _restore_covariance(entry: Entry, size: int) -> Covariance:
-    return Covariance(
-        entry["matrix"].array(size, size, finite=False),
-        entry["description"].text(),
-        entry["df"].positive(finite=False),
-        entry["dispersion"].number(finite=False),
-        entry["sandwich"].flag(),
-    )
+def _restore_covariance(entry: Entry, coefficients: int, size: int) -> Covariance:
+    matrix, description = entry["matrix"].array(size, size, finite=False), entry["description"].text()
+    others = entry["dispersion"].number(finite=False), entry["sandwich"].flag()
+    if not entry["information_derivatives"]:
+        return Covariance(matrix, description, entry["df"].positive(finite=False), *others)
+    from oddsmith.inference.multilevel import Satterthwaite
+
+    # Sigma is the last coefficient, and the first of the parameters that the information depends on.
+    fixed = coefficients - 1
+    entry.require(fixed >= 0 and size > coefficients, "that of a linear model with group terms")
+    slopes = entry["information_derivatives"].array(size - fixed, fixed, fixed, finite=False)
+    df: Any = entry["df"].array(coefficients, finite=False)
+    return Satterthwaite(matrix, description, df, *others, slopes=slopes)

@@ -1,0 +1,122 @@
+"""The priors and the draws of a sampled fit."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from oddsmith.bayes.defaults import Belief
+from oddsmith.bayes.draws import Draws, Mixing
+from oddsmith.bayes.joint import JointPrior
+from oddsmith.bayes.places import Places
+from oddsmith.bayes.posterior import Posterior
+from oddsmith.bayes.priors import PRIORS
+from oddsmith.data.columns import Array
+from oddsmith.diagnostics import listing
+from oddsmith.estimation.problem import Problem
+from oddsmith.multilevel.grouping import Labels
+from oddsmith.multilevel.structure import Structure
+from oddsmith.results.saved.entries import Entry, array
+from oddsmith.results.saved.fitted import check_coefficients, record_coefficients
+from oddsmith.results.saved.problem import record_notes, restore_notes
+
+_MIXING = ("rhat", "ess_bulk", "ess_tail")
+
+
+def record_posterior(posterior: Posterior) -> dict[str, Any]:
+    layout, draws, places = posterior.problem.model.layout, posterior.draws, posterior.places
+    points = draws.points
+    terms = [
+        {
+            "sds": array(points[..., own.sds]),
+            "correlations": array(points[..., own.correlations]) if own.pairs else None,
+            "effects": array(own.effects_of(points)),
+        }
+        for own in places.terms
+    ]
+    return {
+        # As text, since a seed can be longer than the integers that other readers of JSON keep.
+        "seed": str(posterior.seed),
+        "notes": record_notes(posterior.notes),
+        "coefficients": record_coefficients(layout, layout.reported(_mean(points[..., : layout.size]))),
+        "priors": [_record_belief(belief) for belief in posterior.prior.beliefs],
+        "prior_combinations": array(posterior.prior.rows),
+        "mixing": {name: array(getattr(posterior.mixing, name)) for name in _MIXING},
+        "draws": {
+            "parameters": array(points[..., : layout.size]),
+            "group_terms": terms,
+            "diverging": array(draws.diverging),
+            "steps": array(draws.steps),
+            "energy": array(draws.energy),
+        },
+    }
+
+
+def restore_posterior(
+    problem: Problem, structure: Structure | None, named: tuple[Labels, ...], entry: Entry
+) -> Posterior:
+    layout = problem.model.layout
+    entry.require(problem.model.distribution.joint and layout.size, "absent for this model")
+    places = Places(layout.size, structure)
+    draws = _restore_draws(places, entry["draws"])
+    check_coefficients(layout, _mean(draws.points[..., : layout.size]), entry["coefficients"])
+    names, supports = [*layout.names, *places.variance_names], _supports(problem, places)
+    beliefs = tuple(map(_restore_belief, names, supports, entry["priors"].items(len(names))))
+    prior = JointPrior(entry["prior_combinations"].array(layout.size, layout.size), beliefs)
+    mixing = Mixing(**{name: entry["mixing"][name].array(len(names), finite=False) for name in _MIXING})
+    seed = entry["seed"].text()
+    entry["seed"].require(seed.isdecimal() and len(seed) < 50, "a whole number in quotes")
+    return Posterior(
+        problem, structure, named, prior, int(seed), draws, mixing, restore_notes(entry["notes"])
+    )
+
+
+def _mean(parameters: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return parameters.mean(axis=(0, 1))
+
+
+def _restore_draws(places: Places, entry: Entry) -> Draws:
+    parameters = entry["parameters"].array(None, None, places.coefficients)
+    chains, count = shape = parameters.shape[:2]
+    entry["parameters"].require(chains and count > 1, "two or more draws")
+    pieces = [(slice(places.coefficients), parameters)]
+    for own, term in zip(places.terms, entry["group_terms"].items(len(places.terms)), strict=True):
+        sds = term["sds"].array(*shape, own.term.size)
+        term["sds"].require((sds >= 0).all(), "zero or more")
+        pieces += [(own.sds, sds), (own.effects, term["effects"].array(*shape, *own.shape))]
+        if own.pairs:
+            correlations = term["correlations"].array(*shape, len(own.pairs))
+            term["correlations"].require((np.abs(correlations) < 1 + 1e-9).all(), "from -1 to 1")
+            pieces.append((own.correlations, correlations))
+    # Only now is the size known to be that of numbers that the file really holds.
+    points = np.empty((*shape, places.size))
+    for span, values in pieces:
+        points[..., span] = values.reshape(*shape, -1)
+    steps = entry["steps"].array(*shape)
+    entry["steps"].require((np.abs(steps) < 2**31).all(), "counts of steps")
+    diverging, energy = entry["diverging"].array(*shape), entry["energy"].array(*shape, finite=False)
+    return Draws(points, diverging != 0, steps.astype(int), energy)
+
+
+def _supports(problem: Problem, places: Places) -> Sequence[str]:
+    """What each prior must be a distribution of."""
+    supports = ["positive" if own.owner.logged else "real" for own in problem.model.layout.coefficients]
+    for own in places.terms:
+        supports += ["positive"] * own.term.size + ["correlation"] * len(own.pairs)
+    return supports
+
+
+def _record_belief(belief: Belief) -> dict[str, Any]:
+    prior = {"name": type(belief.prior).__name__, **vars(belief.prior)}
+    return {"parameter": belief.name, "prior": prior, "default": bool(belief.default), "on": belief.on}
+
+
+def _restore_belief(name: str, support: str, entry: Entry) -> Belief:
+    entry["parameter"].expect(name)
+    prior, suited = entry["prior"], [key for key, kind in PRIORS.items() if kind.support == support]
+    prior["name"].require(prior["name"].text() in suited, f"one of {listing(suited)}")
+    kind = PRIORS[prior["name"].text()]
+    arguments = {field.name: prior[field.name].number() for field in fields(kind)}
+    return Belief(name, kind(**arguments), entry["default"].flag(), entry["on"].text())

@@ -1,0 +1,96 @@
+"""One fit of each kind that can be saved, all to the made-up trial in results/format1/.
+
+Run this file to save those that have no fixture yet. A fixture is never written again: it stands for the
+files that users hold.
+"""
+
+import warnings
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import oddsmith as om
+
+FOLDER = Path(__file__).parent / "results" / "format1"
+TRIAL = pd.read_csv(FOLDER / "trial.csv")
+GRADES = ["none", "mild", "bad", "worst"]
+TRIAL["grade"] = pd.Categorical(TRIAL["grade"], GRADES, ordered=True)
+# Past the knots, with a missing value, and with a new clinic, ward and rater.
+NEW = TRIAL.iloc[[0, 5, 31, 64, 100, 150, 199, 239]].reset_index(drop=True)
+NEW.loc[2, ["x", "age", "year"]] = 4.5, 95, 2021
+NEW.loc[3, "clinic"], NEW.loc[4, "ward"], NEW.loc[6, "rater"] = "c99", 9, "Z"
+
+
+def fit(formula, family=None, **options):
+    return partial(om.fit, formula, TRIAL, family, **options)
+
+
+def sample(formula, family=None, **options):
+    return partial(om.sample, formula, TRIAL, family, draws=100, chains=2, seed=1, **options)
+
+
+SINGLE_LEVEL = {
+    "binomial": fit("cured ~ ns(x, df=3) + arm * center(age) + I(grade > 'mild')"),
+    "binomial-firth": fit("rare ~ x + I(visits > 0)", om.Binomial("probit"), method="firth"),
+    "binomial-separated": fit("rare ~ x + I(visits > 0) + arm"),
+    "binomial-mended-aliased": fit("cured ~ year + I(year^2) + age + I(year - age) + arm", cluster="clinic"),
+    "binomial-grouped-quasi": fit("cbind(hits, misses) ~ bs(x, df=4) + C(ward, reference=2)", vcov="quasi"),
+    "multinomial": fit("grade ~ poly(x, 2) + arm", om.Multinomial(reference="bad"), weights="w"),
+    "one-vs-rest": fit("arm ~ scale(age)", om.OneVsRest("cloglog"), sampling_weights="w"),
+    "cumulative": fit("grade ~ x + arm + year", om.Ordinal("probit", nonparallel="x", scale="arm")),
+    "adjacent": fit("grade ~ x + poly(year, 2, raw=True)", om.Ordinal(model="adjacent"), vcov="robust"),
+    "continuation": fit("grade ~ x + arm", om.Ordinal("cloglog", GRADES[::-1], "continuation", "arm")),
+    "stereotype": fit("grade ~ x + arm", om.Ordinal(model="stereotype")),
+    "poisson": fit("visits ~ x + arm + offset(log(time))", "poisson"),
+    "poisson-hurdle": fit("visits ~ x + arm", om.Poisson(hurdle=".")),
+    "negbin-inflated": fit("visits ~ x + offset(log(time))", om.NegativeBinomial(zero="arm")),
+    "negbin-boundary": fit("w ~ x", "negbin"),
+    "gaussian": fit("scale(score) ~ 0 + arm + x:arm", "gaussian"),
+}
+MULTILEVEL = {
+    "multilevel-slopes": fit("cured ~ x + arm + (1 + x | clinic)"),
+    "multilevel-nested": fit("grade ~ x + (1 | clinic/ward)"),
+    "multilevel-crossed": fit("visits ~ x + (x || clinic) + (1 | rater)", "poisson"),
+    "multilevel-multinomial": fit("arm ~ x + (1 | rater)", quadrature=1),
+    "multilevel-gaussian": fit("score ~ x + arm + (1 + x | clinic) + (1 | clinic:ward)", "gaussian"),
+}
+SAMPLED = {
+    "sampled": sample("grade ~ ns(x, df=2) + arm", priors={"arm": om.StudentT(4, 0, 2)}),
+    "sampled-multilevel": sample("visits ~ x + (1 + x | clinic) + (1 | rater)", "negbin"),
+}
+SPECIMENS = SINGLE_LEVEL | MULTILEVEL | SAMPLED
+
+
+@cache
+def fresh(name):
+    with warnings.catch_warnings(action="ignore", category=om.OddsmithWarning):
+        return SPECIMENS[name]()
+
+
+def figures(model):
+    """The numbers that a model of any age must give, as a column with a label for each."""
+    with warnings.catch_warnings(action="ignore", category=om.OddsmithWarning):
+        tables = {"table": model.table()[["estimate", "std_error"]], "predict": model.predict(NEW)}
+    if "|" in model.formula:
+        tables |= {"variances": model.variances()[["estimate"]]}
+        tables |= {"group_effects": model.group_effects()[["estimate", "std_error"]]}
+    if hasattr(model, "anova"):
+        tables["anova"] = model.anova("wald")[["statistic", "p_value"]]
+    return pd.Series(
+        {
+            f"{name} {column} {row}": value
+            for name, table in tables.items()
+            for column in table
+            for row, value in enumerate(table[column].to_numpy(np.float64))
+        },
+        name="value",
+    )
+
+
+if __name__ == "__main__":
+    for name in SPECIMENS:
+        if not (FOLDER / f"{name}.json").exists():
+            fresh(name).save(FOLDER / f"{name}.json")
+            figures(fresh(name)).to_csv(FOLDER / f"{name}.csv", index_label="figure", lineterminator="\n")
