@@ -1,0 +1,115 @@
+import os
+import signal
+import socket
+
+import dask
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+
+import oddsmith as om
+from oddsmith.cli import main
+from oddsmith.large.cluster import OnCluster
+
+FORMULA = "y ~ x + z + site"
+
+
+def assert_same(fit, expected):
+    pd.testing.assert_frame_equal(fit.table(), expected.table(), rtol=1e-9, atol=1e-9)
+
+
+def in_parts(*frames):
+    return dd.from_delayed([dask.delayed(frame) for frame in frames], meta=frames[0][:0], verify_meta=False)
+
+
+def test_with_no_client_the_frame_is_streamed(frame):
+    assert_same(om.fit(FORMULA, dd.from_pandas(frame, npartitions=4)), om.fit(FORMULA, frame))
+
+
+def test_sums_of_many_partitions_and_empty_ones(frame, client):
+    data = dd.from_pandas(frame, npartitions=20)
+    assert_same(om.fit("y ~ x", data[data.site != "east"]), om.fit("y ~ x", frame[frame.site != "east"]))
+
+
+def test_categories_that_differ_between_partitions(frame, client):
+    data = dd.from_pandas(frame, npartitions=4).astype({"site": "category"})
+    assert_same(om.fit(FORMULA, data), om.fit(FORMULA, frame))
+    order = pd.CategoricalDtype([3, 2, 1, 0], ordered=True)
+    graded = frame.astype({"grade": order})
+    assert_same(om.fit("grade ~ x", dd.from_pandas(graded, npartitions=3)), om.fit("grade ~ x", graded))
+    with pytest.raises(
+        om.OddsmithError, match="ordered levels 3, 2, 1, 0 in partition 0, but 0, 1, 2, 3 in partition 1"
+    ):
+        om.fit(
+            "grade ~ x",
+            in_parts(graded, graded.assign(grade=graded.grade.cat.reorder_categories([0, 1, 2, 3]))),
+        )
+
+
+def test_errors_name_the_first_bad_row_and_its_partition(frame, client):
+    data = frame.assign(x=frame.x.mask(frame.index.isin([800, 1400]), np.inf))
+    with pytest.raises(om.OddsmithError, match="'x' is inf in row 800 of partition 3"):
+        om.fit("y ~ x", dd.from_pandas(data, npartitions=6))
+
+
+def test_an_unreadable_file_is_named(frame, client, tmp_path):
+    frame.to_parquet(tmp_path / "a.parquet")
+    (tmp_path / "b.parquet").write_bytes(frame.to_parquet()[:-50])
+    with pytest.raises(om.OddsmithError, match=r"b\.parquet"):
+        om.fit("y ~ x", dd.read_parquet(tmp_path))
+
+
+def test_workers_read_files(frame, cluster_client, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("oddsmith.large.remote._PARTITION_ROWS", 300)
+    frame[:1000].to_parquet(tmp_path / "a.parquet", row_group_size=200)
+    frame[1000:].to_csv(tmp_path / "b.csv", index=False)
+    fit = om.fit(FORMULA, tmp_path / "*", scheduler=cluster_client)
+    assert len(fit._problem.executor.placed) == 4
+    assert_same(fit, om.fit(FORMULA, frame))
+    assert fit.predict().index[999] == (str(tmp_path / "a.parquet"), 1000)
+    assert main(["fit", str(tmp_path / "*"), FORMULA, "--scheduler", cluster_client.scheduler.address]) == 0
+    assert capsys.readouterr().out == f"{fit}\n"
+
+
+def test_a_scheduler_that_does_not_answer(parquet):
+    with socket.socket() as silent, dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}):
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(om.OddsmithError, match="Cannot reach a Dask scheduler"):
+            om.fit("y ~ x", parquet, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+
+
+def test_what_cannot_run_on_a_cluster_computes_nothing(frame):
+    data = dd.from_map(lambda _: 1 / 0, [0], meta=frame[:0])
+    with pytest.raises(om.OddsmithError, match="Sampling needs all the rows"):
+        om.sample("y ~ x", data)
+    with pytest.raises(om.OddsmithError, match="Crossed group terms"):
+        om.fit("y ~ x + (1 | site) + (1 | clinic)", data)
+
+
+def test_a_closed_client(frame, cluster_client):
+    import distributed
+
+    with distributed.Client(cluster_client.scheduler.address):
+        fit = om.fit("y ~ x", dd.from_pandas(frame, npartitions=2))
+    assert str(fit) == str(om.fit("y ~ x", frame))
+    with pytest.raises(om.OddsmithError, match="client that held them has been closed"):
+        fit.margins()
+
+
+def test_a_killed_worker_costs_only_time(frame, client, monkeypatch):
+    data, rounds, before = dd.from_pandas(frame, npartitions=6), [], client.run(os.getpid)
+    expected, add_up = om.fit(FORMULA, data), OnCluster.sum
+
+    def killing(self, function):
+        rounds.append(self)
+        if len(rounds) == 3:
+            (holder, *_), *_ = client.who_has(self.futures).values()
+            os.kill(before[holder], signal.SIGKILL)
+        return add_up(self, function)
+
+    monkeypatch.setattr(OnCluster, "sum", killing)
+    fit = om.fit(FORMULA, data)
+    assert len(rounds) > 3
+    assert not set(before) <= set(client.nthreads())
+    pd.testing.assert_frame_equal(fit.table(), expected.table(), check_exact=True)
