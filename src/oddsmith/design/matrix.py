@@ -29,6 +29,14 @@ class Matrix:
         """out += X b."""
         loops.product(self.values, self.columns, self.index, coefficients, out)
 
+    def add_products(self, coefficients: Array, out: Array) -> None:
+        """out[s] += X b, for each row b of `coefficients`."""
+        dense = len(self.columns)
+        if dense:
+            out += coefficients[:, self.columns] @ self.values[:dense]
+        for values, index in zip(self.values[dense:], self.index, strict=True):
+            out += coefficients[:, index] * values
+
     def add_transposed(self, vector: Array, out: Array) -> None:
         """out += X' v."""
         loops.transposed(self.values, self.columns, self.index, vector, out)

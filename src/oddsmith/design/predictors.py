@@ -33,6 +33,14 @@ class Predictors:
             out[k] += offset
         return out
 
+    def stacked(self, coefficients: Array) -> Array:
+        """`linear` for each row of `coefficients`, (K, rows, n)."""
+        out = np.zeros((len(self.matrices), len(coefficients), len(self)))
+        for k, (matrix, start) in enumerate(self.matrices):
+            out[k] = self.offsets.get(k, 0.0)
+            matrix.add_products(coefficients[:, start:], out[k])
+        return out
+
     def add_transposed(self, vectors: Array, out: Array) -> None:
         """out += the sum over rows of J' v, for vectors (K, n)."""
         for k, (matrix, start) in enumerate(self.matrices):

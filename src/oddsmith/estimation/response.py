@@ -77,7 +77,7 @@ class Response:
                 raise OddsmithError(
                     f"{self.name} counts the levels of a category, but this family takes one column."
                 )
-            return _Glimpse(list(self._numbers(columns, table).any(axis=1, keepdims=True)), len(table))
+            return _Glimpse([row.any(keepdims=True) for row in self._numbers(columns, table)], len(table))
         if family and not family.categorical:
             (y,) = self._numbers(columns, table)
             return _Glimpse([np.array([y.min(), y.max()])], len(table), y.mean(), y.var())

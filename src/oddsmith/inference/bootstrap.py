@@ -58,7 +58,7 @@ def replicates(fitted: Fitted, forecast: Forecast, count: int, seed: int | None)
             with np.errstate(all="ignore"):
                 y = np.ascontiguousarray(drawn_outcomes(distribution, scene.linear(point), trials, random))
             cache = None if chunk.cache is None else {}
-            drawn.append(replace(chunk, response=y.reshape(chunk.response.shape), cache=cache))
+            drawn.append(replace(chunk, outcomes=y.reshape(chunk.outcomes.shape), cache=cache))
         if (found := _refitted(fitted, drawn)) is not None:
             rows.append(found)
     if len(rows) < 2:

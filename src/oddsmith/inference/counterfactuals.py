@@ -178,7 +178,7 @@ def straddling(layout: Layout, rows: Rows, focus: Focus) -> tuple[Rows, Rows, Ar
     for _ in range(14):
         low, high = (_reencoded(layout.schema, rows, {focus.name: x + s}, False) for s in (-step, step))
         sizes = np.maximum(np.abs(rows.values.numbers), 1 / scales)
-        abrupt = ~(np.abs(high.values.numbers - low.values.numbers) < 1e-3 * sizes).all(axis=0)
+        abrupt = ~(np.abs(high.values.numbers - low.values.numbers) < 1e-4 * sizes).all(axis=0)
         if not abrupt.any():
             break
         step = np.where(abrupt, step / 10, step)

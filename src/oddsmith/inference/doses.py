@@ -57,11 +57,12 @@ def _solved(
     from scipy.optimize import brentq
 
     @cache
-    def curve(dose: float) -> tuple[float, Array]:
+    def curve(dose: float) -> tuple[float, Array | None]:
+        """The probability, and its gradient unless it lies at a limit."""
         found = averages(
             forecast, executor, Strata({}), [Probes(forecast, {**setting, focus.name: dose}).mean]
         )
-        return found.values.item(), found.jacobian.ravel() * (np.nan if found.loose.item() > 1 - 1e-9 else 1)
+        return found.values.item(), None if found.loose.item() > 1 - 1e-9 else found.jacobian.ravel()
 
     def defined(dose: float) -> float:
         try:
@@ -82,7 +83,8 @@ def _solved(
         low, high = _bracket(partial(gap, chance), ends[0], ends[1], f"a probability of {chance:g}")
         root = brentq(partial(gap, chance), low, high, xtol=1e-300, maxiter=200, disp=False)
         near = 1e-4 * min(chance, 1 - chance)
-        if not abs(gap(chance, root)) < near:
+        gradient = curve(to_dose(root))[1]
+        if not abs(gap(chance, root)) < near or gradient is None:
             raise OddsmithError(
                 f"The curve jumps past {chance:g}, as under separation, so the dose is not determined. "
                 'Try method="firth".'
@@ -91,7 +93,6 @@ def _solved(
         steps = (high - low) * 0.1 ** np.arange(1, 30)
         step = next((step for step in steps if abs(gap(chance, root + step)) < near), np.nan)
         slope = (gap(0, root + step) - gap(0, root - step)) / (to_dose(root + step) - to_dose(root - step))
-        gradient = curve(to_dose(root))[1]
         results.append((to_dose(root), np.sqrt(gradient @ forecast.covariance @ gradient) / abs(slope)))
     return results, bool(positive)
 

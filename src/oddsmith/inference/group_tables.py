@@ -146,7 +146,11 @@ def _predictor_moments(fitted: Fitted, parameters: Array) -> tuple[Array, Array,
     )
     size = sizes.sum(axis=0)
     between = (sizes * (centres - (sizes * centres).sum(axis=0) / size) ** 2).sum(axis=0)
-    return totals.sum(axis=0) / size, (squares.sum(axis=0) + between) / size, rates.sum(axis=0)[0] / size[0]
+    return (
+        totals.sum(axis=0) / size,
+        (squares.sum(axis=0) + between) / (size - 1),
+        rates.sum(axis=0)[0] / size[0],
+    )
 
 
 def _by_group(

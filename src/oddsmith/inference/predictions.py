@@ -174,7 +174,7 @@ def warn_unanswered(counts: Counter[str], consequence: str) -> None:
 def likeliest(probabilities: Array, threshold: float) -> Array:
     """Each row's class, from the probabilities of all levels or of the event alone."""
     # A probability of exactly one half can come out a rounding error short of it.
-    reached = threshold * (1 - 1e-12)
+    reached = threshold * (1 - 1e-10)
     return probabilities[0] >= reached if len(probabilities) == 1 else probabilities.argmax(axis=0)
 
 

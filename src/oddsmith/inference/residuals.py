@@ -92,7 +92,7 @@ def residuals(problem: Problem, forecast: Forecast, kind: str | None, seed: int 
     from scipy.special import ndtri
 
     require_choice("kind", kind or KINDS[0], KINDS)
-    source, random = Source.fitted(problem, "residuals"), generator(seed)
+    source, random = Source.fitted(problem, "residuals"), generator(seed, "residuals")
     obstacle, distribution = _why_no_quantiles(problem), forecast.model.distribution
     if obstacle and kind == "quantile":
         raise OddsmithError(f'{obstacle} Use kind="pearson".')

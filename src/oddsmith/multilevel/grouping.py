@@ -161,6 +161,12 @@ def varying_terms(
     model: Model, terms: Sequence[GroupTerm], groupings: Sequence[Grouping], executor: Executor
 ) -> tuple[Varying, ...]:
     """The terms, grouping by grouping, with their columns whitened over the rows."""
+    unit, coded = model.distribution.parts[0].unit, coded_terms(model, terms, groupings)
+    return tuple(replace(term, whitening=_whitening(term, executor) * unit) for term in coded)
+
+
+def coded_terms(model: Model, terms: Sequence[GroupTerm], groupings: Sequence[Grouping]) -> list[Varying]:
+    """The terms, grouping by grouping, with no whitening yet."""
     schema, part = model.layout.schema, model.distribution.parts[0]
     ones = np.ones(len(model.layout.sections[0].columns.coding.scales))
     found = []
@@ -177,7 +183,7 @@ def varying_terms(
             f"Each row would have {count:,} group effects, and the limit is {MOST_EFFECTS}. For a factor f "
             "with many levels, write (1 | g) + (1 | g:f) in place of (f | g)."
         )
-    return tuple(replace(term, whitening=_whitening(term, executor) * part.unit) for term in found)
+    return found
 
 
 def _whitening(term: Varying, executor: Executor) -> Array:

@@ -25,7 +25,7 @@ from oddsmith.runtime import in_threads
 Measure: TypeAlias = Callable[[Shard, Model, Mode], Sequence[Any]]
 
 # The step of the gradient's differences, in standard errors.
-_STEP = 1e-4
+_STEP = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
