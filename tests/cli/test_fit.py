@@ -98,7 +98,8 @@ def test_crosstab_and_growth_are_commands(capsys):
 def test_a_plain_fit_loads_no_heavy_library():
     script = (
         f"import sys; from oddsmith.cli import main; main(['fit', {BIRTHWT!r}, 'low ~ smoke']);"
-        "sys.exit(' '.join({'scipy.stats', 'scipy.optimize', 'matplotlib', 'dask', 'duckdb'} & set(sys.modules)) or 0)"
+        "heavy = {'scipy.stats', 'scipy.optimize', 'matplotlib', 'dask', 'duckdb'};"
+        "sys.exit(' '.join(heavy & set(sys.modules)) or 0)"
     )
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (finished.returncode, finished.stderr) == (0, "")

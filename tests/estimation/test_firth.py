@@ -32,7 +32,7 @@ def penalised(entry, keys, point, frame):
     return entry.loglik(dict(zip(keys, point, strict=True)), frame) + np.linalg.slogdet(information)[1] / 2
 
 
-@pytest.mark.parametrize("entry", map(Entry, FAMILIES), ids=str)
+@pytest.mark.parametrize("entry", [*map(Entry, FAMILIES)], ids=str)
 def test_estimates_maximise_the_penalised_likelihood_under_separation(entry):
     frame = entry.data(150).query("g <= 'b'").copy()
     frame.loc[frame["g"] == "b", "y"] = 0

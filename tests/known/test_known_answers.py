@@ -20,7 +20,7 @@ def fit_case(case):
         path = (
             HERE / "data" / case["file"] if "file" in case else HERE.parents[1] / "examples" / case["example"]
         )
-        data = pd.read_csv(path, float_precision="round_trip")
+        data = pd.read_csv(path)
     family = getattr(om, case["family"])(**case.get("family_args", {}))
     return om.fit(case["formula"], data, family, **case.get("fit_args", {}))
 

@@ -72,7 +72,7 @@ def _is_finite(likelihood: Likelihood, ascent: Ascent) -> bool:
     No entry of a column exceeds the root of its sum of squares, so this bounds the move without the rows.
     """
     reach = np.where(likelihood.model.layout.is_indicator, 1.0, 2 * np.sqrt(likelihood.executor.rows))
-    return ascent.status == "converged" and ascent.definite and np.abs(ascent.step) @ reach < 5e-3
+    return ascent.status == "converged" and ascent.definite and bool(np.abs(ascent.step) @ reach < 5e-3)
 
 
 def _estimate(

@@ -48,6 +48,8 @@ class Ascent:
 class _Curvature:
     """Solves with an information matrix. Where that is not positive definite, its eigenvalues' sizes serve."""
 
+    factor: Array
+
     def __init__(self, information: Array) -> None:
         self.factor, failed = lapack.dpotrf(information, lower=1) if len(information) else (information, 0)
         pivot = 0.0 if failed else (self.factor.diagonal() ** 2 / information.diagonal()).min(initial=1.0)
