@@ -51,7 +51,9 @@ def parquet(frame, tmp_path_factory):
 def cluster_client():
     import distributed
 
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    # A scheduler serves HTTP even with no dashboard, and on port 8787 unless it is given another.
+    options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with (
         distributed.LocalCluster(**options, silence_logs=50) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,

@@ -1,12 +1,12 @@
 """Moving rows between partitions, so that those that belong together lie together."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from oddsmith.data.columns import Array
+from oddsmith.data.columns import Array, Level
 from oddsmith.data.partitions import Partitions
 
 # The most parts into which one step divides a partition. More would make the parts too many and too small.
@@ -34,6 +34,14 @@ class Parcel:
         columns = zip(*((parcel.buckets, *parcel.arrays) for parcel in parcels), strict=True)
         buckets, *arrays = (np.concatenate(column, axis=-1) for column in columns)
         return Parcel.of(buckets, arrays)
+
+
+def buckets_of(labels: Iterable[Level], count: int) -> Array:
+    """A bucket below `count` for each label, which is the same in every process."""
+    import pandas as pd
+
+    hashes = pd.util.hash_array(np.array(list(map(str, labels)), object), categorize=False)
+    return (hashes % np.uint64(count)).astype(np.int32)
 
 
 def shuffled(parcels: Partitions[Parcel], spans: Sequence[range]) -> Partitions[Parcel]:

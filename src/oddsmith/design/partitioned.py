@@ -8,7 +8,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Dataset, Partitions, Result
-from oddsmith.data.shuffle import Parcel, shuffled
+from oddsmith.data.shuffle import Parcel, buckets_of, shuffled
 from oddsmith.design.chunks import Chunk, Executor, Keyed, pooled
 from oddsmith.diagnostics import OddsmithError, in_bytes
 
@@ -53,10 +53,7 @@ class Partitioned(Executor):
             return list(summary(pooled(keyed.map(lambda own: own))))
 
         def dealt(own: Keyed, _: None) -> tuple[Parcel, None]:
-            import pandas as pd
-
-            hashes = pd.util.hash_array(np.array(list(map(str, own[0])), object), categorize=False)
-            return Parcel.of((hashes % np.uint64(count)).astype(np.int32), [own[0], own[1].T]), None
+            return Parcel.of(buckets_of(own[0], count), [own[0], own[1].T]), None
 
         parcels = shuffled(keyed.replaced(dealt)[0], [range(count)] * len(sizes))
         return parcels.sum(lambda parcel: summary(pooled([(parcel.arrays[0], parcel.arrays[1].T)])))

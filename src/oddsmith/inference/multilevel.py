@@ -7,6 +7,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Partitions
+from oddsmith.design.partitioned import Partitioned
 from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.estimation.notes import aliasing_notes, estimate_notes
 from oddsmith.estimation.objective import Estimate
@@ -41,6 +42,10 @@ def fit_multilevel(problem: Problem) -> Fitted:
 
 
 def _divided(problem: Problem) -> tuple[Structure, Partitions[Shard], tuple[Labels, ...]]:
+    if isinstance(problem.executor, Partitioned):
+        from oddsmith.multilevel.dealing import dealt_shards
+
+        return dealt_shards(problem, problem.executor)
     rows = group_rows(problem)
     return rows.structure, Shards.of(rows), rows.labels
 

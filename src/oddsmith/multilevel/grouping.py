@@ -75,12 +75,16 @@ class GroupedRows:
     labels: tuple[Labels, ...]
 
 
-def group_rows(problem: Problem) -> GroupedRows:
-    model, executor = problem.model, problem.rows()
+def require_joint(model: Model) -> None:
     if not model.distribution.joint:
         raise OddsmithError(
             'One-against-rest models are separate fits, with no shared group effects. Use "multinomial".'
         )
+
+
+def group_rows(problem: Problem) -> GroupedRows:
+    model, executor = problem.model, problem.rows()
+    require_joint(model)
     terms = problem.formula.right.groups
     chunks = list(executor.map(lambda chunk: chunk))
     chunk = chunks[0] if len(chunks) == 1 else Chunk.joined(chunks)
@@ -127,7 +131,7 @@ def _joined(columns: Sequence[Column]) -> Column:
     return replace(factors[0], codes=np.concatenate([factor.codes for factor in factors]))
 
 
-def _combined(factors: Sequence[Factor]) -> tuple[Array, int]:
+def combined(factors: Sequence[Factor]) -> tuple[Array, int]:
     """Each row's place among the sorted combinations that occur, and their number."""
     codes, count = np.zeros(len(factors[0]), np.intp), 1
     for factor in factors:
@@ -144,17 +148,25 @@ def _coded(
 ) -> tuple[Grouping, Array, Labels]:
     rows = Listed([Usable(table, None, weights)])
     grouping = Grouping(variables, tuple(learn(variable, table, rows) for variable in variables), 0)
+    factors = defined_factors(grouping, table)
+    codes, count = combined(factors)
+    require_several(grouping.label, count)
+    examples = parents(codes, np.arange(len(codes)))
+    return replace(grouping, count=count), codes, Labels(tuple(factor[examples] for factor in factors))
+
+
+def defined_factors(grouping: Grouping, table: Table) -> list[Factor]:
     factors = grouping.factors(table)
     if any(factor.codes.min() < 0 for factor in factors):
         raise OddsmithError(f"The group {grouping.label} is undefined in some rows. Correct or drop them.")
-    codes, count = _combined(factors)
+    return factors
+
+
+def require_several(label: str, count: int) -> None:
     if count < 2:
         raise OddsmithError(
-            f"{grouping.label!r} has only one level in the rows used, so nothing can vary over it. "
-            "Remove its group term."
+            f"{label!r} has only one level in the rows used, so nothing can vary over it. Remove its group term."
         )
-    examples = parents(codes, np.arange(len(codes)))
-    return replace(grouping, count=count), codes, Labels(tuple(factor[examples] for factor in factors))
 
 
 def varying_terms(
