@@ -3,6 +3,8 @@ import json
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
+from scipy.stats import poisson
 from textbook import BIRTHWT, ROOT
 
 import oddsmith as om
@@ -28,7 +30,7 @@ def test_json_holds_what_python_gives(capsys):
         (found["effective_dose"], fit.effective_dose(level=0.9)),
         (found["residuals"], fit.residuals(seed=1)),
         (found["simulations"], fit.simulate(2, seed=1).astype(int)),
-        (found["predictions"], fit.predict(kind="class").astype(int)),
+        (found["predictions"], fit.predict(kind="class", threshold=0.3).astype(int)),
         (found["classification"]["measures"], fit.classification(threshold=0.3, level=0.9).measures),
         (found["goodness_of_fit"]["tests"], fit.goodness_of_fit().tests),
         (found["influence"]["inflation"], fit.influence().inflation),
@@ -64,10 +66,23 @@ def test_at_within_and_holdout(capsys, tmp_path):
     assert sum(cell["count"] for cell in found["classification"]["confusion"]) == 48
 
 
+def test_counts_bins_and_groups(capsys):
+    found = json.loads(run(capsys, "--bins 5 --json")[1])
+    assert {row["bin"] for row in found["goodness_of_fit"]["calibration"]} == {1, 2, 3, 4, 5}
+    assert main(["fit", FILE, "ftv ~ 1", "--family=poisson", "--counts=0-2", "--json"]) == 0
+    first = json.loads(capsys.readouterr().out)["predictions"][0]
+    assert_allclose([first[count] for count in "012"], poisson.pmf([0, 1, 2], BIRTHWT["ftv"].mean()))
+    flags = ["--predict=response", "--groups=typical", "--json"]
+    assert main(["fit", str(ROOT / "examples/respiratory.csv"), "status ~ (1 | subject)", *flags]) == 0
+    found = json.loads(capsys.readouterr().out)
+    assert_allclose([row["estimate"] for row in found["predictions"]], expit(found["table"][0]["estimate"]))
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--margins --at lwt", "as in --at"),
+        ("--counts some", "such as 0-5"),
         ("--at lwt=1", "go with"),
         ("--margins --at lwt=big", "holds numbers"),
     ],

@@ -20,7 +20,18 @@ def test_tests_of_a_fit(capsys):
     assert found["test"]["joint"][0]["df"] == 3
     assert found["select"]["best"][0]["formula"].startswith("low ~ age")
     assert main(["fit", BIRTHS, "low ~ age + smoke * C(race)", *flags]) == 0
-    assert "Choice of terms by BIC" in capsys.readouterr().out
+    text = capsys.readouterr().out
+    assert "Choice of terms by BIC" in text and "type II, likelihood-ratio χ²" in text
+
+
+def test_part_search_and_ratios(capsys):
+    flags = ["--family=poisson", "--zero=smoke", "--anova-part=zero", "--select=aic", "--search=stepwise"]
+    found = output(capsys, "fit", BIRTHS, "ftv ~ age", *flags, "--test=10 * age", "--exponentiate")
+    assert [row["term"] for row in found["anova"]] == ["smoke"]
+    assert found["select"]["best"][0]["search"] == "stepwise"
+    (ratio,) = found["test"]["combinations"]
+    assert ratio["combination"] == "exp(10 * age)"
+    assert ratio["estimate"] == pytest.approx(found["table"][1]["estimate"] ** 10)
 
 
 def test_tests_of_assumptions(capsys, tmp_path):
@@ -44,7 +55,7 @@ def test_compare_uses_the_rows_that_all_models_have(capsys, tmp_path):
     assert (found["nobs"], found["dropped"]) == (915, 1)
     assert found["comparison"][2]["statistic"] == pytest.approx(R["counts"]["negbin"])
     assert main(["compare", str(file), *models, "--family", "poisson"]) == 0
-    assert "dropping 1 rows" in capsys.readouterr().out
+    assert "1 of 916 rows dropped" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

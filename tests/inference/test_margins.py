@@ -277,3 +277,10 @@ class TestEffectiveDose:
     def test_bad_input(self, formula, arguments, message):
         with pytest.raises(om.OddsmithError, match=message):
             om.fit(formula, BIRTHWT).effective_dose(**arguments)
+
+
+def test_names_come_in_any_collection():
+    fit = om.fit("low ~ lwt + smoke", BIRTHWT)
+    assert list(fit.margins(BIRTHWT.columns[[2, 4]], {"lwt": {120}})["term"]) == ["lwt", "smoke"]
+    with pytest.raises(om.OddsmithError, match="by is a name or a list of names, not 3"):
+        fit.margins(by=3)

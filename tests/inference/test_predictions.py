@@ -267,3 +267,10 @@ def test_a_thousand_levels():
 def test_bad_input(name, arguments, message):
     with pytest.raises(om.OddsmithError, match=message):
         model(name).predict(**arguments)
+
+
+def test_a_single_value_stands_for_every_row():
+    fit = om.fit("low ~ lwt + lwt_group", BIRTHWT)
+    expected = fit.predict({"lwt": [120, 160], "lwt_group": ["heavy", "heavy"]})
+    pd.testing.assert_frame_equal(fit.predict({"lwt": [120, 160], "lwt_group": "heavy"}), expected)
+    pd.testing.assert_frame_equal(fit.predict({"lwt": 120, "lwt_group": "heavy"}), expected[:1])

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from inference_models import SATISFACTION, R, data, fit
 from numpy.testing import assert_allclose
@@ -82,8 +83,10 @@ def test_quasi_uses_the_dispersion_of_the_whole_model():
 
 
 def test_many_terms_are_searched_stepwise():
-    model = fit("binary", " + ".join(f"I(lwt > {cut})" for cut in range(92, 180, 5)))
-    assert model.select().search == "stepwise"
+    columns = {f"x{k}": column for k, column in enumerate(np.random.default_rng(1).normal(size=(18, 300)))}
+    model = om.fit("I(x0 + x1 > 0) ~ " + " + ".join(list(columns)[1:]), columns)
+    chosen = model.select("bic")
+    assert (chosen.search, chosen.table["terms"][0]) == ("stepwise", "x1")
     with pytest.raises(om.OddsmithError, match="subsets"):
         model.select(search="all")
 

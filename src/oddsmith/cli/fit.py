@@ -75,10 +75,11 @@ def fit(
             fitted = api.fit(formula, data, family.build(), **keywords)
         saving.write(fitted)
         found = _described(fitted, table) | testing.sections(fitted, table.level, table.exponentiate)
-        found |= effects.sections(fitted, table.level) | checks.sections(fitted, table.level, effects.seed)
+        found |= effects.sections(fitted, table.level, checks.threshold)
+        found |= checks.sections(fitted, table.level, effects.seed)
         return found
 
-    saving.check([file], by)
+    saving.check([file, checks.holdout], by)
     if by is None:
         found = results(file, options.keywords())
         (print_json if table.json else print_text)(found)

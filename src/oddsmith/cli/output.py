@@ -18,7 +18,7 @@ Sections = dict[str, Any]
 
 def print_text(sections: Sections) -> None:
     texts = (
-        "\n".join(Grid(result, name.replace("_", " ").capitalize()).lines())
+        "\n".join(Grid(result, result.attrs.get("title", name.replace("_", " ").capitalize())).lines())
         if isinstance(result, pd.DataFrame)
         else str(result)
         for name, result in sections.items()

@@ -1,6 +1,5 @@
 """`--save`, and `oddsmith predict`."""
 
-import re
 import shutil
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from oddsmith.cli.effects import counts_in
 from oddsmith.data import read
 from oddsmith.data.writing import require_writable
 from oddsmith.diagnostics import OddsmithError
@@ -65,16 +65,7 @@ class TargetOptions:
     def keywords(self) -> dict[str, Any]:
         """The keyword arguments of `Fit.predict`."""
         implied = "count" if self.counts else "class" if self.threshold is not None else "response"
-        counts = None if self.counts is None else _counts(self.counts)
-        return vars(self) | {"kind": self.kind or implied, "counts": counts}
-
-
-def _counts(text: str) -> Sequence[int]:
-    if span := re.fullmatch(r"\s*(\d{1,15})\s*[-:]\s*(\d{1,15})\s*", text):
-        return range(int(span[1]), int(span[2]) + 1)
-    if not re.fullmatch(r"\s*\d{1,15}(\s*,\s*\d{1,15})*\s*", text):
-        raise OddsmithError(f"--counts takes a range such as 0-5 or a list such as 0,1,10, not {text!r}.")
-    return [int(count) for count in text.split(",")]
+        return vars(self) | {"kind": self.kind or implied, "counts": counts_in(self.counts)}
 
 
 def predict(

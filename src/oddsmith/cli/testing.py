@@ -27,8 +27,10 @@ class TestingOptions:
     Args:
         anova: Test each term (type II).
         anova_test: The test for --anova: auto, lr or wald.
+        anova_part: Test the terms in this part alone: main, zero or scale.
         test: A linear hypothesis such as "race[2] = race[3]". Repeat the flag to test several jointly.
         select: Choose the best terms by aic or bic.
+        search: How --select searches: auto, all or stepwise.
         keep: Terms that --select must keep, such as "treatment + age".
         proportional_odds: Test whether an ordinal model's effects are the same at every cut.
         overdispersion: Test whether counts vary more than the model allows.
@@ -37,23 +39,25 @@ class TestingOptions:
 
     anova: bool = False
     anova_test: str | None = None
+    anova_part: str | None = None
     test: Annotated[tuple[str, ...], Parameter(allow_leading_hyphen=True)] = ()
     select: str | None = None
+    search: str | None = None
     keep: str | None = None
     proportional_odds: bool = False
     overdispersion: bool = False
     excess_zeros: bool = False
 
     def sections(self, fit: Fit, level: float, exponentiate: bool) -> Sections:
-        if self.keep and not self.select:
-            raise OddsmithError("--keep goes with --select aic or --select bic.")
+        if (self.keep or self.search) and not self.select:
+            raise OddsmithError("--keep and --search go with --select aic or --select bic.")
         found: Sections = {}
-        if self.anova or self.anova_test:
-            found["anova"] = fit.anova(self.anova_test or "auto")
+        if self.anova or self.anova_test or self.anova_part:
+            found["anova"] = fit.anova(self.anova_test or "auto", self.anova_part)
         if self.test:
             found["test"] = fit.test(*self.test, level=level, exponentiate=exponentiate)
         if self.select:
-            found["select"] = fit.select(self.select, keep=self.keep or ())
+            found["select"] = fit.select(self.select, search=self.search or "auto", keep=self.keep or ())
         checks = ("proportional_odds", "overdispersion", "excess_zeros")
         return found | {name: getattr(fit, name)() for name in checks if getattr(self, name)}
 
@@ -95,7 +99,8 @@ def compare(
         return
     legend = [f"{number}: {label}" for number, label in enumerate(comparison["model"], 1)]
     rows = f"Observations: {fits[0].nobs:,}"
-    rows += f", after dropping {missing.sum():,} rows that lack a value for some model" * bool(missing.any())
+    if missing.any():
+        rows += f" ({missing.sum():,} of {len(missing):,} rows dropped for lacking a value in some model)"
     numbered = comparison.assign(model=range(1, len(fits) + 1))
     print_text({"models": "\n".join(map(printable, [*legend, rows])), "comparison": numbered})
 

@@ -33,6 +33,7 @@ def anova(fitted: Fitted, test: str, part: str | None) -> pd.DataFrame:
         warn_of_failures(list(table["term"][table["statistic"].isna() & (table["df"] > 0)]))
     name = "Wald" if summit is None else "likelihood-ratio"
     table.attrs["test"] = f"{name} {'F' if 'den_df' in table else 'χ²'}"
+    table.attrs["title"] = f"Tests of each term (type II, {table.attrs['test']})"
     return table
 
 

@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from pandas.api.types import is_list_like
 
 from oddsmith.data import load_table
 from oddsmith.data.columns import Array, Column, Factor, Level
@@ -96,7 +97,7 @@ def settings_of(schema: Schema, at: Mapping[str, Any] | None) -> list[dict[str, 
 def _values_of(schema: Schema, name: str, given: Any) -> list[Level]:
     if name not in schema.columns:
         raise unknown("predictor", name, schema.columns)
-    values = [given] if np.ndim(given) == 0 else list(given)
+    values = list(given) if is_list_like(given) else [given]
     if not values:
         raise OddsmithError(f"at gives no value for {name!r}. Give one, or leave it out.")
     for variable, encoding in schema.encodings.items():

@@ -88,4 +88,5 @@ def combination_table(
                 name: np.exp(columns[name]) for name in ("value", "estimate", "conf_low", "conf_high")
             }
             columns["std_error"] = std_error * columns["estimate"]
-    return pd.DataFrame({"combination": hypotheses.labels(layout.names)} | columns)
+    labels = [f"exp({label})" if exponentiate else label for label in hypotheses.labels(layout.names)]
+    return pd.DataFrame({"combination": labels} | columns)

@@ -28,7 +28,7 @@ from oddsmith.inference.counterfactuals import (
     with_values,
 )
 from oddsmith.inference.forecast import Forecast, Rows, Scene, bounded_interval
-from oddsmith.inference.sources import source_of
+from oddsmith.inference.sources import names_in, source_of
 from oddsmith.inference.wald import critical_value, wald_columns
 
 Setting = Mapping[str, Level]
@@ -221,10 +221,6 @@ def _columns(forecast: Forecast, effect: Effect, kind: str, level: float) -> dic
     return columns | {name: np.clip(columns[name], -widest, widest) for name in ("conf_low", "conf_high")}
 
 
-def _names(given: str | Sequence[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) else list(dict.fromkeys(given or ()))
-
-
 def _chosen(
     layout: Layout, terms: Sequence[str], kind: str, setting: Setting, executor: Executor
 ) -> list[Focus]:
@@ -267,7 +263,7 @@ def margins(
     layout, distribution = forecast.model.layout, forecast.model.distribution
     if kind == "ratio" and distribution.bounds[0] < 0:
         raise OddsmithError('Ratios are for probabilities and counts. Use kind="difference".')
-    settings, by = settings_of(layout.schema, at), _names(by)
+    settings, by = settings_of(layout.schema, at), names_in("by", by)
     if both := [name for name in by if name in settings[0]]:
         raise OddsmithError(
             f"{both[0]!r} is in both at and by. at sets it in all rows, by selects rows: keep one."
@@ -278,7 +274,7 @@ def margins(
             f"{absent[0]!r} is not in the model, so the fit does not hold it. Give data as well."
         )
     executor = source_of(problem, forecast, data, weighted=True, extra=by).executor
-    foci = _chosen(layout, _names(terms), kind, settings[0], problem.executor or executor)
+    foci = _chosen(layout, names_in("terms", terms), kind, settings[0], problem.executor or executor)
     study = _Study(forecast, executor, Strata.of(by, executor), kind)
     levels = distribution.outcome.levels
     outcomes = [levels[j] for j in distribution.outputs] if levels else [distribution.outcome.name]

@@ -17,6 +17,7 @@ from oddsmith.inference.comparison import criteria
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.fitting import fit_problem
 from oddsmith.inference.ratios import Summit, warn_of_failures
+from oddsmith.inference.sources import names_in
 from oddsmith.inference.submodels import Key, Submodels, key_of
 from oddsmith.inference.variants import variant
 
@@ -58,8 +59,7 @@ def select(
 def _kept(fitted: Fitted, main: Submodels, keep: str | Sequence[str]) -> Subset:
     """The terms asked for, those whose effects vary by group, and every term that these contain."""
     right = fitted.problem.formula.right
-    texts = [keep] if isinstance(keep, str) else keep
-    asked = [term for text in texts for term in parse_side(text, right.columns).terms]
+    asked = [term for text in names_in("keep", keep) for term in parse_side(text, right.columns).terms]
     for term in asked:
         if key_of(term) not in main.terms:
             raise unknown("term", term.label, list(main.terms.values()))

@@ -20,7 +20,7 @@ _TOO_LARGE = "a mean too large to draw a count from"
 
 
 def generator(seed: int | None, purpose: str = "simulate") -> np.random.Generator:
-    """A stream for this purpose alone. Residuals that reused the numbers which drew the data would not be normal."""
+    """A stream for this purpose alone: residuals would not be normal on the numbers that drew the data."""
     if seed is not None and (not isinstance(seed, Integral) or seed < 0):
         raise OddsmithError(f"seed is a whole number from 0 up, not {seed!r}.")
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(purpose.encode())))

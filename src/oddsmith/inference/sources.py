@@ -1,6 +1,6 @@
 """The rows that a result is asked about: the fitted ones, or new data put in the same form."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like, is_scalar
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.data.names import Selection
@@ -67,6 +68,23 @@ def frequencies(chunk: Chunk) -> Array:
     return sizes if chunk.weights is None else sizes * chunk.weights
 
 
+def names_in(option: str, given: str | Iterable[str] | None) -> list[str]:
+    """One name, several or none, as a list without repeats."""
+    names = [] if given is None else [*given] if is_list_like(given) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise OddsmithError(f"{option} is a name or a list of names, not {given!r}.")
+    return list(dict.fromkeys(map(str, names)))
+
+
+def _as_columns(data: Any) -> Any:
+    """In a dict, a single value stands for every row, so that one case can be written without lists."""
+    if not isinstance(data, dict):
+        return data
+    columns = [column for column in data.values() if isinstance(column, Sized) and not is_scalar(column)]
+    count = len(columns[0]) if columns else 1
+    return {name: [value] * count if is_scalar(value) else value for name, value in data.items()}
+
+
 def source_of(
     problem: Problem,
     forecast: Forecast,
@@ -86,6 +104,7 @@ def source_of(
         if problem.executor is None:
             raise OddsmithError("A saved model does not hold the rows that it was fitted to. Give data.")
         return Source.fitted(problem, "This")
+    data = _as_columns(data)
     model, response, column = forecast.model, problem.response, problem.request.weight_column
     left = [name for variable in response.variables for name in variable.columns]
     needed = dict.fromkeys([*model.layout.schema.columns, *extra, *(left if outcome else [])])

@@ -24,6 +24,7 @@ HEADINGS = {
     "qaic": "QAIC",
     "qbic": "QBIC",
     "den_df": "Den. df",
+    "loglik": "Log-likelihood",
 }
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -163,7 +164,9 @@ class Printable(ABC):
 
 def _heading(name: str) -> str:
     plain = re.fullmatch(
-        r"[a-z]+(_[a-z]+)+|part|term|test|model|value|combination|difference|estimate|statistic", name
+        r"[a-z]+(_[a-z]+)+|part|terms?|test|model|value|combination|difference|estimate|statistic"
+        r"|contrast|outcome|parameters|dispersion|observed|expected|row",
+        name,
     )
     return HEADINGS.get(name, name.replace("_", " ").capitalize() if plain else name)
 

@@ -60,7 +60,8 @@ class Predictions(Result):
         level, followed by `std_error[level]`, `conf_low[level]` and `conf_high[level]`.
 
         Args:
-            data: Anything that `fit` takes. By default the fitted rows, with NaN for those dropped.
+            data: Anything that `fit` takes; in a dict, a single value stands for every row. By default the
+                fitted rows, with NaN for those dropped.
             kind: `"response"` (probabilities or the mean), `"class"`, `"cumulative"`, `"linear"`,
                 `"zero"` (the probability of a count of 0) or `"count"` (of each of `counts`).
             interval: False gives the estimates alone.
