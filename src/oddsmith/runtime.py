@@ -30,6 +30,8 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
 
 # Sums may be reordered, so that loops use vector instructions; infinities and NaN keep their meaning.
 vectorised = functools.partial(compiled, fastmath={"reassoc", "contract"})
+# For small functions within such loops. They keep their own order of operations, whoever calls them.
+inlined = functools.partial(compiled, forceinline=True, fastmath={"contract"})
 
 
 def thread_count() -> int:

@@ -10,7 +10,7 @@ from oddsmith.data.columns import Array, Level
 from oddsmith.design.parts import Part
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.families.base import Categorical, Family, Output
-from oddsmith.families.links import LOGIT, Link, mirror, tail
+from oddsmith.families.links import LOGIT, Link, tails
 from oddsmith.families.outcomes import Outcome, choose_event
 from oddsmith.formula import Side
 from oddsmith.runtime import compiled
@@ -41,21 +41,13 @@ class Binomial(Family):
 
 
 @compiled
-def bernoulli(link: int, event: bool, eta: float) -> tuple[float, float, float]:
-    """The log-probability of an event or its absence, its derivative, and minus the second."""
-    sign = 1.0 if event else -1.0
-    value, slope, bend = tail(link if event else mirror(link), sign * eta)
-    return value, sign * slope, bend
-
-
-@compiled
 def _kernel(
     settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
 ) -> None:
+    signs = np.empty(len(y))
     for i in range(len(y)):
-        value[i], gradient[0, i], bend = bernoulli(settings[0], y[i] > 0, eta[0, i])
-        if order > 1:
-            curvature[0, 0, i] = bend
+        signs[i] = 1.0 if y[i] > 0 else -1.0
+    tails(settings[0], signs, eta[0], value, gradient[0], curvature[0, 0] if order > 1 else np.empty(len(y)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,8 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import require_choice
-from oddsmith.runtime import compiled
+from oddsmith.families.elementary import exp, log1p
+from oddsmith.runtime import compiled, inlined
 
 LOGIT, PROBIT, CLOGLOG, LOGLOG, CAUCHIT = range(5)
 NAMES = ("logit", "probit", "cloglog", "loglog", "cauchit")
@@ -56,33 +57,31 @@ class Link:
         return np.log(-np.log1p(-p)) if self.code == CLOGLOG else -np.log(-np.log(p))
 
 
-@compiled
-def mirror(link: int) -> int:
-    """The link G with G(t) = 1 - F(-t)."""
-    return LOGLOG if link == CLOGLOG else CLOGLOG if link == LOGLOG else link
-
-
-@compiled
-def log1p(x: float) -> float:
-    """The plain logarithm is faster, and loses nothing that matters unless x is tiny."""
-    return math.log(1.0 + x) if abs(x) > 1e-3 else x * (1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x / 5))))
-
-
-@compiled
+@inlined
 def logit_tail(t: float) -> tuple[float, float, float]:
-    small = math.exp(-abs(t))
+    small = exp(-abs(t))
     large = 1.0 / (1.0 + small)
-    return min(t, 0.0) - log1p(small), large * (small if t > 0 else 1.0), small * large * large
+    return (0.0 if t > 0 else t) - log1p(small), large * (small if t > 0 else 1.0), small * large * large
 
 
 @compiled
-def tail(link: int, t: float) -> tuple[float, float, float]:
-    """log F(t), its derivative, and minus its second derivative."""
-    return logit_tail(t) if link == LOGIT else _other_tail(link, t)
+def tails(link: int, signs: Array, t: Array, value: Array, slope: Array, bend: Array) -> None:
+    """Fill in log F(t), or log(1 - F(t)) where the sign is -1, its derivative, and minus the second."""
+    if link == LOGIT:
+        for i in range(len(t)):
+            value[i], rise, bend[i] = logit_tail(signs[i] * t[i])
+            slope[i] = signs[i] * rise
+    else:
+        for i in range(len(t)):
+            value[i], rise, bend[i] = _other_tail(link, signs[i] < 0, signs[i] * t[i])
+            slope[i] = signs[i] * rise
 
 
 @compiled
-def _other_tail(link: int, t: float) -> tuple[float, float, float]:
+def _other_tail(link: int, mirrored: bool, t: float) -> tuple[float, float, float]:
+    """If `mirrored`, for the distribution function 1 - F(-t)."""
+    if t == -math.inf:
+        return t, 0.0, 0.0
     if link == PROBIT:
         if t < -10:
             # The continued fraction of Mills' ratio gives slope + t without cancellation.
@@ -92,8 +91,8 @@ def _other_tail(link: int, t: float) -> tuple[float, float, float]:
             return -t * t / 2 - _LOG_ROOT_TWO_PI - math.log(excess - t), excess - t, (excess - t) * excess
         beyond = 0.5 * math.erfc(abs(t) / math.sqrt(2))
         slope = math.exp(-t * t / 2 - _LOG_ROOT_TWO_PI) / (1 - beyond if t > 0 else beyond)
-        return log1p(-beyond) if t > 0 else math.log(beyond), slope, slope * (slope + t)
-    if link == CLOGLOG:
+        return math.log1p(-beyond) if t > 0 else math.log(beyond), slope, slope * (slope + t)
+    if link == (LOGLOG if mirrored else CLOGLOG):
         if t > 7:
             return 0.0, 0.0, 0.0
         u = math.exp(t)
@@ -101,10 +100,10 @@ def _other_tail(link: int, t: float) -> tuple[float, float, float]:
             return t - u / 2 + u * u / 24, 1 - u / 2 + u * u / 12, u / 2 - u * u / 6
         below, above = -math.expm1(-u), math.exp(-u)
         slope = u * above / below
-        return math.log(below) if u < 0.7 else log1p(-above), slope, slope * (slope + u - 1)
-    if link == LOGLOG:
+        return math.log(below) if u < 0.7 else math.log1p(-above), slope, slope * (slope + u - 1)
+    if link != CAUCHIT:
         u = math.exp(-t)
         return -u, u, u
     beyond = math.atan2(1.0, abs(t)) / math.pi
     slope = 1 / (math.pi * (1 + t * t) * (1 - beyond if t > 0 else beyond))
-    return log1p(-beyond) if t > 0 else math.log(beyond), slope, slope * (slope + 2 * t / (1 + t * t))
+    return math.log1p(-beyond) if t > 0 else math.log(beyond), slope, slope * (slope + 2 * t / (1 + t * t))

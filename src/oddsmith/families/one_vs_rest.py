@@ -10,8 +10,8 @@ from oddsmith.data.columns import Array, Level
 from oddsmith.design.parts import Part
 from oddsmith.diagnostics import listing
 from oddsmith.families.base import Categorical, Family
-from oddsmith.families.binomial import Binary, bernoulli
-from oddsmith.families.links import Link
+from oddsmith.families.binomial import Binary
+from oddsmith.families.links import Link, tails
 from oddsmith.families.outcomes import Outcome, arrange_levels, refuse_offsets, require_few_levels
 from oddsmith.formula import Side
 from oddsmith.runtime import compiled
@@ -41,12 +41,13 @@ def _kernel(
 ) -> None:
     value.fill(0.0)
     curvature.fill(0.0)
+    signs, own, bend = np.empty(len(y)), np.empty(len(y)), np.empty(len(y))
     for k in range(len(eta)):
         for i in range(len(y)):
-            own, gradient[k, i], bend = bernoulli(settings[0], y[i] == k, eta[k, i])
-            value[i] += own
-            if order > 1:
-                curvature[k, k, i] = bend
+            signs[i] = 1.0 if y[i] == k else -1.0
+        tails(settings[0], signs, eta[k], own, gradient[k], curvature[k, k] if order > 1 else bend)
+        for i in range(len(y)):
+            value[i] += own[i]
 
 
 @dataclass(frozen=True, eq=False)

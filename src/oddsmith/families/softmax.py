@@ -1,32 +1,36 @@
 """Probabilities in proportion to exp(utility), which three families share."""
 
-import math
-
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.families.base import STILL
-from oddsmith.families.links import log1p
+from oddsmith.families.elementary import exp, log1p
 from oddsmith.runtime import compiled
 
 
 @compiled
 def softmax(utilities: Array, y: Array, value: Array, complements: Array) -> None:
     """Turn `utilities` (levels, n) into probabilities p, and fill in log p[y] and an exact 1 - p."""
-    for i in range(len(y)):
-        top = 0
-        for j in range(1, len(utilities)):
-            top = j if utilities[j, i] > utilities[top, i] else top
-        highest, rest = utilities[top, i], 0.0
-        own = utilities[int(y[i]), i] - highest
-        for j in range(len(utilities)):
-            utilities[j, i] = math.exp(utilities[j, i] - highest)
-            rest += 0.0 if j == top else utilities[j, i]
-        value[i], share = own - log1p(rest), 1.0 / (1.0 + rest)
-        for j in range(len(utilities)):
-            utilities[j, i] *= share
-            complements[j, i] = 1.0 - utilities[j, i]
-        complements[top, i] = rest * share
+    levels, n = utilities.shape
+    highest, top, rest = np.full(n, -np.inf), np.zeros(n), np.zeros(n)
+    for j in range(levels):
+        for i in range(n):
+            higher = utilities[j, i] > highest[i]
+            highest[i], top[i] = utilities[j, i] if higher else highest[i], j if higher else top[i]
+    for i in range(n):
+        value[i] = utilities[int(y[i]), i] - highest[i]
+    for j in range(levels):
+        for i in range(n):
+            utilities[j, i] = exp(utilities[j, i] - highest[i])
+            rest[i] += 0.0 if j == top[i] else utilities[j, i]
+    share = highest
+    for i in range(n):
+        value[i] -= log1p(rest[i])
+        share[i] = 1.0 / (1.0 + rest[i])
+    for j in range(levels):
+        for i in range(n):
+            utilities[j, i] *= share[i]
+            complements[j, i] = rest[i] * share[i] if j == top[i] else 1.0 - utilities[j, i]
 
 
 def against_others(y: Array, loadings: Array) -> tuple[Array, Array]:

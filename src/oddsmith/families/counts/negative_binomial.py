@@ -11,7 +11,7 @@ from oddsmith.design.parts import Part
 from oddsmith.families.counts.base import CountFamily, Counts
 from oddsmith.families.counts.special import log_excess, stirling
 from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN, inflate, truncate
-from oddsmith.families.links import log1p
+from oddsmith.families.elementary import exp
 from oddsmith.families.outcomes import Outcome
 from oddsmith.formula import Side
 from oddsmith.runtime import compiled
@@ -39,7 +39,7 @@ def _free_of_mean(y: float, theta: float) -> tuple[float, float, float]:
     if y == 0:
         return 0.0, 0.0, 0.0
     both, alone, share = stirling(theta + y), stirling(theta), y / (theta + y)
-    value = both[0] - alone[0] - stirling(y)[0] - (math.log(2 * math.pi * y) + log1p(y / theta)) / 2
+    value = both[0] - alone[0] - stirling(y)[0] - (math.log(2 * math.pi * y) + math.log1p(y / theta)) / 2
     slope = theta * (both[1] - alone[1])
     return value, slope + share / 2, slope + theta * theta * (both[2] - alone[2]) - share * (1 - share) / 2
 
@@ -49,36 +49,35 @@ def _plain(y: Array, eta: Array, order: int, value: Array, gradient: Array, curv
     """Stirling's form of the gamma functions, in which nothing cancels as theta or y grows."""
     remembered, known = np.empty((_REMEMBERED, 3)), np.zeros(_REMEMBERED, np.bool_)
     log_theta = theta = math.nan
+    work = np.empty((4, len(y)))
+    thetas, bends, shares, ratios = work[0], work[1], work[2], work[3]
     for i in range(len(y)):
         if eta[1, i] != log_theta:
             log_theta, theta = eta[1, i], math.exp(min(eta[1, i], 200.0))
             known.fill(False)
-        count, mean = y[i], math.exp(eta[0, i])
-        place = int(count) if count < _REMEMBERED and count == int(count) else -1
-        if place >= 0 and known[place]:
-            own, slope, bend = remembered[place, 0], remembered[place, 1], remembered[place, 2]
-        else:
-            own, slope, bend = _free_of_mean(count, theta)
-            if place >= 0:
-                remembered[place, 0], remembered[place, 1], remembered[place, 2] = own, slope, bend
-                known[place] = True
+        count, thetas[i] = y[i], theta
+        place = int(min(count, _REMEMBERED - 1.0))
+        if place != count:
+            value[i], gradient[1, i], bends[i] = _free_of_mean(count, theta)
+            continue
+        if not known[place]:
+            remembered[place, 0], remembered[place, 1], remembered[place, 2] = _free_of_mean(count, theta)
+            known[place] = True
+        value[i], gradient[1, i], bends[i] = remembered[place, 0], remembered[place, 1], remembered[place, 2]
+    for i in range(len(y)):
+        count, mean, theta = y[i], exp(eta[0, i]), thetas[i]
         inverse = 1 / (theta + mean)
-        error, ratio, share, rest = (
-            (count - mean) * inverse,
-            (theta + count) * inverse,
-            mean * inverse,
-            theta * inverse,
-        )
-        excess = theta * log_excess(error, ratio)
-        if count > 0:
-            value[i] = own + excess + count * log_excess(-theta * error / count, mean * ratio / count)
-        else:
-            value[i] = excess + theta * error
-        gradient[0, i], gradient[1, i] = theta * error, slope + excess
-        if order > 1:
-            curvature[0, 0, i] = ratio * mean * rest
-            curvature[0, 1, i] = curvature[1, 0, i] = -share * theta * error
-            curvature[1, 1, i] = -(bend + excess + theta * error * error * rest / ratio)
+        error, ratio = (count - mean) * inverse, (theta + count) * inverse
+        excess, each = theta * log_excess(error, ratio), 1 / count
+        counted = count * log_excess(-theta * error * each, mean * ratio * each)
+        value[i] += excess + (counted if count > 0 else theta * error)
+        gradient[0, i] = theta * error
+        gradient[1, i] += excess
+        bends[i] += excess + theta * error * error * (theta / (theta + count))
+        shares[i], ratios[i] = mean * inverse, ratio
+    for i in range(len(y) if order > 1 else 0):
+        curvature[0, 0, i], curvature[1, 1, i] = ratios[i] * shares[i] * thetas[i], -bends[i]
+        curvature[0, 1, i] = curvature[1, 0, i] = -shares[i] * gradient[0, i]
 
 
 @compiled

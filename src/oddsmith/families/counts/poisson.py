@@ -10,6 +10,7 @@ from oddsmith.data.columns import Array
 from oddsmith.families.counts.base import CountFamily, Counts
 from oddsmith.families.counts.special import log_excess, stirling
 from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN, inflate, truncate
+from oddsmith.families.elementary import exp
 from oddsmith.families.outcomes import Outcome
 from oddsmith.formula import Side
 from oddsmith.runtime import compiled
@@ -26,17 +27,23 @@ class Poisson(CountFamily):
 
 @compiled
 def _plain(y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array) -> None:
+    tabled = True
     for i in range(len(y)):
-        count, mean = y[i], math.exp(eta[0, i])
-        if count < len(_LOG_FACTORIALS) and count == int(count):
-            value[i] = count * eta[0, i] - mean - _LOG_FACTORIALS[int(count)]
-        else:
-            # The terms above grow like y log y and cancel; these do not.
-            shortfall = log_excess((mean - count) / count, mean / count)
-            value[i] = count * shortfall - stirling(count)[0] - math.log(2 * math.pi * count) / 2
-        gradient[0, i] = count - mean
+        count, mean = y[i], exp(eta[0, i])
+        place = int(min(max(count, 0.0), len(_LOG_FACTORIALS) - 1.0))
+        tabled &= place == count
+        value[i], gradient[0, i] = count * eta[0, i] - mean - _LOG_FACTORIALS[place], count - mean
         if order > 1:
             curvature[0, 0, i] = mean
+    if tabled:
+        return
+    for i in range(len(y)):
+        count = y[i]
+        if count >= len(_LOG_FACTORIALS) or count != int(count):
+            # The terms above grow like y log y and cancel; these do not.
+            mean = math.exp(eta[0, i])
+            shortfall = log_excess((mean - count) / count, mean / count)
+            value[i] = count * shortfall - stirling(count)[0] - math.log(2 * math.pi * count) / 2
 
 
 @compiled

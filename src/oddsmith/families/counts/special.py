@@ -2,8 +2,8 @@
 
 import math
 
-from oddsmith.families.links import log1p
-from oddsmith.runtime import compiled
+from oddsmith.families.elementary import log
+from oddsmith.runtime import compiled, inlined
 
 
 @compiled
@@ -26,16 +26,14 @@ def stirling(x: float) -> tuple[float, float, float]:
     return error, slope, bend
 
 
-@compiled
+@inlined
 def log_excess(x: float, ratio: float) -> float:
     """log(1 + x) - x, given also ratio = 1 + x, which is the exact one of the two near zero."""
-    if abs(x) > 0.01:
-        return math.log(ratio) - x
-    tail = 1 / 5 - x * (1 / 6 - x * (1 / 7 - x * (1 / 8 - x / 9)))
-    return -x * x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x * tail)))
+    tail = 1 / 5 - x * (1 / 6 - x * (1 / 7 - x * (1 / 8 - x * (1 / 9))))
+    return log(ratio) - x if abs(x) > 0.01 else -x * x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x * tail)))
 
 
 @compiled
 def log_sum(a: float, b: float) -> float:
     """log(exp(a) + exp(b))."""
-    return max(a, b) + log1p(math.exp(-abs(a - b)))
+    return max(a, b) + math.log1p(math.exp(-abs(a - b)))

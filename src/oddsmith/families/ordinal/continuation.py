@@ -6,7 +6,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.parts import Part
-from oddsmith.families.binomial import bernoulli
+from oddsmith.families.links import tails
 from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.runtime import compiled
 
@@ -18,17 +18,26 @@ def _kernel(
     value.fill(0.0)
     gradient.fill(0.0)
     curvature.fill(0.0)
+    work = np.empty((5, len(y)))
+    signs, t, own, slope, bend = work[0], work[1], work[2], work[3], work[4]
     for k in range(1, len(eta)):
+        # Only the rows that reach this level count, so they are gathered first.
+        reached = 0
+        for i in range(len(y)):
+            signs[reached], t[reached] = 1.0 if y[i] == k - 1 else -1.0, -(eta[0, i] + eta[k, i])
+            reached += y[i] >= k - 1
+        tails(settings[0], signs, t[:reached], own, slope, bend)
+        j = 0
         for i in range(len(y)):
             if y[i] < k - 1:
                 continue
-            own, slope, bend = bernoulli(settings[0], y[i] == k - 1, -(eta[0, i] + eta[k, i]))
-            value[i] += own
-            gradient[k, i] = -slope
-            gradient[0, i] -= slope
+            value[i] += own[j]
+            gradient[k, i] = -slope[j]
+            gradient[0, i] -= slope[j]
             if order > 1:
-                curvature[k, k, i] = curvature[0, k, i] = curvature[k, 0, i] = bend
-                curvature[0, 0, i] += bend
+                curvature[k, k, i] = curvature[0, k, i] = curvature[k, 0, i] = bend[j]
+                curvature[0, 0, i] += bend[j]
+            j += 1
 
 
 class Continuation(Ordered):

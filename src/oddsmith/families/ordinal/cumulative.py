@@ -14,7 +14,8 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.parts import Part
 from oddsmith.families.base import Output
-from oddsmith.families.links import LOGIT, Link, log1p, mirror, tail
+from oddsmith.families.elementary import exp, expm1, log1p
+from oddsmith.families.links import LOGIT, Link, tails
 from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.families.outcomes import Outcome
 from oddsmith.formula import Side
@@ -22,58 +23,76 @@ from oddsmith.runtime import compiled
 
 
 @compiled
-def _between(link: int, a: float, b: float) -> tuple[float, float, float, float, float, float]:
-    """log(F(a) - F(b)), its derivatives in a and b, and minus the second ones in aa, ab and bb."""
-    high, slope_a, bend_a = tail(link, a)
-    low, slope_b, bend_b = tail(link, b)
-    gap = high - low
-    if not gap > 0:
-        return math.nan if b - a > 1e-7 else -math.inf, 0.0, 0.0, 0.0, 0.0, 0.0
-    odds = 1 / (math.exp(gap) - 1 if gap > 0.05 else math.expm1(gap))
-    if odds == 0:
-        return high, slope_a, 0.0, bend_a, 0.0, 0.0
-    both = odds * (1 + odds)
-    aa, bb = bend_a * (1 + odds) + slope_a**2 * both, slope_b**2 * both - bend_b * odds
-    return high - log1p(odds), slope_a * (1 + odds), -slope_b * odds, aa, -slope_a * slope_b * both, bb
+def _between(link: int, a: Array, b: Array, value: Array, out: Array) -> None:
+    """log(F(a) - F(b)) and, in `out`, its derivatives in a and b, and minus the second ones in aa, ab and bb.
+
+    Differences of small probabilities are exact where those near 1 are not. So where a and b are high, the
+    larger term is 1 - F(b), and the smaller 1 - F(a).
+    """
+    n = len(a)
+    work = np.empty((9, n))
+    signs, near, far, high, rise, high_bend = work[0], work[1], work[2], work[3], work[4], work[5]
+    low, fall, low_bend, odds = work[6], work[7], work[8], near
+    for i in range(n):
+        above, below = a[i], b[i]
+        signs[i], near[i], far[i] = (-1.0, below, above) if above + below > 0 else (1.0, above, below)
+    tails(link, signs, near, high, rise, high_bend)
+    tails(link, signs, far, low, fall, low_bend)
+    for i in range(n):
+        gap = high[i] - low[i]
+        odds[i] = 1 / expm1(gap if gap > 0 else math.inf)
+    for i in range(n):
+        larger, empty = high[i] - log1p(odds[i]), math.nan if b[i] - a[i] > 1e-7 else -math.inf
+        value[i] = larger if high[i] > low[i] else empty
+    for i in range(n):
+        # A term that has vanished may have infinite derivatives.
+        up, up_bend, down, down_bend = rise[i], high_bend[i], fall[i], low_bend[i]
+        rise[i], high_bend[i] = (up, up_bend) if high[i] > low[i] else (0.0, 0.0)
+        fall[i], low_bend[i] = (down, down_bend) if odds[i] > 0 else (0.0, 0.0)
+    for i in range(n):
+        up, down = rise[i] * (1 + odds[i]), -fall[i] * odds[i]
+        larger = high_bend[i] * (1 + odds[i]) + up * (rise[i] * odds[i])
+        smaller = -down * fall[i] * (1 + odds[i]) - low_bend[i] * odds[i]
+        out[0, i], out[1, i] = (up, down) if signs[i] > 0 else (down, up)
+        out[2, i], out[4, i] = (larger, smaller) if signs[i] > 0 else (smaller, larger)
+        out[3, i] = up * down
 
 
 @compiled
 def _kernel(
     settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
 ) -> None:
-    link, top, scaled = settings[0], settings[1] - 1, len(eta) > 3
-    for i in range(len(y)):
-        shrink = math.exp(-eta[3, i]) if scaled else 1.0
-        a, b = -(eta[0, i] + eta[1, i]) * shrink, -(eta[0, i] + eta[2, i]) * shrink
-        ga = gb = aa = ab = bb = 0.0
-        if y[i] == 0:
-            value[i], ga, aa = tail(link, a)
-        elif y[i] == top:
-            value[i], gb, bb = tail(mirror(link), -b)
-            gb = -gb
-        elif a + b <= 0:
-            value[i], ga, gb, aa, ab, bb = _between(link, a, b)
-        else:
-            # Differences of small probabilities are exact where those near 1 are not.
-            value[i], gb, ga, bb, ab, aa = _between(mirror(link), -b, -a)
-            ga, gb = -ga, -gb
-        gradient[0, i], gradient[1, i], gradient[2, i] = -(ga + gb) * shrink, -ga * shrink, -gb * shrink
-        if scaled:
-            gradient[3, i] = -(ga * a + gb * b)
-        if order < 2:
-            continue
-        square = shrink * shrink
-        curvature[0, 0, i] = (aa + 2 * ab + bb) * square
-        curvature[0, 1, i] = curvature[1, 0, i] = (aa + ab) * square
-        curvature[0, 2, i] = curvature[2, 0, i] = (ab + bb) * square
-        curvature[1, 2, i] = curvature[2, 1, i] = ab * square
-        curvature[1, 1, i], curvature[2, 2, i] = aa * square, bb * square
-        if scaled:
-            upper, lower = aa * a + ab * b - ga, ab * a + bb * b - gb
-            curvature[0, 3, i] = curvature[3, 0, i] = (upper + lower) * shrink
-            curvature[1, 3, i] = curvature[3, 1, i] = upper * shrink
-            curvature[2, 3, i] = curvature[3, 2, i] = lower * shrink
-            curvature[3, 3, i] = upper * a + lower * b
+    """In several loops, since one that writes to many arrays is not compiled to vector instructions."""
+    top, scaled, n = settings[1] - 1, len(eta) > 3, len(y)
+    work = np.empty((8, n))
+    ga, gb, aa, ab, bb, a, b, shrink = work[0], work[1], work[2], work[3], work[4], work[5], work[6], work[7]
+    for i in range(n):
+        shrink[i] = exp(-eta[3, i]) if scaled else 1.0
+    for i in range(n):
+        upper, lower = -(eta[0, i] + eta[1, i]) * shrink[i], -(eta[0, i] + eta[2, i]) * shrink[i]
+        a[i], b[i] = math.inf if y[i] == top else upper, -math.inf if y[i] == 0 else lower
+    _between(settings[0], a, b, value, work)
+    for i in range(n):
+        gradient[1, i], gradient[2, i] = -ga[i] * shrink[i], -gb[i] * shrink[i]
+        gradient[0, i] = gradient[1, i] + gradient[2, i]
+    for i in range(n if order > 1 else 0):
+        square = shrink[i] * shrink[i]
+        curvature[1, 1, i], curvature[2, 2, i] = aa[i] * square, bb[i] * square
+        curvature[1, 2, i] = curvature[2, 1, i] = ab[i] * square
+    for k in range(1, 3 if order > 1 else 0):
+        for i in range(n):
+            curvature[0, k, i] = curvature[k, 0, i] = curvature[1, k, i] + curvature[2, k, i]
+    for i in range(n if order > 1 else 0):
+        curvature[0, 0, i] = curvature[0, 1, i] + curvature[0, 2, i]
+    for i in range(n if scaled else 0):
+        high, low = 0.0 if y[i] == top else a[i], 0.0 if y[i] == 0 else b[i]
+        gradient[3, i] = -(ga[i] * high + gb[i] * low)
+        if order > 1:
+            upper, lower = aa[i] * high + ab[i] * low - ga[i], ab[i] * high + bb[i] * low - gb[i]
+            curvature[0, 3, i] = curvature[3, 0, i] = (upper + lower) * shrink[i]
+            curvature[1, 3, i] = curvature[3, 1, i] = upper * shrink[i]
+            curvature[2, 3, i] = curvature[3, 2, i] = lower * shrink[i]
+            curvature[3, 3, i] = upper * high + lower * low
 
 
 class Cumulative(Ordered):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.families.binomial import bernoulli
+from oddsmith.families.links import tails
 from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.runtime import compiled
 
@@ -17,13 +17,15 @@ def _kernel(
     value.fill(0.0)
     gradient.fill(0.0)
     curvature.fill(0.0)
+    work = np.empty((5, len(y)))
+    signs, t, own, slope, bend = work[0], work[1], work[2], work[3], work[4]
     for k in range(1, len(eta)):
         for i in range(len(y)):
-            own, slope, bend = bernoulli(settings[0], y[i] < k, -(eta[0, i] + eta[k, i]))
-            value[i] += own
-            gradient[k, i] = -slope
-            if order > 1:
-                curvature[k, k, i] = bend
+            signs[i], t[i] = 1.0 if y[i] < k else -1.0, -(eta[0, i] + eta[k, i])
+        tails(settings[0], signs, t, own, slope, curvature[k, k] if order > 1 else bend)
+        for i in range(len(y)):
+            value[i] += own[i]
+            gradient[k, i] = -slope[i]
 
 
 class Splits(Ordered):
