@@ -11,6 +11,7 @@ from cyclopts import Parameter
 
 from oddsmith import api
 from oddsmith.cli.effects import CheckOptions, EffectOptions
+from oddsmith.cli.groups import GroupOptions
 from oddsmith.cli.options import FamilyOptions, FitOptions, Formula
 from oddsmith.cli.output import Sections, print_json, print_text
 from oddsmith.cli.saving import SaveOptions
@@ -57,6 +58,7 @@ def fit(
     testing: TestingOptions = TestingOptions(),
     effects: EffectOptions = EffectOptions(),
     checks: CheckOptions = CheckOptions(),
+    grouped: GroupOptions = GroupOptions(),
 ) -> None:
     """Fit a regression by maximum likelihood.
 
@@ -77,7 +79,7 @@ def fit(
         found = _described(fitted, table) | testing.sections(fitted, table.level, table.exponentiate)
         found |= effects.sections(fitted, table.level, checks.threshold)
         found |= checks.sections(fitted, table.level, effects.seed)
-        return found
+        return found | grouped.sections(fitted, table.ci, table.level, effects.seed)
 
     saving.check([file, checks.holdout], by)
     if by is None:
@@ -107,6 +109,7 @@ def _described(fitted: Fit, options: TableOptions) -> Sections:
             "family": family,
             **measures,
             "table": table,
+            **({"variances": fitted.variances(level=options.level)} if fitted.has_groups else {}),
             "notes": fitted.notes,
         }
     if options == TableOptions():

@@ -24,18 +24,25 @@ def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
         require_converged(fitted, "A comparison")
     for fitted in fits[1:]:
         require_same_rows(fits[0].problem, fitted.problem)
+    common = None
+    if any(fitted.groups for fitted in fits):
+        from oddsmith.inference.multilevel import on_common_approximation
+
+        fits, common = on_common_approximation(fits)
     # As in R, quasi-likelihood takes the dispersion of the largest model, which is least inflated by misfit.
     largest = max(fits, key=_size)
     tests = [{"test": ""}, *(_pair_test(pair, largest) for pair in pairwise(fits))]
     rows = [
         {
-            "model": model_label(fitted.problem, fits),
+            "model": model_label(fitted.problem, [each.problem for each in fits]),
             **criteria(largest, _maximum(fitted).loglik, _size(fitted)),
         }
         | test
         for fitted, test in zip(fits, tests, strict=True)
     ]
     table = pd.DataFrame(rows)
+    if common:
+        table.attrs["title"] = f"Comparison, with all group terms by {common}"
     last = ["statistic", "df", *(["den_df"] if "den_df" in table else []), "p_value"]
     return table.reindex(columns=[*rows[0], *last])
 
@@ -53,11 +60,11 @@ def criteria(largest: Fitted, loglik: float, size: int) -> dict[str, float]:
     }
 
 
-def model_label(problem: Problem, fits: Sequence[Fitted]) -> str:
+def model_label(problem: Problem, problems: Sequence[Problem]) -> str:
     """The formula, with whatever else tells it from the other fits."""
     assert problem.request.family is not None
     title = problem.model.distribution.title
-    titles = [title] if any(fitted.model.distribution.title != title for fitted in fits) else []
+    titles = [title] if any(other.model.distribution.title != title for other in problems) else []
     sides = [f"{option} ~ {text}" for option, text in problem.request.family.sides().items()]
     return "; ".join([problem.formula.text, *sides, *titles])
 

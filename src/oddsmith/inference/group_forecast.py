@@ -17,6 +17,7 @@ from oddsmith.multilevel.structure import Structure
 
 # About how many nodes an average over several predictors' effects may have.
 _NODES = 1_024
+_ROUGH_NODES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ class Averaged(Groups):
         return [effects.labels.find(grouping.factors(rows.table)) for grouping, effects in pairs]
 
     def split(self, rows: Rows) -> tuple[Array, Array]:
-        """What the known groups add (sets, n), and the working design (sets, E, n) of the other groups' effects."""
+        """What the known groups add (sets, n), and the working design (sets, E, n) of the others' effects."""
         structure = self.groups.structure
         design = structure.design(rows.values)
         addition = np.zeros((structure.loaded, len(rows)))
@@ -60,7 +61,8 @@ class Averaged(Groups):
                 yield Node(addition)
                 return
             roots, slopes = _row_roots(structure, design, loadings)
-            for node, weight in zip(*_rule(self.distribution, len(design), np.abs(roots).max()), strict=True):
+            rule = normal_rule(self.distribution, len(design), np.abs(roots).max())
+            for node, weight in zip(*rule, strict=True):
                 yield Node(addition + (roots @ node).T, weight, (slopes @ node).mT)
 
         return nodes
@@ -93,34 +95,43 @@ class Averaged(Groups):
         return _Drawn(self, random.integers(2**64, size=self.groups.structure.effects, dtype=np.uint64))
 
 
+def lower_roots(spread: Array) -> Array:
+    """The Cholesky factors of covariances (..., sets, sets). The trace of a ridge lets a singular one through."""
+    if spread.shape[-1] == 1:
+        return np.sqrt(spread)
+    ridge = 1e-10 * spread.max(axis=(-2, -1), keepdims=True) + 1e-100
+    return np.linalg.cholesky(spread + np.eye(spread.shape[-1]) * ridge)
+
+
 def _row_roots(structure: Structure, design: Array, loadings: Array) -> tuple[Array, Array]:
-    """The Cholesky factor (n, sets, sets) of each row's additions, and its derivative in each variance parameter."""
-    spread = np.einsum("ken,men->nkm", loadings, loadings)
+    """The Cholesky factor (n, sets, sets) of each row's additions, and its slope in each variance parameter."""
+    roots = lower_roots(np.einsum("ken,men->nkm", loadings, loadings))
     identity, (rows, columns) = np.eye(len(design)), structure.entries
     half = np.einsum("kpn,mpn->pnkm", design[:, rows], loadings[:, columns])
     if len(design) == 1:
-        roots = np.sqrt(spread)
         return roots, np.divide(half, roots, out=np.zeros(half.shape), where=roots > 0)
-    # The trace of a ridge lets a singular covariance through.
-    roots = np.linalg.cholesky(spread + identity * (1e-10 * spread.max(axis=(1, 2), keepdims=True) + 1e-100))
     inverse = np.linalg.inv(roots)
     return roots, roots @ (inverse @ (half + half.mT) @ inverse.mT * (np.tri(len(design)) - identity / 2))
 
 
-def _rule(distribution: Distribution, dimensions: int, spread: float) -> tuple[Array, Array]:
+def normal_rule(
+    distribution: Distribution, dimensions: int, spread: float, rough: bool = False
+) -> tuple[Array, Array]:
     """Standard normal nodes (nodes, dimensions) and their weights, for effects of this size.
 
     Probabilities turn from 0 to 1 within a few units of a predictor, however wide the effects are. Evenly
     spaced nodes resolve that with far fewer points than Gauss and Hermite's, whose gaps shrink slowly.
+    A `rough` rule is for posterior draws, each of which needs one: its error need only be below theirs.
     """
-    if dimensions > 5:
+    most = _ROUGH_NODES if rough else _NODES
+    if dimensions > (4 if rough else 5):
         from scipy.special import ndtri
         from scipy.stats import qmc
 
-        half = ndtri(qmc.Sobol(dimensions, seed=0).random(_NODES))
-        return np.concatenate([half, -half]), np.full(2 * _NODES, 0.5 / _NODES)
-    if dimensions > 2:
-        line, weights = np.polynomial.hermite_e.hermegauss(round((2 * _NODES) ** (1 / dimensions)))
+        half = ndtri(qmc.Sobol(dimensions, seed=0).random(most))
+        return np.concatenate([half, -half]), np.full(2 * most, 0.5 / most)
+    if dimensions > (1 if rough else 2):
+        line, weights = np.polynomial.hermite_e.hermegauss(round((2 * most) ** (1 / dimensions)))
     else:
         counts = not distribution.outcome.levels
         # The chance of one large count is a narrow peak, and a mean count draws on the upper tail.
@@ -128,14 +139,14 @@ def _rule(distribution: Distribution, dimensions: int, spread: float) -> tuple[A
             np.clip(1.2 / np.sqrt(distribution.outcome.highest), 0.12, 0.6) if counts else 0.6 * dimensions
         )
         step, reach = (
-            np.clip(width / spread, 0.01 if dimensions == 1 else 0.15, 0.8),
-            7 + counts * min(2 * spread, 20),
+            np.clip(width * (2.5 if rough else 1) / spread, 0.01 if dimensions == 1 else 0.15, 0.8),
+            (4 if rough else 7) + counts * min(2 * spread, 20),
         )
         line = step * np.arange(-np.ceil(reach / step), np.ceil(reach / step) + 1)
         weights = np.exp(-(line**2) / 2)
     grid = np.indices((len(line),) * dimensions).reshape(dimensions, -1)
     products = weights[grid].prod(axis=0) / weights.sum() ** dimensions
-    kept = products > (1e-10 if dimensions > 1 else 0)
+    kept = products > ((1e-6 if rough else 1e-10) if dimensions > 1 else 0)
     return line[grid].T[kept], products[kept] / products[kept].sum()
 
 
@@ -150,30 +161,22 @@ class _Drawn(Groups):
     keys: Array
 
     def on(self, rows: Rows) -> Callable[[Array], Iterable[Node]]:
-        from scipy.special import ndtri
-
-        structure, (addition, design, hashes, codes) = (
-            self.base.groups.structure,
-            _identified(self.base, rows),
-        )
-        effects = np.concatenate(
-            [
-                ndtri(
-                    ((pd.util.hash_array((own ^ self.keys[span, None]).ravel()) >> 12) + 0.5) / 2**52
-                ).reshape(-1, len(own))[:, places]
-                for span, own, places in zip(structure.grouping_spans, hashes, codes, strict=True)
-            ]
-        )
+        structure, (addition, design, found) = self.base.groups.structure, _identified(self.base, rows)
+        effects = hashed_normals(structure, found, self.keys)
         return lambda parameters: [
             Node(addition + (design * (structure.root(parameters) @ effects)).sum(axis=1))
         ]
 
 
 @functools.lru_cache(maxsize=1)
-def _identified(base: Averaged, rows: Rows) -> tuple[Array, Array, tuple[Array, ...], tuple[Array, ...]]:
-    """`base.split`, and for each grouping the hashes of its labels and each row's place among them."""
+def _identified(base: Averaged, rows: Rows) -> tuple[Array, Array, list[tuple[Array, Array]]]:
+    return *base.split(rows), identities(base.groups.structure, rows)
+
+
+def identities(structure: Structure, rows: Rows) -> list[tuple[Array, Array]]:
+    """For each grouping, the hashes of its labels and each row's place among them."""
     found = []
-    for grouping in base.groups.structure.groupings:
+    for grouping in structure.groupings:
         hashes = np.zeros(len(rows), np.uint64)
         for factor in grouping.factors(rows.table):
             used, places = np.unique(factor.codes, return_inverse=True)
@@ -182,5 +185,15 @@ def _identified(base: Averaged, rows: Rows) -> tuple[Array, Array, tuple[Array, 
             )
             hashes = pd.util.hash_array(hashes) ^ pd.util.hash_array(labels)[places]
         found.append(np.unique(hashes, return_inverse=True))
-    distinct, codes = zip(*found, strict=True)
-    return *base.split(rows), distinct, codes
+    return found
+
+
+def hashed_normals(structure: Structure, found: list[tuple[Array, Array]], keys: Array) -> Array:
+    """A standard normal number (E, n) for each effect's key and each row's group, given their `identities`."""
+    from scipy.special import ndtri
+
+    normals = []
+    for span, (hashes, places) in zip(structure.grouping_spans, found, strict=True):
+        bits = pd.util.hash_array((hashes ^ keys[span, None]).ravel()) >> 12
+        normals.append(ndtri((bits + 0.5) / 2**52).reshape(-1, len(hashes))[:, places])
+    return np.concatenate(normals)

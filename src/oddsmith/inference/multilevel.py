@@ -1,6 +1,6 @@
 """Fitting a model with group terms."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -79,6 +79,31 @@ def _fit(
     return Fitted(
         problem, objective.kind, estimate, _covariance(objective, estimate), notes, objective, groups
     )
+
+
+def on_common_approximation(fits: Sequence[Fitted]) -> tuple[Sequence[Fitted], str | None]:
+    """The fits, redone where need be with the roughest approximation among them, and then its name.
+
+    Otherwise the difference between two approximations would count as evidence. Exact likelihoods stay as
+    they are, and so do those whose points were all chosen to make them nearly exact.
+    """
+    objectives = {
+        place: fitted.objective
+        for place, fitted in enumerate(fits)
+        if isinstance(fitted.objective, Marginal) and not isinstance(fitted.objective, Linear)
+    }
+    rough = [
+        own.points
+        for place, own in objectives.items()
+        if own.points == 1 or fits[place].problem.request.quadrature != "auto"
+    ]
+    redone, kind = list(fits), None
+    for place, objective in objectives.items():
+        if rough and objective.points != min(rough):
+            common = replace(objective, points=min(rough))
+            kind = common.kind
+            redone[place] = replace(fits[place], objective=common, estimate=common.maximise())
+    return redone, kind
 
 
 def _require_plain(request: Request) -> None:

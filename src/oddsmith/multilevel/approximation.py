@@ -74,8 +74,8 @@ def maximise_accurately(objective: Marginal) -> tuple[Marginal, Estimate]:
     estimate = finish(objective, whole, point, guess, separation)
     if gap > _AGREEMENT:
         message = (
-            f"With {objective.points} quadrature points the log-likelihood is accurate only to about {2 * gap:.1g}, "
-            "because the group effects are very large. om.sample needs no such approximation."
+            f"With {objective.points} quadrature points the log-likelihood is accurate only to about "
+            f"{2 * gap:.1g}, because the group effects are very large. om.sample needs no such approximation."
         )
         estimate = replace(estimate, notes=(*estimate.notes, Note("approximation", (), message)))
     return objective, estimate

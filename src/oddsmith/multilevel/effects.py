@@ -65,7 +65,7 @@ def _of_shard(model: Model, parameters: Array, shard: Shard) -> list[tuple[Array
     moves, root = _mode_slopes(shard, model, mode), structure.basis @ mode.root
     information = shard.gram(shard.design, mode.curvature)[shard.pattern.diagonal]
     rows, columns = structure.entries
-    found = []
+    found: list[tuple[Array, ...]] = []
     for place, span in enumerate(structure.grouping_spans):
         effects, own = shard.by_group(mode.effects, place), root[span, span]
         slopes = np.einsum("ef,gfp->gep", own, shard.by_group(moves, place))

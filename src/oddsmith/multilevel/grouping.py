@@ -15,7 +15,7 @@ from oddsmith.estimation.model import Model
 from oddsmith.estimation.problem import Problem
 from oddsmith.formula import GroupTerm, Term, Variable, learn
 from oddsmith.formula.terms import columns_of
-from oddsmith.multilevel.structure import Grouping, Structure, Varying
+from oddsmith.multilevel.structure import Grouping, Structure, Varying, lower_root
 
 MOST_EFFECTS = 40
 
@@ -93,7 +93,7 @@ def group_rows(problem: Problem) -> GroupedRows:
         _coded(by.variables, table, chunk.weights) for by in dict.fromkeys(Term(t.factors) for t in terms)
     ]
     found.sort(key=lambda entry: -entry[0].count)
-    chain, crossed = found[:1], []
+    chain, crossed = found[:1], found[:0]
     for entry in found[1:]:
         (chain if lies_within(chain[-1][1], entry[1]) else crossed).append(entry)
     groupings, codes, labels = zip(*chain, *crossed, strict=True)
@@ -205,7 +205,7 @@ def _whitening(term: Varying, executor: Executor) -> Array:
 
     def of_chunk(chunk: Chunk) -> Array:
         weights = 1.0 if chunk.weights is None else np.sqrt(chunk.weights)
-        return np.linalg.qr((term.columns(chunk.values) * weights).T, mode="r")
+        return lower_root(term.columns(chunk.values) * weights).T
 
     stacked = np.concatenate([*executor.map(of_chunk), np.zeros((term.size, len(term.column_names)))])
     triangle = np.linalg.qr(stacked, mode="r") / np.sqrt(executor.weight)

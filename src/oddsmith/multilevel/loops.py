@@ -93,7 +93,7 @@ def leverages(loadings: Array, halved: Array, places: Array, cells: Array) -> tu
 
 @vectorised
 def add_third(above: Array, below: Array, variance: Array, scale: float, out: Array) -> None:
-    """out (K, n) += scale (above - below) variance, for curvatures (K, K, n) and one column (M, n) of variances."""
+    """out (K, n) += scale (above - below) variance, for curvatures (K, K, n) and a column (M, n) of variances."""
     for k in range(len(out)):
         for m in range(len(variance)):
             high, low, share, target = above[k, m], below[k, m], variance[m], out[k]

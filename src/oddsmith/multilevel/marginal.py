@@ -66,7 +66,7 @@ class Marginal(Objective):
             return self(parameters, order)
         measure = self._measure
         sums = self.summed(lambda *given: (*measure(*given), rough_information(*given)), parameters)
-        return replace(self._evaluation(sums and sums[:-1]), information=sums and sums[-1])
+        return replace(self._evaluation(sums and sums[:-1]), information=sums[-1] if sums else None)
 
     def _with_differences(self, parameters: Array, guide: Array | None) -> Evaluation:
         """The evaluation of order 2, given roughly its information."""
@@ -138,7 +138,7 @@ def _visit(
     def after(move: Array) -> Sequence[Any] | None:
         with np.errstate(all="ignore"):
             mode = find_mode(shard, model, parameters + move, start)
-            return mode and measure(shard, model, mode)
+            return measure(shard, model, mode) if mode else None
 
     # Among several shards the threads are taken already. On a few rows they would only wait for each other.
     return [*results, *(in_threads if len(shard.chunk) > 5_000 else map)(after, list(moves))]

@@ -16,6 +16,7 @@ from oddsmith.estimation.objective import Estimate
 from oddsmith.multilevel.marginal import Marginal
 from oddsmith.multilevel.modes import Start
 from oddsmith.multilevel.shard import Shard
+from oddsmith.multilevel.structure import lower_root
 from oddsmith.multilevel.variances import Component
 
 
@@ -52,7 +53,7 @@ def profile_interval(
             return fall(refit(sd, own[:1], np.array([sign * sd])))
 
         step = np.sqrt(own[0] @ top.space.inverse(top.information) @ own[0]) * reach
-        unit = np.linalg.norm(own[0])
+        unit = float(np.linalg.norm(own[0]))
         step = min(step, unit) if step > 0 else 0.1 * unit
         return _crossing(excess, value, -step, 0.0), _crossing(excess, value, step, 1e3 * (unit + value))
     # If either standard deviation may be 0, then any correlation may be.
@@ -87,7 +88,7 @@ def _rotated(
     rotation[span, span] = np.linalg.qr(
         structure.basis[[component.first, component.second], span].T, mode="complete"
     )[0]
-    root = np.linalg.qr(structure.root(estimate.parameters).T @ rotation, mode="r").T
+    root = lower_root(rotation.T @ structure.root(estimate.parameters))
     turned = replace(objective, shards=objective.shards.through(partial(_turned, rotation)))
     start = np.concatenate([estimate.parameters[: -structure.size], root[structure.entries]])
     return (

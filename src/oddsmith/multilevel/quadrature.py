@@ -121,9 +121,8 @@ def _inner(
 
     def derivatives(start: int, stop: int) -> tuple[Array, Array, Array]:
         stop_if_abandoned()
-        return model.distribution.derivatives(
-            *_at_nodes(y, eta, mode.loadings, scales, nodes, owners, start, stop), 1
-        )
+        outcomes, moved = _at_nodes(y, eta, mode.loadings, scales, nodes, owners, start, stop)
+        return model.distribution.derivatives(outcomes, moved, 1)
 
     for first, last in _batches(bounds, size):
         pieces = [

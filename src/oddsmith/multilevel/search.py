@@ -23,6 +23,7 @@ from oddsmith.estimation.starts import constant_start
 from oddsmith.estimation.subspace import Subspace
 from oddsmith.estimation.walls import climb_within_walls
 from oddsmith.multilevel.shard import Shard
+from oddsmith.multilevel.structure import lower_root
 
 if TYPE_CHECKING:
     from oddsmith.multilevel.marginal import Marginal
@@ -64,7 +65,7 @@ def cold_start(objective: "Marginal", space: Subspace) -> tuple[Array, Separatio
     return np.concatenate([start, np.diag(np.sqrt(variances))[structure.entries]]), separation
 
 
-def _moments(model: Model, coefficients: Array, shard: Shard) -> Array:
+def _moments(model: Model, coefficients: Array, shard: Shard) -> list[Array]:
     """For each effect, sums over groups whose ratio estimates its variance, and their total information.
 
     A group's score s has the mean square t + t² variance, where t is its information.
@@ -75,7 +76,7 @@ def _moments(model: Model, coefficients: Array, shard: Shard) -> Array:
         information = np.maximum(shard.gram(shard.design, curvature)[shard.pattern.diagonal], 0)
         weights = (1 + information) ** -2.0
         terms = np.column_stack([weights * (scores**2 - information), weights * information**2, information])
-    return np.concatenate([shard.by_group(terms, g).sum(axis=0) for g in range(len(shard.groups))]).T
+    return list(np.concatenate([shard.by_group(terms, g).sum(axis=0) for g in range(len(shard.groups))]).T)
 
 
 def in_limit(
@@ -175,7 +176,7 @@ def _summit(
 def _onto_boundary(
     objective: "Marginal", space: Subspace, point: Array, value: float, guess: Array
 ) -> tuple[Array, Subspace]:
-    """The point with each column of Λ removed that the likelihood can do without, and the space that keeps it so."""
+    """The point without the columns of Λ that add nothing to the likelihood, and the space that keeps it so."""
     structure = objective.structure
     rows, columns = structure.entries
     first, held = len(point) - structure.size, space
@@ -196,9 +197,7 @@ def _onto_boundary(
 def _without(root: Array, column: int, stop: int) -> Array:
     """Λ with one diagonal entry set to 0, and the rest of its column merged into the later ones."""
     if column + 1 < stop:
-        root[column + 1 : stop, column + 1 : stop] = np.linalg.qr(
-            root[column + 1 : stop, column:stop].T, mode="r"
-        ).T
+        root[column + 1 : stop, column + 1 : stop] = lower_root(root[column + 1 : stop, column:stop])
     root[:, column] = 0
     return root
 

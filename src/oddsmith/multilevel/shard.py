@@ -164,8 +164,8 @@ class Shards(Listed[Shard]):
     def map(self, function: Callable[[Shard], Result]) -> Iterator[Result]:
         return in_threads(function, self.items)
 
-    def through(self, function: Callable[[Shard], Any]) -> "Shards":
-        return Shards(list(self.map(function)))
+    def through(self, function: Callable[[Shard], Result]) -> Listed[Result]:
+        return Shards(list(self.map(function)))  # type: ignore[arg-type, return-value]
 
 
 def sorted_rows(structure: Structure, codes: Sequence[Array]) -> Array:
@@ -187,6 +187,7 @@ def _require_few_crossed(structure: Structure, count: int) -> None:
     if count > MOST_CROSSED:
         crossed = listing(grouping.label for grouping in structure.groupings[structure.nested :])
         raise OddsmithError(
-            f"{crossed} would add {count:,} effects that are crossed with {structure.groupings[0].label}, and the "
-            f"limit is {MOST_CROSSED:,}. Drop a group term or merge groups. If the groups are nested, write (1 | a/b)."
+            f"{crossed} would add {count:,} effects that are crossed with {structure.groupings[0].label}, and "
+            f"the limit is {MOST_CROSSED:,}. Drop a group term or merge groups. If the groups are nested, "
+            "write (1 | a/b)."
         )

@@ -148,5 +148,10 @@ class Structure:
         return design
 
 
+def lower_root(wide: Array) -> Array:
+    """The lower triangle T with T T' = wide wide'."""
+    return np.asarray(np.linalg.qr(wide.T, mode="r")).T
+
+
 def _runs(sizes: Sequence[int]) -> list[slice]:
     return [slice(sum(sizes[:place]), sum(sizes[: place + 1])) for place in range(len(sizes))]

@@ -56,7 +56,7 @@ def conditional_remarks(fitted: Fitted) -> list[Paragraph]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bootstrap(Printable):
-    """`draws` has a row for each replicate, and `table` their summary. The fits of `failed` more did not converge."""
+    """`draws` has a row for each replicate, and `table` their summary. `failed` more could not be fitted."""
 
     table: pd.DataFrame
     draws: pd.DataFrame
