@@ -36,7 +36,7 @@ SINGLE_LEVEL = {
     "binomial-firth": fit("rare ~ x + I(visits > 0)", om.Binomial("probit"), method="firth"),
     "binomial-separated": fit("rare ~ x + I(visits > 0) + arm"),
     "binomial-mended-aliased": fit("cured ~ year + I(year^2) + age + I(year - age) + arm", cluster="clinic"),
-    "binomial-grouped-quasi": fit("cbind(hits, misses) ~ bs(x, df=4) + C(ward, reference=2)", vcov="quasi"),
+    "binomial-grouped-quasi": fit("cbind(hits, misses) ~ bs(x, df=4) + C(arm, reference='control')", vcov="quasi"),
     "multinomial": fit("grade ~ poly(x, 2) + arm", om.Multinomial(reference="bad"), weights="w"),
     "one-vs-rest": fit("arm ~ scale(age)", om.OneVsRest("cloglog"), sampling_weights="w"),
     "cumulative": fit("grade ~ x + arm + year", om.Ordinal("probit", nonparallel="x", scale="arm")),

@@ -84,10 +84,10 @@ def _restore(content: Entry, problem: Problem) -> Result:
     from oddsmith.results.sampled import SampledFit
     from oddsmith.results.saved.posterior import restore_posterior
 
-    groups = (
-        restore_structure(problem, content["model"]["groups"]) if problem.formula.right.groups else (None, ())
-    )
-    return SampledFit(restore_posterior(problem, *groups, content["posterior"]))
+    if not problem.formula.right.groups:
+        return SampledFit(restore_posterior(problem, None, (), content["posterior"]))
+    structure, named = restore_structure(problem, content["model"]["groups"])
+    return SampledFit(restore_posterior(problem, structure, named, content["posterior"]))
 
 
 def _named(path: object) -> str:

@@ -4,13 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oddsmith.data.columns import Array
-from oddsmith.design.layout import Layout
 from oddsmith.estimation.objective import Estimate
 from oddsmith.estimation.problem import Problem
 from oddsmith.estimation.subspace import Subspace
 from oddsmith.inference.covariance import Covariance
 from oddsmith.inference.fitted import Deviances, Fitted, Remembered
+from oddsmith.results.saved.coefficients import check_coefficients, record_coefficients
 from oddsmith.results.saved.entries import Entry, array, number
 from oddsmith.results.saved.problem import record_notes, restore_notes
 
@@ -38,7 +37,7 @@ def record_fitted(fitted: Fitted) -> dict[str, Any]:
         "deviance": deviance,
         "notes": record_notes(fitted.notes),
         "advice": record_notes(fitted.advice),
-        "coefficients": record_coefficients(fitted.model.layout, fitted.reported),
+        "coefficients": record_coefficients(fitted.model.layout, estimate.parameters[None], estimate.limits),
         "parameters": array(estimate.parameters),
         "limit": limit if any(value is not None for value in limit.values()) else None,
         "covariance": {
@@ -55,35 +54,16 @@ def record_fitted(fitted: Fitted) -> dict[str, Any]:
 def restore_fitted(problem: Problem, entry: Entry, groups: "GroupEffects | None") -> Fitted:
     layout = problem.model.layout
     size = layout.size + (0 if groups is None else groups.structure.size)
-    estimate = _restore_estimate(entry, layout.size, size)
-    check_coefficients(layout, estimate.parameters, entry["coefficients"], estimate.limits)
+    # The covariance goes first, so that a small file cannot make anything of its size be allocated.
     covariance = _restore_covariance(entry["covariance"], layout.size, size)
+    estimate = _restore_estimate(entry, layout.size, size)
+    check_coefficients(layout, estimate.parameters[None], entry["coefficients"], estimate.limits)
     deviances = [
         entry["deviance"][name].number(finite=False) if groups is None else np.nan for name in _DEVIANCES
     ]
     remembered = Remembered(Deviances(*deviances), restore_notes(entry["advice"]))
     notes = restore_notes(entry["notes"])
     return Fitted(problem, entry["method"].text(), estimate, covariance, notes, None, groups, remembered)
-
-
-def record_coefficients(layout: Layout, reported: Array) -> list[dict[str, Any]]:
-    pairs = zip(layout.coefficients, reported.tolist(), strict=True)
-    return [{"part": own.part, "term": own.term, "estimate": number(value)} for own, value in pairs]
-
-
-def check_coefficients(layout: Layout, parameters: Array, entry: Entry, limits: Array | None = None) -> None:
-    """Refuse a file whose parameters, as they are understood here, do not give its own coefficients."""
-    found = entry.items(layout.size)
-    for own, coefficient in zip(found, layout.coefficients, strict=True):
-        own["part"].expect(coefficient.part)
-        own["term"].expect(coefficient.term)
-    stated = np.array([own["estimate"].number(finite=False) for own in found])
-    with np.errstate(all="ignore"):
-        # Another machine may round otherwise, by a share of the terms that are added up.
-        sizes = np.abs(layout.reported(np.diag(parameters[: layout.size]))).sum(axis=1)
-        implied = layout.reported(parameters) if limits is None else layout.reported(parameters) + limits
-        agree = (np.abs(stated - implied) <= 1e-9 * sizes) | (stated == implied)
-    entry.require((agree | (np.isnan(stated) & np.isnan(implied))).all(), "what the parameters give")
 
 
 def _restore_estimate(entry: Entry, coefficients: int, size: int) -> Estimate:

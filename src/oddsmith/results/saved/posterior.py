@@ -12,13 +12,12 @@ from oddsmith.bayes.joint import JointPrior
 from oddsmith.bayes.places import Places
 from oddsmith.bayes.posterior import Posterior
 from oddsmith.bayes.priors import PRIORS
-from oddsmith.data.columns import Array
 from oddsmith.diagnostics import listing
 from oddsmith.estimation.problem import Problem
 from oddsmith.multilevel.grouping import Labels
 from oddsmith.multilevel.structure import Structure
+from oddsmith.results.saved.coefficients import check_coefficients, record_coefficients
 from oddsmith.results.saved.entries import Entry, array
-from oddsmith.results.saved.fitted import check_coefficients, record_coefficients
 from oddsmith.results.saved.problem import record_notes, restore_notes
 
 _MIXING = ("rhat", "ess_bulk", "ess_tail")
@@ -39,7 +38,7 @@ def record_posterior(posterior: Posterior) -> dict[str, Any]:
         # As text, since a seed can be longer than the integers that other readers of JSON keep.
         "seed": str(posterior.seed),
         "notes": record_notes(posterior.notes),
-        "coefficients": record_coefficients(layout, layout.reported(_mean(points[..., : layout.size]))),
+        "coefficients": record_coefficients(layout, draws.pooled),
         "priors": [_record_belief(belief) for belief in posterior.prior.beliefs],
         "prior_combinations": array(posterior.prior.rows),
         "mixing": {name: array(getattr(posterior.mixing, name)) for name in _MIXING},
@@ -60,21 +59,16 @@ def restore_posterior(
     entry.require(problem.model.distribution.joint and layout.size, "absent for this model")
     places = Places(layout.size, structure)
     draws = _restore_draws(places, entry["draws"])
-    check_coefficients(layout, _mean(draws.points[..., : layout.size]), entry["coefficients"])
     names, supports = [*layout.names, *places.variance_names], _supports(problem, places)
     beliefs = tuple(map(_restore_belief, names, supports, entry["priors"].items(len(names))))
     prior = JointPrior(entry["prior_combinations"].array(layout.size, layout.size), beliefs)
+    check_coefficients(layout, draws.pooled, entry["coefficients"])
     mixing = Mixing(**{name: entry["mixing"][name].array(len(names), finite=False) for name in _MIXING})
     seed = entry["seed"].text()
     entry["seed"].require(seed.isdecimal() and len(seed) < 50, "a whole number in quotes")
     return Posterior(
         problem, structure, named, prior, int(seed), draws, mixing, restore_notes(entry["notes"])
     )
-
-
-def _mean(parameters: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return parameters.mean(axis=(0, 1))
 
 
 def _restore_draws(places: Places, entry: Entry) -> Draws:

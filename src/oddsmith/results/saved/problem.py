@@ -45,9 +45,9 @@ def record_problem(problem: Problem) -> dict[str, Any]:
         "family": _record_family(request.family),
         "options": {name: value for name, value in options.items() if value is not None},
         "rows": {"given": int(census.given), "used": int(census.rows), "observations": number(census.nobs)},
-        "outcome": _record_outcome(problem.response, problem.model.distribution.outcome),
+        "outcome": _record_outcome(problem.response, problem.model.distribution),
         "variables": _record_variables(layout),
-        "parts": [_record_section(section) for section in layout.sections],
+        "parts": [_record_section(layout, section) for section in layout.sections],
     }
 
 
@@ -60,6 +60,10 @@ def restore_problem(entry: Entry) -> Problem:
     distribution = family.bind(outcome, formula.right, sides)
     if outcome.levels:
         entry["outcome"]["levels"].expect(labels(distribution.outcome.levels))
+    entry["outcome"].require(
+        outcome.levels or bool(entry["outcome"]["range"]) == np.isfinite(distribution.bounds[0]),
+        "given with a range for counts, and with a unit for other numbers",
+    )
     rows, given = entry["rows"], entry["rows"]["given"].whole(1)
     census = Census(given, rows["used"].whole(1, given), rows["observations"].positive(), ())
     model = Model(distribution, _restore_layout(distribution, entry))
@@ -98,12 +102,16 @@ def _restore_family(entry: Entry) -> Family:
     return kind(**{name: _FAMILY_OPTIONS[name](entry[name]) for name in options if entry[name]})
 
 
-def _record_outcome(response: Response, outcome: Outcome) -> dict[str, Any]:
-    pairs = zip(response.variables, response.states, strict=True)
+def _record_outcome(response: Response, distribution: Distribution) -> dict[str, Any]:
+    outcome, pairs = distribution.outcome, zip(response.variables, response.states, strict=True)
     variables = {"variables": [record_variable(variable, state) for variable, state in pairs]}
     if outcome.levels:
         return variables | {"levels": labels(outcome.levels), "ordered": bool(outcome.ordered)}
-    return variables | {name: number(getattr(outcome, name)) for name in ("lowest", "highest", "spread")}
+    # The ends are values of single rows, so they are kept only for counts, whose predictions need them.
+    is_count = np.isfinite(distribution.bounds[0])
+    return variables | (
+        {"range": array([outcome.lowest, outcome.highest])} if is_count else {"unit": number(outcome.spread)}
+    )
 
 
 def _restore_outcome(formula: Formula, family: Family, entry: Entry) -> tuple[Response, Outcome]:
@@ -113,9 +121,11 @@ def _restore_outcome(formula: Formula, family: Family, entry: Entry) -> tuple[Re
     grouped = len(variables) > 1
     if not family.categorical:
         entry.require(not grouped, "one column for this family")
-        lowest, highest, spread = (entry[name].number() for name in ("lowest", "highest", "spread"))
-        entry.require(lowest <= highest and (spread > 0 or lowest == highest), "a range with its spread")
-        return response, Outcome(response.name, lowest=lowest, highest=highest, spread=spread)
+        if not entry["range"]:
+            return response, Outcome(response.name, spread=entry["unit"].positive())
+        lowest, highest = entry["range"].array(2).tolist()
+        entry["range"].require(0 <= lowest <= highest and highest > 0, "the lowest and the highest count")
+        return response, Outcome(response.name, lowest=lowest, highest=highest)
     levels = entry["levels"].levels()
     if grouped:
         # The family arranges them again, and takes the event from the order in cbind().
@@ -159,13 +169,15 @@ def _restore_layout(distribution: Distribution, entry: Entry) -> Layout:
     return Layout(schema, tuple(sections))
 
 
-def _record_section(section: Section) -> dict[str, Any]:
+def _record_section(layout: Layout, section: Section) -> dict[str, Any]:
     columns = section.columns
     return {
         "name": section.part.name,
         "sets": list(section.part.sets),
+        "beside": section.part.beside,
         "columns": columns.coding.names,
         "kept": columns.kept.tolist(),
+        "scales": array(layout.scales[section.start :][: section.width]),
         "replaced": _record_combinations(columns.kept[columns.mended], columns.mix),
         "aliased": _record_combinations(columns.aliased, columns.relations),
     }
@@ -174,6 +186,7 @@ def _record_section(section: Section) -> dict[str, Any]:
 def _restore_columns(part: Part, coding: Coding, entry: Entry) -> Columns:
     entry["name"].expect(part.name)
     entry["sets"].expect(list(part.sets))
+    entry["beside"].expect(part.beside)
     entry["columns"].expect(coding.names)
     width = len(coding.names)
     kept = entry["kept"].places(width)
