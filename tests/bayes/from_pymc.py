@@ -93,7 +93,7 @@ def summary(build):
     with pm.Model():
         build()
         trace = pm.sample(
-            5000,
+            4000,
             chains=4,
             cores=1,
             nuts_sampler="nutpie",

@@ -173,7 +173,7 @@ def _centring(coding: Coding, columns: Array, root: Array) -> _Centring:
             blend[np.ix_(base, chosen)] = -np.linalg.lstsq(root[:, base], root[:, chosen])[0]
             continue
         chosen = np.concatenate([base, np.flatnonzero(earlier | own) + 1])
-        triangle, first = np.linalg.qr(root[:, chosen], mode="r"), len(chosen) - own.sum()
+        triangle, first = np.linalg.qr(root[:, chosen]).R, len(chosen) - own.sum()
         residuals = scipy.linalg.solve_triangular(triangle, np.diag(triangle.diagonal())[:, first:])
         blend[np.ix_(chosen, chosen[first:])], spreads[own] = residuals, np.abs(triangle.diagonal()[first:])
     # The constant columns may come after columns that they centre.

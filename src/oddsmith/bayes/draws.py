@@ -39,9 +39,16 @@ class Mixing:
     ess_tail: Array
 
 
+def bayes_extra(module: str) -> Any:
+    with warnings.catch_warnings():
+        # ArviZ, which nutpie imports too, announces its next version.
+        warnings.simplefilter("ignore", FutureWarning)
+        return import_extra(module, "bayes")
+
+
 def statistics() -> Any:
     """ArviZ's functions of arrays."""
-    return import_extra("arviz_stats.base", "bayes").array_stats
+    return bayes_extra("arviz_stats.base").array_stats
 
 
 def mixing_of(values: Array) -> Mixing:

@@ -19,7 +19,7 @@ def to_arviz(posterior: Posterior, log_likelihood: bool) -> Any:
     arviz, xarray = bayes_extra("arviz"), bayes_extra("xarray")
     draws, size = posterior.draws, posterior.places.coefficients
     chains = {name: np.arange(count) for name, count in zip(_DRAWS, draws.steps.shape, strict=True)}
-    variables = {"coefficient": ((*_DRAWS, "term"), posterior.reported[..., :size].copy())}
+    variables: dict[str, Any] = {"coefficient": ((*_DRAWS, "term"), posterior.reported[..., :size].copy())}
     names: dict[str, Any] = {"term": posterior.names[:size]}
     if posterior.places.terms:
         variables["variance"] = (*_DRAWS, "component"), posterior.reported[..., size:].copy()
@@ -28,7 +28,7 @@ def to_arviz(posterior: Posterior, log_likelihood: bool) -> Any:
         terms = [own for own in posterior.places.terms if own.term.grouping == place]
         label = terms[0].label.replace("/", "_")
         effects = np.concatenate([own.effects_of(draws.points) for own in terms], axis=2)
-        variables[f"{label}_effect"] = (*_DRAWS, f"{label}_term", f"{label}_level"), effects  # type: ignore[assignment]
+        variables[f"{label}_effect"] = (*_DRAWS, f"{label}_term", f"{label}_level"), effects
         names[f"{label}_term"] = [name for own in terms for name in own.term.names]
         names[f"{label}_level"] = labels.names()
     statistics = {"diverging": draws.diverging, "n_steps": draws.steps, "energy": draws.energy}

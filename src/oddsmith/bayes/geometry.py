@@ -170,7 +170,10 @@ def _late(
     if not terms:
         return [], beside, square, np.zeros((beside.shape[1], beside.shape[1]))
     edges = np.cumsum([0, *(own.term.size * own.groups for own in terms)])
-    left, stages, totals, links = square, [], [], []
+    stages: list[Frozen] = []
+    totals: list[tuple[sparse.csr_array, sparse.csr_array]] = []
+    links: list[sparse.csr_array] = []
+    left = square
     for place, own in reversed(list(enumerate(terms))):
         start = edges[place]
         blocks, link = _own_blocks(left[start:, start:], own), left[start:, :start].tocoo()

@@ -21,6 +21,7 @@ from oddsmith.bayes.target import Target
 from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import Note, OddsmithError
+from oddsmith.estimation.model import Model
 from oddsmith.estimation.notes import aliasing_notes
 from oddsmith.estimation.problem import Problem
 from oddsmith.estimation.starts import constant_start, warm_start
@@ -76,6 +77,10 @@ class Posterior:
     draws: Draws
     mixing: Mixing
     notes: tuple[Note, ...]
+
+    @property
+    def model(self) -> Model:
+        return self.problem.model
 
     @cached_property
     def places(self) -> Places:

@@ -1,11 +1,13 @@
 """Independent draws from a model's prior, as points."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from numbers import Integral
 
 import numpy as np
 
 from oddsmith.bayes.places import TermPlaces
-from oddsmith.bayes.posterior import Posterior
+from oddsmith.bayes.posterior import MOST_VALUES, Posterior
 from oddsmith.bayes.priors import LKJ, Prior, Univariate
 from oddsmith.bayes.rows import ordered_cuts, walls_of, whole_rows
 from oddsmith.data.columns import Array
@@ -16,6 +18,9 @@ _CANDIDATES = 20_000
 
 def prior_points(posterior: Posterior, count: int, random: np.random.Generator) -> Array:
     places = posterior.places
+    most = MOST_VALUES // (10 * places.size)
+    if not isinstance(count, Integral) or isinstance(count, bool) or not 1 <= count <= most:
+        raise OddsmithError(f"n is the number of draws, a whole number from 1 to {most:,}, not {count!r}.")
     points = np.empty((count, places.size))
     points[:, : places.coefficients] = _coefficients(posterior, count, random)
     for own in places.terms:
@@ -91,7 +96,7 @@ def _rising(priors: Sequence[Prior], count: int, random: np.random.Generator) ->
     """
     candidates = np.sort(_draws(priors, max(_CANDIDATES, 10 * count), random), axis=1)
     totals = [np.linspace(0, 1, candidates.shape[1] + 1)]
-    for below, above in zip(candidates, candidates[1:], strict=False):
+    for below, above in pairwise(candidates):
         paths = np.cumsum(np.append(0, totals[-1][np.searchsorted(below, above)]))
         if not paths[-1]:
             raise OddsmithError("The thresholds' priors leave no room for them to be in order. Widen them.")

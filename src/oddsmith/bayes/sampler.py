@@ -3,18 +3,17 @@
 import functools
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from oddsmith.bayes.draws import Draws
+from oddsmith.bayes.draws import Draws, bayes_extra
 from oddsmith.bayes.geometry import Geometry
 from oddsmith.bayes.target import Target, bound_density
 from oddsmith.data.columns import Array
-from oddsmith.diagnostics import OddsmithError, import_extra
+from oddsmith.diagnostics import OddsmithError
 from oddsmith.runtime import thread_count
 
 # Passes on steps, given their number and a label, and may show a bar meanwhile.
@@ -37,11 +36,9 @@ class Plan:
 
 
 def load_nutpie() -> Any:
-    with warnings.catch_warnings():
-        # ArviZ, which nutpie imports, announces its next version.
-        warnings.simplefilter("ignore", FutureWarning)
-        import_extra("nutpie.compiled_pyfunc", "bayes")
-        return import_extra("nutpie", "bayes")
+    nutpie = bayes_extra("nutpie")
+    bayes_extra("nutpie.compiled_pyfunc")
+    return nutpie
 
 
 def run(target: Target, geometry: Geometry, plan: Plan, seed: int, progress: Progress) -> Draws:
@@ -70,7 +67,7 @@ def run(target: Target, geometry: Geometry, plan: Plan, seed: int, progress: Pro
         return record
 
     def start(seed: int) -> Array:
-        """Spread wider than the posterior in each coordinate, and pulled in until the density is not far too low."""
+        """Spread wider than the posterior, and pulled in until the density is not far too low."""
         position = np.random.default_rng(seed).uniform(-2, 2, size)
         with probing:
             floor = probe(np.zeros(size))[0] - 4 * size - 20

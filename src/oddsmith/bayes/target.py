@@ -82,11 +82,11 @@ class Target:
         gradient, half, cross = np.zeros(linear), np.zeros((size, size)), np.zeros((linear, size))
         products = []
         for batch in self.batches:
-            block, slopes, bends = batch.block, 0.0, 0.0
+            block, slopes, bends = batch.block, np.zeros(()), np.zeros(())
             for point in points:
                 _, slope, bend = self.model.distribution.derivatives(block.y, batch.linear(point))
                 slopes, bends = slopes + slope, bends + bend
-            slope, bend = (np.asarray(total) * batch.weights / len(points) for total in (slopes, bends))
+            slope, bend = (total * batch.weights / len(points) for total in (slopes, bends))
             for k, matrix in enumerate(batch.effects):
                 bend[k, k] = np.maximum(bend[k, k], 0)
                 matrix.add_transposed(slope[k], gradient)

@@ -64,6 +64,15 @@ class Strata:
     def sums(self, codes: Array, values: Array, weights: Array) -> Array | float:
         return np.bincount(codes, values * weights, self.count) if self.levels else values @ weights
 
+    def summing(self, codes: Array, weights: Array) -> Callable[[Array], Array]:
+        """`sums` for many values at once: from (..., n) to (..., strata)."""
+        if not self.levels:
+            return lambda values: values @ weights[:, None]
+        from scipy.sparse import csr_array
+
+        members = csr_array((weights, (np.arange(len(codes)), codes)), (len(codes), self.count))
+        return lambda values: (values.reshape(-1, len(codes)) @ members).reshape(*values.shape[:-1], -1)
+
 
 @dataclass(frozen=True, eq=False)
 class Averages:
@@ -94,17 +103,20 @@ class _Totals:
             for reason, mask in (unanswerable(scene) | {NO_SLOPE: np.isnan(factor)}).items():
                 if mask.any():
                     self.faults[REASONS.index(reason)], weights = 1, np.where(mask, np.nan, weights)
-            for point, totals in zip(forecast.points, self.values[:, probe], strict=True):
-                for place, output in enumerate(scene.outputs(quantity, point)):
-                    value, gradient, places = output
-                    totals[place] += strata.sums(codes, value, weights)
-                    if (jacobian := self.jacobian[probe, place]).size and strata.levels:
-                        scene.chosen(places).add_by_group(gradient * weights, codes, jacobian)
-                    elif jacobian.size:
-                        scene.chosen(places).add_transposed(gradient * weights, jacobian[0])
-                    if forecast.loose is not None:
-                        mask = scene.is_loose(output, room(value, forecast.model.distribution.bounds))
-                        self.loose[probe, place] += strata.sums(codes, mask, counts) / len(parts)
+            if forecast.covariance is None:
+                sums = scene.over_draws(quantity, strata.summing(codes, weights))
+                self.values[:, probe] += np.concatenate(list(sums))
+                continue
+            for place, output in enumerate(scene.outputs(quantity, forecast.points[0])):
+                value, gradient, places = output
+                self.values[0, probe, place] += strata.sums(codes, value, weights)
+                if strata.levels:
+                    scene.chosen(places).add_by_group(gradient * weights, codes, self.jacobian[probe, place])
+                else:
+                    scene.chosen(places).add_transposed(gradient * weights, self.jacobian[probe, place, 0])
+                if forecast.loose is not None:
+                    mask = scene.is_loose(output, room(value, forecast.model.distribution.bounds))
+                    self.loose[probe, place] += strata.sums(codes, mask, counts) / len(parts)
 
 
 def averages(forecast: Forecast, executor: Executor, strata: Strata, probes: Sequence[Probe]) -> Averages:

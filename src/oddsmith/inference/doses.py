@@ -1,6 +1,6 @@
 """The dose at which an event has a given probability."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from numbers import Real
 from typing import Any
@@ -12,7 +12,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Executor
 from oddsmith.diagnostics import OddsmithError, listing, unknown
 from oddsmith.estimation.problem import Problem
-from oddsmith.inference.averages import Strata, averages
+from oddsmith.inference.averages import Averages, Strata, averages
 from oddsmith.inference.counterfactuals import Focus, foci_of, settings_of, surveyed
 from oddsmith.inference.forecast import Forecast, bounded_interval
 from oddsmith.inference.margins import Probes, Setting
@@ -50,18 +50,34 @@ def _bracket(gap: Callable[[float], float], low: float, high: float, what: str) 
     raise OddsmithError(f"The curve never reaches {what}. Choose another p.")
 
 
+def _curve(forecast: Forecast, executor: Executor, focus: Focus, setting: Setting, dose: float) -> Averages:
+    return averages(forecast, executor, Strata({}), [Probes(forecast, {**setting, focus.name: dose}).mean])
+
+
+def _takes_only_positive(curve: Callable[[float], Averages], focus: Focus) -> bool:
+    if np.isnan(curve(focus.span[1]).values).any():
+        raise OddsmithError(f"There is no curve to solve: the rows have {NOT_ESTIMABLE}.")
+    try:
+        return bool(focus.span[0] > 0 and np.isnan(curve(0.0).values).any())
+    except OddsmithError:
+        return True
+
+
 def _solved(
-    forecast: Forecast, executor: Executor, focus: Focus, setting: Setting, chances: Sequence[float]
-) -> tuple[list[tuple[float, float]], bool]:
-    """Each dose with its standard error, and whether the model takes only doses above zero."""
+    forecast: Forecast,
+    executor: Executor,
+    focus: Focus,
+    setting: Setting,
+    chances: Sequence[float],
+    level: float,
+) -> Iterator[list[float]]:
+    """Each dose with its standard error and interval. The error is that of P there, over its slope."""
     from scipy.optimize import brentq
 
     @cache
     def curve(dose: float) -> tuple[float, Array | None]:
         """The probability, and its gradient unless it lies at a limit."""
-        found = averages(
-            forecast, executor, Strata({}), [Probes(forecast, {**setting, focus.name: dose}).mean]
-        )
+        found = _curve(forecast, executor, focus, setting, dose)
         return found.values.item(), None if found.loose.item() > 1 - 1e-9 else found.jacobian.ravel()
 
     def defined(dose: float) -> float:
@@ -70,15 +86,12 @@ def _solved(
         except OddsmithError:
             return np.nan
 
-    if np.isnan(curve(focus.span[1])[0]):
-        raise OddsmithError(f"There is no curve to solve: the rows have {NOT_ESTIMABLE}.")
-    positive = focus.span[0] > 0 and np.isnan(defined(0.0))
+    positive = _takes_only_positive(partial(_curve, forecast, executor, focus, setting), focus)
     to_dose, ends = (np.exp, np.log(focus.span)) if positive else (float, focus.span)
 
     def gap(chance: float, point: float) -> float:
         return defined(to_dose(point)) - chance
 
-    results = []
     for chance in chances:
         low, high = _bracket(partial(gap, chance), ends[0], ends[1], f"a probability of {chance:g}")
         root = brentq(partial(gap, chance), low, high, xtol=1e-300, maxiter=200, disp=False)
@@ -93,8 +106,58 @@ def _solved(
         steps = (high - low) * 0.1 ** np.arange(1, 30)
         step = next((step for step in steps if abs(gap(chance, root + step)) < near), np.nan)
         slope = (gap(0, root + step) - gap(0, root - step)) / (to_dose(root + step) - to_dose(root - step))
-        results.append((to_dose(root), np.sqrt(gradient @ forecast.covariance @ gradient) / abs(slope)))
-    return results, bool(positive)
+        dose, error = to_dose(root), np.sqrt(gradient @ forecast.covariance @ gradient) / abs(slope)
+        reach, bounds = critical_value(level, forecast.df) * error, (0 if positive else -np.inf, np.inf)
+        yield [dose, error, *map(float, bounded_interval(np.array(dose), reach, bounds))]
+
+
+def _from_draws(
+    forecast: Forecast,
+    executor: Executor,
+    focus: Focus,
+    setting: Setting,
+    chances: Sequence[float],
+    level: float,
+) -> Iterator[list[float]]:
+    """As `_solved`, from each draw's own dose. Those are like ratios, so the estimate is their median.
+
+    Every draw's curve is traced on one grid, made finer where the doses lie, and interpolated as a logit.
+    """
+    curve = partial(_curve, forecast, executor, focus, setting)
+    to_dose, ends = (
+        (np.exp, np.log(focus.span)) if _takes_only_positive(curve, focus) else (np.array, focus.span)
+    )
+
+    @cache
+    def logits(point: float) -> Array:
+        values = np.clip(curve(float(to_dose(point))).values.ravel(), 1e-300, 1 - 1e-16)
+        return np.log(values / (1 - values))
+
+    def crossings(grid: Array, chance: float) -> tuple[Array, Array]:
+        """For each draw, how often its curve passes the chance, and where it first does."""
+        gaps = np.array([logits(point) for point in grid]) - np.log(chance / (1 - chance))
+        passes = (gaps[:-1] < 0) != (gaps[1:] < 0)
+        first, draws = passes.argmax(axis=0), np.arange(gaps.shape[1])
+        before, after = gaps[first, draws], gaps[first + 1, draws]
+        return passes.sum(axis=0), grid[first] + np.diff(grid)[first] * before / (before - after)
+
+    for chance in chances:
+        grid = np.linspace(ends[0], ends[1], 9)
+        for width in (ends[1] - ends[0]) * 3.0 ** np.arange(-1, 4):
+            if not crossings(grid, chance)[0].all():
+                grid = np.concatenate([[grid[0] - width], grid, [grid[-1] + width]])
+        passes, doses = crossings(grid, chance)
+        # A few such draws move the interval's ends by no more than their own noise.
+        if (share := np.mean(passes != 1)) > (1 - level) / 10:
+            raise OddsmithError(
+                f"In {share:.1%} of the draws the curve passes a probability of {chance:g} more than once, or "
+                "nowhere near the data, so the dose is not determined. Use margins with at."
+            )
+        grid = np.union1d(
+            grid, np.quantile(doses[passes == 1], [0.002, 0.025, 0.15, 0.5, 0.85, 0.975, 0.998])
+        )
+        doses = to_dose(crossings(grid, chance)[1][passes == 1])
+        yield [*map(float, (forecast.summary(doses, level) | {"estimate": np.median(doses)}).values())]
 
 
 def effective_dose(
@@ -106,7 +169,7 @@ def effective_dose(
     data: Any,
     level: float,
 ) -> pd.DataFrame:
-    """Solves P(dose) = p. The error is that of P there, over its slope."""
+    """Solves P(dose) = p."""
     layout = forecast.model.layout
     if len(forecast.model.distribution.outcome.levels) != 2 or len(forecast.model.distribution.outputs) != 1:
         raise OddsmithError("An effective dose is for a binomial model. Use margins with at for this one.")
@@ -123,13 +186,11 @@ def effective_dose(
         # Nothing differs between the rows, so one stands for them all.
         data = {name: [value] for name, value in (settings[0] | {focus.name: focus.span[1]}).items()}
     executor = source_of(problem, forecast, data, weighted=True).executor
+    solve = _from_draws if forecast.covariance is None else _solved
     for setting in settings:
         with np.errstate(all="ignore"):
-            results, positive = _solved(forecast, executor, focus, setting, chances)
-        for chance, (dose, error) in zip(chances, results, strict=True):
-            reach = critical_value(level, forecast.df) * error
-            low, high = bounded_interval(np.array(dose), reach, (0 if positive else -np.inf, np.inf))
-            rows.append([*setting.values(), focus.name, chance, dose, error, float(low), float(high)])
+            results = zip(chances, solve(forecast, executor, focus, setting, chances, level), strict=True)
+            rows += [[*setting.values(), focus.name, chance, *figures] for chance, figures in results]
     return pd.DataFrame(
         rows, columns=[*settings[0], "term", "p", "estimate", "std_error", "conf_low", "conf_high"]
     )

@@ -17,13 +17,15 @@ from oddsmith.design.variables import Values
 from oddsmith.estimation.model import Model
 from oddsmith.families.base import STILL, Output
 from oddsmith.inference.fitted import Fitted
-from oddsmith.runtime import stop_if_abandoned
+from oddsmith.runtime import in_threads, stop_if_abandoned
 
 # What is predicted from the predictors of every set, (K, n).
 Quantity = Callable[[Array], Iterable[Output]]
 
 # How many predicted values a block of rows may hold, over all outputs and draws.
 _BLOCK_VALUES = 2_000_000
+# How many predictors are worked on at once, over a batch of draws. They then stay in a core's cache.
+_BATCH_VALUES = 32_768
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,7 @@ class Rows:
 class Node:
     """An `addition` (sets, n) to the first part's predictors, with its `weight` in an average.
 
+    For a batch of draws it is (sets, draws, n).
     `slopes` (extra, sets, n) are its derivatives in the parameters that follow the layout's coefficients.
     """
 
@@ -162,6 +165,29 @@ class Scene:
                 pairs = zip(total, own, strict=True)
                 total = [(a + b, f + g, places) for (a, f, places), (b, g, _) in pairs] if total else own
         return total
+
+    def over_draws(
+        self, quantity: Quantity, reduced: Callable[[Array], Array] = lambda values: values
+    ) -> Iterator[Array]:
+        """`reduced` of the quantity's values (draws, outputs, n), for one batch of draws after another.
+
+        The quantity sees a batch as one long run of rows, draw after draw.
+        """
+        points, count = self.forecast.points, len(self.rows)
+
+        def of_batch(batch: Array) -> Array:
+            eta, total = self.predictors.stacked(batch), np.zeros(())
+            with np.errstate(all="ignore"):
+                for node in self.nodes(batch) or [Node(eta[:0])]:
+                    stop_if_abandoned()
+                    moved = eta.copy()
+                    moved[: len(node.addition)] += node.addition
+                    values = np.array([value for value, _, _ in quantity(moved.reshape(len(eta), -1))])
+                    total = total + node.weight * values
+                return reduced(total.reshape(-1, len(batch), count).transpose(1, 0, 2))
+
+        size = max(_BATCH_VALUES // (count * len(self.predictors.matrices)), 1)
+        return in_threads(of_batch, [points[start : start + size] for start in range(0, len(points), size)])
 
     def chosen(self, places: Array) -> Predictors:
         """The predictors at an output's places, as a map of all the parameters."""

@@ -8,9 +8,16 @@ import pandas as pd
 from oddsmith.bayes.draws import statistics
 from oddsmith.bayes.posterior import Posterior
 from oddsmith.data.columns import Array
-from oddsmith.diagnostics import OddsmithError, require_choice
+from oddsmith.diagnostics import require_choice
+from oddsmith.inference import group_tables
+from oddsmith.inference.combinations import Hypotheses
 from oddsmith.inference.forecast import equal_tails
+from oddsmith.inference.group_tables import Measure, needs_groups
 from oddsmith.inference.wald import require_level
+from oddsmith.multilevel.structure import Structure
+
+# R² takes a pass over the rows for each draw, and its median needs no more than these.
+_DRAWS_FOR_SHARES = 1000
 
 
 def highest_density(draws: Array, level: float) -> tuple[Array, Array]:
@@ -61,13 +68,29 @@ def coefficient_table(posterior: Posterior, exponentiate: bool, ci: str, level: 
     return pd.DataFrame(labels | summarised(draws, ci, level, ratios) | {"p_direction": signed} | mixing)
 
 
-def _require_groups(posterior: Posterior) -> None:
+def combination_table(
+    posterior: Posterior, hypotheses: Hypotheses, exponentiate: bool, ci: str, level: float
+) -> pd.DataFrame:
+    """Each combination's posterior, and the probabilities that it is below and above its `value`."""
+    layout = posterior.model.layout
+    draws = posterior.draws.pooled[:, : layout.size] @ layout.pulled_back(hypotheses.rows).T
+    values = hypotheses.values
+    labels = {
+        "combination": hypotheses.labels(layout.names),
+        "value": np.exp(values) if exponentiate else values,
+    }
+    sides = {"p_below": (draws < values).mean(axis=0), "p_above": (draws > values).mean(axis=0)}
+    return pd.DataFrame(labels | summarised(draws, ci, level, exponentiate) | sides)
+
+
+def _structure(posterior: Posterior, purpose: str) -> Structure:
     if posterior.structure is None:
-        raise OddsmithError("The model has no group terms. Add one, such as (1 | clinic), to the formula.")
+        raise needs_groups(purpose)
+    return posterior.structure
 
 
 def variance_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
-    _require_groups(posterior)
+    _structure(posterior, "variances()")
     labels = []
     for own in posterior.places.terms:
         labels += [(own.label, name, "sd") for name in own.term.names]
@@ -79,7 +102,7 @@ def variance_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
 
 
 def effect_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
-    _require_groups(posterior)
+    _structure(posterior, "group_effects()")
     frames = []
     for own in posterior.places.terms:
         levels = pd.Series(posterior.labels[own.term.grouping].names(), dtype=object)
@@ -91,3 +114,42 @@ def effect_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
                 labels = {"group": own.label, "level": levels[span].to_numpy(), "term": name}
                 frames.append(pd.DataFrame(labels | summarised(effects[:, place, span], ci, level)))
     return pd.concat(frames, ignore_index=True)
+
+
+def _as_parameters(posterior: Posterior, structure: Structure) -> Array:
+    """The draws in the form of a maximum-likelihood fit's parameters: the coefficients, then Λ's entries."""
+    points = posterior.draws.pooled
+    roots = np.zeros((len(points), structure.effects, structure.effects))
+    for own, span in zip(posterior.places.terms, structure.spans, strict=True):
+        working = np.linalg.solve(structure.basis[span, span], own.root(points))
+        roots[:, span, span] = np.linalg.qr(working.mT).R.mT
+    return np.column_stack([points[:, : posterior.places.coefficients], roots[:, *structure.entries]])
+
+
+def _measure_table(
+    posterior: Posterior, structure: Structure, measure: Measure, ci: str, level: float
+) -> pd.DataFrame:
+    """Such a measure is skewed, so its estimate is the median."""
+    with np.errstate(all="ignore"):
+        logs = [measure.log_of(parameters).ravel() for parameters in _as_parameters(posterior, structure)]
+        draws = measure.back(np.array(logs))
+    columns = summarised(draws, ci, level) | {"estimate": np.median(draws, axis=0)}
+    return pd.DataFrame(group_tables.measure_labels(structure) | columns).drop(columns="std_error")
+
+
+def intraclass_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
+    structure = _structure(posterior, "The intraclass correlation")
+    return _measure_table(posterior, structure, group_tables.intraclass(posterior, structure), ci, level)
+
+
+def median_ratio_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
+    structure = _structure(posterior, "The median odds ratio")
+    return _measure_table(posterior, structure, group_tables.median_ratio(posterior, structure), ci, level)
+
+
+def r_squared(posterior: Posterior) -> pd.Series:
+    structure = _structure(posterior, "r_squared()")
+    points = _as_parameters(posterior, structure)
+    return group_tables.explained_shares(
+        posterior, structure, points[:: -(-len(points) // _DRAWS_FOR_SHARES)]
+    )

@@ -44,7 +44,7 @@ def target_of(model: Model, kind: str, counts: Sequence[int] | None = None) -> T
     distribution = model.distribution
     levels = [str(level) for level in distribution.outcome.levels]
     if (counts is not None) != (kind == "count"):
-        raise OddsmithError('kind="count" and counts go together, as in kind="count", counts=range(10).')
+        raise OddsmithError('kind="count" and counts go together, as in counts=range(10) or --counts 0-9.')
     if kind == "class" and not levels:
         raise OddsmithError(f"{distribution.outcome.name!r} is a number, with no classes. Leave out kind.")
     if kind in ("response", "class"):
@@ -90,7 +90,9 @@ def values_of(outputs: Sequence[Output]) -> Array:
 def mean_values(scene: Scene, quantity: Quantity) -> Array:
     """Every output (outputs, n) at the estimate, or its posterior mean."""
     points = scene.forecast.points
-    return np.divide(sum(values_of(scene.outputs(quantity, point)) for point in points), len(points))
+    if scene.forecast.covariance is not None:
+        return values_of(scene.outputs(quantity, points[0]))
+    return np.divide(sum(scene.over_draws(quantity, partial(np.sum, axis=0))), len(points))
 
 
 def complements(probabilities: Array) -> Array:
@@ -152,7 +154,7 @@ def _from_draws(scene: Scene, target: Target, level: float | None) -> Array:
     forecast = scene.forecast
     if level is None:
         return mean_values(scene, target.quantity)[None]
-    draws = np.array([values_of(scene.outputs(target.quantity, point)) for point in forecast.points])
+    draws = np.concatenate(list(scene.over_draws(target.quantity)))
     return np.array(list(forecast.summary(draws, level).values()))
 
 

@@ -1,6 +1,6 @@
 """Response, Pearson, deviance and randomised quantile residuals."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,7 @@ from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.estimation.problem import Problem
 from oddsmith.families.base import Categorical, Distribution
 from oddsmith.inference.forecast import Forecast, Scene
-from oddsmith.inference.predictions import complements, values_of
+from oddsmith.inference.predictions import complements, mean_values
 from oddsmith.inference.simulation import generator
 from oddsmith.inference.sources import Source, rows_of
 from oddsmith.inference.tallies import Tally, decimals_for, joined_columns, observed_counts
@@ -25,11 +25,10 @@ def _standardised(gaps: Array, variances: Array) -> Array:
     return np.where(gaps == 0, 0.0, gaps / np.sqrt(variances))
 
 
-def _of_levels(distribution: Categorical, kind: str, counts: Array, eta: Array) -> Array:
+def _of_levels(distribution: Categorical, kind: str, counts: Array, chances: Array) -> Array:
     from scipy.special import betainc, xlogy
 
-    chances, trials = values_of(list(distribution.responses(eta))), counts.sum(axis=0)
-    shown = list(distribution.outputs)
+    trials, shown = counts.sum(axis=0), list(distribution.outputs)
     rests = complements(chances)
     gaps = (counts * rests - (trials - counts) * chances) / trials
     if kind == "response":
@@ -52,16 +51,34 @@ def _of_levels(distribution: Categorical, kind: str, counts: Array, eta: Array) 
     return np.array([upto - (counts * chances).sum(axis=0), upto])
 
 
-def _of_numbers(distribution: Distribution, kind: str, y: Array, eta: Array) -> Array:
-    gaps = y - distribution.response(0, eta)[0]
+def _expected(scene: Scene, function: Callable[[Array], Array]) -> Array:
+    """A function of the predictors at the estimate, or its posterior mean."""
+    if scene.forecast.covariance is not None:
+        return function(scene.linear(scene.forecast.points[0]))
+    return mean_values(scene, lambda eta: [(function(eta), eta, eta)])[0]
+
+
+def _of_numbers(distribution: Distribution, kind: str, y: Array, scene: Scene) -> Array:
+    def repeated(values: Array, eta: Array) -> Array:
+        return np.resize(values, eta.shape[1])
+
+    mean = _expected(scene, lambda eta: distribution.response(0, eta)[0])
+    gaps = y - mean
     if kind == "response":
         return gaps[None]
     if kind == "pearson":
-        return _standardised(gaps, distribution.variance(eta))[None]
+
+        def square(eta: Array) -> Array:
+            """Over posterior draws, the spread of the means adds to the variance."""
+            return distribution.variance(eta) + (distribution.response(0, eta)[0] - repeated(mean, eta)) ** 2
+
+        return _standardised(gaps, _expected(scene, square))[None]
     if kind == "deviance":
-        return np.copysign(np.sqrt(np.maximum(distribution.deviance(y, eta), 0)), gaps)[None]
+        squares = _expected(scene, lambda eta: distribution.deviance(repeated(y, eta), eta))
+        return np.copysign(np.sqrt(np.maximum(squares, 0)), gaps)[None]
     is_count = np.isfinite(distribution.bounds[0])
-    return np.array([distribution.cdf(y - is_count, eta), distribution.cdf(y, eta)])
+    below = _expected(scene, lambda eta: distribution.cdf(repeated(y - is_count, eta), eta))
+    return np.array([below, _expected(scene, lambda eta: distribution.cdf(repeated(y, eta), eta))])
 
 
 def of_chunk(forecast: Forecast, kinds: Sequence[str], chunk: Chunk) -> Array:
@@ -70,11 +87,15 @@ def of_chunk(forecast: Forecast, kinds: Sequence[str], chunk: Chunk) -> Array:
     levels = len(distribution.outcome.levels)
     with np.errstate(all="ignore"):
         for span in forecast.spans(len(rows), levels):
-            eta = Scene(forecast, rows.span(span)).linear(forecast.points[0])
+            scene = Scene(forecast, rows.span(span))
             if isinstance(distribution, Categorical):
-                each = partial(_of_levels, distribution, counts=observed_counts(chunk, span, levels), eta=eta)
+                counts, chances = (
+                    observed_counts(chunk, span, levels),
+                    mean_values(scene, distribution.responses),
+                )
+                each = partial(_of_levels, distribution, counts=counts, chances=chances)
             else:
-                each = partial(_of_numbers, distribution, y=chunk.response[span], eta=eta)
+                each = partial(_of_numbers, distribution, y=chunk.response[span], scene=scene)
             pieces.append(np.concatenate([each(kind) for kind in kinds]))
     return np.concatenate(pieces, axis=1)
 

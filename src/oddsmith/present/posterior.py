@@ -1,15 +1,15 @@
 """The summary of a sampled fit."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import pandas as pd
 
 from oddsmith.bayes.posterior import Posterior
-from oddsmith.diagnostics import listing
+from oddsmith.diagnostics import Note, listing
 from oddsmith.inference.posterior import coefficient_table, variance_table
-from oddsmith.present.document import Document, Facts, Grid, Paragraph
+from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, number
 from oddsmith.present.summary import coefficient_grids, model_facts, note_paragraphs
 
 _HEADINGS = {"estimate": "Mean", "std_error": "SD", "p_direction": "P(sign)"}
@@ -45,12 +45,12 @@ def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
     facts += [
         (
             "Method",
-            f"NUTS, {chains} × {count:,} draws, seed {posterior.seed}; {diverged or 'none':} diverged",
+            f"NUTS, {chains} × {count:,} draws, seed {posterior.seed}; {diverged or 'none'} diverged",
         ),
         ("Intervals", "equal-tailed posterior intervals"),
     ]
-    tables = [coefficient_table(posterior, exponentiate, "quantile", level) for exponentiate in (False, True)]
-    grids = list(coefficient_grids(problem.model.layout, *tables, level))
+    plain, ratios = (coefficient_table(posterior, each, "quantile", level) for each in (False, True))
+    grids = list(coefficient_grids(problem.model.layout, plain, ratios, level))
     if posterior.structure is not None:
         names = {"conf_low": f"{100 * level:g}% low", "conf_high": f"{100 * level:g}% high"}
         table = variance_table(posterior, "quantile", level).drop(columns=["group", "kind"])
@@ -69,3 +69,43 @@ def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
             *note_paragraphs(posterior.notes),
         ],
     )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Combinations(Printable):
+    """The posteriors of linear combinations, each with its probabilities of being below and above a `value`."""
+
+    table: pd.DataFrame
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"combinations": self.table}
+
+    def document(self) -> Document:
+        headings = {"std_error": "SD", "p_below": "P(below)", "p_above": "P(above)"}
+        return Document("Posterior of linear combinations", [Grid(self.table.rename(columns=headings))])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CrossValidation(Printable):
+    """`elpd` is the sum of each observation's log predictive density when it is left out. Higher is better.
+
+    `parameters` is their effective number. `rows` has each row's share of both, and its `pareto_k`.
+    """
+
+    elpd: float
+    std_error: float
+    parameters: float
+    rows: pd.DataFrame
+    notes: tuple[Note, ...]
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        totals = {name: getattr(self, name) for name in ("elpd", "std_error", "parameters")}
+        return {"totals": pd.DataFrame([totals]), "rows": self.rows.reset_index(names="row")}
+
+    def document(self) -> Document:
+        facts = [
+            ("Expected log predictive density", f"{number(self.elpd, 2)} (SE {number(self.std_error, 2)})"),
+            ("Effective parameters", number(self.parameters, 2)),
+            ("Largest Pareto k", f"{self.rows['pareto_k'].max():.2f}"),
+        ]
+        return Document("Leave-one-out cross-validation (PSIS)", [Facts(facts), *note_paragraphs(self.notes)])

@@ -1,4 +1,4 @@
-"""The checks that a maximum-likelihood fit offers."""
+"""The checks that a fit offers."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,23 +12,8 @@ from oddsmith.results.predictions import Predictions
 from oddsmith.runtime import serial_blas
 
 
-class Checks(Predictions):
-    _fitted: Fitted
-
-    def goodness_of_fit(self, bins: int = 10) -> GoodnessOfFit:
-        """The test against the null model, χ² tests against the data, R² and the residuals' quantiles.
-
-        Args:
-            bins: Into how many groups Hosmer and Lemeshow's test cuts the predictions.
-        """
-        from oddsmith.inference.goodness import assess
-        from oddsmith.inference.residuals import residual_quantiles
-
-        forecast = self._forecast("known")
-        with serial_blas():
-            found = assess(self._fitted, forecast, bins)
-            residuals = residual_quantiles(forecast, self._problem.rows())
-        return GoodnessOfFit(found.tests, found.r_squared, found.calibration, residuals, found.notes)
+class Curves(Predictions):
+    """What follows from the predictions alone, however the model was fitted."""
 
     def residuals(self, kind: str | None = None, *, seed: int | None = None) -> pd.DataFrame:
         """Each row's residuals, with the data's index and NaN in the rows that were dropped.
@@ -41,12 +26,6 @@ class Checks(Predictions):
         from oddsmith.inference.residuals import residuals
 
         return residuals(self._problem, self._forecast("known"), kind, seed)
-
-    def influence(self) -> Influence:
-        """Each row's leverage and Cook's distance, and each term's variance inflation."""
-        from oddsmith.inference.influence import influence
-
-        return Influence(*influence(self._fitted))
 
     def effective_dose(
         self,
@@ -73,3 +52,30 @@ class Checks(Predictions):
         return effective_dose(
             self._problem, self._forecast_for(groups), term, p, at, data, require_level(level)
         )
+
+
+class Checks(Curves):
+    """What needs a maximum of the likelihood."""
+
+    _fitted: Fitted
+
+    def goodness_of_fit(self, bins: int = 10) -> GoodnessOfFit:
+        """The test against the null model, χ² tests against the data, R² and the residuals' quantiles.
+
+        Args:
+            bins: Into how many groups Hosmer and Lemeshow's test cuts the predictions.
+        """
+        from oddsmith.inference.goodness import assess
+        from oddsmith.inference.residuals import residual_quantiles
+
+        forecast = self._forecast("known")
+        with serial_blas():
+            found = assess(self._fitted, forecast, bins)
+            residuals = residual_quantiles(forecast, self._problem.rows())
+        return GoodnessOfFit(found.tests, found.r_squared, found.calibration, residuals, found.notes)
+
+    def influence(self) -> Influence:
+        """Each row's leverage and Cook's distance, and each term's variance inflation."""
+        from oddsmith.inference.influence import influence
+
+        return Influence(*influence(self._fitted))

@@ -12,6 +12,7 @@ def compare(*fits: Any) -> pd.DataFrame:
     """Compare fits to the same rows: AIC and BIC for each, and a test against the fit before it.
 
     The `test` column names each test, or says why there is none, as for models that are not nested.
+    Sampled fits are compared by leave-one-out cross-validation, where a higher `elpd` is better.
     """
     if len(fits) == 1 and isinstance(fits[0], list | tuple):
         fits = tuple(fits[0])

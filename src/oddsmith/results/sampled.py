@@ -1,21 +1,64 @@
 """A model fitted by sampling its posterior."""
 
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
 import numpy as np
 import pandas as pd
 
-from oddsmith.bayes.posterior import Posterior
-from oddsmith.inference.posterior import coefficient_table, effect_table, variance_table
+from oddsmith.bayes.export import to_arviz
+from oddsmith.bayes.pointwise import LeftOut, leave_one_out
+from oddsmith.bayes.posterior import Posterior, reported
+from oddsmith.bayes.prior_draws import prior_points
+from oddsmith.diagnostics import OddsmithError, OddsmithWarning
+from oddsmith.inference import posterior as summaries
+from oddsmith.inference.combinations import read_hypotheses
+from oddsmith.inference.forecast import Forecast
+from oddsmith.inference.loo import loo_table, reliability_notes, require_comparable
+from oddsmith.inference.sampled_groups import forecast_of
+from oddsmith.inference.simulation import generator, simulate
+from oddsmith.inference.sources import Source, source_of
 from oddsmith.present.document import Document
-from oddsmith.present.posterior import posterior_summary
-from oddsmith.results.base import Result
+from oddsmith.present.posterior import Combinations, CrossValidation, posterior_summary
+from oddsmith.results.checks import Curves
+from oddsmith.runtime import serial_blas
+
+_COMPARE = "Sample the rival models and give them to om.compare."
+_CHECK = "Compare the data with posterior_predictive()."
 
 
-class SampledFit(Result):
+class _AbsentError(OddsmithError, AttributeError):
+    """An AttributeError too, so that `hasattr` and a notebook's completion take it for what it is."""
+
+
+class _Absent:
+    """Stands where a maximum-likelihood fit has a method or a figure, and says what to use in its place."""
+
+    def __init__(self, remedy: str) -> None:
+        self._remedy = remedy
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> Any:
+        raise _AbsentError(f"{self._name} is for a fit by om.fit, and this one was sampled. {self._remedy}")
+
+
+class SampledFit(Curves):
     """What `om.sample` returns. Print it for the summary.
 
     An `estimate` is a posterior mean and a `std_error` a posterior standard deviation. `ci` is
     `"quantile"` for equal tails, or `"hdi"` for the shortest interval.
     """
+
+    loglik, deviance, aic, bic = (_Absent("Use loo(), or om.compare.") for _ in range(4))
+    anova, select, proportional_odds = (_Absent(_COMPARE) for _ in range(3))
+    goodness_of_fit, overdispersion, excess_zeros = (_Absent(_CHECK) for _ in range(3))
+    influence = _Absent("See pareto_k in loo().rows.")
+    bootstrap = _Absent("The draws already give its intervals: see table() and draws().")
 
     def __init__(self, posterior: Posterior) -> None:
         super().__init__(posterior.problem, posterior.notes)
@@ -23,6 +66,9 @@ class SampledFit(Result):
 
     def document(self) -> Document:
         return posterior_summary(self._posterior)
+
+    def _forecast(self, groups: str) -> Forecast:
+        return forecast_of(self._posterior, groups)
 
     @property
     def seed(self) -> int:
@@ -57,15 +103,42 @@ class SampledFit(Result):
 
         `exponentiate` summarises the draws of the ratios, and their estimate is the median.
         """
-        return coefficient_table(self._posterior, exponentiate, ci, level)
+        return summaries.coefficient_table(self._posterior, exponentiate, ci, level)
 
     def variances(self, ci: str = "quantile", level: float = 0.95) -> pd.DataFrame:
         """The standard deviations and correlations of the group effects."""
-        return variance_table(self._posterior, ci, level)
+        return summaries.variance_table(self._posterior, ci, level)
 
     def group_effects(self, ci: str = "quantile", level: float = 0.95) -> pd.DataFrame:
         """Each group's effects."""
-        return effect_table(self._posterior, ci, level)
+        return summaries.effect_table(self._posterior, ci, level)
+
+    def intraclass_correlation(self, level: float = 0.95, *, ci: str = "quantile") -> pd.DataFrame:
+        """For each grouping, the correlation of two rows of one group. The estimate is the median."""
+        return summaries.intraclass_table(self._posterior, ci, level)
+
+    def median_odds_ratio(self, level: float = 0.95, *, ci: str = "quantile") -> pd.DataFrame:
+        """For each grouping, the median odds ratio between two random groups. The estimate is the median."""
+        return summaries.median_ratio_table(self._posterior, ci, level)
+
+    def r_squared(self) -> pd.Series:
+        """The posterior medians of Nakagawa and Schielzeth's `marginal` and `conditional` R²."""
+        return summaries.r_squared(self._posterior)
+
+    def test(
+        self,
+        *hypotheses: Any,
+        values: Any = None,
+        level: float = 0.95,
+        exponentiate: bool = False,
+        ci: str = "quantile",
+    ) -> Combinations:
+        """The posterior of each linear combination, and its probabilities of being below and above its value.
+
+        The arguments are those of `Fit.test`, such as `"race[2] = race[3]"`.
+        """
+        read = read_hypotheses(self._posterior.model.layout, hypotheses, values)
+        return Combinations(summaries.combination_table(self._posterior, read, exponentiate, ci, level))
 
     def draws(self) -> pd.DataFrame:
         """A row for each draw: `chain`, `draw`, the coefficients, then standard deviations and correlations."""
@@ -73,3 +146,55 @@ class SampledFit(Result):
         chain, draw = np.indices(values.shape[:2]).reshape(2, -1) + 1
         frame = pd.DataFrame(values.reshape(len(chain), -1), columns=self._posterior.names)
         return pd.concat([pd.DataFrame({"chain": chain, "draw": draw}), frame], axis=1)
+
+    def prior_draws(self, n: int = 1000, *, seed: int | None = None) -> pd.DataFrame:
+        """`n` independent draws from the prior, with the parameters' columns of `draws`."""
+        posterior = self._posterior
+        points = prior_points(posterior, n, generator(seed, "prior"))
+        return pd.DataFrame(
+            reported(posterior.model.layout, posterior.places, points), columns=posterior.names
+        )
+
+    def prior_predictive(self, n: int = 100, data: Any = None, *, seed: int | None = None) -> pd.DataFrame:
+        """As `posterior_predictive`, from the prior alone. The outcomes set only the defaults' scale."""
+        points = prior_points(self._posterior, n, generator(seed, "prior"))
+        forecast = replace(self._forecast("known"), points=points)
+        counted = forecast.model.distribution.outcome.grouped
+        return simulate(forecast, source_of(self._problem, forecast, data, outcome=counted), n, seed)
+
+    def posterior_predictive(
+        self, n: int = 100, data: Any = None, *, seed: int | None = None
+    ) -> pd.DataFrame:
+        """`n` data sets like the fitted one, each from one draw: `simulate` with the groups' own effects."""
+        return self.simulate(n, data, seed=seed, groups="known")
+
+    @cached_property
+    def _left_out(self) -> LeftOut:
+        with serial_blas():
+            return leave_one_out(self._posterior)
+
+    def loo(self) -> CrossValidation:
+        """How well the model predicts each row from the others, by Pareto-smoothed importance sampling."""
+        found, names = self._left_out, ("elpd", "parameters", "pareto_k")
+        rows = Source.fitted(self._problem, "loo()").frame(
+            names, [np.array([getattr(found, n) for n in names])]
+        )
+        notes = (*(note for note in self._notes if note.kind == "convergence"), *reliability_notes(found))
+        return CrossValidation(*found.total(found.elpd), found.total(found.parameters)[0], rows, notes)
+
+    @classmethod
+    def _compared(cls, fits: Sequence[Self]) -> pd.DataFrame:
+        problems = [fit._problem for fit in fits]
+        require_comparable(problems)
+        for number, fit in enumerate(fits, 1):
+            failures = (
+                f"In model {number}: {note.message}" for note in fit._notes if note.kind == "convergence"
+            )
+            doubts = (note.message for note in reliability_notes(fit._left_out, f"model {number}"))
+            for message in (*failures, *doubts):
+                warnings.warn(message, OddsmithWarning, stacklevel=3)
+        return loo_table(problems, [fit._left_out for fit in fits])
+
+    def to_arviz(self, log_likelihood: bool = False) -> Any:
+        """The draws and the sampler's statistics for ArviZ. `log_likelihood` adds a draws-by-rows matrix."""
+        return to_arviz(self._posterior, log_likelihood)
