@@ -18,6 +18,7 @@ app = App(
 )
 # By name, so that a command loads only its own module.
 app.command("oddsmith.cli.fit:fit", name="fit", help="Fit a regression by maximum likelihood.")
+app.command("oddsmith.cli.sample:sample", name="sample", help="Sample the posterior of a regression.")
 app.command("oddsmith.cli.saving:predict", name="predict", help="Predict new rows from a saved model.")
 app.command("oddsmith.cli.testing:compare", name="compare", help="Compare models of the same rows.")
 app.command("oddsmith.cli.standalone:crosstab", name="crosstab", help="Cross-tabulate two columns.")

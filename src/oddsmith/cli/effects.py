@@ -1,4 +1,4 @@
-"""The flags of `oddsmith fit` that ask for effects, predictions and checks."""
+"""The flags that ask for effects, predictions and checks."""
 
 import csv
 import re
@@ -12,10 +12,11 @@ from cyclopts import Parameter
 
 from oddsmith.cli.output import Sections
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.results.checks import Curves
 from oddsmith.results.fit import Fit
 
 
-def _by_row(frame: pd.DataFrame) -> pd.DataFrame:
+def by_row(frame: pd.DataFrame) -> pd.DataFrame:
     """With the file's row numbers as a column, since printed tables have no index."""
     return frame.reset_index(names="row", allow_duplicates=True)
 
@@ -60,7 +61,7 @@ class EffectOptions:
         groups: With group terms: known (each group's own effects), typical or population. By default
             predictions are for the known groups, and effects and simulations for the population.
         simulate: Draw this many new outcomes for each row.
-        seed: Makes --simulate and the quantile residuals repeatable.
+        seed: Makes whatever is random repeatable: sampling, simulation and quantile residuals.
     """
 
     margins: bool = False
@@ -76,7 +77,7 @@ class EffectOptions:
     simulate: int | None = None
     seed: int | None = None
 
-    def sections(self, fit: Fit, level: float, threshold: float | None = None) -> Sections:
+    def sections(self, fit: Curves, level: float, threshold: float | None = None) -> Sections:
         at = _settings(self.at)
         groups: dict[str, Any] = {} if self.groups is None else {"groups": self.groups}
         kinds = {"margins": "difference", "risk_ratios": "ratio", "adjusted": "mean"}
@@ -97,9 +98,9 @@ class EffectOptions:
             kind, counts = self.predict or "count", counts_in(self.counts)
             cut = threshold if kind == "class" else None
             predicted = fit.predict(kind=kind, level=level, threshold=cut, counts=counts, **groups)
-            found["predictions"] = _by_row(predicted)
+            found["predictions"] = by_row(predicted)
         if self.simulate is not None:
-            found["simulations"] = _by_row(fit.simulate(self.simulate, seed=self.seed, **groups))
+            found["simulations"] = by_row(fit.simulate(self.simulate, seed=self.seed, **groups))
         return found
 
 
@@ -132,7 +133,7 @@ class CheckOptions:
         if self.classification or self.holdout or self.threshold is not None:
             found["classification"] = fit.classification(self.holdout, self.threshold, level=level)
         if self.residuals:
-            found["residuals"] = _by_row(fit.residuals(seed=seed))
+            found["residuals"] = by_row(fit.residuals(seed=seed))
         if self.influence:
             found["influence"] = fit.influence()
         return found
