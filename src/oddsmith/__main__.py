@@ -1,5 +1,5 @@
 """`python -m oddsmith`."""
 
-from oddsmith.cli import main
+from oddsmith.cli import run
 
-raise SystemExit(main())
+raise SystemExit(run())

@@ -1,5 +1,6 @@
 """The command line. Results go to standard output; bad input exits with 2 and one line on standard error."""
 
+import gc
 import os
 import sys
 import warnings
@@ -42,6 +43,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return 0
+
+
+def run() -> int:
+    """`main` as a whole process. Collecting the libraries' objects, at import and at exit, would only slow it."""
+    gc.set_threshold(100_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def _complain(kind: str, message: object) -> None:
