@@ -1,0 +1,35 @@
+site_name: oddsmith
+strict: true
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+validation:
+  anchors: warn
+  omitted_files: warn
+plugins:
+  - search
+  - cyclopts
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_options: {warn_missing_types: false}
+            filters: ["!^_", "!^(document|tables|bind|sides)$"]
+            heading_level: 3
+            inherited_members: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
+nav:
+  - Start: index.md
+  - Guides: [binary.md, multinomial.md, ordinal.md, counts.md, multilevel.md, bayes.md, translation.md]
+  - Data and models: [data.md, formulas.md, models.md, hard-data.md, large-data.md]
+  - After the fit: [inference.md, predictions.md, checks.md, output.md, saving.md]
+  - Other tools: [crosstab.md, growth.md, sklearn.md]
+  - Reference: [api.md, commands.md, limits.md, benchmarks.md, validation.md, architecture.md]
