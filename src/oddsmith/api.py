@@ -10,8 +10,9 @@ from oddsmith.diagnostics import Note, OddsmithWarning
 from oddsmith.estimation.problem import prepare
 from oddsmith.estimation.request import Request
 from oddsmith.families import Family, named_family
+from oddsmith.formula import is_nested
 from oddsmith.inference.fitting import fit_problem
-from oddsmith.large.sources import load, load_in_memory, plan_for
+from oddsmith.large.sources import load, load_in_memory, plan_for, require_memory
 from oddsmith.results.fit import Fit
 from oddsmith.runtime import serial_blas
 
@@ -56,10 +57,15 @@ def fit(
     chosen = None if family is None else named_family(family)
     request = Request(formula, chosen, method, weights, sampling_weights, vcov, cluster, quadrature)
     plan = plan_for(data, Selection(*request.wanted()), sheet, memory_limit, scheduler)
+    if plan.way != "memory" and not is_nested(formula):
+        require_memory(plan, "A model with crossed group terms", "If they are nested, write (1 | a/b).")
     table = load(plan)
     with serial_blas():
         problem = replace(prepare(request, table), inputs=plan.inputs)
         result = Fit(fit_problem(problem))
+        if plan.way == "cluster":
+            # The summary's sums over the rows are taken now: the client may be closed before it is printed.
+            result.document()
     warn_of(result.notes)
     return result
 

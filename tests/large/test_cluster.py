@@ -29,7 +29,7 @@ def test_with_no_client_the_frame_is_streamed(frame):
 
 def test_sums_of_many_partitions_and_empty_ones(frame, client):
     data = dd.from_pandas(frame, npartitions=20)
-    assert_same(om.fit("y ~ x", data[data.site != "east"]), om.fit("y ~ x", frame[frame.site != "east"]))
+    assert_same(om.fit("y ~ x", data[data.site > "f"]), om.fit("y ~ x", frame[frame.site > "f"]))
 
 
 def test_categories_that_differ_between_partitions(frame, client):
@@ -83,7 +83,7 @@ def test_what_cannot_run_on_a_cluster_computes_nothing(frame):
     data = dd.from_map(lambda _: 1 / 0, [0], meta=frame[:0])
     with pytest.raises(om.OddsmithError, match="Sampling needs all the rows"):
         om.sample("y ~ x", data)
-    with pytest.raises(om.OddsmithError, match="Crossed group terms"):
+    with pytest.raises(om.OddsmithError, match="crossed group terms"):
         om.fit("y ~ x + (1 | site) + (1 | clinic)", data)
 
 

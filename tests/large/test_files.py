@@ -27,7 +27,7 @@ def is_streamed(fit):
     return isinstance(fit._problem.executor, Partitioned)
 
 
-def write_parts(frame, folder, extension, count=12):
+def write_parts(frame, folder, extension, count=11):
     for number, rows in enumerate(np.array_split(np.arange(len(frame)), count)):
         part, path = frame.iloc[rows], folder / f"part-{number}.{extension}"
         part.to_parquet(path, index=False) if extension == "parquet" else part.to_csv(path, index=False)
@@ -109,7 +109,7 @@ def test_folders_and_patterns(extension, limit, frame, tmp_path):
         assert_same(fit, expected)
     predicted = expected.predict(tmp_path)
     np.testing.assert_allclose(predicted, expected.predict(frame))
-    assert predicted.index[-1] == (str(tmp_path / f"part-11.{extension}"), 125 + (extension == "csv"))
+    assert predicted.index[-1] == (str(tmp_path / f"part-10.{extension}"), 136 + (extension == "csv"))
 
 
 def test_folder_names_are_columns(frame, tmp_path):
@@ -195,7 +195,7 @@ def test_a_full_disk_or_an_interrupt_leaves_no_files(fault, raised, frame, tmp_p
 
 def test_what_needs_memory_says_so_before_reading(frame, tmp_path):
     frame.assign(x=np.inf).to_parquet(tmp_path / "bad.parquet")
-    with pytest.raises(om.OddsmithError, match="Crossed group terms"):
+    with pytest.raises(om.OddsmithError, match="crossed group terms"):
         om.fit("y ~ x + (1 | site) + (1 | clinic)", tmp_path / "bad.parquet", memory_limit=1)
 
 

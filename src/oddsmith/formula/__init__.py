@@ -1,7 +1,7 @@
 """Formulas: text to terms, and terms to values. A formula is data, and never runs as code."""
 
 from oddsmith.formula.evaluation import Basis, State, evaluate, first_row, learn
-from oddsmith.formula.reading import mentions, parse_formula, parse_side, parse_variable
+from oddsmith.formula.reading import is_nested, mentions, parse_formula, parse_side, parse_variable
 from oddsmith.formula.terms import Formula, GroupTerm, Side, Term, Variable
 from oddsmith.formula.values import as_factor
 
@@ -16,6 +16,7 @@ __all__ = [
     "as_factor",
     "evaluate",
     "first_row",
+    "is_nested",
     "learn",
     "mentions",
     "parse_formula",

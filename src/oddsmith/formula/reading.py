@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.formula.expansion import Expander
@@ -49,6 +50,12 @@ def mentions(text: str) -> tuple[tuple[str, ...], bool]:
     """The columns that a formula or side names, in removed terms too, and whether it has a `.`."""
     draft = _draft(_as_text(text))
     return draft.mentioned, draft.has_dot
+
+
+def is_nested(text: str) -> bool:
+    """Whether the formula itself puts each grouping within the next, as `(1 | a/b)` does, or has at most one."""
+    groupings = sorted((set(term.factors) for term in _draft(_as_text(text)).formula.right.groups), key=len)
+    return all(outer <= inner for outer, inner in pairwise(groupings))
 
 
 def parse_variable(text: str) -> Variable:

@@ -14,6 +14,7 @@ from typing import Any
 
 import cloudpickle
 import distributed
+import numpy as np
 
 from oddsmith.data.partitions import Item, New, Partitions, Result, added
 from oddsmith.diagnostics import OddsmithError
@@ -30,37 +31,49 @@ class _Held:
     """An item on a worker, with the result of making it. Its size tells Dask what it costs to keep or move."""
 
     item: Any
-    result: Any
+    result: bytes
     size: int
 
     def __sizeof__(self) -> int:
         return self.size
 
+    def __reduce__(self) -> Any:
+        return _unsealed, (_sealed(self.item), self.result, self.size)
 
-def _run(source: Any, payload: bytes) -> Any:
+
+def _sealed(value: object) -> bytes:
+    """Dask would deliver bare arrays unaligned or read-only, which compiled code does not take."""
+    return pickle.dumps(value, protocol=4)
+
+
+def _unsealed(item: bytes, result: bytes, size: int) -> _Held:
+    return _Held(pickle.loads(item), result, size)
+
+
+def _run(source: Any, payload: bytes) -> bytes:
     with serial_blas():
-        return pickle.loads(payload)(source.item if isinstance(source, _Held) else source)
+        return _sealed(pickle.loads(payload)(source.item if isinstance(source, _Held) else source))
 
 
 def _make(source: Any, extra: bytes, payload: bytes) -> _Held:
     with serial_blas():
         own = source.item if isinstance(source, _Held) else source
         item, result = pickle.loads(payload)(own, pickle.loads(extra))
-    return _Held(item, result, size_of(item))
+    return _Held(item, _sealed(result), size_of(item))
 
 
 def _join(parts: Sequence[_Held], payload: bytes) -> _Held:
     item = pickle.loads(payload)([part.item for part in parts])
-    return _Held(item, None, size_of(item))
+    return _Held(item, b"", size_of(item))
 
 
-def _result(held: _Held) -> Any:
+def _result(held: _Held) -> bytes:
     return held.result
 
 
-def _add(results: Sequence[Sequence[Any]]) -> list[Any]:
-    # A task may run again, so it must leave its inputs as they are.
-    return added([[addend + 0 for addend in results[0]], *results[1:]])
+def _add(results: Sequence[bytes]) -> bytes:
+    with np.errstate(all="ignore"):
+        return _sealed(added(map(pickle.loads, results)))
 
 
 class _Shipper(cloudpickle.Pickler):
@@ -121,9 +134,10 @@ class OnCluster(Partitions[Item]):
     def _gathered(self, futures: Sequence[Any]) -> list[Any]:
         """The results, or else the error of the first partition that has one, not of the fastest."""
         try:
-            return self.client.gather(list(futures))
+            results = self.client.gather(list(futures))
         except Exception:
-            return [future.result() for future in futures]
+            results = [future.result() for future in futures]
+        return list(map(pickle.loads, results))
 
     def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
         futures = self.submit(_run, self.futures, payload=_shipped(function))
@@ -139,7 +153,7 @@ class OnCluster(Partitions[Item]):
         while len(sums) > _FAN:
             sums = self.submit(_add, [sums[start : start + _FAN] for start in range(0, len(sums), _FAN)])
         with self._awaiting(leaves):
-            return _add(self._gathered(sums))
+            return added(self._gathered(sums))
 
     def replaced(
         self, function: Callable[[Item, Any], tuple[New, Result]], extras: Sequence[Any] | None = None

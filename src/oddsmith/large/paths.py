@@ -43,7 +43,7 @@ def find_files(path: Path) -> tuple[list[File], tuple[Note, ...]]:
     found.sort(
         key=lambda each: [int(run) if run.isdecimal() else run for run in re.split(r"(\d+)", str(each))]
     )
-    chosen = [each for each in found if _kind(each)] if is_folder else found
+    chosen = [each for each in found if kind_of(each)] if is_folder else found
     if not chosen:
         raise OddsmithError(
             f"The folder {str(path)!r} holds no Parquet or CSV files. For others, give a pattern such as "
@@ -51,13 +51,13 @@ def find_files(path: Path) -> tuple[list[File], tuple[Note, ...]]:
             if is_folder
             else f"No file matches {str(path)!r}. Check the path."
         )
-    if is_folder and len({_kind(each) for each in chosen}) > 1:
+    if is_folder and len({kind_of(each) for each in chosen}) > 1:
         raise OddsmithError(
             f"The folder {str(path)!r} holds both Parquet and CSV files, which may be the same data. "
             f"Choose with a pattern, such as {str(path / '*.parquet')!r}."
         )
     files = [File(each.absolute(), str(each), _keys(each.relative_to(root))) for each in chosen]
-    others = listing((each.relative_to(root) for each in found if is_folder and not _kind(each)), 5)
+    others = listing((each.relative_to(root) for each in found if is_folder and not kind_of(each)), 5)
     return files, (Note("file", (), f"Read {len(files):,} files, and left out {others}."),) if others else ()
 
 
@@ -80,7 +80,7 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "_", "~$")) and "=" not in name
 
 
-def _kind(path: Path) -> str | None:
+def kind_of(path: Path) -> str | None:
     return _KINDS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 

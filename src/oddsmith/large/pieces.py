@@ -1,13 +1,13 @@
 """A run of rows as it was read, before the other runs have a say in what its columns mean."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from oddsmith.data.columns import Factor, Table, code_type
+from oddsmith.data.columns import Column, Factor, Table, code_type
 from oddsmith.data.loading import in_days, load_table
 from oddsmith.data.origins import located
 from oddsmith.data.spelling import Mark
@@ -48,8 +48,15 @@ def frame_piece(frame: pd.DataFrame, number: int) -> Piece:
             codes, cells = values.factorize()
             texts[name] = cells_factor(codes, cells.tolist())
     others = load_table(frame, [name for name in frame if name not in texts]).columns
-    columns = {name: texts[name] if name in texts else others[name] for name in frame}
+    columns = {name: texts[name] if name in texts else _aligned(others[name]) for name in frame}
     return Piece(f"partition {number}", Table(columns, labels), dict.fromkeys(texts))
+
+
+def _aligned(column: Column) -> Column:
+    """A partition that has travelled may lie at any address in the message that brought it."""
+    if isinstance(column, Factor):
+        return replace(column, codes=np.require(column.codes, requirements="A"))
+    return np.require(column, requirements="A")
 
 
 def batch_piece(batch: Any, names: list[str], labels: pd.MultiIndex, mark: Mark | None) -> Piece:

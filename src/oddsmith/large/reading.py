@@ -36,7 +36,7 @@ def naming(file: File) -> Iterator[None]:
         with reading(file.path):
             yield
     except OddsmithError as error:
-        if file.path.name in str(error):
+        if file.path.name in str(error).partition(" (")[0]:
             raise
         raise OddsmithError(f"In {file.name!r}: {error}") from error
 

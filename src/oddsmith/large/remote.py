@@ -1,10 +1,13 @@
 """Dask DataFrames and files as pieces on a cluster's workers."""
 
 import functools
+import io
 import itertools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import dask
 import distributed
 
@@ -13,10 +16,10 @@ from oddsmith.data.database import connect
 from oddsmith.data.files import file_format
 from oddsmith.data.names import Selection
 from oddsmith.data.partitions import Dataset, Partitions
-from oddsmith.diagnostics import Note, OddsmithError
+from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.large.agreement import Survey, agreed, survey
 from oddsmith.large.cluster import OnCluster
-from oddsmith.large.paths import File
+from oddsmith.large.paths import File, kind_of
 from oddsmith.large.pieces import Piece, frame_piece
 from oddsmith.large.reading import Maker, naming, read_pieces, row_groups
 from oddsmith.large.spool import OnDisk, Record, Spool
@@ -49,10 +52,11 @@ def frame_dataset(client: distributed.Client | None, frame: Any, selection: Sele
     """With no client, Dask's own scheduler computes the partitions, and they are streamed."""
     keys = list(frame.columns)
     chosen = [keys[place] for place in selection.positions([str(key) for key in keys]).values()]
-    partitions = (frame if len(chosen) == len(keys) else frame[chosen]).to_delayed()
+    partitions: list[Any] = []
     pieces: Partitions[Piece]
     surveys: Sequence[Survey]
     try:
+        partitions = (frame if len(chosen) == len(keys) else frame[chosen]).to_delayed()
         if client is None:
             store = functools.partial(_stored, Spool())
             tasks = (
@@ -68,8 +72,42 @@ def frame_dataset(client: distributed.Client | None, frame: Any, selection: Sele
         raise
     except Exception as error:
         reason = " ".join(f"{type(error).__name__}: {error}".split())[:400]
-        raise OddsmithError(f"Dask cannot compute the DataFrame. {reason}") from error
+        raise OddsmithError(f"Dask cannot compute {_culprit(client, partitions)}. {reason}") from error
     return agreed(pieces, surveys)
+
+
+def _culprit(client: distributed.Client | None, partitions: Sequence[Any]) -> str:
+    """The first partition that fails, found by halving, with the files that it reads. Dask names neither."""
+
+    def fails(span: range) -> bool:
+        try:
+            dask.compute(*(dask.delayed(len)(partitions[k]) for k in span), scheduler=client or "threads")
+        except Exception:
+            return True
+        return False
+
+    suspects = range(len(partitions))
+    while len(suspects) > 1:
+        half = len(suspects) // 2
+        suspects = suspects[:half] if fails(suspects[:half]) else suspects[half:]
+    if not fails(suspects):
+        return "the DataFrame"
+    finder, partition = _FileFinder(), partitions[suspects[0]]
+    finder.dump(dict(partition.dask.cull({partition.key})))
+    files = f", which reads {listing(map(repr, finder.files), 5)}" if finder.files else ""
+    return f"partition {suspects[0]}{files}"
+
+
+class _FileFinder(cloudpickle.Pickler):
+    """Collects the names of data files, wherever in a task its reader keeps them."""
+
+    def __init__(self) -> None:
+        super().__init__(io.BytesIO())
+        self.files: dict[str, None] = {}
+
+    def persistent_id(self, part: Any) -> None:
+        if isinstance(part, str | Path) and kind_of(Path(part)) and "*" not in str(part):
+            self.files[str(part)] = None
 
 
 def _surveyed(frame: Any, number: int) -> tuple[Piece, Survey]:

@@ -121,7 +121,7 @@ def load(plan: Plan) -> Table | Dataset:
     return _as_one(dataset) if plan.way == "memory" else dataset
 
 
-def require_memory(plan: Plan, purpose: str) -> None:
+def require_memory(plan: Plan, purpose: str, alternative: str = "") -> None:
     """Refuse, before any row is read, data that will not be in memory."""
     if plan.way == "memory":
         return
@@ -133,7 +133,9 @@ def require_memory(plan: Plan, purpose: str) -> None:
             "these data are for Dask",
             "Give the result of .compute(), or the path with no scheduler",
         )
-    raise OddsmithError(f"{purpose} needs all the rows in one machine's memory, and {cause}. {remedy}.")
+    raise OddsmithError(
+        f"{purpose} needs all the rows in one machine's memory, and {cause}. {remedy}. {alternative}".strip()
+    )
 
 
 def load_in_memory(plan: Plan, purpose: str) -> Table:

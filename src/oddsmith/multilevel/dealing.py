@@ -65,7 +65,9 @@ def _learnt(
     (template,) = first.map(lambda part: part.table.take(np.zeros(1, np.intp)))
     groupings = [
         Grouping(by.variables, tuple(learn(variable, template, rows) for variable in by.variables), 0)
-        for by in sorted(dict.fromkeys(Term(term.factors) for term in terms), key=lambda by: -len(by.variables))
+        for by in sorted(
+            dict.fromkeys(Term(term.factors) for term in terms), key=lambda by: -len(by.variables)
+        )
     ]
     return groupings, [[factor.levels for factor in grouping.factors(template)] for grouping in groupings]
 
@@ -169,4 +171,6 @@ class _Bundled(Partitions[Shard]):
 
     def through(self, function: Callable[[Shard], Any]) -> "_Bundled":
         """Built once, so that the new shards keep their caches."""
-        return _Bundled(self.bundles.kept(lambda shards, _: (list(map(function, shards)), None))[0], self.sizes)
+        return _Bundled(
+            self.bundles.kept(lambda shards, _: (list(map(function, shards)), None))[0], self.sizes
+        )
