@@ -236,7 +236,8 @@ def test_late_surprises(save, row, separator, value):
 
 
 @pytest.mark.parametrize(
-    ("cell", "separator"), [("oops", ","), ("0x1F", ","), ("1,250", ";"), ("1.250", ";")]
+    ("cell", "separator"),
+    [*((cell, ",") for cell in ("oops", "0x1F", "1_000", "+-1")), ("1,250", ";"), ("1.250", ";")],
 )
 def test_late_doubts_give_their_row(save, cell, separator):
     assert f"row 702: {cell!r}" in doubt(late(save, separator.join(["1", cell, "a"]), separator), "x")

@@ -8,6 +8,7 @@ from decimal import Decimal
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
@@ -92,11 +93,56 @@ def test_parquet_types(tmp_path):
         load_table(path, ["nested"])
 
 
+def categoricals():
+    """Levels in an order that is neither alphabetical nor that of the rows, whose first few lack some."""
+    rng = np.random.default_rng(1)
+    pain, arm = rng.choice(["none", "mild", "bad"], 900), rng.choice(["placebo", "drug", None], 900)
+    pain[:300], arm[:100] = rng.choice(["mild", "bad"], 300), None
+    return pd.DataFrame(
+        {
+            "pain": pd.Categorical(pain, ["none", "unused", "mild", "bad"], ordered=True),
+            "trial.arm": pd.Categorical(arm, ["placebo", "drug"]),
+            "site": pd.Categorical(np.repeat([10, 2, 7], 300)),
+        }
+    )
+
+
+@pytest.mark.parametrize("route", ["file", "folder", "arrow"])
+def test_categoricals_keep_their_order_outside_pandas(tmp_path, route):
+    frame, formula = categoricals(), "pain ~ trial.arm + site"
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=100)
+    data = {"file": tmp_path / "a.parquet", "folder": tmp_path, "arrow": pa.table(frame)}[route]
+    fit = om.fit(formula, data)
+    assert list(fit.coef.index) == ["trial.arm[drug]", "site[7]", "site[10]", "none|mild", "mild|bad"]
+    np.testing.assert_allclose(fit.coef, om.fit(formula, frame).coef, rtol=1e-6)
+    assert "file" not in [note.kind for note in fit.notes]
+
+
+def test_parquet_from_polars(tmp_path):
+    words = ["mild", "bad", None, "none"]
+    ranked = pl.Series(words, dtype=pl.Enum(["none", "mild", "bad"]))
+    frame = pl.DataFrame({"Ranked": ranked, "plain": pl.Series(words, dtype=pl.Categorical)})
+    frame.write_parquet(tmp_path / "a.parquet", row_group_size=2)
+    ranked, plain = load_table(tmp_path / "a.parquet", ["ranked", "plain"]).columns.values()
+    assert (ranked.levels, ranked.ordered) == (("none", "mild", "bad"), True)
+    assert ranked.codes.tolist() == [1, 2, -1, 0]
+    assert (plain.levels, plain.ordered) == (("bad", "mild", "none"), False)
+
+
 def test_parquet_says_when_an_order_is_lost(tmp_path):
-    pain = pd.Categorical(["low", "high"], ["low", "high"], ordered=True)
-    pd.DataFrame({"pain": pain}, index=[7, 3]).to_parquet(tmp_path / "a.parquet")
-    with pytest.warns(om.OddsmithWarning, match="'pain' was saved with ordered levels"):
-        assert om.read(tmp_path / "a.parquet").to_dict("list") == {"pain": ["low", "high"]}
+    pain = pd.Categorical(["mid", "low", "high"], ["low", "mid", "high"], ordered=True)
+    pd.DataFrame({"pain": pain}, index=[7, 3, 1]).to_parquet(tmp_path / "a.parquet", use_dictionary=False)
+    with pytest.warns(om.OddsmithWarning, match="'pain' had ordered levels"):
+        frame = om.read(tmp_path / "a.parquet")
+    assert frame.to_dict("list") == {"pain": ["mid", "low", "high"]}
+    assert not frame.pain.cat.ordered
+
+
+@pytest.mark.parametrize("column", ["dose", "arm"])
+def test_a_failed_formula_is_named(tmp_path, column):
+    path = workbook(tmp_path / "a.xlsx", data=[*ROWS, ["#N/A", "#N/A", True], ["#DIV/0!", "#DIV/0!", False]])
+    with pytest.raises(om.OddsmithError, match=f"'{column}', row 6: '#DIV/0!' is a spreadsheet formula's"):
+        om.fit(f"ill ~ {column}", path)
 
 
 def test_spss_labels_in_code_order_and_missing_codes(tmp_path):
@@ -186,14 +232,14 @@ def test_files_cut_short(tmp_path, extension, write):
     assert "again" in refusal(path)
 
 
-def test_neither_pyarrow_nor_polars_is_needed(tmp_path):
+def test_polars_is_not_needed(tmp_path):
     frame = pd.DataFrame({"x": np.arange(30_000) / 7, "g": "a"})
     frame.to_parquet(tmp_path / "a.parquet")
     frame.to_csv(tmp_path / "large.csv")
     frame[:5].to_csv(tmp_path / "small.csv")
     script = """
 import sys
-sys.modules["pyarrow"] = sys.modules["polars"] = None
+sys.modules["polars"] = None
 import oddsmith as om
 assert len(om.read("small.csv")) == 5 and "duckdb" not in sys.modules
 assert om.read("a.parquet").to_dict("list") == om.read("large.csv").to_dict("list")

@@ -38,9 +38,12 @@ def frame_table(data: Any, selection: Selection) -> Table:
     names = list(selection.positions(frame.collect_schema().names()))
     if isinstance(frame, narwhals.LazyFrame):
         frame = (frame.select(names) if names else frame).collect()
-    return typed_table(
-        {name: frame.get_column(name).to_native() for name in names}, pd.RangeIndex(len(frame))
-    )
+    sources = {name: frame.get_column(name).to_native() for name in names}
+    if frame.implementation.is_pyarrow():
+        from oddsmith.data.categories import table_factors
+
+        sources.update(table_factors(frame.to_native(), names))
+    return typed_table(sources, pd.RangeIndex(len(frame)))
 
 
 def typed_table(sources: Mapping[str, Any], row_labels: Any) -> Table:
@@ -100,6 +103,8 @@ def _dict_table(data: Mapping[Any, Any], selection: Selection) -> Table:
 def _column(name: str, values: Any, row_labels: Any) -> Column:
     if type(values) is np.ndarray:
         return _numpy_column(name, values, row_labels)
+    if isinstance(values, Factor):
+        return values
     if isinstance(values, pd.Series | pd.Index):
         return _column(name, values.values, row_labels)
     if isinstance(values, pd.arrays.ArrowExtensionArray) and isinstance(values.dtype, pd.ArrowDtype):

@@ -1,15 +1,14 @@
 """Parquet files, read by DuckDB."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from oddsmith.data.categories import file_categoricals, order_notes
 from oddsmith.data.columns import Table
 from oddsmith.data.database import Connection, Relation, connect, fetch_arrays, path_literal
 from oddsmith.data.frames import row_numbers, typed_table, unsupported
 from oddsmith.data.names import Selection
-from oddsmith.diagnostics import Note
 
 _NESTED = frozenset({"list", "array", "struct", "map", "union", "variant"})
 # How a column of each DuckDB type becomes one that NumPy holds.
@@ -46,9 +45,13 @@ def parquet_table(path: Path, selection: Selection) -> Table:
     with connect() as database:
         relation, names = parquet_relation(database, path, selection)
         arrays = fetch_arrays(relation)
-        notes = tuple(order_notes(database, path, names))
-    table = typed_table(dict(zip(names, arrays, strict=False)), row_numbers(1, len(arrays[0])))
-    return replace(table, notes=notes)
+    categoricals = file_categoricals(path, selection)
+    sources = {
+        name: categoricals[name].factor(array) if name in categoricals else array
+        for name, array in zip(names, arrays, strict=False)
+    }
+    table = typed_table(sources, row_numbers(1, len(arrays[0])))
+    return replace(table, notes=tuple(order_notes(categoricals)))
 
 
 def _column_names(database: Connection, path: Path) -> Iterator[str]:
@@ -61,21 +64,3 @@ def _column_names(database: Connection, path: Path) -> Iterator[str]:
         else:
             yield name
         descendants += children or 0
-
-
-def order_notes(database: Connection, path: Path, names: Sequence[str]) -> Iterator[Note]:
-    """DuckDB returns the labels of a pandas categorical but not their order."""
-    query = f"SELECT value FROM parquet_kv_metadata({path_literal(path)}) WHERE key = 'pandas'"
-    for (description,) in database.sql(query).fetchall():
-        try:
-            columns = json.loads(description)["columns"]
-            ordered = [column["name"] for column in columns if (column["metadata"] or {}).get("ordered")]
-        except (ValueError, LookupError, TypeError):
-            return
-        for name in filter(names.__contains__, ordered):
-            yield Note(
-                "file",
-                (name,),
-                f"Column {name!r} was saved with ordered levels, but is read in sorted order. To keep "
-                "the order, pass the DataFrame from pandas.read_parquet, or give the levels.",
-            )

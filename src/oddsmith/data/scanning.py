@@ -53,7 +53,10 @@ class Scan:
 
 @dataclass(frozen=True)
 class _Source:
-    """A UTF-8 file in which every line after the first `skip` is a row of `width` fields."""
+    """A UTF-8 file in which every line after the first `skip` is a row of `width` fields.
+
+    `is_plain` says that no cell can be like 1_000 or +-1, which are numbers only to DuckDB.
+    """
 
     path: Path
     dialect: Dialect
@@ -61,6 +64,7 @@ class _Source:
     width: int
     positions: Mapping[str, int]
     is_copy: bool = False
+    is_plain: bool = False
     notes: Sequence[Note] = ()
 
     def sql(self, numeric: Collection[int] = (), mark: Mark = ".") -> str:
@@ -150,23 +154,38 @@ def _as_it_stands(database: Connection, path: Path, dialect: Dialect, layout: La
         [cell.strip() for cell in row.cells[:width]] for row in layout.sample
     ]
     # In a file of one column, DuckDB takes the blank lines at the end for missing values.
-    if not agree or width == 1 or _has_empty_rows(source) or not _ends_in_data(source, layout):
+    if not agree or width == 1 or not _ends_in_data(source, layout):
         raise _IrregularError
-    return source
+    return _surveyed(source)
 
 
-def _has_empty_rows(source: _Source) -> bool:
-    """Whether a line below the header is too short to hold anything. DuckDB would not count it."""
-    skip, trailing = source.skip, False
+def _surveyed(source: _Source) -> _Source:
+    """The source, after one look at all its bytes for what DuckDB would pass over in silence.
+
+    A line below the header that is too short to hold anything would not be counted as a row.
+    """
+    skip, trailing, is_plain = source.skip, False, True
     for block in delimited.blocks(source.path):
         content = np.frombuffer(block, np.uint8, len(block.rstrip(b"\r\n")))
         ends = np.append(np.flatnonzero(content == ord("\n")), len(content))
         returns = content[ends[:-1] - 1] == ord("\r")
         lengths = np.diff(ends, prepend=-1) - 1 - np.append(returns, False)
         if trailing or (lengths[skip:] < source.width).any():
-            return True
+            raise _IrregularError
+        is_plain = is_plain and _is_plain(block.split(b"\n", skip)[-1])
         skip, trailing = max(skip - len(lengths), 0), block[len(content) :].count(b"\n") > 1
-    return False
+    return replace(source, is_plain=is_plain)
+
+
+def _is_plain(block: bytes) -> bool:
+    """Whether the bytes have no +- and no underscore between digits. Looking for one byte is fastest."""
+    content = np.frombuffer(block, np.uint8)
+    if b"+" in block and ((content[:-1] == ord("+")) & (content[1:] == ord("-"))).any():
+        return False
+    if b"_" not in block:
+        return True
+    is_digit = content - np.uint8(ord("0")) < 10
+    return not (is_digit[:-2] & (content[1:-1] == ord("_")) & is_digit[2:]).any()
 
 
 def _ends_in_data(source: _Source, layout: Layout) -> bool:
@@ -231,11 +250,13 @@ def _plain_numbers(layout: Layout) -> dict[str, _Numbers]:
 
 
 def _scan(database: Connection, source: _Source, layout: Layout, numbers: Mapping[str, _Numbers]) -> Scan:
+    # The reader's own parsing is faster than a cast, but its spellings of null apply to all columns.
+    parsed = {source.positions[name] for name, known in numbers.items() if source.is_plain and not known.gaps}
     values, notes = [], list(source.notes)
     for name, position in source.positions.items():
         cell = f"f{position}"
         if name in numbers:
-            values.append(_number_sql(cell, numbers[name], layout.mark))
+            values.append(_number_sql(cell, numbers[name], layout.mark, position in parsed))
             notes += dash_notes(name, map(spelling.tidy, numbers[name].gaps))
         elif source.is_copy:
             values.append(cell)
@@ -246,19 +267,17 @@ def _scan(database: Connection, source: _Source, layout: Layout, numbers: Mappin
     projection = [f"{value} AS c{number}" for number, value in enumerate(values)]
     if source.is_copy:
         projection.append(f"f{source.width - 1}::BIGINT AS number")
-    # The reader's own parsing is faster than a cast, but its spellings of null apply to all columns.
-    parsed = {source.positions[name] for name, known in numbers.items() if not known.gaps}
     relation = database.sql(f"SELECT {', '.join(projection) or 1} FROM {source.sql(parsed, layout.mark)}")
     return Scan(
         relation, list(source.positions), layout.mark, None if source.is_copy else source.skip + 1, notes
     )
 
 
-def _number_sql(cell: str, known: _Numbers, mark: Mark) -> str:
+def _number_sql(cell: str, known: _Numbers, mark: Mark, is_parsed: bool) -> str:
     """The cell as a number. A surprise is a cast that fails, as does a cell that is not a number."""
     failure = f"('?' || {cell})::DOUBLE"
     number = cell
-    if known.gaps:
+    if not is_parsed:
         is_gap = f"trim({cell}) IN ({', '.join(map(literal, ['', *sorted(known.gaps)]))})"
         number = f"coalesce({_try_cast(cell, mark)}, CASE WHEN NOT {is_gap} THEN {failure} END)"
     return f"CASE WHEN {known.surprise(number, mark)} THEN {failure} ELSE {number} END"
@@ -266,7 +285,8 @@ def _number_sql(cell: str, known: _Numbers, mark: Mark) -> str:
 
 def _try_cast(cell: str, mark: Mark) -> str:
     spelled = cell if mark == "." else f"replace(replace({cell}, '.', '?'), ',', '.')"
-    return f"try_cast({spelled} AS DOUBLE)"
+    strict = f"CASE WHEN NOT (contains({cell}, '_') OR contains({cell}, '+-')) THEN {spelled} END"
+    return f"try_cast({strict} AS DOUBLE)"
 
 
 def _odd_cells(

@@ -14,6 +14,8 @@ from oddsmith.data.columns import Array
 Mark: TypeAlias = Literal[".", ",", "?"]
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "#NULL!", "<NA>", "NaT", "\\N", ".")
+# What a spreadsheet shows for a formula that failed. #N/A and #NULL! are also written for a missing value.
+FAILED = frozenset({"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#SPILL!", "#CALC!", "#ERROR!"})
 DASHES = frozenset({"-", "--", "–", "—"})
 # Among labels these may be meant: "Na" is sodium, and "-" a negative test.
 _MISSING_AMONG_NUMBERS = frozenset(

@@ -23,6 +23,7 @@ _MANY = 20
 # A count, or a band of counts as a questionnaire offers it: 2, 3+, 1-2, >5, 4 or more.
 _BAND = re.compile(r"(?:[>≥]=? ?)?\d+(?: ?\+| ?(?:[-–]|to) ?\d+| or more)?", re.IGNORECASE)
 _MOST_BANDS = 12
+_CORRECT = "Correct it, or leave it empty if the value is missing"
 # Beyond this a float64 cannot tell neighbouring whole numbers apart.
 EXACT = 2**53
 
@@ -113,6 +114,8 @@ def _values(
     codes: Array, texts: Sequence[str | None], distinct: Sequence[str], mark: Mark
 ) -> Array | Unclear | None:
     """The numbers or dates that `distinct` spells, why they are unclear, or None for labels."""
+    if failed := next(filter(spelling.FAILED.__contains__, distinct), None):
+        return Unclear(failed, "is a spreadsheet formula's error", _CORRECT)
     written = [
         text for text in distinct if not text[0].isalpha() or text[-1].isdigit() or "inf" in text.lower()
     ]
@@ -130,7 +133,7 @@ def _values(
             return None
         if fitting and (stray := _first_stray(codes, texts, fitting)):
             problem = f"is not a {kind}, unlike most of the column"
-            return Unclear(stray, problem, "Correct it, or leave it empty if the value is missing")
+            return Unclear(stray, problem, _CORRECT)
     if len(written) > _MANY:
         units = [spelling.unit(text) for text in written]
         common, count = Counter(units).most_common(1)[0]

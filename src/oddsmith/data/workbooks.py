@@ -79,7 +79,7 @@ def _rows(book: calamine.CalamineWorkbook, name: str) -> Iterator[Row]:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
     except calamine.MergedCellsNotSupported:
         sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-    cells = sheet.to_python(skip_empty_area=False)
+    cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     # A label merged down several rows belongs to each of them, but only the first one stores it.
     for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
         for row in cells[top + 1 : bottom + 1]:
@@ -89,4 +89,6 @@ def _rows(book: calamine.CalamineWorkbook, name: str) -> Iterator[Row]:
 
 
 def _spelled(cell: Any) -> str:
+    if type(cell) is calamine.CellError:
+        return cell.value
     return str(cell).removesuffix(".0") if type(cell) is float else str(cell)

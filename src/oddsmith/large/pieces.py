@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from oddsmith.data.categories import Categorical
 from oddsmith.data.columns import Column, Factor, Table, code_type
 from oddsmith.data.loading import in_days, load_table
 from oddsmith.data.origins import located
@@ -59,14 +60,24 @@ def _aligned(column: Column) -> Column:
     return np.require(column, requirements="A")
 
 
-def batch_piece(batch: Any, names: list[str], labels: pd.MultiIndex, mark: Mark | None) -> Piece:
+def batch_piece(
+    batch: Any,
+    names: list[str],
+    labels: pd.MultiIndex,
+    mark: Mark | None,
+    categoricals: Mapping[str, Categorical],
+) -> Piece:
     """An Arrow batch or table from a Parquet file or, with its decimal `mark`, from a delimited one."""
     import pyarrow as pa
 
     from oddsmith.data.frames import typed_table
 
-    columns, texts, notes = {}, {}, []
+    columns: dict[str, Column] = {}
+    texts, notes = {}, []
     for name, array in zip(names, batch.columns, strict=False):
+        if name in categoricals:
+            columns[name] = categoricals[name].factor(array)
+            continue
         if not (pa.types.is_string(array.type) or pa.types.is_large_string(array.type)):
             column = typed_table({name: array}, ()).columns[name]
             columns[name] = in_days(column if mark is None else narrowed(column))  # type: ignore[arg-type]

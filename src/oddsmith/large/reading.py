@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from oddsmith.data import delimited, parquet, scanning
+from oddsmith.data import categories, delimited, parquet, scanning
 from oddsmith.data.columns import Table
 from oddsmith.data.database import Relation, connect, path_literal
 from oddsmith.data.files import file_format, reading
@@ -96,6 +96,7 @@ def read_pieces(
     `consume` may be started again, with corrected pieces. With infinite `piece_bytes` there is only one.
     """
     own = own_columns(file, selection)
+    categoricals: dict[str, categories.Categorical] = {}
 
     def finished(make: Maker, notes: Callable[[Table], Iterable[Note]]) -> Piece:
         piece = make()
@@ -122,7 +123,8 @@ def read_pieces(
                 numbers = batch.columns[-1].to_numpy() if first is None else row_numbers(first, len(batch))
                 first = None if first is None else first + len(batch)
                 labels = located("file", file.name, numbers)
-                make = partial(batch_piece, batch, list(scan.names), labels, scan.mark if dialect else None)
+                mark = scan.mark if dialect else None
+                make = partial(batch_piece, batch, list(scan.names), labels, mark, categoricals)
                 yield partial(finished, make, notes)
 
         return consume(makers())
@@ -138,7 +140,8 @@ def read_pieces(
             # DuckDB would hold whole row groups, which can be huge, for each of its threads.
             database.execute("SET threads = 1; SET disable_parquet_prefetching = true")
             relation, names = parquet.parquet_relation(database, file.path, own, rows)
-            notes = list(parquet.order_notes(database, file.path, names))
+            categoricals = categories.file_categoricals(file.path, own, rows)
+            notes = list(categories.order_notes(categoricals))
             return stream(scanning.Scan(relation, names, ".", 1 + (rows.start if rows else 0), notes), None)
 
 

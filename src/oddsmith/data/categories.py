@@ -1,0 +1,126 @@
+"""The categoricals that a Parquet file or an Arrow table declares, and the order of their levels."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import parquet
+
+from oddsmith.data.columns import Factor, Level
+from oddsmith.data.database import damaged
+from oddsmith.data.labels import plain, relabelled
+from oddsmith.data.names import Selection
+from oddsmith.diagnostics import Note
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """A column saved as categories. `levels` is None if the file did not keep their order."""
+
+    levels: Sequence[Level] | None
+    ordered: bool
+
+    def factor(self, values: Any) -> Factor:
+        """The factor for an Arrow or NumPy array of this column's values."""
+        encoded = pa.chunked_array([values] if not isinstance(values, pa.ChunkedArray) else values)
+        encoded = encoded.dictionary_encode().combine_chunks()
+        labels = [plain(label) for label in encoded.dictionary.to_pylist()]
+        codes = encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+        if self.levels is None:
+            return relabelled(codes, labels, sorted(set(labels)))
+        return replace(relabelled(codes, labels, self.levels), ordered=self.ordered)
+
+
+def declared(schema: pa.Schema) -> dict[str, bool]:
+    """The columns whose categories someone has put in an order, and whether that is a ranking.
+
+    Any other dictionary only saves space, and lists its labels as the rows happened to bring them.
+    """
+    metadata = schema.metadata or {}
+    found = {
+        field.name: field.type.ordered
+        for field in schema
+        if pa.types.is_dictionary(field.type) and (field.type.ordered or b"r" in metadata)
+    }
+    try:
+        from_pandas = {
+            column["field_name"]: bool(column["metadata"]["ordered"])
+            for column in json.loads(metadata[b"pandas"])["columns"]
+            if column["pandas_type"] == "categorical"
+        }
+    except (ValueError, LookupError, TypeError):
+        return found
+    return from_pandas | found
+
+
+def table_factors(table: pa.Table, names: Sequence[str]) -> Iterator[tuple[str, Factor]]:
+    """Those of the named columns that were categoricals in pandas or factors in R."""
+    for name, ordered in declared(table.schema).items():
+        if name in names and pa.types.is_dictionary(table[name].type):
+            yield name, Categorical(_levels(table[name].chunks), ordered).factor(table[name])
+
+
+def file_categoricals(path: Path, selection: Selection, rows: range | None = None) -> dict[str, Categorical]:
+    """The selected categoricals of a Parquet file, as the row groups that hold `rows` list them."""
+    try:
+        with path.open("rb") as file:
+            about = parquet.read_metadata(file)
+            schema = about.schema.to_arrow_schema()
+            found = declared(schema)
+            return {
+                name: Categorical(_stored_levels(file, about, schema.field(place), rows), found[stored])
+                for name, place in selection.positions_in_file(schema.names).items()
+                if (stored := schema.names[place]) in found and not pa.types.is_nested(schema.types[place])
+            }
+    except pa.ArrowException as error:
+        raise damaged(error) from error
+
+
+def order_notes(categoricals: Mapping[str, Categorical]) -> Iterator[Note]:
+    for name, categorical in categoricals.items():
+        if categorical.ordered and categorical.levels is None:
+            yield Note(
+                "file",
+                (name,),
+                f"Column {name!r} had ordered levels, but the file does not record their order, so they "
+                "are sorted. If that is wrong, give the levels.",
+            )
+
+
+def _stored_levels(file: Any, about: Any, field: pa.Field, rows: range | None) -> list[Level] | None:
+    """The order lives in the dictionary pages, which Arrow gives up only for text."""
+    place = [about.schema.column(i).path for i in range(about.num_columns)].index(field.name)
+    groups = [about.row_group(i) for i in range(about.num_row_groups)]
+    ends = accumulate(group.num_rows for group in groups)
+    wanted = [
+        i
+        for i, (group, end) in enumerate(zip(groups, ends, strict=True))
+        if group.num_rows and (rows is None or rows.start < end and end - group.num_rows < rows.stop)
+    ]
+    if about.schema.column(place).logical_type.type != "STRING" or not all(
+        groups[i].column(place).has_dictionary_page for i in wanted
+    ):
+        return None
+    reader = parquet.ParquetFile(
+        file, metadata=about, read_dictionary=[field.name], buffer_size=1 << 16, pre_buffer=False
+    )
+    return _levels(
+        batch[field.name]
+        for i in wanted
+        for batch in reader.iter_batches(row_groups=[i], columns=[field.name], use_threads=False)
+    )
+
+
+def _levels(arrays: Any) -> list[Level]:
+    """The labels of some dictionary arrays, in the order in which their dictionaries list them."""
+    levels: dict[Level, None] = {}
+    last = None
+    for array in arrays:
+        if last is None or not array.dictionary.equals(last):
+            last = array.dictionary
+            levels |= dict.fromkeys(map(plain, last.drop_null().to_pylist()))
+    return list(levels)
