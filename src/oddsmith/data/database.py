@@ -3,8 +3,9 @@
 import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
@@ -15,21 +16,31 @@ if TYPE_CHECKING:
 Connection: TypeAlias = "duckdb.DuckDBPyConnection"
 Relation: TypeAlias = "duckdb.DuckDBPyRelation"
 
+_OPEN: ContextVar["Connection | None"] = ContextVar("database", default=None)
+
 
 @contextmanager
 def connect() -> Iterator[Connection]:
-    """A database in memory, which downloads nothing, prints nothing and writes no files."""
+    """A database in memory, which downloads nothing, prints nothing, and neither writes nor caches files.
+
+    Starting one takes as long as reading a small file, so a connection within another shares its database.
+    """
     import duckdb
 
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    config: dict[str, Any] = {**offline, "temp_directory": "", "enable_external_file_cache": False}
+    outer = _OPEN.get()
     try:
-        with duckdb.connect(config={**offline, "temp_directory": ""}) as database:
+        with duckdb.connect(config=config) if outer is None else outer.cursor() as database:
             database.execute("SET enable_progress_bar = false")
+            _OPEN.set(database)
             yield database
     except duckdb.OutOfMemoryException as error:
         raise OddsmithError("The columns do not fit in memory. Use fewer columns or rows.") from error
     except duckdb.Error as error:
         raise damaged(error) from error
+    finally:
+        _OPEN.set(outer)
 
 
 def damaged(error: Exception) -> OddsmithError:

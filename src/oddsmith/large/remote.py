@@ -132,9 +132,9 @@ def files_on_cluster(
         piece = read_pieces(unit[0], selection, float("inf"), whole, unit[1])
         return piece, survey(piece)
 
-    units: OnCluster[Any] = OnCluster(
-        client, [unit for file in files for unit in _units(file)], itertools.count(1)
-    )
+    with connect():
+        found = [unit for file in files for unit in _units(file)]
+    units: OnCluster[Any] = OnCluster(client, found, itertools.count(1))
     pieces, surveys = units.replaced(read)
     has_rows = [bool(each.columns) for each in surveys]
     if not any(has_rows):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from oddsmith.data import load_table
 from oddsmith.data.columns import Table
+from oddsmith.data.database import connect
 from oddsmith.data.names import Selection
 from oddsmith.data.partitions import Dataset, Listed, joined
 from oddsmith.diagnostics import Note, OddsmithError, import_extra, in_bytes
@@ -99,7 +100,9 @@ def plan_for(
 def _exceeds(files: Sequence[File], selection: Selection, limit: float) -> bool:
     from oddsmith.large.reading import used_bytes
 
-    return any(total > limit for total in itertools.accumulate(used_bytes(file, selection) for file in files))
+    with connect():
+        sizes = (used_bytes(file, selection) for file in files)
+        return any(total > limit for total in itertools.accumulate(sizes))
 
 
 def load(plan: Plan) -> Table | Dataset:
@@ -162,7 +165,8 @@ def _read_files(plan: Plan) -> Dataset:
         return list(tracked(kept, None, "Reading") if len(plan.files) == 1 else kept)
 
     files = tracked(plan.files, len(plan.files), "Reading")
-    pairs = [pair for file in files for pair in read_pieces(file, plan.selection, plan.piece_bytes, consume)]
+    with connect():
+        pairs = [pair for file in files for pair in read_pieces(file, plan.selection, plan.piece_bytes, consume)]
     if not pairs:
         raise OddsmithError("The data have no rows.")
     items, surveys = [item for item, _ in pairs], [each for _, each in pairs]

@@ -1,0 +1,31 @@
+"""Multilevel fits to partitions equal those in memory, which other tests compare with R."""
+
+import pandas as pd
+import pytest
+
+import oddsmith as om
+from oddsmith.data import shuffle
+
+MODELS = {
+    "quadrature": ("y ~ x + z + (1 | clinic)", None, {"weights": "times"}),
+    "nested": ("cbind(wins, losses) ~ x + (1 | clinic/ward)", None, {"quadrature": 1}),
+    "slopes by labels": ("level ~ x + (1 + x | site:ward)", "gaussian", {}),
+}
+
+
+def assert_close(actual, expected):
+    pd.testing.assert_frame_equal(actual, expected, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_groups_that_are_scattered_over_partitions(name, frame, large, monkeypatch):
+    # So that the rows take several steps to reach their partitions.
+    monkeypatch.setattr(shuffle, "_FAN", 3)
+    formula, family, options = MODELS[name]
+    fit, expected = om.fit(formula, family=family, **large, **options), om.fit(formula, frame, family, **options)
+    assert fit.loglik == pytest.approx(expected.loglik, abs=1e-9)
+    assert fit.notes == expected.notes
+    assert_close(fit.table(), expected.table())
+    assert_close(fit.variances(), expected.variances())
+    assert_close(fit.group_effects(), expected.group_effects())
+    assert_close(fit.predict(frame), expected.predict(frame))
