@@ -266,7 +266,7 @@ def lay_out(parts: Sequence[Part], schema: Schema, scales: Array, executor: Exec
             )
         columns = done[key]
         if part.terms is not None or not part.intercept:
-            columns = columns.only(np.array([part.takes(term) for term in coding.terms]))
+            columns = columns.only(np.array([part.takes(term) for term in coding.terms], bool))
         if not (part.intercept or part.beside):
             columns = replace(columns, mended=columns.mended[:0], mix=columns.mix[:0])
         sections.append(Section(part, columns, sections[-1].stop if sections else 0))
