@@ -35,23 +35,23 @@ def streamed(path: Path) -> Any:
     return om.fit(FORMULA, path, memory_limit=MEMORY_LIMIT).table()
 
 
+def local_cluster() -> Any:
+    """A worker process for each core."""
+    import distributed
+
+    hidden = {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    return distributed.LocalCluster(threads_per_worker=1, host="127.0.0.1", silence_logs=50, **hidden)
+
+
 @dataclass(frozen=True, kw_only=True)
 class OnCluster(Call):
-    """Starts a worker process for each core, and gives `run` a Dask DataFrame that the workers hold."""
+    """Gives `run` a Dask DataFrame that the workers of a local cluster hold."""
 
     def measure(self, warm_up: Any, data: Any, settings: Settings) -> Measurement:
         import dask.dataframe as dd
         import distributed
 
-        with (
-            distributed.LocalCluster(
-                threads_per_worker=1,
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-            ) as cluster,
-            distributed.Client(cluster),
-        ):
+        with local_cluster() as cluster, distributed.Client(cluster):
             frames = [dd.read_parquet(folder).persist() for folder in (warm_up, data)]
             distributed.wait(frames)
             # The memory is the workers', which this process does not see.
@@ -65,24 +65,22 @@ def on_cluster(frame: Any) -> np.ndarray:
 
 
 def as_arrays(frame: Any) -> Any:
-    """The matrix that dask-glm takes is built beforehand, off the clock."""
+    """Persisted, so that dask-glm does not convert the frame again in each round."""
     import dask
-    import distributed
 
     columns = frame.assign(one=1.0)[["one", *synthetic.names(PREDICTORS)]]
-    arrays = dask.persist(columns.to_dask_array(lengths=True), frame["y"].to_dask_array(lengths=True))
-    distributed.wait(arrays)
-    return arrays
+    lengths = tuple(frame.map_partitions(len).compute())
+    return dask.persist(columns.to_dask_array(lengths), frame["y"].to_dask_array(lengths))
 
 
 def dask_glm(solver: str, slow: bool = False, **options: Any) -> OnCluster:
-    def run(arrays: Any) -> np.ndarray:
+    def run(frame: Any) -> np.ndarray:
         from dask_glm import algorithms
 
-        return getattr(algorithms, solver)(*arrays, **options)
+        return getattr(algorithms, solver)(*as_arrays(frame), **options)
 
     name = f"dask-glm ({solver}{''.join(f', {key}={value}' for key, value in options.items())}; no errors)"
-    return OnCluster(name=name, run=run, prepare=as_arrays, figure=loglik, slow=slow, tolerance=EARLY_STOP)
+    return OnCluster(name=name, run=run, figure=loglik, slow=slow, tolerance=EARLY_STOP)
 
 
 def loglik(coefficients: np.ndarray, frame: Any) -> float:
@@ -108,11 +106,10 @@ WORKLOADS = [
         lambda recipe: parquet_files(recipe, 8e6, 8),
         OnCluster(name="oddsmith", run=on_cluster, figure=loglik),
         (
-            dask_glm("newton"),
+            dask_glm("newton", slow=True),
             dask_glm("newton", normalize=False),
             dask_glm("lbfgs"),
             dask_glm("lbfgs", normalize=False),
-            dask_glm("admm", slow=True, lamduh=0),
         ),
         speedup=3,
     ),

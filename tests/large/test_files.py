@@ -12,7 +12,7 @@ import pytest
 import oddsmith as om
 from oddsmith.cli import main
 from oddsmith.design.partitioned import Partitioned
-from oddsmith.large import agreement, spool
+from oddsmith.large import agreement, reading, spool
 from oddsmith.large.limit import parse_limit
 
 FORMULA = "y ~ x + z + site"
@@ -76,6 +76,21 @@ def test_a_streamed_csv_is_read_as_a_small_one(spelling, frame, tmp_path):
     fit = om.fit(FORMULA, path, memory_limit=1)
     assert is_streamed(fit)
     assert_same(fit, om.fit(FORMULA, path))
+
+
+def test_a_csv_is_parsed_once_even_with_late_gaps(frame, tmp_path, monkeypatch):
+    data = pd.concat([frame[["y", "x", "site"]].dropna()] * 4, ignore_index=True)
+    spelled = data.astype({"x": str})
+    spelled.loc[5000:5003, "x"], data.loc[5000:5003, "x"] = ["NA", "NULL", ".", "#N/A"], np.nan
+    spelled.to_csv(tmp_path / "rows.csv", index=False)
+    readings, batches = [], reading._batches
+    monkeypatch.setattr(reading, "_batches", lambda *given: readings.append(1) or batches(*given))
+    fit = om.fit("y ~ x + site", tmp_path / "rows.csv", memory_limit="100kB")
+    (tmp_path / "rows.csv").unlink()
+    expected = om.fit("y ~ x + site", data)
+    assert_same(fit, expected)
+    pd.testing.assert_frame_equal(fit.anova(), expected.anova())
+    assert len(readings) == 1
 
 
 def test_dates_are_read_by_the_whole_column(frame, tmp_path):

@@ -39,6 +39,7 @@ def assert_same_fit(fit, expected):
     assert_close(fit.vcov, expected.vcov)
     assert fit.loglik == pytest.approx(expected.loglik, abs=1e-9)
     assert (fit.nobs, fit.notes) == (expected.nobs, expected.notes)
+    assert str(fit) == str(expected)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -59,7 +60,6 @@ def test_separation_by_a_level_of_one_partition(frame, large):
 
 def test_inference(frame, large):
     fit, expected = om.fit("y ~ x + z", **large), om.fit("y ~ x + z", frame)
-    assert str(fit) == str(expected)
     assert_close(fit.anova(), expected.anova())
     assert_close(fit.table(ci="profile"), expected.table(ci="profile"))
     assert_close(fit.margins(), expected.margins())

@@ -22,7 +22,10 @@ def test_groups_that_are_scattered_over_partitions(name, frame, large, monkeypat
     # So that the rows take several steps to reach their partitions.
     monkeypatch.setattr(shuffle, "_FAN", 3)
     formula, family, options = MODELS[name]
-    fit, expected = om.fit(formula, family=family, **large, **options), om.fit(formula, frame, family, **options)
+    fit, expected = (
+        om.fit(formula, family=family, **large, **options),
+        om.fit(formula, frame, family, **options),
+    )
     assert fit.loglik == pytest.approx(expected.loglik, abs=1e-9)
     assert fit.notes == expected.notes
     assert_close(fit.table(), expected.table())

@@ -1,6 +1,7 @@
 """A file's path to a table, by the file's format."""
 
 import difflib
+import errno
 import gzip
 import zlib
 from collections.abc import Iterator
@@ -51,6 +52,11 @@ def reading(path: Path) -> Iterator[None]:
     except UnicodeError as error:
         raise OddsmithError("The file mixes text encodings or is damaged. Save it again as UTF-8.") from error
     except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise OddsmithError(
+                f"Reading {str(path)!r} takes a temporary copy, and the disk is full. Free some space, or set "
+                "the TMPDIR environment variable to a folder on another disk."
+            ) from error
         raise OddsmithError(f"Cannot read {str(path)!r}: {error.strerror or error}.") from error
 
 

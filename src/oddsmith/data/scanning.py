@@ -33,6 +33,8 @@ _UTF8 = ("ascii", "utf-8", "utf-8-sig")
 _TAIL_BYTES = 1 << 18
 # A column with more distinct cells than this that are not numbers is read as text.
 _MOST_GAPS = 40
+# How R, databases, Stata and Excel write a gap. These need no second reading, however late they first come.
+_USUAL_GAPS = ("", "NA", "N/A", "NULL", "null", ".", "#N/A")
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,13 @@ class _Source:
     def sql(self, numeric: Collection[int] = (), mark: Mark = ".") -> str:
         """The call that reads fields f0, f1, ...: those in `numeric` as numbers, the others as text."""
         types = ", ".join(f"f{i}: '{'DOUBLE' if i in numeric else 'VARCHAR'}'" for i in range(self.width))
+        texts = [f"f{i}" for i in range(self.width) if i not in numeric]
+        gaps = f"nullstr = {list(_USUAL_GAPS)}, " + (f"force_not_null = {texts}, " if texts else "")
         return (
             f"read_csv({path_literal(self.path)}, auto_detect = false, header = false, skip = {self.skip}, "
             f"delim = {literal(self.dialect.separator)}, escape = {literal(self.dialect.escape)}, "
             f"quote = '\"', comment = '', decimal_separator = '{'.' if mark == '.' else ','}', "
-            f"compression = 'none', hive_partitioning = false, columns = {{{types}}})"
+            f"{gaps if numeric else ''}compression = 'none', hive_partitioning = false, columns = {{{types}}})"
         )
 
 
@@ -245,12 +249,12 @@ def _plain_numbers(layout: Layout) -> dict[str, _Numbers]:
         if all(plain.fullmatch(cell) for cell in cells if cell not in gaps):
             column = cells_column(name, cells, range(len(cells)), layout.mark)[0]
             if not isinstance(column, Factor):
-                numbers[name] = _Numbers(gaps - {""}, whole=not (np.nan_to_num(column) % 1).any())
+                numbers[name] = _Numbers(gaps - {*_USUAL_GAPS}, not (np.nan_to_num(column) % 1).any())
     return numbers
 
 
 def _scan(database: Connection, source: _Source, layout: Layout, numbers: Mapping[str, _Numbers]) -> Scan:
-    # The reader's own parsing is faster than a cast, but its spellings of null apply to all columns.
+    # The reader's own parsing is faster than a cast, but it has one list of gaps for all columns.
     parsed = {source.positions[name] for name, known in numbers.items() if source.is_plain and not known.gaps}
     values, notes = [], list(source.notes)
     for name, position in source.positions.items():
@@ -278,7 +282,7 @@ def _number_sql(cell: str, known: _Numbers, mark: Mark, is_parsed: bool) -> str:
     failure = f"('?' || {cell})::DOUBLE"
     number = cell
     if not is_parsed:
-        is_gap = f"trim({cell}) IN ({', '.join(map(literal, ['', *sorted(known.gaps)]))})"
+        is_gap = f"trim({cell}) IN ({', '.join(map(literal, [*_USUAL_GAPS, *sorted(known.gaps)]))})"
         number = f"coalesce({_try_cast(cell, mark)}, CASE WHEN NOT {is_gap} THEN {failure} END)"
     return f"CASE WHEN {known.surprise(number, mark)} THEN {failure} ELSE {number} END"
 

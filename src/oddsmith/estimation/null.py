@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from oddsmith.design.chunks import Chunk, InMemory
 from oddsmith.design.layout import lay_out
+from oddsmith.design.partitioned import Partitioned
 from oddsmith.estimation.likelihood import Likelihood
 from oddsmith.estimation.maximum import MaximumLikelihood
 from oddsmith.estimation.model import Model
@@ -26,9 +28,29 @@ def null_likelihood(likelihood: Likelihood) -> Likelihood:
     )
 
 
+def _tallied(likelihood: Likelihood) -> Likelihood:
+    """With no offsets the null model needs only each outcome's weight, which saves passes over partitions."""
+    model = likelihood.model
+    has_offsets = any(part.side.offsets for part in model.distribution.parts)
+    if has_offsets or model.distribution.outcome.grouped or not isinstance(likelihood.executor, Partitioned):
+        return likelihood
+
+    def of_chunk(chunk: Chunk) -> Chunk | None:
+        if chunk.outcomes.dtype.kind == "f":
+            return None
+        totals = np.bincount(chunk.outcomes, chunk.weights).astype(float)
+        (found,) = np.nonzero(totals)
+        return Chunk(chunk.values.take(np.zeros(len(found), np.intp)), found, totals[found])
+
+    tallies = list(filter(None, likelihood.executor.map(of_chunk)))
+    if len(tallies) < len(likelihood.executor.chunks):
+        return likelihood
+    return Likelihood(model, InMemory([Chunk.joined(tallies)]))
+
+
 def null_deviance(likelihood: Likelihood, estimate: Estimate) -> tuple[float, int]:
     """The null model's deviance and number of coefficients. As in R, theta and the like keep their estimates."""
-    null = null_likelihood(likelihood)
+    null = null_likelihood(_tallied(likelihood))
     held = [part.parameter is not None for part in null.model.distribution.parts]
     places, size = null.model.places(held), null.model.layout.size
     space = Subspace.whole(size).holding(places, estimate.parameters[likelihood.model.places(held)])

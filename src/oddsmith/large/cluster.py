@@ -22,8 +22,10 @@ from oddsmith.large.packing import size_of
 from oddsmith.progress import is_watched, tracked
 from oddsmith.runtime import serial_blas
 
-# How many results one task adds up, or the client takes at a time.
+# How many results one task adds up.
 _FAN = 16
+# The client takes about this many bytes of results at a time, and never more than `_MOST_TAKEN` results.
+_TAKEN_BYTES, _MOST_TAKEN = 64_000_000, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,21 +133,23 @@ class OnCluster(Partitions[Item]):
                 ) from error
             raise
 
-    def _gathered(self, futures: Sequence[Any]) -> list[Any]:
-        """The results, or else the error of the first partition that has one, not of the fastest."""
+    def _gathered(self, futures: Sequence[Any]) -> list[bytes]:
+        """The sealed results, or else the error of the first partition that has one, not of the fastest."""
         try:
-            results = self.client.gather(list(futures))
+            return self.client.gather(list(futures))
         except Exception:
-            results = [future.result() for future in futures]
-        return list(map(pickle.loads, results))
+            return [future.result() for future in futures]
 
     def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
         futures = self.submit(_run, self.futures, payload=_shipped(function))
         with self._awaiting(futures):
+            count, largest = 2, 1
             while futures:
-                results = self._gathered(futures[:_FAN])
-                del futures[:_FAN]
-                yield from results
+                results = self._gathered(futures[:count])
+                del futures[:count]
+                largest = max(largest, *map(len, results))
+                count = min(1 + _TAKEN_BYTES // largest, _MOST_TAKEN)
+                yield from map(pickle.loads, results)
 
     def sum(self, function: Callable[[Item], Sequence[Any]]) -> list[Any]:
         """The workers add up the results in a fixed tree, so the client gets few however many there are."""
@@ -153,7 +157,7 @@ class OnCluster(Partitions[Item]):
         while len(sums) > _FAN:
             sums = self.submit(_add, [sums[start : start + _FAN] for start in range(0, len(sums), _FAN)])
         with self._awaiting(leaves):
-            return added(self._gathered(sums))
+            return added(map(pickle.loads, self._gathered(sums)))
 
     def replaced(
         self, function: Callable[[Item, Any], tuple[New, Result]], extras: Sequence[Any] | None = None
@@ -162,7 +166,7 @@ class OnCluster(Partitions[Item]):
         made = self.submit(_make, self.futures, own, payload=_shipped(function))
         results, self.futures = self.submit(_result, made), []
         with self._awaiting(made):
-            return OnCluster(self.client, made, self.passes), self._gathered(results)
+            return OnCluster(self.client, made, self.passes), list(map(pickle.loads, self._gathered(results)))
 
     def only(self, wanted: Sequence[bool]) -> "OnCluster[Item]":
         return OnCluster(self.client, compress(self.futures, wanted), self.passes)

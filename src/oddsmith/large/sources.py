@@ -166,7 +166,9 @@ def _read_files(plan: Plan) -> Dataset:
 
     files = tracked(plan.files, len(plan.files), "Reading")
     with connect():
-        pairs = [pair for file in files for pair in read_pieces(file, plan.selection, plan.piece_bytes, consume)]
+        pairs = [
+            pair for file in files for pair in read_pieces(file, plan.selection, plan.piece_bytes, consume)
+        ]
     if not pairs:
         raise OddsmithError("The data have no rows.")
     items, surveys = [item for item, _ in pairs], [each for _, each in pairs]
