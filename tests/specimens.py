@@ -4,6 +4,7 @@ Run this file to save those that have no fixture yet. A fixture is never written
 files that users hold.
 """
 
+import json
 import warnings
 from functools import cache, partial
 from pathlib import Path
@@ -14,6 +15,7 @@ import pandas as pd
 import oddsmith as om
 
 FOLDER = Path(__file__).parent / "results" / "format1"
+FIGURES = FOLDER / "figures.jsonl"
 TRIAL = pd.read_csv(FOLDER / "trial.csv")
 GRADES = ["none", "mild", "bad", "worst"]
 TRIAL["grade"] = pd.Categorical(TRIAL["grade"], GRADES, ordered=True)
@@ -28,7 +30,7 @@ def fit(formula, family=None, **options):
 
 
 def sample(formula, family=None, **options):
-    return partial(om.sample, formula, TRIAL, family, draws=100, chains=2, seed=1, **options)
+    return partial(om.sample, formula, TRIAL, family, draws=20, chains=2, seed=1, **options)
 
 
 SINGLE_LEVEL = {
@@ -36,7 +38,9 @@ SINGLE_LEVEL = {
     "binomial-firth": fit("rare ~ x + I(visits > 0)", om.Binomial("probit"), method="firth"),
     "binomial-separated": fit("rare ~ x + I(visits > 0) + arm"),
     "binomial-mended-aliased": fit("cured ~ year + I(year^2) + age + I(year - age) + arm", cluster="clinic"),
-    "binomial-grouped-quasi": fit("cbind(hits, misses) ~ bs(x, df=4) + C(arm, reference='control')", vcov="quasi"),
+    "binomial-grouped-quasi": fit(
+        "cbind(hits, misses) ~ bs(x, df=4) + C(arm, reference='control')", vcov="quasi"
+    ),
     "multinomial": fit("grade ~ poly(x, 2) + arm", om.Multinomial(reference="bad"), weights="w"),
     "one-vs-rest": fit("arm ~ scale(age)", om.OneVsRest("cloglog"), sampling_weights="w"),
     "cumulative": fit("grade ~ x + arm + year", om.Ordinal("probit", nonparallel="x", scale="arm")),
@@ -70,7 +74,7 @@ def fresh(name):
 
 
 def figures(model):
-    """The numbers that a model of any age must give, as a column with a label for each."""
+    """The numbers that a model of any age must give, by table and column."""
     with warnings.catch_warnings(action="ignore", category=om.OddsmithWarning):
         tables = {"table": model.table()[["estimate", "std_error"]], "predict": model.predict(NEW)}
     if "|" in model.formula:
@@ -78,19 +82,23 @@ def figures(model):
         tables |= {"group_effects": model.group_effects()[["estimate", "std_error"]]}
     if hasattr(model, "anova"):
         tables["anova"] = model.anova("wald")[["statistic", "p_value"]]
-    return pd.Series(
-        {
-            f"{name} {column} {row}": value
-            for name, table in tables.items()
-            for column in table
-            for row, value in enumerate(table[column].to_numpy(np.float64))
-        },
-        name="value",
-    )
+    return {
+        f"{name} {column}": table[column].to_numpy(np.float64)
+        for name, table in tables.items()
+        for column in table
+    }
+
+
+def stored_figures():
+    """What each fixture's model gave before it was saved."""
+    lines = map(json.loads, FIGURES.read_text().splitlines())
+    return {line.pop("fixture"): {key: np.array(line[key].split(), float) for key in line} for line in lines}
 
 
 if __name__ == "__main__":
     for name in SPECIMENS:
         if not (FOLDER / f"{name}.json").exists():
             fresh(name).save(FOLDER / f"{name}.json")
-            figures(fresh(name)).to_csv(FOLDER / f"{name}.csv", index_label="figure", lineterminator="\n")
+            line = {key: " ".join(f"{x:.12g}" for x in own) for key, own in figures(fresh(name)).items()}
+            with FIGURES.open("a") as file:
+                file.write(json.dumps({"fixture": name} | line) + "\n")

@@ -37,10 +37,11 @@ class Problem:
     # The files that were read, which no output may replace.
     inputs: tuple[Path, ...] = ()
 
-    def rows(self, purpose: str = "This") -> Executor:
+    def rows(self, purpose: str = "This", remedy: str = "") -> Executor:
         if self.executor is None:
+            remedy = remedy or "Fit it again."
             raise OddsmithError(
-                f"{purpose} needs the fitted rows, which a saved model does not hold. Fit it again."
+                f"{purpose} needs the fitted rows, which a saved model does not hold. {remedy}"
             )
         return self.executor
 

@@ -39,8 +39,7 @@ def anova(fitted: Fitted, test: str, part: str | None) -> pd.DataFrame:
 
 def _prefers_ratio(fitted: Fitted) -> bool:
     """Linear models, multilevel or not, have F tests that are better calibrated than the χ² of a ratio."""
-    valid = fitted.objective is not None and not fitted.covariance.sandwich
-    return valid and not fitted.model.distribution.estimated_scale
+    return not (fitted.covariance.sandwich or fitted.model.distribution.estimated_scale)
 
 
 def _scopes(fitted: Fitted, part: str | None) -> Iterator[tuple[dict[str, str], Submodels]]:

@@ -21,18 +21,25 @@ from oddsmith.inference.sources import source_of
 from oddsmith.inference.wald import critical_value
 
 
-def _dose_of(problem: Problem, term: str | None, fixed: Setting) -> Focus:
+def _dose_of(problem: Problem, term: str | None, fixed: Setting, rows: Executor | None) -> Focus:
+    """The dose, with the range that it has in the `rows`."""
     numbers = [f for f in foci_of(problem.model.layout).values() if not f.levels and f.name not in fixed]
     if not numbers:
         raise OddsmithError("An effective dose needs a predictor that is a number, and is not in at.")
-    if problem.executor is not None:
-        numbers = surveyed(numbers, problem.executor)
+    if rows is not None:
+        numbers = surveyed(numbers, rows)
     named = {focus.name: focus for focus in numbers}
     if term is not None and term not in named:
         raise unknown("numeric predictor", term, named)
     likely = [named[term]] if term else [focus for focus in numbers if not focus.levels] or numbers
     if len(likely) > 1:
         raise OddsmithError(f"Say which predictor is the dose: {listing(focus.name for focus in likely)}.")
+    name = likely[0].name
+    forms = [variable.text for variable in problem.model.layout.schema.encodings if name in variable.columns]
+    if rows is None and forms not in ([name], [f"log({name})"], [f"log10({name})"]):
+        raise OddsmithError(
+            f"The curve in {name!r} may turn, and a saved model does not know the range to search. Give data."
+        )
     return likely[0]
 
 
@@ -177,7 +184,10 @@ def effective_dose(
     if not chances or not all(isinstance(chance, Real) and 0 < float(chance) < 1 for chance in chances):
         raise OddsmithError(f"p is a probability between 0 and 1, such as 0.5, or a list of them, not {p!r}.")
     settings = settings_of(layout.schema, at)
-    focus, rows = _dose_of(problem, term, settings[0]), []
+    seen = problem.executor
+    if seen is None and data is not None:
+        seen = source_of(problem, forecast, data, weighted=True).executor
+    focus, rows = _dose_of(problem, term, settings[0], seen), []
     if (
         data is None
         and not forecast.groups.columns

@@ -30,7 +30,7 @@ class Summit:
                 f"{purpose} takes the likelihood at its word, which standard errors that are "
                 f"{covariance.description} do not. {remedy or 'Fit the model without them.'}"
             )
-        fitted.problem.rows(purpose)
+        fitted.problem.rows(purpose, remedy)
         require_converged(fitted, purpose)
         assert fitted.objective is not None
         df = covariance.df if fitted.problem.request.is_quasi else np.inf
@@ -87,7 +87,7 @@ def as_columns(statistic: float, df: float, den_df: float = np.inf) -> dict[str,
     p_value = upper_tail(statistic, df, den_df)
     if np.isinf(den_df):
         return {"statistic": statistic, "df": df, "p_value": p_value}
-    return {"statistic": statistic / max(df, 1), "df": df, "den_df": den_df, "p_value": p_value}
+    return {"statistic": statistic / max(df, 1), "df": df, "den_df": float(den_df), "p_value": p_value}
 
 
 def warn_of_failures(names: list[str]) -> None:
