@@ -1,6 +1,7 @@
-"""Multilevel fits, by Laplace's approximation except for the ordinal one."""
+"""Multilevel fits, by Laplace's approximation except for the ordinal and the nested one."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from benchmarks.workload import EXAMPLES, Recipe, Workload
 
 INTERCEPTS = f"y ~ {synthetic.terms(5)} + (1 | g)"
 SLOPES = f"y ~ {synthetic.terms(5)} + (1 + x1 | g)"
+NESTED = f"y ~ {synthetic.terms(5)} + (1 | school/g)"
 INSTEVAL = "y ~ service + studage + lectage + (1 | s) + (1 | d)"
 VERBAGG = "y ~ Anger + Gender + btype + situ + (1 | id) + (1 | item)"
 TRIAL = "status ~ baseline + month + treatment + gender + age + centre + (1 | subject)"
@@ -41,6 +43,18 @@ def slopes_data(recipe: Recipe) -> pd.DataFrame:
 def ordinal_data(recipe: Recipe) -> pd.DataFrame:
     frame, predictor = grouped(recipe, 2e4, size=20, spread=0.8)
     return frame.assign(y=synthetic.graded(recipe.random.logistic(predictor)))
+
+
+def nested_data(recipe: Recipe) -> pd.DataFrame:
+    """Two million rows in 100,000 groups, ten to a school."""
+    frame, predictor = grouped(recipe, 2e6, size=20, spread=0.8)
+    school = pd.Categorical(frame["g"].cat.codes // 10)
+    predictor += synthetic.effects(recipe, school, 0.5)
+    return frame.assign(school=school, y=synthetic.binary(recipe, predictor - 0.5))
+
+
+def first_schools(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame[frame["school"].cat.codes < len(frame["school"].cat.categories) // 10]
 
 
 def from_lme4(
@@ -89,6 +103,7 @@ def laplace(
     return Workload(name, data, oddsmith_fit(formula, family.title(), quadrature=1), peers, speedup)
 
 
+DEFAULT_NESTED = oddsmith_fit(NESTED, "Binomial")
 WORKLOADS = [
     laplace("intercepts", intercepts_data, INTERCEPTS, "binomial", speedup=2),
     laplace("slopes", slopes_data, SLOPES, "poisson", speedup=4),
@@ -131,5 +146,16 @@ WORKLOADS = [
         ),
         speedup=10,
         against="R glmmTMB",
+    ),
+    Workload(
+        "nested",
+        nested_data,
+        DEFAULT_NESTED,
+        (
+            replace(
+                DEFAULT_NESTED, name="oddsmith on a tenth of the groups", prepare=first_schools, figure=None
+            ),
+        ),
+        speedup=1 / 12,
     ),
 ]

@@ -5,13 +5,14 @@ in. They are held as sparse columns. The crossed effects that remain form one de
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from oddsmith.data.columns import Array
+from oddsmith.multilevel.dense import Dense
 from oddsmith.runtime import compiled, vectorised
 
 
@@ -54,13 +55,18 @@ class Pattern:
         """A view of the dense block."""
         return values[len(self.rows) :].reshape(self.dense, self.dense).T
 
-    def factorised(self, values: Array) -> "Cholesky | None":
-        """The factor of I + values, in their place, or None if that is not positive definite."""
+    def factorised(self, values: Array, near: Dense | None = None, slack: float = 0.0) -> "Cholesky | None":
+        """The factor of I + values, in their place, or None if that is not positive definite.
+
+        The dense block is derived from one that is `near`, if that blurs log det by less than `slack`.
+        """
         if not _eliminate(self.starts, self.rows, self.dense, values):
             return None
-        if self.dense and lapack.dpotrf(self.square(values), lower=1, clean=0, overwrite_a=1)[1]:
-            return None
-        return Cholesky(self, values)
+        if not self.dense:
+            return Cholesky(self, values, None)
+        square = self.square(values)
+        dense = (near and near.moved_to(square, slack)) or Dense.of(square)
+        return Cholesky(self, values, dense) if dense else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,26 +75,35 @@ class Cholesky:
 
     pattern: Pattern
     values: Array
+    dense: Dense | None
 
     @property
     def half_log_determinant(self) -> float:
-        return float(np.log(self.values.take(self.pattern.diagonal)).sum())
+        sparse = float(np.log(self.values.take(self.pattern.starts[:-1])).sum())
+        return sparse + (self.dense.half_log_determinant if self.dense else 0.0)
 
     def forward(self, right: Array) -> Array:
         """L⁻¹ right."""
-        _forward(self.pattern.starts, self.pattern.rows, self.values, right.reshape(len(right), -1))
-        return self._dense_solve(right, transposed=0)
+        self._sweep(_forward, right)
+        if self.dense:
+            right[-self.pattern.dense :] = self.dense.triangular(right[-self.pattern.dense :], False)
+        return right
 
     def backward(self, right: Array) -> Array:
         """L'⁻¹ right."""
-        self._dense_solve(right, transposed=1)
-        _backward(self.pattern.starts, self.pattern.rows, self.values, right.reshape(len(right), -1))
-        return right
+        if self.dense:
+            right[-self.pattern.dense :] = self.dense.triangular(right[-self.pattern.dense :], True)
+        return self._sweep(_backward, right)
 
-    def _dense_solve(self, right: Array, transposed: int) -> Array:
-        if dense := self.pattern.dense:
-            square = self.pattern.square(self.values)
-            right[-dense:] = lapack.dtrtrs(square, right[-dense:], lower=1, trans=transposed)[0]
+    def solve(self, right: Array) -> Array:
+        """H⁻¹ right."""
+        self._sweep(_forward, right)
+        if self.dense:
+            right[-self.pattern.dense :] = self.dense.solve(right[-self.pattern.dense :])
+        return self._sweep(_backward, right)
+
+    def _sweep(self, loop: Callable[..., None], right: Array) -> Array:
+        loop(self.pattern.starts, self.pattern.rows, self.values, right.reshape(len(right), -1))
         return right
 
     def reverse(self, seeds: Array | None = None) -> Array:
@@ -98,10 +113,8 @@ class Cholesky:
         """
         pattern = self.pattern
         out = np.zeros(pattern.entries) if seeds is None else seeds
-        if pattern.dense:
-            square = pattern.square(out)
-            square[:] = pattern.square(self.values)
-            lapack.dpotri(square, lower=1, overwrite_c=1)
+        if self.dense:
+            self.dense.write_inverse(pattern.square(out))
             out[pattern.diagonal[-pattern.dense :]] /= 2
         _reverse(pattern.starts, pattern.rows, pattern.dense, self.values, out)
         return out

@@ -10,7 +10,7 @@ from oddsmith.data.partitions import Partitions
 from oddsmith.estimation.model import Model
 from oddsmith.multilevel.curvature import coupling
 from oddsmith.multilevel.grouping import Labels
-from oddsmith.multilevel.modes import Mode, warm_mode
+from oddsmith.multilevel.modes import Mode, settled_mode
 from oddsmith.multilevel.shard import Shard
 from oddsmith.multilevel.structure import Structure
 
@@ -58,7 +58,7 @@ def conditional_effects(
 def _of_shard(model: Model, parameters: Array, shard: Shard) -> list[tuple[Array, ...]]:
     structure = shard.structure
     with np.errstate(all="ignore"):
-        mode = warm_mode(shard, model, parameters)
+        mode = settled_mode(shard, model, parameters, slack=1e-9)
     assert mode is not None
     inverse = mode.factor.reverse()
     inverse[shard.pattern.diagonal] *= 2
@@ -95,4 +95,4 @@ def _mode_slopes(shard: Shard, model: Model, mode: Mode) -> Array:
             mode.loadings, -np.einsum("kmn,mn->kn", mode.curvature[:loaded, :loaded], moved), change
         )
     both = np.concatenate([-coupling(shard, model, mode.loadings, mode.curvature), changes.T], axis=1)
-    return mode.factor.backward(mode.factor.forward(both))
+    return mode.factor.solve(both)

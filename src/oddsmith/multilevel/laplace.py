@@ -25,7 +25,7 @@ def log_likelihood(shard: Shard, model: Model, mode: Mode, points: int) -> tuple
     spread, variance = loops.leverages(mode.loadings, halved, shard.places, shard.cells)
     pull = _third_derivatives(shard, model, mode.eta, variance)
     push = shard.transposed(mode.loadings, pull, (average or mode).score.copy())
-    shift = mode.factor.backward(mode.factor.forward(push))
+    shift = mode.factor.solve(push)
     moves = shard.moved(np.zeros(variance.shape[1:]), mode.loadings, shift)
     for m, move in enumerate(moves):
         pull -= mode.curvature[:, m] * move

@@ -1,5 +1,7 @@
 """The likelihood with the group effects integrated out, as an objective."""
 
+import operator
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -15,7 +17,7 @@ from oddsmith.estimation.objective import Estimate, Objective
 from oddsmith.estimation.subspace import Subspace
 from oddsmith.multilevel.curvature import linear_information, rough_information
 from oddsmith.multilevel.laplace import log_likelihood
-from oddsmith.multilevel.modes import Mode, Start, find_mode, warm_mode
+from oddsmith.multilevel.modes import Mode, Start, find_mode, settled_mode, warm_mode
 from oddsmith.multilevel.search import maximise
 from oddsmith.multilevel.shard import Shard
 from oddsmith.multilevel.structure import Structure
@@ -26,6 +28,8 @@ Measure: TypeAlias = Callable[[Shard, Model, Mode], Sequence[Any]]
 
 # The step of the gradient's differences, in standard errors.
 _STEP = 1e-5
+# The error in log det that changes the information by a ten-thousandth, and a standard error by half that.
+_SLACK = 1e-4 * _STEP**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,10 @@ class Marginal(Objective):
     structure: Structure
     shards: Partitions[Shard]
     points: int = 1
+    # Each stage of a search begins where the last one ended. Copies share this, so the key tells them apart.
+    _recent: deque[tuple[object, Evaluation]] = field(
+        default_factory=lambda: deque(maxlen=3), kw_only=True, repr=False
+    )
 
     @property
     def kind(self) -> str:
@@ -56,9 +64,17 @@ class Marginal(Objective):
 
     def __call__(self, parameters: Array, order: int) -> Evaluation:
         """The log-likelihood without the likelihood's `constant`. The information is by differences."""
-        if order < 2:
-            return self._evaluation(self.summed(self._measure, parameters))
-        return self._with_differences(parameters, self.rough(parameters, 2).information)
+        if order == 2:
+            return self._with_differences(parameters, self.rough(parameters, 2).information)
+        key = self._key(parameters)
+        for known, evaluation in tuple(self._recent):
+            if known == key:
+                return evaluation
+        self._recent.append((key, evaluation := self._evaluation(self.summed(self._measure, parameters))))
+        return evaluation
+
+    def _key(self, parameters: Array) -> object:
+        return self.kind, self.likelihood.model, self.shards, parameters.tobytes()
 
     def rough(self, parameters: Array, order: int) -> Evaluation:
         """An evaluation whose information is only a guide, but costs little."""
@@ -66,7 +82,8 @@ class Marginal(Objective):
             return self(parameters, order)
         measure = self._measure
         sums = self.summed(lambda *given: (*measure(*given), rough_information(*given)), parameters)
-        return replace(self._evaluation(sums and sums[:-1]), information=sums[-1] if sums else None)
+        self._recent.append((self._key(parameters), evaluation := self._evaluation(sums and sums[:-1])))
+        return replace(evaluation, information=sums[-1] if sums else None)
 
     def _with_differences(self, parameters: Array, guide: Array | None) -> Evaluation:
         """The evaluation of order 2, given roughly its information."""
@@ -97,17 +114,9 @@ class Marginal(Objective):
 
     def _around(self, measure: Measure, parameters: Array, moves: Array) -> list[list[Any] | None]:
         """The sums at the parameters and after each small move, in one visit to each shard."""
-        totals: list[list[Any] | None] = [[] for _ in range(len(moves) + 1)]
-        for results in self.shards.map(partial(_visit, self.likelihood.model, measure, parameters, moves)):
-            totals = [
-                None
-                if own is None or total is None
-                else [a + b for a, b in zip(total, own, strict=True)]
-                if total
-                else list(own)
-                for total, own in zip(totals, results, strict=True)
-            ]
-        return totals
+        visit = partial(_visit, self.likelihood.model, measure, parameters, moves)
+        (totals,) = self.shards.sum(lambda shard: [_Totals(visit(shard))])
+        return [None if sums is None else list(sums) for sums in totals.each]
 
     @property
     def _measure(self) -> Measure:
@@ -126,14 +135,26 @@ class Marginal(Objective):
         )
 
 
+@dataclass(frozen=True, eq=False)
+class _Totals:
+    """A measure's sums at each of several points. None, for a point outside the model, absorbs any other."""
+
+    each: Sequence[Sequence[Any] | None]
+
+    def __add__(self, other: "_Totals") -> "_Totals":
+        pairs = zip(self.each, other.each, strict=True)
+        return _Totals([one and two and list(map(operator.add, one, two)) for one, two in pairs])
+
+
 def _visit(
     model: Model, measure: Measure, parameters: Array, moves: Array, shard: Shard
 ) -> list[Sequence[Any] | None]:
     with np.errstate(all="ignore"):
-        centre = warm_mode(shard, model, parameters)
+        # Differences follow an evaluation at the same place, whose factor is still good.
+        centre = (partial(settled_mode, slack=_SLACK) if len(moves) else warm_mode)(shard, model, parameters)
         if centre is None:
             return [None] * (len(moves) + 1)
-        results, start = [measure(shard, model, centre)], Start(centre.effects, centre.factor)
+        results, start = [measure(shard, model, centre)], Start(centre.effects, centre.factor, _SLACK)
 
     def after(move: Array) -> Sequence[Any] | None:
         with np.errstate(all="ignore"):

@@ -8,21 +8,24 @@ from oddsmith.data.columns import Array
 from oddsmith.estimation.model import Model
 from oddsmith.multilevel import loops
 from oddsmith.multilevel.cholesky import Cholesky
+from oddsmith.multilevel.dense import COSTLY, Dense
 from oddsmith.multilevel.shard import Shard
 from oddsmith.runtime import stop_if_abandoned
 
 # In conditional standard deviations. The gradient corrects for the main effect of what is left.
 _TOLERANCE = 1e-6
-# From this many crossed effects on, a factorisation costs more than several passes over the rows.
-_COSTLY = 300
 
 
 @dataclass(frozen=True, eq=False)
 class Start:
-    """Where to look for a mode: that of nearby parameters, with its factor."""
+    """Where to look for a mode: that of nearby parameters, with its factor.
+
+    If they are very near, a costly factor is updated and not redone. `slack` limits the error of its log det.
+    """
 
     effects: Array
     factor: Cholesky | None = None
+    slack: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +46,20 @@ class Mode:
     factor: Cholesky
 
 
-def warm_mode(shard: Shard, model: Model, parameters: Array) -> Mode | None:
-    """The mode, found from the last one that this shard had."""
-    mode = find_mode(shard, model, parameters, shard.cache.get(Start))
-    if mode is not None:
+def warm_mode(shard: Shard, model: Model, parameters: Array, slack: float = 0.0) -> Mode | None:
+    """The mode, found from the last one that this shard had. With `slack`, it is not kept for the next."""
+    last = shard.cache.get(Start)
+    mode = find_mode(shard, model, parameters, last and Start(last.effects, last.factor, slack))
+    if mode is not None and not slack:
         shard.cache[Start] = Start(mode.effects, mode.factor)
     return mode
+
+
+def settled_mode(shard: Shard, model: Model, parameters: Array, slack: float) -> Mode | None:
+    """As `warm_mode`. A shard on disk keeps no mode, and a search from nothing only just meets the tolerance."""
+    if Start not in shard.cache:
+        warm_mode(shard, model, parameters)
+    return warm_mode(shard, model, parameters, slack)
 
 
 def find_mode(shard: Shard, model: Model, parameters: Array, start: Start | None) -> Mode | None:
@@ -69,6 +80,8 @@ def _climb(
         return eta, loops.heights(value, effects, shard.bounds, shard.owners), gradient, curvature
 
     effects, factor, last = start.effects, start.factor, np.inf
+    costly = shard.pattern.dense > COSTLY
+    near = factor.dense if factor and costly and start.slack else None
     eta, heights, gradient, curvature = at(effects)
     if not np.isfinite(heights.sum()):
         return None
@@ -76,17 +89,13 @@ def _climb(
         stop_if_abandoned()
         score = shard.transposed(loadings, gradient, -effects)
         # An earlier factor serves for a first small step, and a costly one as long as it gains a digit.
-        serves = factor is not None and (not iteration or shard.pattern.dense > _COSTLY)
+        serves = factor is not None and (not iteration or costly)
         if factor is not None and serves:
             whitened = factor.forward(score.copy())
             size = np.abs(whitened).max()
-            serves = (
-                _TOLERANCE / 10 < size < last / 3
-                if iteration
-                else size < (3 if shard.pattern.dense > _COSTLY else 0.01)
-            )
+            serves = _TOLERANCE / 10 < size < last / 3 if iteration else size < (3 if costly else 0.01)
         if not serves:
-            factor, definite = _factorised(shard, loadings, curvature)
+            factor, definite = _factorised(shard, loadings, curvature, near, start.slack)
             if factor is None:
                 return None
             whitened = factor.forward(score.copy())
@@ -110,9 +119,11 @@ def _climb(
     return None
 
 
-def _factorised(shard: Shard, loadings: Array, curvature: Array) -> tuple[Cholesky | None, bool]:
+def _factorised(
+    shard: Shard, loadings: Array, curvature: Array, near: Dense | None, slack: float
+) -> tuple[Cholesky | None, bool]:
     """H's factor, or where h is not concave that of H without the rows that make it so. Also, which it is."""
-    factor = shard.pattern.factorised(shard.gram(loadings, curvature))
+    factor = shard.pattern.factorised(shard.gram(loadings, curvature), near, slack)
     if factor is not None:
         return factor, True
     return shard.pattern.factorised(shard.gram(loadings, curvature * (curvature[0, 0] > 0))), False

@@ -142,17 +142,20 @@ def _summit(
     for _ in range(6):
         if guess is None or not np.isfinite(guess).all():
             return failure
+        tolerance = TOLERANCE if trusting else _tolerance(asked, guess)
         if objective.likelihood.model.distribution.ordered_sets:
             ascent, space = _within_walls(
                 objective, partial(newton, objective, tolerance=TOLERANCE, iterations=60), point, asked
             )
         else:
-            ascent, space = quasi_newton(objective, point, asked, TOLERANCE, guess, iterations=100), asked
+            ascent, space = quasi_newton(objective, point, asked, tolerance, guess, iterations=100), asked
         if not np.isfinite(value := ascent.evaluation.value):
             return failure
         point, held = _onto_boundary(objective, space, ascent.point, value, guess)
         if trusting and held is asked and ascent.status == "converged":
             return Estimate(point, value + constant, value + constant, guess, asked, converged=True)
+        if held is asked and ascent.status == "converged":
+            point = point + ascent.step
         here = objective(point, 2)
         if here.information is None or not np.isfinite(here.information).all():
             return replace(failure, parameters=point, value=value + constant, loglik=value + constant)
@@ -167,10 +170,23 @@ def _summit(
             continue
         step = held.inverse(guess) @ here.gradient
         decrement = step @ here.gradient
-        if decrement < 1e3 * TOLERANCE or (np.isnan(decrement) and ascent.status == "converged"):
-            small = np.abs(step).max(initial=0) < 1e-2
-            return replace(failure, parameters=point + step if small else point, converged=True)
+        if decrement < max(tolerance, 1e3 * TOLERANCE) or (
+            np.isnan(decrement) and ascent.status == "converged"
+        ):
+            if not np.abs(step).max(initial=0) < 1e-2:
+                return replace(failure, converged=True)
+            value += decrement / 2
+            return replace(failure, parameters=point + step, value=value, loglik=value, converged=True)
     return failure
+
+
+def _tolerance(space: Subspace, guess: Array) -> float:
+    """The decrement at which no working parameter has more than 0.0002 to go.
+
+    One more step follows before the information is taken, which is then that of the maximum to five digits.
+    """
+    widest = space.inverse(guess).diagonal().max(initial=1e-300)
+    return float(np.clip(4e-8 / widest, TOLERANCE, 1e-4)) if widest > 0 else TOLERANCE
 
 
 def _onto_boundary(

@@ -63,6 +63,9 @@ class Bootstrap(Printable):
     failed: int
     level: float
 
+    def tables(self) -> dict[str, object]:
+        return {"table": self.table, "draws": self.draws, "failed": self.failed}
+
     def document(self) -> Document:
         title = f"Parametric bootstrap, {len(self.draws):,} replicates, {100 * self.level:g}% percentile intervals"
         note = Paragraph(f"Note: {self.failed:,} more could not be fitted, and are left out.")

@@ -1,0 +1,126 @@
+"""The marginal likelihood against brute-force integration, and its derivatives against differences."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from catalogue import ENTRIES, Entry, estimates
+from grouped import covariance, drawn, grid, integrated, row_logs
+from numpy.testing import assert_allclose
+from scipy import special
+
+import oddsmith as om
+
+pytestmark = pytest.mark.filterwarnings("ignore::oddsmith.OddsmithWarning")
+JOINT = [entry for entry in ENTRIES if not isinstance(entry.family, om.OneVsRest)]
+
+
+@pytest.mark.parametrize("entry", [e for e in JOINT if not isinstance(e.family, om.Multinomial)], ids=str)
+def test_the_default_is_the_maximum_of_the_integral(entry):
+    family = replace(entry.family, reml=False) if isinstance(entry.family, om.Gaussian) else entry.family
+    frame = drawn(entry, groups=15, sd=0.5)
+    fit = om.fit("y ~ x + (1 | a)", frame, family)
+    (nodes,), log_weights = grid(1, step=0.2, reach=5.6)
+
+    def loglik(sd):
+        logs = row_logs(family, estimates(fit), frame, {"main": sd * nodes})
+        return integrated(logs, frame["a"], log_weights).sum()
+
+    sd = fit.variances()["estimate"][0]
+    assert fit.loglik == pytest.approx(loglik(sd), abs=1e-3)
+    assert loglik(sd + 0.02) < fit.loglik + 1e-3
+    assert "convergence" not in [note.kind for note in fit.notes]
+
+
+def test_multinomial_effects_are_correlated_and_free_of_the_reference():
+    frame = drawn(Entry(om.Multinomial()), size=12, sd=1.0)
+    fit, other = (om.fit("y ~ x + (1 | a)", frame, om.Multinomial(reference=level)) for level in (0, 2))
+    nodes, log_weights = grid(3, step=0.5, reach=4.5)
+    sizes, axes = np.linalg.eigh(covariance(fit))
+    shifts = dict(zip("123", axes * np.sqrt(np.abs(sizes)) @ nodes, strict=True))
+    logs = row_logs(om.Multinomial(), estimates(fit), frame, shifts)
+    assert fit.loglik == pytest.approx(integrated(logs, frame["a"], log_weights).sum(), abs=2e-3)
+    assert other.loglik == pytest.approx(fit.loglik, abs=1e-3)
+    contrasts = np.array([[0, -1, 0], [1, -1, 0], [0, -1, 1]])
+    assert_allclose(covariance(other), contrasts @ covariance(fit) @ contrasts.T, atol=5e-3)
+    for groups in ("known", "population"):
+        mine, theirs = (own.predict(frame[:20], interval=False, groups=groups) for own in (fit, other))
+        assert_allclose(theirs[list(mine)], mine, atol=1e-3)
+
+
+def test_varying_slopes():
+    frame = drawn(Entry(om.Binomial()), groups=30, size=10, sd=1.0, seed=3)
+    fit = om.fit("y ~ x + (1 + x | a)", frame)
+    nodes, log_weights = grid(2)
+    sizes, axes = np.linalg.eigh(covariance(fit))
+    intercept, slope = axes * np.sqrt(np.abs(sizes)) @ nodes
+    logs = row_logs(
+        om.Binomial(), estimates(fit), frame, {"main": intercept + slope * frame[["x"]].to_numpy()}
+    )
+    assert fit.loglik == pytest.approx(integrated(logs, frame["a"], log_weights).sum(), abs=1e-3)
+
+
+@pytest.mark.parametrize("family", [om.Binomial(), om.Ordinal("probit")], ids=["binomial", "ordinal"])
+def test_nested_quadrature(family):
+    frame = drawn(Entry(family), groups=45, size=4, sd=1.3, seed=0)
+    fit = om.fit("y ~ x + (1 | b/a)", frame, family)
+    inner, outer = fit.variances()["estimate"]
+    assert inner > 0.3 and outer > 0.3 and "adaptive quadrature" in str(fit)
+    (nodes,), log_weights = grid(1)
+    given = [
+        integrated(
+            row_logs(family, estimates(fit), frame, {"main": outer * z + inner * nodes}),
+            frame["a"],
+            log_weights,
+        )
+        for z in nodes
+    ]
+    total = integrated(np.transpose(given), np.arange(45) // 3, log_weights).sum()
+    assert fit.loglik == pytest.approx(total, abs=1e-3)
+
+
+def test_errors_are_those_of_the_full_hessian_of_the_integral():
+    frame = drawn(Entry(om.Binomial()), groups=40, size=4, sd=1.5)
+    fit = om.fit("y ~ x + (1 | a)", frame, quadrature=25)
+    (nodes,), log_weights = grid(1, step=0.1)
+
+    def loglik(point):
+        eta = point[0] + point[1] * frame[["x"]].to_numpy() + point[2] * nodes
+        return integrated(
+            special.log_expit(eta * (2 * frame[["y"]].to_numpy() - 1)), frame["a"], log_weights
+        ).sum()
+
+    sd = fit.variances().iloc[0]
+    top, moves = np.append(fit.coef, sd["estimate"]), 1e-3 * np.eye(3)
+    hessian = [
+        [loglik(top + a + b) - loglik(top + a - b) - loglik(top - a + b) + loglik(top - a - b) for a in moves]
+        for b in moves
+    ]
+    inverse = np.linalg.inv(np.array(hessian) / -4e-6)
+    assert_allclose(fit.vcov, inverse[:2, :2], rtol=1e-3)
+    assert sd["conf_high"] == pytest.approx(
+        top[2] * np.exp(1.959964 * inverse[2, 2] ** 0.5 / top[2]), rel=1e-4
+    )
+
+
+STRUCTURES = [
+    ("(1 + x | a) + (1 | c)", 1),
+    ("(1 | b/a)", 1),
+    ("(1 | a)", 4),
+    ("(1 | b/a)", 2),
+    ("(x || a)", 2),
+]
+
+
+@pytest.mark.parametrize("entry", JOINT, ids=str)
+def test_the_gradient_matches_differences(entry):
+    frame, random = drawn(entry, groups=12), np.random.default_rng(0)
+    for terms, points in STRUCTURES:
+        fitted = om.fit(f"y ~ x + {terms}", frame, entry.family, quadrature=points)._fitted
+        assert fitted.estimate.converged, terms
+        objective = fitted.objective
+        point = fitted.estimate.parameters + random.normal(0, 0.03, objective.size)
+        gradient = objective(point, 1).gradient
+        for move in random.normal(0, 1e-5, (2, objective.size)):
+            change = (objective(point + move, 1).value - objective(point - move, 1).value) / 2
+            assert change == pytest.approx(gradient @ move, rel=1e-5, abs=2e-10), terms
