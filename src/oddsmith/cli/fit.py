@@ -14,6 +14,7 @@ from oddsmith.cli.effects import CheckOptions, EffectOptions
 from oddsmith.cli.groups import GroupOptions
 from oddsmith.cli.options import FamilyOptions, FitOptions, Formula
 from oddsmith.cli.output import Sections, print_json, print_text
+from oddsmith.cli.publishing import PublishOptions
 from oddsmith.cli.saving import SaveOptions
 from oddsmith.cli.testing import TestingOptions
 from oddsmith.data import to_frame
@@ -55,6 +56,7 @@ def fit(
     options: FitOptions = FitOptions(),
     table: TableOptions = TableOptions(),
     saving: SaveOptions = SaveOptions(),
+    publishing: PublishOptions = PublishOptions(),
     testing: TestingOptions = TestingOptions(),
     effects: EffectOptions = EffectOptions(),
     checks: CheckOptions = CheckOptions(),
@@ -76,12 +78,14 @@ def fit(
             warnings.simplefilter("ignore", OddsmithWarning)
             fitted = api.fit(formula, data, family.build(), **keywords)
         saving.write(fitted)
+        publishing.write(fitted, table.level, table.ci)
         found = _described(fitted, table) | testing.sections(fitted, table.level, table.exponentiate)
         found |= effects.sections(fitted, table.level, checks.threshold)
         found |= checks.sections(fitted, table.level, effects.seed)
         return found | grouped.sections(fitted, table.ci, table.level, effects.seed)
 
     saving.check([file, checks.holdout], by)
+    publishing.check([file, checks.holdout], by, [saving.save])
     if by is None:
         found = results(file, options.keywords())
         (print_json if table.json else print_text)(found)

@@ -13,6 +13,7 @@ from oddsmith.bayes.priors import PRIORS, Prior
 from oddsmith.cli.effects import EffectOptions, by_row
 from oddsmith.cli.options import FamilyOptions, Formula
 from oddsmith.cli.output import Sections, print_json, print_text
+from oddsmith.cli.publishing import PublishOptions
 from oddsmith.cli.saving import SaveOptions
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, listing, require_choice, unknown
 from oddsmith.inference.wald import require_level
@@ -165,6 +166,7 @@ def sample(
     options: SamplingOptions = SamplingOptions(),
     table: PosteriorOptions = PosteriorOptions(),
     saving: SaveOptions = SaveOptions(),
+    publishing: PublishOptions = PublishOptions(),
     effects: EffectOptions = EffectOptions(),
     checks: PosteriorChecks = PosteriorChecks(),
 ) -> None:
@@ -182,6 +184,7 @@ def sample(
     if family.reml is not None:
         raise OddsmithError("--reml and --no-reml are for oddsmith fit. Leave the flag out.")
     saving.check([file, checks.holdout])
+    publishing.check([file, checks.holdout], others=[saving.save])
     keywords = {name: value for name, value in vars(options).items() if name != "prior"}
     with warnings.catch_warnings():
         # The summary gives the same notes.
@@ -190,5 +193,6 @@ def sample(
             formula, file, family.build(), priors=read_priors(options.prior), seed=effects.seed, **keywords
         )
     saving.write(fit)
+    publishing.write(fit, table.level, table.ci)
     found = table.sections(fit) | effects.sections(fit, table.level, checks.threshold)
     (print_json if table.json else print_text)(found | checks.sections(fit, table, effects.seed))

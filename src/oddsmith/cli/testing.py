@@ -11,6 +11,7 @@ from cyclopts import Parameter
 import oddsmith
 from oddsmith.cli.options import FamilyOptions, FitOptions
 from oddsmith.cli.output import Sections, print_json, print_text
+from oddsmith.cli.publishing import PublishOptions
 from oddsmith.data import to_frame
 from oddsmith.data.names import Selection
 from oddsmith.design.rows import missing_values
@@ -69,6 +70,7 @@ def compare(
     family: FamilyOptions = FamilyOptions(),
     options: FitOptions = FitOptions(),
     json: bool = False,
+    publishing: PublishOptions = PublishOptions(),
 ) -> None:
     """Fit several models to the rows that are complete for all, and test each against the one before it.
 
@@ -82,6 +84,7 @@ def compare(
     """
     if len(models) < 2:
         raise OddsmithError("Give the file and then two or more formulas, each in quotes.")
+    publishing.check([file])
     requests = [_request(model, family) for model in models]
     wanted = [request.wanted() for request in requests]
     others = [name for name in (options.weights, options.sampling_weights, options.cluster) if name]
@@ -94,6 +97,7 @@ def compare(
     keywords: dict[str, Any] = options.keywords() | {"sheet": None}
     fits = [oddsmith.fit(request.formula, frame, request.family, **keywords) for request in requests]
     comparison = oddsmith.compare(*fits)
+    publishing.write(oddsmith.side_by_side(*fits))
     if json:
         print_json({"nobs": fits[0].nobs, "dropped": int(missing.sum()), "comparison": comparison})
         return

@@ -1,9 +1,10 @@
 """A model's coefficients as the comparisons that they stand for, with reference levels put back in."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Literal
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from oddsmith.inference.variants import variant
 from oddsmith.present.subject import Subject
 
 COEFFICIENT = "Coefficient"
+# The section of the formula's own coefficients, where they are one set.
+MAIN = "main", ""
 _FIGURES = ["estimate", "conf_low", "conf_high", "p_value"]
 
 
@@ -27,6 +30,7 @@ class Effect:
     `code` is the level's place among the factor's, and `reference` the level that it is compared with.
     `place` is the coefficient's row in the table; a reference level and an aliased column have none.
     The figures are ratios where the part has a name for them, and are for `per` units of a number.
+    One that `is_basis` belongs to a column of a spline or polynomial, and means nothing alone.
     """
 
     part: Part
@@ -37,6 +41,7 @@ class Effect:
     code: int | None = None
     reference: str | None = None
     place: int | None = None
+    is_basis: bool = False
     per: float = 1.0
     estimate: float = math.nan
     low: float = math.nan
@@ -77,12 +82,6 @@ class Effect:
         sets = tuple(subject.level(subject.distribution.outcome.name, own) for own in self.part.sets)
         return subject.worded.meaning(replace(self.part, sets=sets) if sets else self.part, self.copy)
 
-    def heading(self, subject: Subject) -> str:
-        """The title of its section. The formula's own coefficients need none if they are one set."""
-        if self.part is subject.distribution.parts[0] and not self.part.sets:
-            return ""
-        return capitalised(self.meaning(subject))
-
 
 def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
@@ -98,9 +97,9 @@ def effects_of(
         for copy in range(section.part.copies)
         for line in _lines(subject, section, copy)
     ]
-    steps, options = _steps(lines, per), {"level": level} | ({} if ci is None else {"ci": ci})
+    steps = _steps(lines, per)
     tables = {
-        ratio: subject.result.table(ratio, **options).reindex(columns=_FIGURES).to_numpy(float)
+        ratio: subject.table(ratio, ci, level).reindex(columns=_FIGURES).to_numpy(float)
         for ratio in {line.is_ratio for line in lines}
     }
 
@@ -144,8 +143,10 @@ def _lines(subject: Subject, section: Section, copy: int) -> Iterator[Effect]:
             for code, place in enumerate([None] * (len(levels) - len(own)) + own):
                 yield Effect(part, copy, piece.term, subject.name(label), names[code], code, reference, place)
         else:
+            basis = any(encoding.suffixes for encoding, _ in piece.operands)
             for cell, place in zip(piece.cells(), own, strict=True):
-                yield Effect(part, copy, piece.term, _cell_name(subject, piece, cell), place=place)
+                name = _cell_name(subject, piece, cell)
+                yield Effect(part, copy, piece.term, name, place=place, is_basis=basis)
 
 
 def _levels(subject: Subject, piece: Piece) -> tuple[object, ...]:
@@ -175,21 +176,69 @@ def columns_of(term: Term) -> frozenset[str]:
     return frozenset(name for variable in term.variables for name in variable.columns)
 
 
+def effects_by_model(
+    subjects: Mapping[str, Subject], ci: str | None, level: float, per: Mapping[str, float] | None
+) -> dict[str, list[Effect]]:
+    """A step is for the models that have its term. One that no model has is refused by the first."""
+    terms = {
+        name: {term.label for part in subject.distribution.parts for term in part.side.terms}
+        for name, subject in subjects.items()
+    }
+    found = {}
+    for name, subject in subjects.items():
+        others, steps = set().union(*terms.values()) - terms[name], per
+        if isinstance(per, Mapping):
+            steps = {term: step for term, step in per.items() if term not in others}
+        found[name] = effects_of(subject, ci, level, steps)
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """A line of a table or a forest plot. Headings of sections and of factors have no `effect`."""
+
+    label: str
+    style: Literal["plain", "section", "level"]
+    effect: Effect | None = None
+
+
+def outline(effects: Iterable[tuple[Subject, Effect]]) -> Iterator[Line]:
+    """Each effect once, however many models have it, under the headings of its section and its factor."""
+    nested: dict[object, dict[str, dict[object, tuple[Subject, Effect]]]] = {}
+    for subject, effect in effects:
+        named = nested.setdefault(effect.section, {}).setdefault(effect.name, {})
+        named.setdefault(effect.key, (subject, effect))
+    firsts = [next(pair for own in names.values() for pair in own.values()) for names in nested.values()]
+    mixed = len({effect.measure for _, effect in firsts}) > 1
+    for names, (subject, first) in zip(nested.values(), firsts, strict=True):
+        if len(nested) > 1 or first.section != MAIN:
+            yield Line(capitalised(first.meaning(subject)) + f": {first.measure.lower()}s" * mixed, "section")
+        for name, own in names.items():
+            found = [effect for _, effect in own.values()]
+            yield from (Line(name, "plain", effect) for effect in found if effect.level is None)
+            if levels := [
+                Line(effect.level, "level", effect) for effect in found if effect.level is not None
+            ]:
+                yield from (Line(name, "plain"), *levels)
+
+
 def crude_effects(
     subject: Subject, ci: str | None, level: float, per: Mapping[str, float] | None
 ) -> dict[tuple[object, ...], Effect]:
     """By key, each main effect from a model of its columns alone, on the same rows. NaN if that has no fit."""
     subject.problem.rows("A crude ratio")
     if subject.refit is None:
-        raise OddsmithError("Crude ratios are for fits by maximum likelihood. Leave out crude.")
+        raise OddsmithError(
+            "Crude ratios are for fits by maximum likelihood, on their own rows. Leave out crude."
+        )
     terms = (term for part in subject.distribution.parts for term in part.side.terms)
-    found = {}
+    found: dict[tuple[object, ...], Effect] = {}
     for columns in dict.fromkeys(columns_of(term) for term in terms if len(term.variables) == 1):
         try:
-            alone = replace(subject.refit(_alone(subject.problem, columns)), labels=subject.labels)
+            alone = subject.refit(_alone(subject.problem, columns))
         except OddsmithError:
             continue
-        if all(note.kind != "convergence" for note in alone.result.notes):
+        if alone.converged:
             own = {term.label for part in alone.distribution.parts for term in part.side.terms}
             steps = {name: step for name, step in (per or {}).items() if name in own}
             found |= {effect.key: effect for effect in effects_of(alone, ci, level, steps)}

@@ -18,7 +18,7 @@ def require_digits(digits: object) -> int:
 
 
 def rounded(values: Sequence[float], null: float, digits: int = 2) -> list[str]:
-    """An estimate and its limits, with more decimals where fewer would merge them or hide a limit's side of null."""
+    """An estimate and its limits. Decimals are added until they differ, and show their side of `null`."""
     finite = [value for value in values if math.isfinite(value)]
     decimals = digits
     while decimals < _MOST_DECIMALS:

@@ -12,6 +12,7 @@ from oddsmith.design.rows import as_numbers
 from oddsmith.formula import as_factor
 from oddsmith.inference.counterfactuals import Focus
 from oddsmith.inference.sources import frequencies, rows_of
+from oddsmith.inference.wald import critical_value
 from oddsmith.present.subject import Subject
 
 _SURVEYED_ROWS = 20_000
@@ -85,6 +86,17 @@ class Observed:
             return self.totals / self.sizes
 
 
+def wilson(shares: Array, counts: Array, level: float) -> tuple[Array, Array]:
+    """Wilson's interval for shares of these many independent observations."""
+    square = float(critical_value(level)) ** 2
+    with np.errstate(all="ignore"):
+        centre = (shares * counts + square / 2) / (counts + square)
+        half = np.sqrt(square * (np.maximum(shares * (1 - shares), 0) * counts + square / 4)) / (
+            counts + square
+        )
+    return np.clip(centre - half, 0, shares), np.clip(centre + half, shares, 1)
+
+
 def cell_codes(splits: Sequence[Split], chunk: Chunk) -> Array:
     """Each row's cell, the last split varying fastest."""
     codes = np.zeros(len(chunk), np.intp)
@@ -121,6 +133,6 @@ def observe(subject: Subject, splits: Sequence[Split]) -> Observed:
         )
         return [weighted, sums(chunk, codes, None) if surveyed else weighted.copy(), along]
 
-    weighted, plain, along = subject.problem.rows("This").sum(of_chunk)
+    weighted, plain, along = subject.rows.sum(of_chunk)
     with np.errstate(invalid="ignore"):
         return Observed(weighted[0], weighted[1:], plain[0], plain[1:], along / weighted[0])

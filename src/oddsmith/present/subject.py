@@ -3,27 +3,31 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.data.partitions import joined
-from oddsmith.design.chunks import Chunk, InMemory
-from oddsmith.diagnostics import OddsmithError, unknown
+from oddsmith.design.chunks import Chunk, Executor, InMemory
+from oddsmith.diagnostics import OddsmithError, require_choice, unknown
 from oddsmith.estimation.problem import Problem
 from oddsmith.families import Distribution
+from oddsmith.inference.classification import Scores, score
 from oddsmith.inference.counterfactuals import Focus, foci_of, surveyed
 from oddsmith.inference.forecast import Forecast
 from oddsmith.inference.margins import margins
-from oddsmith.inference.sources import rows_of
+from oddsmith.inference.sources import rows_of, source_of
+from oddsmith.large.paths import files_of
 from oddsmith.present.document import printable
+
+Made = TypeVar("Made")
 
 # Enough for a band on a plot. Every draw costs a pass over the rows.
 _PLOTTED_DRAWS = 400
 _AVERAGED_ROWS = 4000
-_AVERAGED_ROWS_WITH_DRAWS = 500
+_AVERAGED_ROWS_WITH_DRAWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +50,10 @@ class Subject:
     @property
     def is_sampled(self) -> bool:
         return hasattr(self.result, "draws")
+
+    @property
+    def converged(self) -> bool:
+        return all(note.kind != "convergence" for note in self.result.notes)
 
     @property
     def is_multilevel(self) -> bool:
@@ -95,31 +103,80 @@ class Subject:
             raise unknown("predictor", name, self.foci)
         return found
 
-    def forecast(self, groups: str) -> Forecast:
+    @property
+    def rows(self) -> Executor:
+        if self.problem.executor is None:
+            raise OddsmithError("This plot needs rows, which a saved model does not hold. Give data.")
+        return self.problem.executor
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether a count of rows has a binomial error."""
+        request = self.problem.request
+        return not (request.cluster or request.sampling_weights or request.is_quasi or self.is_multilevel)
+
+    def on(self, data: Any) -> "Subject":
+        """The same estimates with other rows, which have their outcomes."""
+        source = source_of(self.problem, self.forecaster("known"), data, outcome=True, weighted=True)
+        inputs = (*self.problem.inputs, *files_of(data))
+        return replace(
+            self, problem=replace(self.problem, executor=source.executor, inputs=inputs), refit=None
+        )
+
+    def forecast(self, groups: str, draws: int = _PLOTTED_DRAWS) -> Forecast:
         """With only as many posterior draws as a picture needs."""
+        require_choice("groups", groups, ("known", "typical", "population"))
         whole = self.forecaster(groups)
-        return replace(whole, points=np.ascontiguousarray(whole.points[:: _stride(whole.points)]))
+        return replace(whole, points=np.ascontiguousarray(whole.points[:: -(-len(whole.points) // draws)]))
+
+    def table(self, ratios: bool, ci: str | None, level: float) -> pd.DataFrame:
+        """The result's own table. It is kept, since profile intervals are dear and a report needs them often."""
+        options = {"level": level} | ({} if ci is None else {"ci": ci})
+        return self._once((ratios, str(ci), level), lambda: self.result.table(ratios, **options))
+
+    def scores(self, groups: str) -> Scores:
+        """Observed against predicted levels. One pass over the rows serves every plot and table of them."""
+        return self._once(groups, lambda: score(self.forecast(groups), self.rows, 0.5))
 
     def excerpt(self, size: int) -> "Subject":
         """The subject with about `size` of its rows at most, in memory, and the same ones every time."""
-        executor = self.problem.rows("This plot")
-        if executor.rows <= size and isinstance(executor, InMemory):
+        if self.rows.rows <= size and isinstance(self.rows, InMemory):
             return self
-        share = min(size / executor.rows, 1.0)
-        return self._of(executor.map(lambda chunk: _taken(chunk, _spaced(np.full(len(chunk), share)), True)))
+        share = min(size / self.rows.rows, 1.0)
+
+        def drawn(chunk: Chunk) -> Chunk:
+            return _taken(chunk, _spaced(np.full(len(chunk), share)), True)
+
+        return self._once(("excerpt", size), lambda: self._of(self.rows.map(drawn)))
 
     def unweighted(self, size: int) -> "Subject":
         """An excerpt in which each row is repeated as often as its weight says, or in proportion to it."""
-        executor = self.problem.rows("This plot")
-        if self.problem.request.weight_column is None:
+        if not self._once(
+            "weighted", lambda: any(list(self.rows.map(lambda chunk: chunk.weights is not None)))
+        ):
             return self.excerpt(size)
-        share = min(max(executor.weight, executor.rows), size) / executor.weight
+        total = self.rows.weight
+        repeats = self.problem.request.sampling_weights is None
+        share = min(max(total * repeats, self.rows.rows), size) / total
 
         def repeated(chunk: Chunk) -> Chunk:
             assert chunk.weights is not None
             return _taken(chunk, _spaced(chunk.weights * share), False)
 
-        return self._of(executor.map(repeated))
+        return self._once(("unweighted", size), lambda: self._of(self.rows.map(repeated)))
+
+    def _once(self, key: object, make: Callable[[], Made]) -> Made:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    @cached_property
+    def _made(self) -> dict[object, Any]:
+        return {}
+
+    def merged(self) -> "Subject":
+        """An excerpt with its rows in one chunk."""
+        return self._of(self.rows.map(lambda chunk: chunk))
 
     def _of(self, chunks: Iterable[Chunk]) -> "Subject":
         pieces = list(chunks)
@@ -129,19 +186,19 @@ class Subject:
         census = replace(self.problem.census, labels=None, used=None)
         return replace(self, problem=replace(self.problem, executor=executor, census=census))
 
-    @cached_property
+    @property
     def averaged(self) -> "Subject":
         """The rows over which curves are averaged."""
         return self.excerpt(_AVERAGED_ROWS_WITH_DRAWS if self.is_sampled else _AVERAGED_ROWS)
 
-    def means(self, term: str | None, at: Mapping[str, Any], level: float) -> pd.DataFrame:
-        """Adjusted probabilities or means, as `margins` gives them."""
-        forecast = self.forecast("population")
-        return margins(self.averaged.problem, forecast, term, at, None, "mean", None, level)
+    def margins(
+        self, terms: Sequence[str], at: Mapping[str, Any], kind: str, level: float, groups: str = "population"
+    ) -> pd.DataFrame:
+        return margins(self.averaged.problem, self.forecast(groups), terms, at, None, kind, None, level)
 
     def gathered(self, function: Callable[[Chunk], Array]) -> Array:
         """A value for each row, along the last axis. It is for excerpts."""
-        return np.concatenate(list(self.problem.rows().map(function)), axis=-1)
+        return np.concatenate(list(self.rows.map(function)), axis=-1)
 
 
 def require_labels(labels: object) -> Mapping[str, str]:
@@ -150,12 +207,11 @@ def require_labels(labels: object) -> Mapping[str, str]:
     return labels or {}
 
 
-def as_list(given: str | Sequence[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) else list(given or ())
-
-
-def _stride(points: Array) -> int:
-    return -(-len(points) // _PLOTTED_DRAWS)
+def as_list(given: Any) -> list[Any]:
+    """An option that takes one name or several."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
 
 
 def _spaced(expected: Array) -> Array:

@@ -6,22 +6,29 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.diagnostics import require_choice
+from oddsmith.estimation.problem import Problem
 from oddsmith.inference.coefficients import as_frame, natural, wald_table
 from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.fitting import fit_problem
 from oddsmith.present.document import Document
 from oddsmith.present.summary import summary
 from oddsmith.results.base import Result
 from oddsmith.results.checks import Checks
 from oddsmith.results.multilevel import Multilevel
+from oddsmith.results.output import Output
 from oddsmith.results.testing import Testing
 
 
-class Fit(Testing, Multilevel, Checks, Result):
+class Fit(Testing, Multilevel, Checks, Output, Result):
     """What `om.fit` returns. Print it for the summary."""
 
     def __init__(self, fitted: Fitted) -> None:
         super().__init__(fitted.problem, fitted.notes)
         self._fitted = fitted
+
+    @staticmethod
+    def _refit(problem: Problem) -> "Fit":
+        return Fit(fit_problem(problem))
 
     def document(self) -> Document:
         return summary(self._fitted, self.aic, self.bic, self._fitted.advice)

@@ -24,6 +24,7 @@ from oddsmith.inference.sources import Source, source_of
 from oddsmith.present.document import Document
 from oddsmith.present.posterior import Combinations, CrossValidation, posterior_summary
 from oddsmith.results.checks import Curves
+from oddsmith.results.output import Output
 from oddsmith.runtime import serial_blas
 
 _COMPARE = "Sample the rival models and give them to om.compare."
@@ -47,7 +48,7 @@ class _Absent:
         raise _AbsentError(f"{self._name} is for a fit by om.fit, and this one was sampled. {self._remedy}")
 
 
-class SampledFit(Curves):
+class SampledFit(Curves, Output):
     """What `om.sample` returns. Print it for the summary.
 
     An `estimate` is a posterior mean and a `std_error` a posterior standard deviation. `ci` is

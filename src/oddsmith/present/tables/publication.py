@@ -15,6 +15,8 @@ from oddsmith.present.tables import formats
 from oddsmith.present.tables.sheet import Sheet
 
 TABLE_ENDINGS = (".md", ".html", ".tex", ".docx", ".csv")
+PLOT_ENDINGS = (".png", ".svg", ".pdf", ".tif", ".tiff")
+REPORT_ENDINGS = (".html", ".docx")
 
 
 def require_ending(path: object, endings: Collection[str], what: str) -> str:

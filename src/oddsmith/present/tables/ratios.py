@@ -8,7 +8,16 @@ import pandas as pd
 
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.present.document import amount, printable
-from oddsmith.present.effects import COEFFICIENT, Effect, columns_of, crude_effects, effects_of
+from oddsmith.present.effects import (
+    COEFFICIENT,
+    MAIN,
+    Effect,
+    columns_of,
+    crude_effects,
+    effects_by_model,
+    effects_of,
+    outline,
+)
 from oddsmith.present.figures import NO_FIGURE, percent, rounded, short_p_value, with_interval
 from oddsmith.present.observed import Observed, Split, observe
 from oddsmith.present.subject import Subject
@@ -74,7 +83,7 @@ def ratio_table(
 
 def model_table(
     subjects: Mapping[str, Subject],
-    criteria: pd.DataFrame,
+    comparison: pd.DataFrame | str,
     ci: str | None,
     level: float,
     per: Mapping[str, float] | None,
@@ -82,21 +91,10 @@ def model_table(
     p_values: bool,
     title: str | None,
 ) -> PublicationTable:
-    """`criteria` has a row for each model, and only the columns on which the models can be compared."""
-    terms = {
-        name: {t.label for part in s.distribution.parts for t in part.side.terms}
-        for name, s in subjects.items()
-    }
-    found = {}
-    for name, subject in subjects.items():
-        # A step is for the models that have its term. One that no model has is refused by the first.
-        others = set().union(*terms.values()) - terms[name]
-        steps = (
-            {term: step for term, step in per.items() if term not in others}
-            if isinstance(per, Mapping)
-            else per
-        )
-        found[name] = effects_of(subject, ci, level, steps)
+    """`comparison` is the table of `om.compare`, or text where the models cannot be compared."""
+    compared = pd.DataFrame() if isinstance(comparison, str) else comparison
+    criteria = compared.filter(["aic", "bic", "qaic", "qbic"]).dropna(axis=1).rename(columns=str.upper)
+    found = effects_by_model(subjects, ci, level, per)
     columns = {name: {effect.key: effect for effect in effects} for name, effects in found.items()}
     tested = {name: p_values and not subject.is_sampled for name, subject in subjects.items()}
     header = [["Term"]]
@@ -116,7 +114,7 @@ def model_table(
 
     variation = [_variation(subject, digits) for subject in subjects.values()]
     rows = [
-        *_rows(_merged([(subjects[name], effect) for name in subjects for effect in found[name]]), cells),
+        *_rows([(subjects[name], effect) for name in subjects for effect in found[name]], cells),
         total("Observations", [amount(subject.problem.census.nobs) for subject in subjects.values()]),
         *(
             total(key, [own.get(key, "") for own in variation])
@@ -141,40 +139,16 @@ def model_table(
     return PublicationTable(sheet, _frame(columns), inputs)
 
 
-def _merged(lines: Sequence[tuple[Subject, Effect]]) -> list[tuple[Subject, Effect]]:
-    """Each line once, with those of one section, and of one factor within it, kept together."""
-    nested: dict[object, dict[str, dict[object, tuple[Subject, Effect]]]] = {}
-    for subject, effect in lines:
-        nested.setdefault(effect.section, {}).setdefault(effect.name, {}).setdefault(
-            effect.key, (subject, effect)
-        )
-    # A section with no heading must come first, or it would read as part of the one above.
-    sections = sorted(nested.items(), key=lambda item: item[0] != ("main", ""))
-    return [line for _, names in sections for own in names.values() for line in own.values()]
-
-
-def _rows(lines: Sequence[tuple[Subject, Effect]], cells: Callable[[Effect], list[str]]) -> Iterator[Row]:
-    section, factor, first = None, None, {}
-    for subject, effect in lines:
-        measure = first.setdefault(id(subject), effect.measure)
-        if effect.section != section and (heading := effect.heading(subject)):
-            yield Row(
-                [heading if effect.measure == measure else f"{heading}: {effect.measure.lower()}s"], "section"
-            )
-        if effect.level is not None and (effect.section, effect.name) != (section, factor):
-            yield Row([effect.name])
-        section, factor = effect.section, None if effect.level is None else effect.name
-        yield (
-            Row([effect.name, *cells(effect)])
-            if factor is None
-            else Row([str(effect.level), *cells(effect)], "level")
-        )
+def _rows(effects: Sequence[tuple[Subject, Effect]], cells: Callable[[Effect], list[str]]) -> Iterator[Row]:
+    for line in outline(effects):
+        yield Row([line.label, *([] if line.effect is None else cells(line.effect))], line.style)
 
 
 def _estimate_header(
     name: str, subject: Subject, effects: Sequence[Effect], level: float, tested: bool
 ) -> list[list[str]]:
-    measure = effects[0].measure if effects else COEFFICIENT
+    measures = {effect.measure for effect in effects} or {COEFFICIENT}
+    measure = measures.pop() if len(measures) == 1 else "Estimate" if COEFFICIENT in measures else "Ratio"
     short = {"Odds ratio": "OR", "Rate ratio": "RR"}.get(measure, measure)
     lines = (
         [name, f"{short} ({subject.interval(level)})"] if name else [measure, f"({subject.interval(level)})"]
@@ -235,7 +209,7 @@ def _variation(subject: Subject, digits: int) -> dict[str, str]:
 
 def _model_note(subject: Subject, effects: Sequence[Effect]) -> str:
     note = f"{subject.distribution.title}, {amount(subject.problem.census.nobs)} observations."
-    if effects and not effects[0].heading(subject):
+    if effects and effects[0].section == MAIN:
         what = (
             f"{effects[0].measure}s are for"
             if effects[0].is_ratio
@@ -249,12 +223,13 @@ def _model_note(subject: Subject, effects: Sequence[Effect]) -> str:
 
 
 def _reading_notes(subjects: Sequence[Subject], effects: Sequence[Effect]) -> Iterator[str]:
-    if any(
-        effect.level is None and len(effect.term.variables) == 1 and effect.per == 1 for effect in effects
-    ):
-        yield "For a number, the estimate is per unit."
+    numbers = [e for e in effects if e.level is None and len(e.term.variables) == 1 and not e.is_basis]
+    if any(effect.per == 1 for effect in numbers):
+        yield f"For a number, the estimate is per unit{' unless stated' * any(e.per != 1 for e in numbers)}."
+    if any(effect.is_basis for effect in effects):
+        yield "The numbered rows of a spline or polynomial define one curve, and have no meaning one by one."
     if any(len(effect.term.variables) > 1 for effect in effects):
-        yield "A term that is also in an interaction (×) is given where the others in it are 0 or at their reference."
+        yield "A term in an interaction (×) is given where the others in it are 0 or at their reference."
     if bare := dict.fromkeys(e.name for e in effects if e.level is not None and e.reference is None):
         yield f"With no intercept, each level of {listing(bare)} has its own baseline and is not a comparison."
     if len({subject.distribution.latent_variance for subject in subjects} - {None}) > 1:
@@ -264,7 +239,7 @@ def _reading_notes(subjects: Sequence[Subject], effects: Sequence[Effect]) -> It
 def _interval_note(subject: Subject, ci: str | None) -> str:
     if subject.is_sampled:
         kind = "highest-density" if ci == "hdi" else "equal-tailed"
-        return f"Ratios are posterior medians and coefficients posterior means; CrI is the {kind} credible interval."
+        return f"Ratios are posterior medians, and coefficients means. CrI is the {kind} credible interval."
     request = subject.problem.request
     errors = ""
     if request.cluster is not None:

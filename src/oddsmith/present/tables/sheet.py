@@ -17,7 +17,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Sheet:
-    """Each column has a `header` of one or two lines, and is aligned `right` or not. No text has control characters."""
+    """A column has a `header` of one or two lines, and is aligned `right` or not. All text is printable."""
 
     title: str
     header: Sequence[Sequence[str]]

@@ -1,5 +1,6 @@
 """Word documents, and a sheet as a native table with three rules."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -68,7 +69,9 @@ def add_table(document: Any, sheet: Sheet) -> None:
     table.autofit = False
     for column, width in zip(table.columns, _widths(sheet), strict=True):
         column.width = Inches(width)
-    lines = [("header", ["\n".join(own) for own in sheet.header], True)] if sheet.header else []
+    lines: list[tuple[str, Sequence[str], bool]] = (
+        [("header", ["\n".join(own) for own in sheet.header], True)] if sheet.header else []
+    )
     lines += [(row.style, row.cells, sheet.opens_totals(k)) for k, row in enumerate(sheet.rows)]
     for place, (style, texts, ruled) in enumerate(lines):
         row, last = table.add_row(), place == len(lines) - 1

@@ -1,0 +1,112 @@
+"""Plots. Each kind is a function of a subject, a canvas and a level, which draws and returns its caption."""
+
+import inspect
+import io
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from oddsmith.data.writing import require_writable, write_atomically
+from oddsmith.diagnostics import OddsmithError, listing, require_choice
+from oddsmith.present.plots import accuracy, curves, forest, frequencies, parameters, regions, residuals
+from oddsmith.present.plots.canvas import STYLE, Canvas
+from oddsmith.present.subject import Subject
+from oddsmith.present.tables.publication import PLOT_ENDINGS, require_ending
+from oddsmith.runtime import serial_blas
+
+Plot = Callable[..., str]
+Drawing = Callable[[Canvas], str]
+
+KINDS: dict[str, Plot] = {
+    "forest": forest.forest,
+    "curve": curves.curve,
+    "boundary": regions.boundary,
+    "cumulative": regions.cumulative,
+    "roc": accuracy.roc,
+    "calibration": accuracy.calibration,
+    "residuals": residuals.residuals,
+    "qq": residuals.qq,
+    "rootogram": frequencies.rootogram,
+    "groups": parameters.group_effects,
+    "trace": parameters.trace,
+    "density": parameters.density,
+    "predictive": frequencies.predictive,
+}
+KINDS_FOR_MODELS: dict[str, Plot] = {"forest": forest.forest_of_models}
+_DOTS_PER_INCH = 300
+
+
+def plot_named(kinds: Mapping[str, Plot], kind: str, options: Iterable[str]) -> Plot:
+    require_choice("kind of plot", kind, kinds)
+    takes = list(inspect.signature(kinds[kind]).parameters)[3:]
+    if strangers := [option for option in options if option not in takes]:
+        raise OddsmithError(f"The {kind} plot has no option {strangers[0]!r}. It takes: {listing(takes)}.")
+    return kinds[kind]
+
+
+def drawing(
+    plot: Plot, shown: Subject | Mapping[str, Subject], level: float, options: Mapping[str, Any]
+) -> Drawing:
+    """The plot with all but its canvas. That of a fit which did not converge says so."""
+
+    def draw(canvas: Canvas) -> str:
+        for name, subject in shown.items() if isinstance(shown, Mapping) else [("The fit", shown)]:
+            if not subject.converged:
+                canvas.remarks.append(f"{name} DID NOT CONVERGE: see its notes.")
+        return plot(shown, canvas, level, **options)
+
+    return draw
+
+
+def _drawn(drawing: Drawing, canvas: Canvas) -> str:
+    with mpl.rc_context(STYLE), serial_blas():
+        caption = drawing(canvas)
+        canvas.finish()
+    return " ".join([caption, *canvas.remarks])
+
+
+def _save(figure: Any, target: Any, ending: str, dpi: int) -> None:
+    options: dict[str, Any] = {"pil_kwargs": {"compression": "tiff_lzw"}} if ending.startswith(".tif") else {}
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
+        if ending == ".svg":
+            # Text stays text there, for the reader's own fonts to show.
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            options["metadata"] = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(target, format=ending[1:], dpi=dpi, **options)
+
+
+def show(drawing: Drawing, ax: Any, to: str | os.PathLike[str] | None, inputs: Iterable[Path]) -> Figure:
+    """Draw on `ax` or a new figure. Only one that is not written `to` a file is handed to pyplot."""
+    if not isinstance(ax, Axes | None):
+        raise OddsmithError("ax takes one Matplotlib Axes, as from plt.subplots(), or None for a new figure.")
+    if to is not None:
+        ending = require_ending(to, PLOT_ENDINGS, "a plot")
+        require_writable(to, inputs)
+    canvas = Canvas(ax or Figure(layout="constrained"))
+    _drawn(drawing, canvas)
+    figure = canvas.figure.figure
+    if to is not None:
+        write_atomically(to, lambda draft: _save(figure, draft, ending, _DOTS_PER_INCH), inputs=inputs)
+    elif ax is None:
+        import matplotlib.pyplot as plt
+
+        # Handed over only now, so that a refusal leaves no empty window.
+        plt.figure(FigureClass=lambda **_: figure)  # type: ignore[arg-type]
+    return figure
+
+
+def picture(drawing: Drawing, ending: str) -> tuple[bytes, float, str]:
+    """The bytes of a .svg or .png file for a report, its width in inches, and its caption."""
+    canvas, out = Canvas(Figure(layout="constrained"), captioned=True), io.BytesIO()
+    with warnings.catch_warnings():
+        if ending == ".svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+        caption = _drawn(drawing, canvas)
+    _save(canvas.figure, out, ending, 200)
+    return out.getvalue(), canvas.figure.get_figwidth(), caption

@@ -1,0 +1,101 @@
+"""How well predicted probabilities rank the rows, and how well they match the observed shares."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy.special import expit
+
+from oddsmith.data.columns import Array
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.inference.classification import measures
+from oddsmith.inference.tallies import Tally
+from oddsmith.present.observed import wilson
+from oddsmith.present.plots import choices
+from oddsmith.present.plots.canvas import COLOURS, GREY, Canvas, as_percent, palette
+from oddsmith.present.subject import Subject
+
+_CURVE_POINTS = 1200
+
+
+def _curves(subject: Subject, plot: str, groups: str) -> list[Tally]:
+    choices.require_levels(subject, plot)
+    if not (curves := subject.scores(groups).curves):
+        raise OddsmithError(f"{subject.outcome!r} has too many levels for this plot. Use classification().")
+    return curves
+
+
+def _diagonal(axes: Axes, top: float) -> None:
+    axes.plot([0, top], [0, top], color=GREY, linewidth=0.8, linestyle=(0, (4, 3)), zorder=1)
+    axes.set(xlim=(0, top), ylim=(0, top))
+    axes.set_box_aspect(1)
+    for axis in (axes.xaxis, axes.yaxis):
+        as_percent(axis)
+
+
+def _area(row: Any, interval: str) -> str:
+    limits = "" if pd.isna(row.conf_low) else f" ({interval} {row.conf_low:.3f} to {row.conf_high:.3f})"
+    return "no AUC" if pd.isna(row.estimate) else f"AUC {row.estimate:.3f}{limits}"
+
+
+def roc(
+    subject: Subject, canvas: Canvas, level: float, *, outcomes: Any = None, groups: str = "known"
+) -> str:
+    curves, shown = _curves(subject, "A ROC curve", groups), choices.shown_outputs(subject, outcomes, canvas)
+    table = measures(subject.forecast(groups), subject.scores(groups), level, subject.is_independent)
+    areas, names = list(table[table["measure"] == "auc"].itertuples()), choices.output_names(subject)
+    several, entries = len(curves) > 1, []
+    axes = canvas.axes(4.2, 4.1 + 0.19 * len(shown) + 0.15 * several)
+    for j, colour in zip(shown, palette(len(shown), subject.distribution.ordered), strict=True):
+        passed = np.pad(curves[j].sums[:, ::-1].cumsum(axis=1), [(0, 0), (1, 0)])
+        with np.errstate(invalid="ignore"):
+            hits, alarms = passed / passed[:, -1:]
+        # Evenly along the curve, which keeps every corner that the eye could see.
+        kept = np.unique(np.floor((hits + alarms) * _CURVE_POINTS / 2), return_index=True)[1]
+        (drawn,) = axes.plot([*alarms[kept], 1], [*hits[kept], 1], color=colour, clip_on=False, zorder=3)
+        entries.append((drawn, f"{names[j]}: " * several + _area(areas[j], f"{100 * level:g}% CI")))
+    _diagonal(axes, 1)
+    canvas.label("1 − specificity", "Sensitivity")
+    canvas.legend(entries, f"{subject.outcome}, each level against the rest" * several)
+    choices.remark_on_groups(subject, groups, canvas)
+    return f"ROC curve{'s' * several} of the {choices.response_name(subject)}. The dashed line is chance."
+
+
+def _binned(curve: Tally, bins: int) -> tuple[Array, Array, Array]:
+    """Each bin's mean prediction, observed share and size. Equal predictions stay together."""
+    sizes = curve.sums.sum(axis=0)
+    codes = np.minimum((sizes.cumsum() - sizes / 2) / sizes.sum() * bins, bins - 1).astype(np.intp)
+    expected, events, totals = (
+        np.bincount(codes, own) for own in (sizes * expit(curve.keys), curve.sums[0], sizes)
+    )
+    used = totals > 0
+    return expected[used] / totals[used], events[used] / totals[used], totals[used]
+
+
+def calibration(
+    subject: Subject,
+    canvas: Canvas,
+    level: float,
+    *,
+    outcomes: Any = None,
+    bins: int = 10,
+    groups: str = "known",
+) -> str:
+    curves, bins = _curves(subject, "A calibration plot", groups), choices.require_bins(bins)
+    shown, names = choices.shown_outputs(subject, outcomes, canvas), choices.output_names(subject)
+    if len(curves) > 1:
+        panels = canvas.panels([subject.worded.outcome.at(names[j]) for j in shown], share="")
+    else:
+        panels = [canvas.axes(4.2, 4.1)]
+    for axes, j in zip(panels, shown, strict=True):
+        predicted, shares, sizes = _binned(curves[j], bins)
+        low, high = wilson(shares, sizes, level) if subject.is_independent else (shares, shares)
+        axes.vlines(predicted, low, high, COLOURS[0], linewidth=1.1, alpha=0.7)
+        axes.plot(predicted, shares, "o", color=COLOURS[0], clip_on=False, markersize=4.5, zorder=3)
+        _diagonal(axes, min(1.08 * max(predicted.max(), high.max(), 1e-6), 1))
+    event = "" if len(curves) > 1 else f" of {subject.worded.outcome.at(names[0])}"
+    canvas.label("Predicted probability", f"Observed share{event}")
+    choices.remark_on_groups(subject, groups, canvas)
+    bars = f", with {100 * level:g}% Wilson intervals" * subject.is_independent
+    return f"Calibration: observed shares in bins of the prediction{bars}. They should lie near the line."

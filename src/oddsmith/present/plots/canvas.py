@@ -1,0 +1,205 @@
+"""Where a plot is drawn, and the look that all plots share."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from oddsmith.diagnostics import OddsmithError
+
+WIDTH = 6.5
+INK, GREY, PALE = "#222222", "#6b6b6b", "#d4d4d4"
+# Okabe and Ito's colours, which stay apart under colour blindness. Their yellow is too faint for a line.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222222", "#999999")
+# Shapes and dashes keep series apart in black and white too.
+MARKERS = "os^DvPX*"
+DASHES: tuple[Any, ...] = ("--", "-.", ":", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (8, 3)))
+POINTS = 9
+STYLE: dict[Any, Any] = {
+    "font.size": POINTS,
+    "axes.titlesize": POINTS,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.labelsize": POINTS,
+    "legend.fontsize": POINTS - 0.5,
+    "legend.title_fontsize": POINTS - 0.5,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.linewidth": 0.7,
+    "axes.formatter.useoffset": False,
+    "lines.linewidth": 1.6,
+    "lines.markersize": 5,
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "text.usetex": False,
+    "text.parse_math": True,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "oddsmith",
+    "pdf.fonttype": 42,
+    **{f"{axis}tick.labelsize": POINTS - 0.5 for axis in "xy"},
+    **{f"{axis}tick.color": GREY for axis in "xy"},
+    **{f"{axis}tick.labelcolor": INK for axis in "xy"},
+}
+# The mean width of a character of that size, in inches.
+_CHARACTER = 0.068
+
+
+def plain(text: object, width: int = 70, lines: int = 2) -> str:
+    """Text wrapped to fit, in which a dollar sign starts no formula.
+
+    What is still too long loses its middle, since labels often differ only at one end.
+    """
+    tied = str(text).replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}")
+    wrapped = textwrap.wrap(tied, width)
+    if len(wrapped) == 2:
+        # Two even lines read better than a full one and a stray word.
+        narrower = (
+            textwrap.wrap(tied, room, break_long_words=False) for room in range(len(tied) // 2, width)
+        )
+        wrapped = next((own for own in narrower if len(own) == 2 and max(map(len, own)) <= width), wrapped)
+    if len(wrapped) > lines:
+        rest, half = " ".join(wrapped[lines - 1 :]), width // 2
+        wrapped[lines - 1 :] = [f"{rest[: half - 1].rstrip()}…{rest[-half:].lstrip()}"]
+    return "\n".join(wrapped).replace("\N{NO-BREAK SPACE}", " ").replace("$", r"\$")
+
+
+def palette(count: int, ordered: bool = False) -> list[Any]:
+    """Ordered levels run from dark to light."""
+    if count <= 2 or not (ordered or count > len(COLOURS)):
+        return list(COLOURS[:count])
+    return list(mpl.colormaps["plasma"](np.linspace(0.02, 0.8, count)))
+
+
+def as_percent(axis: Any) -> None:
+    axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 2.5, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(100 * value, 8):zg}%".replace("-", "−")))
+
+
+def name_ticks(axes: Axes, names: Sequence[str], inches: float, sequence: bool = False) -> None:
+    """Names along the x axis, which is this wide.
+
+    If they cannot be wrapped to fit they slant, unless they are a `sequence`, of which some will do.
+    """
+    needed = _CHARACTER * (max(map(len, names)) + 1.2) if sequence else 0.14
+    places = range(0, len(names), math.ceil(len(names) * needed / inches))
+    shown, room = [names[place] for place in places], int(inches / len(places) / _CHARACTER) - 1
+    if sequence:
+        axes.set_xticks(places, shown)
+    elif all(len(name) <= 2 * room and max(map(len, name.split()), default=0) <= room for name in shown):
+        axes.set_xticks(places, [plain(name, max(room, 1), 3) for name in shown])
+    else:
+        labels = [plain(name, 22, 1) for name in shown]
+        axes.set_xticks(places, labels, rotation=40, ha="right", rotation_mode="anchor")
+
+
+class Canvas:
+    """A new figure, which a plot may size, or the user's axes, which it fills.
+
+    A `captioned` figure leaves its remarks to the caption.
+    """
+
+    def __init__(self, target: Figure | Axes, captioned: bool = False) -> None:
+        self._given = target if isinstance(target, Axes) else None
+        self.figure: Any = target.figure
+        self.captioned = captioned
+        self.remarks: list[str] = []
+        self._panels: list[Axes] = []
+        self.panel_inches = WIDTH
+
+    def axes(self, width: float = 5.6, height: float = 3.6) -> Axes:
+        return self.grid(1, 1, width, height)[0]
+
+    def panels(
+        self, titles: Sequence[str], share: str = "xy", height: float = 3.6, most: int = 3
+    ) -> list[Axes]:
+        """Axes for each title, in rows of at `most` so many. They `share` the scales of these axes."""
+        count = len(titles)
+        columns = 2 if count == 4 else min(count, most)
+        rows = math.ceil(count / columns)
+        tall = height if count == 1 or height > 3.6 else 0.6 + rows * min(height, 2.4 if columns < 3 else 1.9)
+        panels = self.grid(count, columns, 5.6 if count == 1 else WIDTH, tall * (rows if height > 3.6 else 1))
+        for place, (axes, title) in enumerate(zip(panels, titles, strict=True)):
+            if title:
+                axes.set_title(plain(title, int(0.8 * self.panel_inches / _CHARACTER)))
+            if place and "x" in share:
+                axes.sharex(panels[0])
+            if place and "y" in share:
+                axes.sharey(panels[0])
+                axes.tick_params(labelleft=not place % columns)
+        return panels
+
+    def grid(
+        self, count: int, columns: int, width: float, height: float, heights: Sequence[float] | None = None
+    ) -> list[Axes]:
+        shape, given = (math.ceil(count / columns), columns), self._given
+        if given is None:
+            self.figure.set_size_inches(width, height)
+            cells = self.figure.add_gridspec(*shape, height_ratios=heights)
+        elif count > 1:
+            if (place := given.get_subplotspec()) is None:
+                raise OddsmithError(
+                    "This plot has several panels. Give an ax from subplots, or leave it out."
+                )
+            cells = place.subgridspec(*shape, height_ratios=heights, hspace=0.5)
+            given.set_axis_off()
+        self.panel_inches = (width - 0.7 if given is None else given.bbox.width / self.figure.dpi) / columns
+        self._columns = columns
+        whole = [given] if given is not None and count == 1 else None
+        self._panels = whole or [self.figure.add_subplot(cells[k]) for k in range(count)]
+        return self._panels
+
+    def label(self, x: str, y: str) -> None:
+        """Name the axes of the outer panels."""
+        count, columns = len(self._panels), self._columns
+        tall = self._panels[0].bbox.height / self.figure.dpi
+        for place, axes in enumerate(self._panels):
+            if place + columns >= count:
+                axes.set_xlabel(plain(x, max(int(self.panel_inches / _CHARACTER), 12)))
+            if not place % columns:
+                axes.set_ylabel(plain(y, max(int(tall / _CHARACTER), 16), 3))
+
+    def legend(self, entries: Sequence[tuple[Any, str]], title: str = "") -> None:
+        """Above the plot, where it can hide no data."""
+        labels = [plain(label, 56) for _, label in entries]
+        widths = [_CHARACTER * (max(map(len, label.split("\n"))) + 7) for label in labels]
+        inches = self.panel_inches * self._columns
+        fitting = len(labels) if sum(widths) <= inches else max(int(inches / max(widths)), 1)
+        options: dict[str, Any] = {
+            "ncols": math.ceil(len(labels) / math.ceil(len(labels) / fitting)),
+            "title": plain(title) or None,
+            "alignment": "left",
+            "columnspacing": 1.4,
+            "borderaxespad": 0.4,
+        }
+        # The labels are set afterwards, since a legend drops one that starts with an underscore.
+        content = [handle for handle, _ in entries], [" "] * len(labels)
+        if len(self._panels) > 1 and self._given is None:
+            legend = self.figure.legend(*content, loc="outside upper center", **options)
+        else:
+            above = 1.15 if self._panels[0].get_title("left") else 1.0
+            legend = self._panels[0].legend(*content, loc="lower left", bbox_to_anchor=(0, above), **options)
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set_text(label)
+
+    def finish(self) -> None:
+        """Write below the plot the `remarks`, without which it could be misread."""
+        if self.captioned or not self.remarks:
+            return
+        inches = self.panel_inches * self._columns + 0.5
+        text = plain(" ".join(self.remarks), int(inches / 0.056), 6)
+        look: dict[str, Any] = {"size": POINTS - 1.5, "color": GREY}
+        if self._given is None:
+            self.figure.supxlabel(text, x=0.01, ha="left", **look)
+            self.figure.set_figheight(self.figure.get_figheight() + 0.13 * (text.count("\n") + 1))
+        else:
+            axes = self._panels[(len(self._panels) - 1) // self._columns * self._columns]
+            anchor = "axes fraction", axes.xaxis.label
+            axes.annotate(text, (0, 0), (0, -5), anchor, "offset points", va="top", **look)

@@ -1,0 +1,104 @@
+"""What a plot shows when the user does not say, and the checks of what the user does say."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.design.levels import find_level
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.inference.counterfactuals import Focus
+from oddsmith.present.observed import observe
+from oddsmith.present.plots.canvas import COLOURS, Canvas
+from oddsmith.present.subject import Subject, as_list
+
+MOST_SERIES = len(COLOURS)
+
+
+def predictor(subject: Subject, name: str | None, numeric: bool, besides: Sequence[Focus] = ()) -> Focus:
+    """The one named, or else the first that is a number if `numeric` and a factor if not, or else any."""
+    if name is not None:
+        focus = subject.focus(str(name))
+        if focus in besides:
+            raise OddsmithError(f"{focus.name!r} is named twice. Choose two different predictors.")
+        return focus
+    free = [focus for focus in subject.foci.values() if focus not in besides]
+    if not free:
+        raise OddsmithError("The model has too few predictors for this plot. Choose another kind.")
+    return next((focus for focus in free if bool(focus.levels) != numeric), free[0])
+
+
+def commonest(sizes: Array, name: str, canvas: Canvas, most: int = MOST_SERIES) -> list[int]:
+    """The places of the levels that a plot has room for, in their order."""
+    present = np.flatnonzero(sizes > 0)
+    if len(present) > most:
+        canvas.remarks.append(
+            f"Only the {most} commonest of the {len(present):,} levels of {name} are shown."
+        )
+    return sorted(present[np.argsort(-sizes[present], kind="stable")[:most]].tolist())
+
+
+def shown_outputs(subject: Subject, outcomes: Any, canvas: Canvas) -> list[int]:
+    """Places among the distribution's `outputs`."""
+    outcome, count = subject.distribution.outcome, len(subject.distribution.outputs)
+    if not (named := as_list(outcomes)):
+        sizes = np.ones(count) if count <= MOST_SERIES else observe(subject, []).totals[:, 0]
+        return commonest(sizes, subject.outcome, canvas)
+    if count == 1:
+        raise OddsmithError(
+            "outcomes chooses among the levels of a multinomial or ordinal model. Leave it out."
+        )
+    if len(named) > MOST_SERIES:
+        raise OddsmithError(f"A plot has room for {MOST_SERIES} outcomes. Choose fewer.")
+    return [outcome.levels.index(find_level(outcome.name, outcome.levels, level)) for level in named]
+
+
+def output_names(subject: Subject) -> list[str]:
+    levels = subject.outcome_levels
+    return [levels[output] for output in subject.distribution.outputs] if levels else [subject.outcome]
+
+
+def response_name(subject: Subject) -> str:
+    """What the model predicts, in running text."""
+    if not subject.outcome_levels:
+        return f"mean of {subject.outcome}"
+    event, *others = output_names(subject)
+    return (
+        f"probability of {'each level of ' + subject.outcome if others else subject.worded.outcome.at(event)}"
+    )
+
+
+def require_levels(subject: Subject, plot: str) -> None:
+    if not subject.outcome_levels:
+        raise OddsmithError(f'{plot} is for an outcome with levels. Use the kind "residuals" or "curve".')
+
+
+def require_distribution(subject: Subject, plot: str) -> None:
+    if subject.problem.request.is_quasi:
+        raise OddsmithError(
+            f"{plot} needs a distribution, which a quasi-likelihood fit lacks. Leave out vcov."
+        )
+
+
+def require_bins(bins: object) -> int:
+    if not isinstance(bins, Integral) or not 2 <= int(bins) <= 200:
+        raise OddsmithError(f"bins is a whole number from 2 to 200, not {bins!r}.")
+    return int(bins)
+
+
+def remark_on_excerpt(whole: Subject, part: Subject, canvas: Canvas) -> None:
+    if part.rows.rows < whole.rows.rows:
+        canvas.remarks.append(f"From an even sample of {part.rows.rows:,} of the {whole.rows.rows:,} rows.")
+
+
+def remark_on_groups(subject: Subject, groups: str, canvas: Canvas) -> None:
+    if subject.is_multilevel:
+        canvas.remarks.append(
+            {
+                "known": "Predictions include each group's own estimated effects.",
+                "typical": "Predictions are for a group whose effects are zero.",
+                "population": "Predictions are averaged over the population of groups.",
+            }[groups]
+        )

@@ -1,0 +1,116 @@
+"""Reports: `contents` decides what one says, and this module writes it as a web page or for Word."""
+
+import io
+import os
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from importlib.resources import files
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from oddsmith.data.writing import require_writable, write_atomically
+from oddsmith.diagnostics import OddsmithError, import_extra
+from oddsmith.present.document import printable
+from oddsmith.present.plots import picture
+from oddsmith.present.report.page import Picture, Points, Report, Text
+from oddsmith.present.tables import formats
+from oddsmith.present.tables.publication import REPORT_ENDINGS, require_ending
+from oddsmith.present.tables.sheet import Sheet
+from oddsmith.runtime import serial_blas
+
+
+@dataclass(frozen=True)
+class _Figure:
+    kind: str
+    image: bytes
+    inches: float
+    caption: str
+
+
+def write_report(path: str | os.PathLike[str], make: Callable[[], Report], inputs: Iterable[Path]) -> None:
+    """The place is checked before the work of `make` is done."""
+    for_word = require_ending(path, REPORT_ENDINGS, "a report") == ".docx"
+    require_writable(path, inputs)
+    if for_word:
+        import_extra("docx", "formats")
+    with serial_blas():
+        content = _word(make()) if for_word else _html(make()).encode()
+    write_atomically(path, lambda draft: draft.write_bytes(content), inputs=inputs)
+
+
+def _finished(report: Report, ending: str) -> Iterator[tuple[str, list[Any]]]:
+    """Each section's title and blocks, with its pictures drawn, and its tables and figures numbered."""
+    tables, figures = count(1), count(1)
+
+    def finished(block: object) -> object:
+        if isinstance(block, Sheet) and block.title and block.header:
+            return replace(block, title=f"Table {next(tables)}. {block.title}")
+        if not isinstance(block, Picture):
+            return block
+        try:
+            image, inches, caption = picture(block.drawing, ending)
+        except OddsmithError as error:
+            return Text(printable(f"There is no {block.kind} plot: {error}"))
+        return _Figure(block.kind, image, inches, f"Figure {next(figures)}. {caption}")
+
+    for section in report.sections:
+        if section.blocks:
+            yield section.title, [finished(block) for block in section.blocks]
+
+
+def _credit() -> str:
+    return f"Made with oddsmith {version('oddsmith')}."
+
+
+def _html(report: Report) -> str:
+    from jinja2 import Environment, StrictUndefined
+
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"base64": lambda raw: b64encode(raw).decode(), "table": formats.html}
+    environment.tests["a"] = isinstance
+    template = environment.from_string(files(__name__).joinpath("page.html").read_text("utf-8"))
+    return template.render(
+        report=report,
+        sections=list(_finished(report, ".svg")),
+        table_style=formats.TABLE_STYLE,
+        credit=_credit(),
+        Text=Text,
+        Points=Points,
+        Sheet=Sheet,
+    )
+
+
+def _word(report: Report) -> bytes:
+    from docx.shared import Inches
+
+    from oddsmith.present.tables.word import TEXT_INCHES, add_table, new_document
+
+    document, out = new_document(report.title), io.BytesIO()
+    document.add_heading(report.title, 0)
+    document.add_paragraph(report.subtitle)
+    for warning in report.warnings:
+        document.add_paragraph().add_run(warning).bold = True
+    for title, blocks in _finished(report, ".png"):
+        document.add_heading(title, 1)
+        for block in blocks:
+            if isinstance(block, Text):
+                document.add_paragraph(block.content)
+            elif isinstance(block, Points):
+                for item in block.items:
+                    document.add_paragraph(item, "List Bullet")
+            elif isinstance(block, Sheet):
+                add_table(document, block)
+            else:
+                shape = document.add_picture(io.BytesIO(block.image), Inches(min(block.inches, TEXT_INCHES)))
+                if (excess := shape.height / Inches(8)) > 1:
+                    shape.width, shape.height = int(shape.width / excess), Inches(8)
+                document.paragraphs[-1].paragraph_format.keep_with_next = True
+                document.add_paragraph(block.caption, "Caption")
+    document.add_paragraph(_credit(), "Table text")
+    document.save(out)
+    return out.getvalue()

@@ -1,0 +1,286 @@
+"""What a report says about one fit, or about several."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from oddsmith.diagnostics import OddsmithError, OddsmithWarning, listing
+from oddsmith.families.alternatives import parallel_terms
+from oddsmith.present.document import Facts, Grid, Paragraph, amount, printable
+from oddsmith.present.effects import Effect, columns_of, effects_of
+from oddsmith.present.plots import KINDS, KINDS_FOR_MODELS, drawing
+from oddsmith.present.plots.canvas import COLOURS
+from oddsmith.present.plots.residuals import has_quantiles
+from oddsmith.present.report import sheets
+from oddsmith.present.report.page import Block, Picture, Points, Report, Section, Text
+from oddsmith.present.report.reading import is_whole, reading
+from oddsmith.present.subject import Subject
+from oddsmith.present.summary import model_facts
+from oddsmith.present.tables.ratios import model_table, ratio_table
+
+# Past this many rows times coefficients, a report fits no other model and checks a sample of the rows.
+_MOST_WORK = 2_000_000
+# Roughly how much more a row costs where group effects are integrated out.
+_GROUP_COST = 30
+_CHECKED_ROWS = 50_000
+_MOST_CURVES = 4
+# How many coefficients a test of proportional odds may have to estimate, one for each column and cut.
+_MOST_FREED = 120
+_FOREST_LEVELS, _FOREST_LINES = 15, 45
+_GRAVE = ("convergence", "separation")
+
+
+@dataclass(frozen=True)
+class Settings:
+    title: str | None
+    ci: str | None
+    level: float
+    per: Mapping[str, float] | None
+
+
+def _is_large(subject: Subject) -> bool:
+    cost = subject.problem.model.layout.size * (_GROUP_COST if subject.is_multilevel else 1)
+    return subject.problem.census.rows * cost > _MOST_WORK
+
+
+def _picture(subject: Subject, settings: Settings, kind: str, **options: Any) -> Picture:
+    return Picture(kind, drawing(KINDS[kind], subject, settings.level, options))
+
+
+def _attempt(what: str, blocks: Callable[[], Iterable[Block | None]]) -> list[Block]:
+    """The blocks and what they warned of, or why there are none."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", OddsmithWarning)
+        try:
+            found = [block for block in blocks() if block is not None]
+        except OddsmithError as error:
+            return [Text(printable(f"No {what}: {error}"))]
+    said = dict.fromkeys(str(own.message) for own in caught if own.category is OddsmithWarning)
+    return [*found, *(Text(printable(message)) for message in said)]
+
+
+def of_fit(subject: Subject, settings: Settings) -> Report:
+    effects = effects_of(subject, settings.ci, settings.level, settings.per)
+    facts, *summary = subject.result.document().blocks
+    remarks = [block.content for block in summary if isinstance(block, Paragraph)]
+    notes = [printable(remark.removeprefix("Note: ")) for remark in remarks if remark.startswith("Note: ")]
+    if not subject.has_rows:
+        notes.append("A saved model holds no rows, so the data, the curves and the checks are left out.")
+    elif _is_large(subject) and not subject.is_sampled:
+        notes.append(
+            "With data of this size the report fits no further models. ratio_table() gives crude estimates, "
+            "anova() likelihood-ratio tests, and goodness_of_fit() the tests of fit on all the rows."
+        )
+    grids = [block for block in summary if not isinstance(block, Paragraph)]
+    sections = [
+        Section("Model", [sheets.sheet_of(facts)]),
+        Section("Data", _data(subject)),
+        Section("Estimates", list(_estimates(subject, effects, settings))),
+        Section("In plain words", reading(subject, effects, settings.level)),
+        Section("Fitted values", list(_fitted_values(subject, effects, settings))),
+        Section("Groups", list(_groups(subject, settings))),
+        Section("Tests", [] if subject.is_sampled else list(_tests(subject, bool(effects)))),
+        Section("Checks", list(_checks(subject, settings))),
+        Section("Notes", [Points(notes)] * bool(notes)),
+        Section("All parameters", [*map(_parameters, grids), *(Text(r) for r in remarks if "prior" in r)]),
+    ]
+    return Report(
+        printable(settings.title or f"{subject.outcome}: {_model_name(subject)}"),
+        printable(f"{subject.problem.formula.text}, {amount(subject.problem.census.nobs)} observations"),
+        [printable(note.message) for note in subject.result.notes if note.kind in _GRAVE],
+        sections,
+    )
+
+
+def _model_name(subject: Subject) -> str:
+    kinds = ["multilevel"] * subject.is_multilevel + ["Bayesian"] * subject.is_sampled
+    return subject.distribution.title + f" ({', '.join(kinds)})" * bool(kinds)
+
+
+def _parameters(block: Grid | Facts) -> Block:
+    if isinstance(block, Facts):
+        return sheets.sheet_of(block)
+    columns = list(block.frame.columns)
+    ratios = [name for name in columns if str(name).endswith(" ratio")]
+    notes = [f"The interval is that of the {name.lower()}." for name in ratios]
+    return sheets.sheet_of(block, printable(block.title) or "Coefficients", *notes)
+
+
+def _data(subject: Subject) -> list[Block]:
+    census, files = subject.problem.census, [path.name for path in subject.problem.inputs]
+    if not subject.has_rows:
+        return []
+    source = f" in {listing(files, 3)}" * bool(files)
+    used = (
+        f"All {census.rows:,}" if census.rows == census.given else f"{census.rows:,} of the {census.given:,}"
+    )
+    said = [f"{used} rows{source} were used.", *(note.message for note in census.notes)]
+    return [Text(printable(" ".join(said))), sheets.data_sheet(subject)]
+
+
+def _forest_terms(effects: Iterable[Effect]) -> list[str]:
+    """The terms that fit on a page. Splines and factors of many levels stay in the table."""
+    keys: dict[str, set[object]] = {}
+    wide = {effect.term for effect in effects if effect.is_basis or (effect.code or 0) >= _FOREST_LEVELS}
+    for effect in (effect for effect in effects if effect.term not in wide):
+        keys.setdefault(effect.term.text, set()).add(effect.key)
+    lines = 0
+    return [term for term, own in keys.items() if (lines := lines + len(own)) <= _FOREST_LINES]
+
+
+def _estimates(subject: Subject, effects: list[Effect], settings: Settings) -> Iterator[Block]:
+    if not effects:
+        return
+    crude = False if _is_large(subject) else None
+    yield sheets.shortened(ratio_table(subject, crude, settings.ci, settings.level, settings.per, 2).sheet)
+    if terms := _forest_terms(effects):
+        yield _picture(subject, settings, "forest", terms=terms, per=settings.per, ci=settings.ci)
+
+
+def _curves(subject: Subject, effects: list[Effect]) -> Iterator[dict[str, str]]:
+    """Interactions and bent effects first, since the table cannot show them; then the other numbers."""
+    seen, foci = set[str](), subject.foci
+    for effect in sorted(effects, key=lambda effect: (-len(effect.term.variables), is_whole(effect))):
+        names = [v.label if v.label in foci else v.columns[0] for v in effect.term.variables]
+        names = sorted(dict.fromkeys(names), key=lambda name: bool(foci[name].levels))[:2]
+        if not seen.issuperset(names) and (len(names) > 1 or not foci[names[0]].levels):
+            seen.update(names)
+            yield dict(zip(("x", "by"), names, strict=False))
+    if not seen and foci:
+        yield {"x": next(iter(foci))}
+
+
+def _fitted_values(subject: Subject, effects: list[Effect], settings: Settings) -> Iterator[Block]:
+    if not (subject.has_rows and effects):
+        return
+    # For a linear model of whole effects, these would repeat the coefficients.
+    if not (subject.distribution.estimated_scale and all(map(is_whole, effects))):
+        yield from _attempt("average effects", lambda: [sheets.average_sheet(subject, settings.level)])
+    tangled = len({columns_of(effect.term) for effect in effects if not is_whole(effect)})
+    for options in list(_curves(subject, effects))[: min(max(tangled, 2), _MOST_CURVES)]:
+        yield _picture(subject, settings, "curve", **options)
+    if subject.distribution.ordered and len(subject.outcome_levels) > 2:
+        yield _picture(subject, settings, "cumulative")
+
+
+def _groups(subject: Subject, settings: Settings) -> Iterator[Block]:
+    if subject.is_multilevel:
+        yield sheets.variance_sheet(subject, settings.level)
+        yield _picture(subject, settings, "groups")
+
+
+def _tests(subject: Subject, has_terms: bool) -> Iterator[Block]:
+    fit, distribution, large = subject.result, subject.distribution, _is_large(subject)
+
+    def terms() -> Iterator[Block]:
+        table = fit.anova("wald" if large else "auto")
+        table["term"] = [
+            " × ".join(map(subject.name, term.split(":"))) if subject.labels else term
+            for term in table["term"]
+        ]
+        note = "Each term is tested given all the others, except the interactions that contain it (type II)."
+        yield sheets.tests_sheet(table, f"Tests of the terms: {table.attrs['test']}", note)
+
+    def proportional_odds() -> Iterator[Block]:
+        found = fit.proportional_odds()
+        yield sheets.tests_sheet(found.tests, "Tests of the same effect at every cut", found.advice)
+
+    if has_terms:
+        yield from _attempt("tests of the terms", terms)
+    if large or not subject.has_rows:
+        return
+    if len(subject.outcome_levels) > 2 and parallel_terms(distribution):
+        if (len(subject.outcome_levels) - 1) * subject.problem.model.layout.sections[0].stop > _MOST_FREED:
+            yield Text("The model is too large to test each cut here. proportional_odds() does that.")
+        else:
+            yield from _attempt("test of proportional odds", proportional_odds)
+    if subject.is_count or (distribution.has_fixed_variance and not subject.is_multilevel):
+        said = "A small p-value means more variation than the model without a dispersion parameter allows."
+        yield from _attempt(
+            "test of overdispersion",
+            lambda: [sheets.tests_sheet(fit.overdispersion(), "Overdispersion", said)],
+        )
+    if subject.is_count:
+        said = "A small p-value means more zeros than the model without a zero part expects."
+        yield from _attempt(
+            "test of excess zeros", lambda: [sheets.tests_sheet(fit.excess_zeros(), "Excess zeros", said)]
+        )
+
+
+def _goodness(subject: Subject) -> Iterator[Block]:
+    found = subject.result.goodness_of_fit()
+    said = "The null model has no predictors. In any other test, a small p-value is a sign of poor fit."
+    yield sheets.tests_sheet(found.tests, "Goodness of fit", said, *(note.message for note in found.notes))
+    yield from (sheets.sheet_of(block) for block in found.document().blocks if isinstance(block, Facts))
+
+
+def _checks(subject: Subject, settings: Settings) -> Iterator[Block]:
+    if subject.is_sampled:
+        yield from (_picture(subject, settings, kind) for kind in ("trace", "density"))
+    if not subject.has_rows:
+        return
+    if not (subject.is_sampled or _is_large(subject)):
+        yield from _attempt("tests of fit", lambda: _goodness(subject))
+    levels, whole = subject.outcome_levels, subject
+    subject = whole.excerpt(_CHECKED_ROWS // (10 if whole.is_sampled else 1))
+    if subject.rows.rows < whole.rows.rows:
+        yield Text(
+            f"The checks below use an even sample of {subject.rows.rows:,} of the {whole.rows.rows:,} rows."
+        )
+    if levels:
+        # Estimated group effects would flatter the model, and would be unknown for a new group.
+        notes = ["Predictions are averaged over the population of groups."] * subject.is_multilevel
+        yield from _attempt(
+            "classification", lambda: [sheets.accuracy_sheet(subject, "population", settings.level, *notes)]
+        )
+        yield from (_picture(subject, settings, kind, groups="population") for kind in ("roc", "calibration"))
+    if subject.is_count and not subject.problem.request.is_quasi:
+        yield _picture(subject, settings, "rootogram")
+    yield _picture(subject, settings, "residuals")
+    if has_quantiles(subject) and (not levels or subject.distribution.outcome.grouped):
+        yield _picture(subject, settings, "qq")
+    if subject.is_sampled:
+        # Any model with an intercept reproduces the overall shares of the levels.
+        by = next(
+            (name for name, focus in subject.foci.items() if focus.levels), next(iter(subject.foci), None)
+        )
+        yield _picture(subject, settings, "predictive", by=by if levels else None)
+
+
+def of_models(subjects: Mapping[str, Subject], comparison: pd.DataFrame | str, settings: Settings) -> Report:
+    table = model_table(subjects, comparison, settings.ci, settings.level, settings.per, 2, False, None)
+    estimates: list[Block] = [sheets.shortened(table.sheet)]
+    terms = _forest_terms([effect for subject in subjects.values() for effect in effects_of(subject)])
+    if terms and len(subjects) <= len(COLOURS):
+        options = {"terms": terms, "per": settings.per, "ci": settings.ci}
+        estimates.append(
+            Picture("forest", drawing(KINDS_FOR_MODELS["forest"], subjects, settings.level, options))
+        )
+    if isinstance(comparison, str):
+        compared: Block = Text(printable(f"The models are not compared. {comparison}"))
+    else:
+        note = "Each model is tested against the one before it. A lower AIC or BIC is better."
+        compared = sheets.tests_sheet(
+            comparison, "Comparison of the models", *[note] * ("p_value" in comparison)
+        )
+    facts = [
+        replace(
+            sheets.sheet_of(Facts([("Model", _model_name(subject)), *model_facts(subject.problem)])),
+            title=name,
+        )
+        for name, subject in subjects.items()
+    ]
+    notes = [
+        (printable(f"{name}: {n.message}"), n.kind) for name, s in subjects.items() for n in s.result.notes
+    ]
+    sections = [
+        Section("Models", facts),
+        Section("Estimates", estimates),
+        Section("Comparison", [compared]),
+        Section("Notes", [Points([text for text, _ in notes])] * bool(notes)),
+    ]
+    title = printable(settings.title or table.sheet.title)
+    return Report(title, listing(subjects), [text for text, kind in notes if kind in _GRAVE], sections)

@@ -1,0 +1,206 @@
+"""A report's own tables: the data used, average effects, and results as a paper rounds them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk
+from oddsmith.inference.classification import measures
+from oddsmith.inference.sources import frequencies
+from oddsmith.present.document import Facts, Grid, amount, printable
+from oddsmith.present.effects import capitalised
+from oddsmith.present.figures import NO_FIGURE, percent, rounded, short_p_value
+from oddsmith.present.observed import Split, observe
+from oddsmith.present.plots.choices import response_name
+from oddsmith.present.subject import Subject
+from oddsmith.present.tables.sheet import Row, Sheet
+
+MOST_ROWS = 300
+_MOST_LEVELS = 12
+_MOST_DESCRIBED = 60
+_HEADINGS = {"loglik": "Log-likelihood", "p_value": "p"} | {
+    name: name.capitalize() for name in ("parameters", "dispersion", "observed", "expected")
+}
+_TWO_DECIMALS = ("statistic", "loglik", "aic", "bic", "qaic", "qbic", "dispersion", "expected")
+_KINDS = {"sd": "Standard deviation", "corr": "Correlation"}
+
+
+def shortened(sheet: Sheet) -> Sheet:
+    if len(sheet.rows) <= MOST_ROWS:
+        return sheet
+    note = f"Only the first {MOST_ROWS} of {len(sheet.rows):,} rows are shown."
+    return replace(sheet, rows=sheet.rows[:MOST_ROWS], notes=[note, *sheet.notes])
+
+
+def sheet_of(block: Grid | Facts, title: str = "", *notes: str) -> Sheet:
+    sheet = Sheet.of(block)
+    rows = [
+        Row([_typeset(cell, right) for cell, right in zip(row.cells, sheet.right, strict=True)])
+        for row in sheet.rows
+    ]
+    return shortened(
+        replace(sheet, title=title or sheet.title, rows=rows, notes=[printable(own) for own in notes])
+    )
+
+
+def _typeset(cell: str, is_figure: bool) -> str:
+    if not is_figure:
+        return cell
+    return NO_FIGURE if cell == "." else cell.replace("-", "−").replace("inf", "∞")
+
+
+def tests_sheet(table: pd.DataFrame, title: str, *notes: str) -> Sheet:
+    """A table of tests, with p-values as in the table of estimates."""
+    table = table.dropna(axis=1, how="all")
+    sheet = sheet_of(Grid(table.rename(columns=lambda name: _HEADINGS.get(name, name))), title, *notes)
+    rows = [list(row.cells) for row in sheet.rows]
+    for place, (name, column) in enumerate(table.items()):
+        for cells, value in zip(rows, column, strict=False):
+            if name == "p_value":
+                cells[place] = short_p_value(value) or NO_FIGURE
+            elif name in _TWO_DECIMALS:
+                cells[place] = rounded([value], 0)[0]
+    return replace(sheet, rows=[Row(cells) for cells in rows])
+
+
+def _figure(value: float, spread: float) -> str:
+    """With the decimals that show three digits of the spread."""
+    decimals = 2 - math.floor(math.log10(spread)) if spread > 0 else 2
+    text = f"{value:z,.{max(decimals, 0)}f}" if -9 < decimals < 7 else f"{value:.3g}"
+    return text.replace("-", "−")
+
+
+def _moments(subject: Subject, names: Sequence[str]) -> Array:
+    """The mean, standard deviation, lowest and highest value (4, columns); the outcome last, if a number."""
+    splits, numeric = [Split(subject.foci[name]) for name in names], not subject.outcome_levels
+
+    def of_chunk(chunk: Chunk) -> Array:
+        weights, found = frequencies(chunk), []
+        for values in [*(split.numbers(chunk) for split in splits), *[chunk.response] * numeric]:
+            mean = values @ weights / (size := weights.sum())
+            found.append([size, mean, (values - mean) ** 2 @ weights, values.min(), values.max()])
+        return np.array(found).reshape(-1, 5).T
+
+    sizes, means, squares, lowest, highest = np.stack(list(subject.rows.map(of_chunk)), axis=1)
+    mean = (sizes * means).sum(axis=0) / (size := sizes.sum(axis=0))
+    variance = (squares + sizes * (means - mean) ** 2).sum(axis=0) / np.maximum(size - 1, 1)
+    return np.array([mean, np.sqrt(variance), lowest.min(axis=0), highest.max(axis=0)])
+
+
+def _levels(name: str, labels: Sequence[str], counts: Array, sizes: Array) -> Iterator[Row]:
+    if len(labels) > _MOST_LEVELS:
+        yield Row([name, f"{len(labels):,} levels", f"{amount(counts.min())} to {amount(counts.max())} each"])
+        return
+    yield Row([name])
+    for label, count, share in zip(labels, counts, sizes / sizes.sum(), strict=True):
+        yield Row([label, f"{amount(count)} ({percent(share)})"], "level")
+
+
+def data_sheet(subject: Subject) -> Sheet:
+    """The outcome and each predictor, in the rows that were used."""
+    foci = list(subject.foci.values())[:_MOST_DESCRIBED]
+    names = [focus.name for focus in foci if not focus.levels]
+    moments = _moments(subject, names).T
+
+    def numbers(name: str, mean: float, spread: float, *ends: float) -> Row:
+        whole = all(end == int(end) for end in ends)
+        span = " to ".join(_figure(end, max(spread, 100) if whole else spread) for end in ends)
+        return Row([name, f"{_figure(mean, spread)} ({_figure(spread, spread)})", span])
+
+    rows = [Row(["Outcome"], "section")]
+    if subject.outcome_levels:
+        seen = observe(subject, [])
+        rows += _levels(subject.outcome, subject.outcome_levels, seen.tallies[:, 0], seen.totals[:, 0])
+    else:
+        rows.append(numbers(subject.outcome, *moments[-1]))
+    rows += [Row(["Predictors"], "section")] * bool(foci)
+    for focus in foci:
+        if focus.levels:
+            seen = observe(subject, [split := Split.of(subject, focus)])
+            rows += _levels(subject.name(focus.name), split.names(subject), seen.counts, seen.sizes)
+        else:
+            rows.append(numbers(subject.name(focus.name), *moments[names.index(focus.name)]))
+    notes = [f"Only the first {len(foci)} predictors are shown."] * (len(foci) < len(subject.foci))
+    notes += ["Each trial counts as one observation."] * subject.distribution.outcome.grouped
+    if subject.problem.request.sampling_weights:
+        notes.append("Counts are unweighted; shares and means are weighted.")
+    header = [["Variable"], ["n (%) or mean (SD)"], ["Range"]]
+    shown = 3 if any(len(row.cells) > 2 for row in rows) else 2
+    return Sheet("The rows used", header[:shown], [False, True, True][:shown], rows, notes)
+
+
+def _estimate(row: pd.Series, scale: float = 1.0, digits: int = 2) -> str:
+    estimate, low, high = rounded(
+        [scale * row[name] for name in ("estimate", "conf_low", "conf_high")], 0, digits
+    )
+    return estimate if low == high == NO_FIGURE else f"{estimate} ({low} to {high})"
+
+
+def average_sheet(subject: Subject, level: float) -> Sheet | None:
+    """Average differences and slopes of the probabilities or the mean, which are right for every kind of term."""
+    foci = [
+        focus
+        for focus in subject.foci.values()
+        if len(focus.levels) != 1 and len(focus.levels) <= _MOST_LEVELS
+    ]
+    outputs = len(subject.distribution.outputs)
+    if not foci or outputs > 5 or len(foci) > _MOST_DESCRIBED:
+        return None
+    table = subject.margins([focus.name for focus in foci], {}, "difference", level)
+    shares, rows = bool(subject.outcome_levels), list[Row]()
+    for focus in foci:
+        own, name = table[table["term"] == focus.name], subject.name(focus.name)
+        cells = [_estimate(row, 100, 1) if shares else _estimate(row) for _, row in own.iterrows()]
+        if not focus.levels:
+            rows.append(Row([f"{name}, per unit", *cells]))
+            continue
+        reference, *others = (subject.level(focus.name, each) for each in focus.levels)
+        rows.append(Row([f"{name}, against {reference}"]))
+        rows += [Row([label, *cells[k * outputs :][:outputs]], "level") for k, label in enumerate(others)]
+    unit = "Percentage points" if shares else "Difference"
+    tops = [subject.worded.outcome.at(own) for own in subject.outcome_levels] if outputs > 1 else [unit]
+    count = subject.averaged.rows.rows
+    over = "the rows used" if count == subject.rows.rows else f"an even sample of {count:,} rows"
+    notes = [
+        f"Differences{' in percentage points' * shares}, averaged over {over}"
+        f"{' and over the population of groups' * subject.is_multilevel}. For a number, the average slope."
+    ]
+    header = [["Predictor"], *([top, f"({subject.interval(level)})"] for top in tops)]
+    title = f"Average effects on the {response_name(subject)}"
+    return Sheet(title, header, [False] + [True] * outputs, rows, notes)
+
+
+def accuracy_sheet(subject: Subject, groups: str, level: float, *notes: str) -> Sheet:
+    table = measures(subject.forecast(groups), subject.scores(groups), level, subject.is_independent)
+    binary, rows = len(subject.distribution.outputs) == 1, []
+    for _, row in table.iterrows():
+        name = {"auc": "AUC", "brier": "Brier score"}.get(row["measure"], capitalised(row["measure"]))
+        if row["outcome"] is not None and not binary:
+            if row["measure"] != "auc" or len(subject.outcome_levels) > _MOST_LEVELS:
+                continue
+            name += f", {subject.level(subject.distribution.outcome.name, row['outcome'])} against the rest"
+        rows.append(Row([name, _estimate(row, digits=3)]))
+    rule = "an event where its probability is at least 50%" if binary else "its likeliest level"
+    said = f"A row is classed as {rule}. These are the fitted rows, so new ones will tend to do worse."
+    header = [["Measure"], ["Estimate" + f" ({100 * level:g}% CI)" * subject.is_independent]]
+    return Sheet("Classification", header, [False, True], rows, [said, *notes])
+
+
+def variance_sheet(subject: Subject, level: float) -> Sheet:
+    rows = [
+        Row(
+            [
+                subject.name(row["group"]),
+                f"{_KINDS[row['kind']]} of {subject.name(row['term'])}",
+                _estimate(row),
+            ]
+        )
+        for _, row in subject.result.variances(level=level).iterrows()
+    ]
+    header = [["Grouping"], ["Parameter"], [f"Estimate ({subject.interval(level)})"]]
+    note = "Standard deviations are on the scale of the linear predictor."
+    return Sheet("Variation between groups", header, [False, False, True], rows, [note])
