@@ -79,6 +79,7 @@ class Core(NamedTuple):
     whitening: Array
     scales: Array
     early: int
+    halted: Array  # one flag: with no density left, every trajectory ends at once
 
 
 @structref.register
@@ -201,7 +202,7 @@ def _rotate(rotation: Array, transpose: bool, source: Array, out: Array, count: 
 def log_joint(handle: Any, point: Array, slope: Array) -> float:
     """The log-likelihood plus the coefficients' log prior. Its gradient in the point is added to `slope`."""
     core, slabs = handle.core, handle.slabs
-    if not _in_order(core, point):
+    if core.halted[0] or not _in_order(core, point):
         return -math.inf
     total, first, unused = 0.0, 0, np.empty((0, 0, 0))
     for rows in handle.blocks:

@@ -1,9 +1,11 @@
 """The adapter to nutpie's No-U-Turn sampler."""
 
+import ctypes
 import functools
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +23,8 @@ Progress = Callable[[Iterable[None], int, str], Iterable[None]]
 
 # Each call of the density takes the GIL for a moment. Below this many seconds, threads would only queue for it.
 _WORTH_THREADS = 25e-6
+# A bar first shows at a tick, so a long run needs many.
+_TICKS = 10_000
 
 
 @dataclass(frozen=True)
@@ -46,22 +50,24 @@ def run(target: Target, geometry: Geometry, plan: Plan, seed: int, progress: Pro
     nutpie, size = load_nutpie(), target.places.size
     positions, finished = np.empty((plan.chains, plan.draws, size)), [0] * plan.chains
     berths = iter(range(plan.chains))
-    probe, probing, stopping = bound_density(target.handle(geometry)), threading.Lock(), threading.Event()
+    probe, probing, halted = bound_density(target.handle(geometry)), threading.Lock(), np.zeros(1, bool)
 
     def new_density() -> Callable[[Array], tuple[float, Array]]:
-        log_density = bound_density(target.handle(geometry))
-        # With no density left, a trajectory ends at once.
-        return lambda position: (-np.inf, position) if stopping.is_set() else log_density(position)
+        return bound_density(target.handle(geometry, halted))
 
     def new_recorder(*_: int) -> Callable[[Array], dict[str, Array]]:
         """Draws go straight to a berth of ours: nutpie's trace would hold several copies, and the warm-up."""
-        claim = functools.cache(lambda: next(berths))
+        claim, held = functools.cache(lambda: next(berths)), ExitStack()
 
         def record(position: Array) -> dict[str, Array]:
             berth = claim()
+            if not finished[berth]:
+                held.enter_context(_thread_state_kept())
             if finished[berth] >= plan.warmup:
                 positions[berth, finished[berth] - plan.warmup] = position
             finished[berth] += 1
+            if finished[berth] == plan.warmup + plan.draws or halted[0]:
+                held.close()
             return {"berth": np.array([float(berth)])}
 
         return record
@@ -93,17 +99,18 @@ def run(target: Target, geometry: Geometry, plan: Plan, seed: int, progress: Pro
     total = plan.chains * (plan.warmup + plan.draws)
     traces = []
 
-    def percents() -> Iterator[None]:
+    def ticks() -> Iterator[None]:
         shown = 0
         while (trace := _awaited(sampler)) is None:
-            yield from [None] * (100 * sum(finished) // total - shown)
-            shown = 100 * sum(finished) // total
+            reached = _TICKS * sum(finished) // total
+            yield from [None] * (reached - shown)
+            shown = reached
         traces.append(trace)
 
     try:
-        list(progress(percents(), 100, plan.label))
+        list(progress(ticks(), _TICKS, plan.label))
     except BaseException:
-        stopping.set()
+        halted[0] = True
         sampler.cancel()
         raise
     (trace,) = traces
@@ -115,6 +122,20 @@ def run(target: Target, geometry: Geometry, plan: Plan, seed: int, progress: Pro
     return Draws(
         positions, *(trace.sample_stats[name].to_numpy() for name in ("diverging", "n_steps", "energy"))
     )
+
+
+@contextmanager
+def _thread_state_kept() -> Iterator[None]:
+    """Keep this thread's Python state between its calls of the density.
+
+    nutpie's threads are not Python's, so each call would otherwise make a state, map its stack and unmap it
+    again, which costs as much as a small model's density. Only the owning thread may give it up, so a chain
+    that is cut short leaves its few kilobytes behind.
+    """
+    token, owner = ctypes.pythonapi.PyGILState_Ensure(), threading.get_ident()
+    yield
+    if threading.get_ident() == owner:
+        ctypes.pythonapi.PyGILState_Release(token)
 
 
 def _awaited(sampler: Any) -> Any:

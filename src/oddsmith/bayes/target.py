@@ -129,8 +129,8 @@ class Target:
             blocks.append(density.Rows(batch.block.y, batch.weights, offsets, len(slabs)))
         return slabs, blocks
 
-    def handle(self, geometry: Geometry) -> density.Handle:
-        """The compiled density, for one chain."""
+    def handle(self, geometry: Geometry, halted: Array | None = None) -> density.Handle:
+        """The compiled density, for one chain. It vanishes once the flag in `halted` is set."""
         first, cuts = (0, 0) if self.cuts is None else (self.cuts.start, self.cuts.part.copies)
         gaps = -np.diff(geometry.centre[first : first + (0 if len(self.walls) else cuts)])
         core = density.Core(
@@ -146,6 +146,7 @@ class Target:
             np.ascontiguousarray(geometry.whitening),
             geometry.scales,
             geometry.early,
+            np.zeros(1, bool) if halted is None else halted,
         )
         slabs, blocks = self._blocks
         examples = core, slabs[0], blocks[0], _NO_STAGE

@@ -20,6 +20,9 @@ from oddsmith.inference.predictions import NOT_ESTIMABLE
 from oddsmith.inference.sources import source_of
 from oddsmith.inference.wald import critical_value
 
+# The quantiles of the draws' doses at which their curves are traced again.
+_SHARES = (0, 0.002, 0.025, 0.15, 0.5, 0.85, 0.975, 0.998, 1)
+
 
 def _dose_of(problem: Problem, term: str | None, fixed: Setting, rows: Executor | None) -> Focus:
     """The dose, with the range that it has in the `rows`."""
@@ -161,7 +164,7 @@ def _from_draws(
                 "nowhere near the data, so the dose is not determined. Use margins with at."
             )
         grid = np.union1d(
-            grid, np.quantile(doses[passes == 1], [0.002, 0.025, 0.15, 0.5, 0.85, 0.975, 0.998])
+            grid, np.quantile(doses[passes == 1], _SHARES)
         )
         doses = to_dose(crossings(grid, chance)[1][passes == 1])
         yield [*map(float, (forecast.summary(doses, level) | {"estimate": np.median(doses)}).values())]
