@@ -15,7 +15,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:The chains have not mixed")
 
 JOINT = [entry for entry in ENTRIES if not isinstance(entry.family, om.OneVsRest)]
 # Links differ only inside the kernels, which have tests of their own.
-SAMPLED = [entry for entry in JOINT if getattr(entry.family, "link", "logit") == "logit" or "scale" in str(entry)]
+SAMPLED = [
+    entry for entry in JOINT if getattr(entry.family, "link", "logit") == "logit" or "scale" in str(entry)
+]
 
 
 def as_textbook(fit, draw):

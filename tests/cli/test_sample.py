@@ -19,6 +19,7 @@ def test_json_holds_what_python_gives(capsys, tmp_path):
     priors = ["--prior", "treatment=StudentT(4, scale=2)", "--prior", "sd(centre) ~ halfnormal(1e0)"]
     flags = "--seed 3 --chains 2 --draws 2000 --json --ci hdi --level 0.9 --exponentiate --margins --loo"
     flags += " --test treatment --group-effects --posterior-predictive 2 --prior-predictive 2 --list-draws"
+    flags += " --icc --r-squared"
     status, out, _ = run(capsys, *priors, *flags.split(), "--save", str(tmp_path / "model.json"))
     found, priors = json.loads(out), {"treatment": om.StudentT(4, 0, 2), "sd(centre)": om.HalfNormal(1)}
     fit = om.sample(FORMULA, RESPIRATORY, priors=priors, seed=3, chains=2, draws=2000)
@@ -27,6 +28,7 @@ def test_json_holds_what_python_gives(capsys, tmp_path):
         (found["variances"], fit.variances("hdi", 0.9)),
         (found["margins"], fit.margins(level=0.9)),
         (found["test"]["combinations"], fit.test("treatment", level=0.9, exponentiate=True, ci="hdi").table),
+        (found["intraclass_correlation"], fit.intraclass_correlation(0.9, ci="hdi")),
         (found["draws"], fit.draws()),
     ]:
         pd.testing.assert_frame_equal(pd.DataFrame(rows), expected, check_dtype=False)

@@ -2,10 +2,17 @@
 
 from dataclasses import dataclass
 
+import pandas as pd
 from cyclopts import Parameter
 
 from oddsmith.cli.output import Sections
 from oddsmith.results.fit import Fit
+
+
+def titled_shares(shares: pd.Series) -> pd.DataFrame:
+    table = shares.rename_axis("kind").reset_index()
+    table.attrs["title"] = "R²"
+    return table
 
 
 @Parameter(name="*", group="Group terms")
@@ -39,8 +46,7 @@ class GroupOptions:
         if self.median_odds_ratio:
             found["median_odds_ratio"] = fit.median_odds_ratio(level)
         if self.r_squared:
-            found["r_squared"] = fit.r_squared().rename_axis("kind").reset_index()
-            found["r_squared"].attrs["title"] = "R²"
+            found["r_squared"] = titled_shares(fit.r_squared())
         if self.bootstrap is not None:
             found["bootstrap"] = fit.bootstrap(self.bootstrap, seed=seed, level=level)
         return found

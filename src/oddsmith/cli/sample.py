@@ -11,6 +11,7 @@ from cyclopts import Parameter
 from oddsmith import api
 from oddsmith.bayes.priors import PRIORS, Prior
 from oddsmith.cli.effects import EffectOptions, by_row
+from oddsmith.cli.groups import titled_shares
 from oddsmith.cli.options import FamilyOptions, Formula
 from oddsmith.cli.output import Sections, print_json, print_text
 from oddsmith.cli.publishing import PublishOptions
@@ -85,7 +86,6 @@ class PosteriorOptions:
         exponentiate: Give the table of odds or rate ratios.
         ci: The intervals: quantile (equal tails) or hdi (highest density).
         level: The probability that an interval holds.
-        group_effects: Give each group's effects.
         list_draws: Give every draw of the coefficients and variances.
     """
 
@@ -93,12 +93,11 @@ class PosteriorOptions:
     exponentiate: bool = False
     ci: str = "quantile"
     level: float = 0.95
-    group_effects: bool = False
     list_draws: bool = False
 
     def sections(self, fit: SampledFit) -> Sections:
         tables = {"table": fit.table(self.exponentiate, self.ci, self.level)}
-        if fit._posterior.structure is not None:
+        if fit.has_groups:
             tables["variances"] = fit.variances(self.ci, self.level)
         found: Sections = {"summary": fit}
         if self.json:
@@ -110,9 +109,33 @@ class PosteriorOptions:
             kinds = "ratios" if self.exponentiate else "coefficients", "variances"
             for kind, table in zip(kinds, tables.values(), strict=False):
                 found[f"{kind} with {100 * self.level:g}% {self.ci} intervals"] = table
-        if self.group_effects:
-            found["group_effects"] = fit.group_effects(self.ci, self.level)
         return found | ({"draws": fit.draws()} if self.list_draws else {})
+
+
+@Parameter(name="*", group="Group terms")
+@dataclass(frozen=True, kw_only=True)
+class PosteriorGroups:
+    """
+    Args:
+        group_effects: Give each group's own effects.
+        icc: Give the intraclass correlation of each grouping.
+        median_odds_ratio: Give the median odds ratio between two groups.
+        r_squared: Give the marginal and conditional R².
+    """
+
+    group_effects: bool = False
+    icc: bool = False
+    median_odds_ratio: bool = False
+    r_squared: bool = False
+
+    def sections(self, fit: SampledFit, table: PosteriorOptions) -> Sections:
+        asked = {
+            "group_effects": self.group_effects,
+            "intraclass_correlation": self.icc,
+            "median_odds_ratio": self.median_odds_ratio,
+        }
+        found = {name: getattr(fit, name)(level=table.level, ci=table.ci) for name in asked if asked[name]}
+        return found | ({"r_squared": titled_shares(fit.r_squared())} if self.r_squared else {})
 
 
 @Parameter(name="*", group="Checks")
@@ -167,6 +190,7 @@ def sample(
     table: PosteriorOptions = PosteriorOptions(),
     saving: SaveOptions = SaveOptions(),
     publishing: PublishOptions = PublishOptions(),
+    groups: PosteriorGroups = PosteriorGroups(),
     effects: EffectOptions = EffectOptions(),
     checks: PosteriorChecks = PosteriorChecks(),
 ) -> None:
@@ -194,5 +218,6 @@ def sample(
         )
     saving.write(fit)
     publishing.write(fit, table.level, table.ci)
-    found = table.sections(fit) | effects.sections(fit, table.level, checks.threshold)
+    found = table.sections(fit) | groups.sections(fit, table)
+    found |= effects.sections(fit, table.level, checks.threshold)
     (print_json if table.json else print_text)(found | checks.sections(fit, table, effects.seed))

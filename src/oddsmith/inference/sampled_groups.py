@@ -9,16 +9,21 @@ import numpy as np
 from oddsmith.bayes.places import TermPlaces
 from oddsmith.bayes.posterior import Posterior
 from oddsmith.data.columns import Array
+from oddsmith.families import Distribution
 from oddsmith.formula.terms import columns_of
 from oddsmith.inference.forecast import Forecast, Groups, Node, Rows
 from oddsmith.inference.group_forecast import hashed_normals, identities, lower_roots, normal_rule
+from oddsmith.multilevel.grouping import Labels
 from oddsmith.multilevel.structure import Structure
 
 
 def forecast_of(posterior: Posterior, groups: str) -> Forecast:
     effects = Groups()
     if posterior.structure is not None and groups != "typical":
-        effects = Sampled(posterior, posterior.structure, known=groups == "known")
+        places, typical = posterior.places, np.zeros(posterior.places.size)
+        typical[places.linear :] = posterior.draws.pooled[:, places.linear :].mean(axis=0)
+        labels = posterior.labels if groups == "known" else ()
+        effects = Sampled(posterior.model.distribution, posterior.structure, places.terms, labels, typical)
     return Forecast(posterior.model, posterior.draws.pooled, groups=effects)
 
 
@@ -48,27 +53,31 @@ class _Loading:
 
 @dataclass(frozen=True, eq=False)
 class Sampled(Groups):
-    """Takes one point, or a batch (draws, size). If groups are `known`, the fitted ones have their own draws."""
+    """Takes one point, or a batch (draws, size). It holds no rows, so that it can be sent to them.
 
-    posterior: Posterior
+    The groups in `labels`, if there are any, have their own draws. `typical` is a point with mean variances.
+    """
+
+    distribution: Distribution
     structure: Structure
-    known: bool
+    terms: tuple[TermPlaces, ...]
+    labels: tuple[Labels, ...]
+    typical: Array
 
     @property
     def columns(self) -> tuple[str, ...]:
-        groupings = self.structure.groupings if self.known else ()
+        groupings = self.structure.groupings if self.labels else ()
         return columns_of(variable for grouping in groupings for variable in grouping.variables)
 
     def loadings(self, rows: Rows) -> list[_Loading]:
         found = [
-            labels.find(grouping.factors(rows.table)) if self.known else np.full(len(rows), -1)
-            for grouping, labels in zip(self.structure.groupings, self.posterior.labels, strict=True)
+            self.labels[place].find(grouping.factors(rows.table)) if self.labels else np.full(len(rows), -1)
+            for place, grouping in enumerate(self.structure.groupings)
         ]
-        terms = self.posterior.places.terms
-        return [_Loading(own, own.term.columns(rows.values), found[own.term.grouping]) for own in terms]
+        return [_Loading(own, own.term.columns(rows.values), found[own.term.grouping]) for own in self.terms]
 
     def on(self, rows: Rows) -> Callable[[Array], Iterable[Node]]:
-        loadings, distribution = self.loadings(rows), self.posterior.model.distribution
+        loadings, distribution = self.loadings(rows), self.distribution
         new = [each for each in loadings if (each.groups < 0).any()]
         if distribution.estimated_scale or not new:
             return lambda points: [Node(_known(loadings, points))]
@@ -77,7 +86,7 @@ class Sampled(Groups):
             return lower_roots(np.sum([each.spread(points) for each in new], axis=0))
 
         # Rounded, so that the two sides of a slope get the same rule.
-        widest = 2 ** (np.ceil(4 * np.log2(np.abs(roots(self._typical)).max() + 1e-9)) / 4)
+        widest = 2 ** (np.ceil(4 * np.log2(np.abs(roots(self.typical)).max() + 1e-9)) / 4)
         rule = normal_rule(distribution, self.structure.loaded, widest, rough=True)
 
         def nodes(points: Array) -> Iterator[Node]:
@@ -86,12 +95,6 @@ class Sampled(Groups):
                 yield Node(addition + np.tensordot(node, root, 1), weight)
 
         return nodes
-
-    @functools.cached_property
-    def _typical(self) -> Array:
-        """A point with the posterior mean of the variances."""
-        linear = self.posterior.places.linear
-        return np.concatenate([np.zeros(linear), self.posterior.draws.pooled[:, linear:].mean(axis=0)])
 
     def drawn(self, parameters: Array, random: np.random.Generator) -> Groups:
         return _Drawn(self, random.integers(2**64, size=self.structure.effects, dtype=np.uint64))

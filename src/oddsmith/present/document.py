@@ -24,6 +24,10 @@ HEADINGS = {
     "qaic": "QAIC",
     "qbic": "QBIC",
     "den_df": "Den. df",
+    "p_direction": "P(sign)",
+    "rhat": "R-hat",
+    "ess_bulk": "Bulk ESS",
+    "ess_tail": "Tail ESS",
     "loglik": "Log-likelihood",
 }
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -57,6 +61,8 @@ def _cell(column: str, value: object) -> str:
         return ""
     if isinstance(value, bool) or not isinstance(value, Real):
         return str(value)
+    if column in ("ess_bulk", "ess_tail"):
+        return amount(round(float(value), 0))
     if isinstance(value, Integral) or column in ("df", "den_df", "n", "count"):
         return amount(float(value))
     return p_value(float(value)) if column == "p_value" else number(float(value))

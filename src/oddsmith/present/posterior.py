@@ -12,7 +12,7 @@ from oddsmith.inference.posterior import coefficient_table, variance_table
 from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, number
 from oddsmith.present.summary import coefficient_grids, model_facts, note_paragraphs
 
-_HEADINGS = {"estimate": "Mean", "std_error": "SD", "p_direction": "P(sign)"}
+_HEADINGS = {"estimate": "Mean", "std_error": "SD"}
 _CENTRED = "A centred prior is on the term's value where the other predictors are at their means."
 
 

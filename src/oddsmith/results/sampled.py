@@ -72,6 +72,11 @@ class SampledFit(Curves, Output):
         return forecast_of(self._posterior, groups)
 
     @property
+    def has_groups(self) -> bool:
+        """Whether the formula has group terms."""
+        return self._posterior.structure is not None
+
+    @property
     def seed(self) -> int:
         """The seed that repeats these draws, whether it was given or not."""
         return self._posterior.seed
