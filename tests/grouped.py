@@ -30,7 +30,7 @@ def dataset(package, name):
 
 
 def chances(family, p, x, shifts):
-    """P(y) of the catalogue's model of x alone, (values of y, ...), with `shifts` added to the parts' intercepts."""
+    """P(y) of the catalogue's model of x alone, (values of y, ...), with `shifts` of the intercepts."""
     x, *added = np.broadcast_arrays(x, *shifts.values())
     moved = {
         (part, "Intercept"): p.get((part, "Intercept"), 0.0) + own.ravel()
