@@ -44,6 +44,7 @@ SINGLE_LEVEL = {
     "multinomial": fit("grade ~ poly(x, 2) + arm", om.Multinomial(reference="bad"), weights="w"),
     "one-vs-rest": fit("arm ~ scale(age)", om.OneVsRest("cloglog"), sampling_weights="w"),
     "cumulative": fit("grade ~ x + arm + year", om.Ordinal("probit", nonparallel="x", scale="arm")),
+    "cumulative-recentred": fit("grade ~ x", om.Ordinal(scale="year")),
     "adjacent": fit("grade ~ x + poly(year, 2, raw=True)", om.Ordinal(model="adjacent"), vcov="robust"),
     "continuation": fit("grade ~ x + arm", om.Ordinal("cloglog", GRADES[::-1], "continuation", "arm")),
     "stereotype": fit("grade ~ x + arm", om.Ordinal(model="stereotype")),

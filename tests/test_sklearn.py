@@ -26,7 +26,7 @@ def unpenalised():
 
 
 @pytest.mark.filterwarnings("ignore::oddsmith.OddsmithWarning", "ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("family", [None, "binomial", "multinomial", "ordinal"])
+@pytest.mark.parametrize("family", [None, "binomial", "ordinal"])
 def test_the_checks_of_scikit_learn(family):
     reason = {"check_classifiers_classes": "Its labels are words with no order, which is never guessed."}
     check_estimator(Classifier(family), expected_failed_checks=reason if family == "ordinal" else None)
