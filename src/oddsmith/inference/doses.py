@@ -163,9 +163,7 @@ def _from_draws(
                 f"In {share:.1%} of the draws the curve passes a probability of {chance:g} more than once, or "
                 "nowhere near the data, so the dose is not determined. Use margins with at."
             )
-        grid = np.union1d(
-            grid, np.quantile(doses[passes == 1], _SHARES)
-        )
+        grid = np.union1d(grid, np.quantile(doses[passes == 1], _SHARES))
         doses = to_dose(crossings(grid, chance)[1][passes == 1])
         yield [*map(float, (forecast.summary(doses, level) | {"estimate": np.median(doses)}).values())]
 
