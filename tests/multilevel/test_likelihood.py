@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from catalogue import ENTRIES, Entry, estimates
 from grouped import covariance, drawn, grid, integrated, row_logs
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import sparse, special
 
 import oddsmith as om
 
@@ -124,3 +125,42 @@ def test_the_gradient_matches_differences(entry):
         for move in random.normal(0, 1e-5, (2, objective.size)):
             change = (objective(point + move, 1).value - objective(point - move, 1).value) / 2
             assert change == pytest.approx(gradient @ move, rel=1e-5, abs=2e-10), terms
+
+
+def test_a_large_crossed_model_matches_laplaces_method_in_dense_algebra():
+    random = np.random.default_rng(0)
+    a, b, x = np.arange(3_000) % 340, random.permutation(3_000) % 310, random.normal(size=3_000)
+    y = random.logistic(x + random.normal(size=340)[a] + random.normal(size=310)[b]) > 0
+    fit = om.fit("y ~ x + (1 | a) + (1 | b)", {"y": y, "x": x, "a": a, "b": b})
+    sds, effects = fit.variances()["estimate"].to_numpy(), fit.group_effects()
+    design = sparse.hstack([sparse.eye(340, format="csr")[a], sparse.eye(310, format="csr")[b]])
+    precision, modes = np.repeat(sds**-2, [340, 310]), effects["estimate"].to_numpy()
+    eta = fit.coef.iloc[0] + fit.coef.iloc[1] * x + design @ modes
+    weights = sparse.diags(special.expit(eta) * special.expit(-eta))
+    curvature = (design.T @ weights @ design).toarray() + np.diag(precision)
+    height = special.log_expit(np.where(y, eta, -eta)).sum() - precision @ modes**2 / 2
+    assert_allclose(design.T @ (y - special.expit(eta)), precision * modes, atol=1e-6)
+    assert fit.loglik == pytest.approx(height - np.linalg.slogdet(curvature / precision)[1] / 2, abs=1e-6)
+    assert_allclose(effects["std_error"] ** 2, np.linalg.inv(curvature).diagonal(), rtol=1e-4)
+    objective, top = fit._fitted.objective, fit._fitted.estimate
+    moves = 1e-4 * np.eye(4)
+    hessian = [
+        objective(top.parameters - h, 1).gradient - objective(top.parameters + h, 1).gradient for h in moves
+    ]
+    assert_allclose(top.information, np.array(hessian) / 2e-4, rtol=3e-4, atol=0.03)
+
+
+def test_groups_too_large_for_one_batch_of_nodes():
+    frame = drawn(Entry(om.Binomial()), groups=6).assign(w=150)
+    weighted = om.fit("y ~ x + (1 | a)", frame, weights="w", quadrature=21)
+    repeated = om.fit("y ~ x + (1 | a)", frame.loc[frame.index.repeat(150)], quadrature=21)
+    assert repeated.loglik == pytest.approx(weighted.loglik, abs=1e-6)
+    assert_allclose(repeated.vcov, weighted.vcov, rtol=1e-3)
+
+
+def test_many_groups_keep_the_accuracy_of_few():
+    one = drawn(Entry(om.Binomial()), groups=30, size=5, sd=1.3)
+    many = om.fit("y ~ x + (1 | a)", pd.concat([one.assign(a=one["a"] + 30 * k) for k in range(100)]))
+    exact = om.fit("y ~ x + (1 | a)", one, quadrature=60)
+    assert many.loglik == pytest.approx(100 * exact.loglik, abs=1e-3)
+    assert_allclose(10 * many.table()["std_error"], exact.table()["std_error"], rtol=1e-4)

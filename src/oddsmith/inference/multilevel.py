@@ -100,7 +100,7 @@ def on_common_approximation(fits: Sequence[Fitted]) -> tuple[Sequence[Fitted], s
     redone, kind = list(fits), None
     for place, objective in objectives.items():
         if rough and objective.points != min(rough):
-            common = replace(objective, points=min(rough))
+            common = replace(objective, points=min(rough), fewer=None)
             kind = common.kind
             redone[place] = replace(fits[place], objective=common, estimate=common.maximise())
     return redone, kind

@@ -60,17 +60,22 @@ def maximise_accurately(objective: Marginal) -> tuple[Marginal, Estimate]:
     limit, space = in_limit(objective, whole, separation)
     near = approach(limit, space, point)
     point, guess, rung, gap = near.point, near.evaluation.information, 0, 0.0
+    # Errors add up over the groups. The search and the information need only keep each group's small.
+    allowed = _AGREEMENT * max(objective.structure.groupings[0].count / 200, 1)
     while guess is not None:
-        rung, gap = _enough(limit, rungs, rung, point, space.inverse(guess))
+        rung, gap = _enough(limit, rungs, rung, point, space.inverse(guess), allowed)
         ascent = quasi_newton(replace(limit, points=rungs[rung]), point, space, 1e-3, guess, iterations=50)
         moved, point = (ascent.point - point) @ guess @ (ascent.point - point), ascent.point
         # Within half a standard error, the rule's error is much the same.
         if not moved > 0.25 or rung == len(rungs) - 1:
             break
-        rung_before, (rung, gap) = rung, _enough(limit, rungs, rung, point, space.inverse(guess))
+        rung_before, (rung, gap) = rung, _enough(limit, rungs, rung, point, space.inverse(guess), allowed)
         if rung == rung_before:
             break
-    objective = replace(objective, points=rungs[rung])
+    coarse = rung
+    if guess is not None and gap > _AGREEMENT and rung < len(rungs) - 1:
+        rung, gap = _enough(limit, rungs, rung, point, space.inverse(guess), _AGREEMENT)
+    objective = replace(objective, points=rungs[rung], fewer=rungs[coarse] if coarse < rung else None)
     estimate = finish(objective, whole, point, guess, separation)
     if gap > _AGREEMENT:
         message = (
@@ -82,7 +87,7 @@ def maximise_accurately(objective: Marginal) -> tuple[Marginal, Estimate]:
 
 
 def _enough(
-    objective: Marginal, rungs: list[int], rung: int, point: Array, covariance: Array
+    objective: Marginal, rungs: list[int], rung: int, point: Array, covariance: Array, allowed: float
 ) -> tuple[int, float]:
     """The first rung from this one that agrees with the next, or else the last, and the last gap seen."""
     here, gap = replace(objective, points=rungs[rung])(point, 1), 0.0
@@ -91,7 +96,7 @@ def _enough(
         change = finer.gradient - here.gradient
         # Values can agree by accident where their errors change sign. Their slopes then differ the most.
         gap = float(np.fmax(abs(finer.value - here.value), np.sqrt(abs(change @ covariance @ change)) / 3))
-        if gap <= _AGREEMENT:
+        if gap <= allowed:
             return rung, gap
         here = finer
     return len(rungs) - 1, gap

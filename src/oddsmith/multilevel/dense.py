@@ -38,10 +38,10 @@ def _call(name: str, letters: str, *arguments: float | Array) -> int:
         if isinstance(argument, np.ndarray):
             leading = max(argument.strides[1] // argument.itemsize, len(argument))
             passed += [ctypes.c_void_p(argument.ctypes.data), ctypes.byref(ctypes.c_int(leading))]
+        elif isinstance(argument, int):
+            passed.append(ctypes.byref(ctypes.c_int(argument)))
         else:
-            passed.append(
-                ctypes.byref((ctypes.c_int if isinstance(argument, int) else ctypes.c_double)(argument))
-            )  # type: ignore[arg-type]
+            passed.append(ctypes.byref(ctypes.c_double(argument)))
     _routine(name)(*passed, *[ctypes.byref(status)] * hasattr(lapack, name))
     return status.value
 

@@ -36,12 +36,14 @@ _SLACK = 1e-4 * _STEP**2
 class Marginal(Objective):
     """The parameters are the layout's working coefficients, then the structure's variance parameters.
 
-    `points` is the number of quadrature points for each effect; 1 is Laplace's approximation.
+    `points` is the number of quadrature points for each effect; 1 is Laplace's approximation. `fewer`
+    may be enough for the information, which needs only a relative accuracy.
     """
 
     structure: Structure
     shards: Partitions[Shard]
     points: int = 1
+    fewer: int | None = field(default=None, kw_only=True)
     # Each stage of a search begins where the last one ended. Copies share this, so the key tells them apart.
     _recent: deque[tuple[object, Evaluation]] = field(
         default_factory=lambda: deque(maxlen=3), kw_only=True, repr=False
@@ -65,7 +67,11 @@ class Marginal(Objective):
     def __call__(self, parameters: Array, order: int) -> Evaluation:
         """The log-likelihood without the likelihood's `constant`. The information is by differences."""
         if order == 2:
-            return self._with_differences(parameters, self.rough(parameters, 2).information)
+            guide = self.rough(parameters, 2)
+            if self.fewer is None:
+                return self._with_differences(parameters, guide.information)
+            coarse = replace(self, points=self.fewer)._with_differences(parameters, guide.information)
+            return replace(guide, information=coarse.information)
         key = self._key(parameters)
         for known, evaluation in tuple(self._recent):
             if known == key:
