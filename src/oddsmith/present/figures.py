@@ -24,7 +24,8 @@ def rounded(values: Sequence[float], null: float, digits: int = 2) -> list[str]:
     while decimals < _MOST_DECIMALS:
         shown = [round(value, decimals) for value in finite]
         hidden = any(a == null != b for a, b in zip(shown[1:], finite[1:], strict=True))
-        if len(set(shown)) == len(set(finite)) and not hidden:
+        coarse = len(shown) > 1 and 0 < (shown[0] if null else max(map(abs, shown))) * 10**decimals < 9.5
+        if len(set(shown)) == len(set(finite)) and not (hidden or coarse):
             break
         decimals += 1
     return [_spelt(value, decimals, null) for value in values]
@@ -47,6 +48,8 @@ def with_interval(effect: Effect, digits: int = 2) -> str:
     if effect.place is None:
         return "aliased"
     estimate, low, high = rounded([effect.estimate, effect.low, effect.high], effect.null, digits)
+    if not effect.is_finite and low == high == NO_FIGURE:
+        return f"{estimate} (separated)"
     return estimate if low == high == NO_FIGURE else f"{estimate} ({low} to {high})"
 
 

@@ -56,6 +56,11 @@ class Subject:
         return all(note.kind != "convergence" for note in self.result.notes)
 
     @property
+    def failure(self) -> str:
+        """What to say of a fit that has not `converged`. A sampler's note may only ask for more draws."""
+        return "failed a check of its sampling" if self.is_sampled else "did not converge"
+
+    @property
     def is_multilevel(self) -> bool:
         return bool(self.problem.formula.right.groups)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from oddsmith.data.writing import require_writable, write_atomically
@@ -56,9 +57,9 @@ def drawing(
     """The plot with all but its canvas. That of a fit which did not converge says so."""
 
     def draw(canvas: Canvas) -> str:
-        for name, subject in shown.items() if isinstance(shown, Mapping) else [("The fit", shown)]:
+        for name, subject in shown.items() if isinstance(shown, Mapping) else [("the fit", shown)]:
             if not subject.converged:
-                canvas.remarks.append(f"{name} DID NOT CONVERGE: see its notes.")
+                canvas.remarks.append(f"CAUTION: {name} {subject.failure}.")
         return plot(shown, canvas, level, **options)
 
     return draw
@@ -73,11 +74,9 @@ def _drawn(drawing: Drawing, canvas: Canvas) -> str:
 
 def _save(figure: Any, target: Any, ending: str, dpi: int) -> None:
     options: dict[str, Any] = {"pil_kwargs": {"compression": "tiff_lzw"}} if ending.startswith(".tif") else {}
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
-        if ending == ".svg":
-            # Text stays text there, for the reader's own fonts to show.
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            options["metadata"] = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    if ending == ".svg":
+        options["metadata"] = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    with mpl.rc_context(STYLE):
         figure.savefig(target, format=ending[1:], dpi=dpi, **options)
 
 
@@ -103,10 +102,14 @@ def show(drawing: Drawing, ax: Any, to: str | os.PathLike[str] | None, inputs: I
 
 def picture(drawing: Drawing, ending: str) -> tuple[bytes, float, str]:
     """The bytes of a .svg or .png file for a report, its width in inches, and its caption."""
-    canvas, out = Canvas(Figure(layout="constrained"), captioned=True), io.BytesIO()
-    with warnings.catch_warnings():
+    canvas, out = Canvas(FigureCanvasAgg(Figure(layout="constrained")).figure, captioned=True), io.BytesIO()
+    with warnings.catch_warnings(), mpl.rc_context(STYLE):
         if ending == ".svg":
+            # Text stays text there, for the reader's own fonts to show.
             warnings.filterwarnings("ignore", "Glyph .* missing")
         caption = _drawn(drawing, canvas)
-    _save(canvas.figure, out, ending, 200)
+        # Laid out here, since saving would first draw the whole figure once more to do it.
+        canvas.figure.get_layout_engine().execute(canvas.figure)
+        canvas.figure.set_layout_engine(None)
+        _save(canvas.figure, out, ending, 200)
     return out.getvalue(), canvas.figure.get_figwidth(), caption

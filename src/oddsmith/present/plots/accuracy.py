@@ -80,7 +80,7 @@ def calibration(
     *,
     outcomes: Any = None,
     bins: int = 10,
-    groups: str = "known",
+    groups: str = "population",
 ) -> str:
     curves, bins = _curves(subject, "A calibration plot", groups), choices.require_bins(bins)
     shown, names = choices.shown_outputs(subject, outcomes, canvas), choices.output_names(subject)

@@ -26,6 +26,7 @@ STYLE: dict[Any, Any] = {
     "axes.titlesize": POINTS,
     "axes.titleweight": "bold",
     "axes.titlelocation": "left",
+    "axes.titley": 1.0,
     "axes.labelsize": POINTS,
     "legend.fontsize": POINTS - 0.5,
     "legend.title_fontsize": POINTS - 0.5,
@@ -89,7 +90,9 @@ def name_ticks(axes: Axes, names: Sequence[str], inches: float, sequence: bool =
     If they cannot be wrapped to fit they slant, unless they are a `sequence`, of which some will do.
     """
     needed = _CHARACTER * (max(map(len, names)) + 1.2) if sequence else 0.14
-    places = range(0, len(names), math.ceil(len(names) * needed / inches))
+    stride = math.ceil(len(names) * needed / inches)
+    # The last is always named, since it may be an open class.
+    places = [*range(0, len(names) - stride, stride), len(names) - 1]
     shown, room = [names[place] for place in places], int(inches / len(places) / _CHARACTER) - 1
     if sequence:
         axes.set_xticks(places, shown)
@@ -98,6 +101,15 @@ def name_ticks(axes: Axes, names: Sequence[str], inches: float, sequence: bool =
     else:
         labels = [plain(name, 22, 1) for name in shown]
         axes.set_xticks(places, labels, rotation=40, ha="right", rotation_mode="anchor")
+
+
+def _restyle(axes: Axes) -> None:
+    """Give axes that were made elsewhere the look that `STYLE` gives new ones."""
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[:].set(color=GREY, linewidth=0.7)
+    axes.tick_params(color=GREY, labelcolor=INK, labelsize=POINTS - 0.5)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.label.set(size=POINTS, color=INK)
 
 
 class Canvas:
@@ -131,6 +143,8 @@ class Canvas:
                 axes.set_title(plain(title, int(0.8 * self.panel_inches / _CHARACTER)))
             if place and "x" in share:
                 axes.sharex(panels[0])
+            if "x" in share and place + columns < count:
+                axes.tick_params(labelbottom=False)
             if place and "y" in share:
                 axes.sharey(panels[0])
                 axes.tick_params(labelleft=not place % columns)
@@ -154,6 +168,8 @@ class Canvas:
         self._columns = columns
         whole = [given] if given is not None and count == 1 else None
         self._panels = whole or [self.figure.add_subplot(cells[k]) for k in range(count)]
+        if whole:
+            _restyle(whole[0])
         return self._panels
 
     def label(self, x: str, y: str) -> None:
@@ -193,7 +209,7 @@ class Canvas:
         """Write below the plot the `remarks`, without which it could be misread."""
         if self.captioned or not self.remarks:
             return
-        inches = self.panel_inches * self._columns + 0.5
+        inches = self.panel_inches * self._columns + (0.5 if self._given is None else -0.4)
         text = plain(" ".join(self.remarks), int(inches / 0.056), 6)
         look: dict[str, Any] = {"size": POINTS - 1.5, "color": GREY}
         if self._given is None:

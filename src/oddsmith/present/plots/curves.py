@@ -50,7 +50,7 @@ class _Sweep:
     def names(self, subject: Subject) -> list[str]:
         if self.focus.levels:
             return [subject.level(self.focus.name, level) for level in self.settings]
-        return [f"{value:.4g}" for value in self.values]
+        return [f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}" for value in self.values]
 
 
 def _sweep(subject: Subject, focus: Focus, canvas: Canvas, along: bool) -> _Sweep:
@@ -175,9 +175,13 @@ def curve(
     seen = _seen(subject, sweeps, choices.require_bins(bins)) if comparable else None
 
     names, ordered = choices.output_names(subject), subject.distribution.ordered
-    apart = len(shown) > 1 and (bool(by) or len(shown) > 4 or bool(along.levels))
+    apart = len(names) > 1 and (bool(by) or not 1 < len(shown) <= 4 or bool(along.levels))
     titles = [subject.worded.outcome.at(names[j]) for j in shown] if apart else [""]
-    tall = 0.9 + len(fitted[0]) * (0.2 + 0.13 * len(series)) if along.levels else 3.6
+    tall = (
+        0.9 + len(fitted[0]) * ((0.2 if len(fitted[0]) < 15 else 0.06) + 0.13 * len(series))
+        if along.levels
+        else 3.6
+    )
     panels = canvas.panels(titles, height=tall)
     together = len(shown) > 1 and not apart
     colours = palette(len(shown), ordered) if together else palette(len(series), not foci[-1].levels)
@@ -197,7 +201,7 @@ def curve(
                 axes.plot(
                     sweeps[0].values, values[:, k, j], color=colour, linestyle=DASHES[rank], linewidth=1.2
                 )
-    _frame(subject, canvas, panels, sweeps[0], apart, clipped=not line)
+    _frame(subject, canvas, panels, sweeps[0], clipped=not line)
     keys = [names[j] for j in shown] if together else series
     title = subject.outcome if together else subject.name(foci[1].name) if by else ""
     _key(subject, canvas, level, keys, colours, list(others), seen is not None, title)
@@ -243,13 +247,11 @@ def _dots(axes: Axes, shift: float, fitted: Array, points: Any, colour: Any, mar
         _observed(axes, points[2], y, points[1], colour, marker)
 
 
-def _frame(
-    subject: Subject, canvas: Canvas, panels: Sequence[Axes], along: _Sweep, apart: bool, clipped: bool
-) -> None:
+def _frame(subject: Subject, canvas: Canvas, panels: Sequence[Axes], along: _Sweep, clipped: bool) -> None:
     """The scales and the labels. A factor's levels go down the side, where long names have room."""
     first, name, bounds = panels[0], subject.name(along.focus.name), subject.distribution.bounds
     several = len(subject.distribution.outputs) > 1
-    response = "Probability" if several or apart else capitalised(choices.response_name(subject))
+    response = "Probability" if several else capitalised(choices.response_name(subject))
     if along.focus.levels:
         first.set_yticks(range(len(along.values)), [plain(own, 30) for own in along.names(subject)])
         first.set_ylim(len(along.values) - 0.5, -0.5)

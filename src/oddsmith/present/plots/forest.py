@@ -118,7 +118,7 @@ def _forest(
 
 
 def _label(line: Line) -> str:
-    return plain(line.label, 88, 1) if line.style == "section" else plain(line.label, 34)
+    return plain(line.label, 88, 1) if line.style == "section" else plain(line.label, 34, 3)
 
 
 def _present(line: Line, series: Sequence[Series]) -> list[tuple[int, Effect]]:

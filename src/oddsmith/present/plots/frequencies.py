@@ -75,11 +75,14 @@ def rootogram(
     )
 
 
-def _classes(subject: Subject, outcomes: Array, bins: int) -> tuple[Array, list[str]]:
+def _classes(subject: Subject, outcomes: Array, trials: Array | None, bins: int) -> tuple[Array, list[str]]:
     """The upper ends of all the classes but the last, and the classes' names."""
     if subject.is_count:
         return _count_bins(outcomes, bins)
-    if subject.outcome_levels and not subject.distribution.outcome.grouped:
+    if trials is not None:
+        steps = int(np.clip(np.median(trials), 1, bins))
+        return (np.arange(steps) + 0.5) / steps, [f"{k / steps:.0%}" for k in range(steps + 1)]
+    if subject.outcome_levels:
         if len(subject.outcome_levels) > _MOST_LEVELS:
             raise OddsmithError(
                 f'A predictive check has room for {_MOST_LEVELS} levels. Use the kind "curve".'
@@ -116,7 +119,7 @@ def predictive(
         drawn = replace(forecast, groups=forecast.groups.drawn(point, random))
         return value(drawn_outcomes(distribution, Scene(drawn, rows_of(chunk)).linear(point), trials, random))
 
-    edges, names = _classes(subject, value(chunk.response), choices.require_bins(bins))
+    edges, names = _classes(subject, value(chunk.response), trials, choices.require_bins(bins))
     splits = [] if by is None else [Split.of(subject, subject.focus(str(by)), 4)]
     cells, codes = splits[0].count if splits else 1, cell_codes(splits, chunk)
 

@@ -86,8 +86,8 @@ def boundary(
     binary = len(subject.distribution.outputs) == 1
     if binary:
         leads = np.array([cut - chances[1], chances[1] - cut])
-        shades = LinearSegmentedColormap.from_list("", [(0, colours[0]), (cut, "white"), (1, colours[1])])
-        axes.contourf(*lines, chances[1], np.linspace(0, 1, 21), cmap=shades, alpha=0.25)
+        shades = LinearSegmentedColormap.from_list("", [(0, "#b3d4e8"), (cut, "white"), (1, "#f2cfb3")])
+        axes.contourf(*lines, chances[1], np.linspace(0, 1, 21), cmap=shades)
         contours = [
             p for p in (0.1, 0.25, 0.5, 0.75, 0.9) if p != cut and chances[1].min() < p < chances[1].max()
         ]
@@ -97,14 +97,14 @@ def boundary(
     else:
         leads = np.array([own - np.delete(chances, j, axis=0).max(axis=0) for j, own in enumerate(chances)])
     places = [Split(focus).numbers(chunk) for focus in foci]
-    counts, entries = observed_counts(chunk, slice(None), count), []
+    # A row of grouped counts shows its commonest level.
+    seen, entries = observed_counts(chunk, slice(None), count).argmax(axis=0), []
     for j, (lead, colour) in enumerate(zip(leads, colours, strict=True)):
         if (lead > 0).any() and not binary:
             axes.contourf(*lines, lead, [0, 2], colors=[colour], alpha=0.14)
         if (lead > 0).any() and (lead < 0).any():
             axes.contour(*lines, lead, [0], colors=INK, linewidths=1.1)
-        own, size = counts[j] > 0, 20 if len(chunk) < 300 else 11
-        areas = size * (counts[j] / counts.sum(axis=0))[own] * (1 + 2 * subject.distribution.outcome.grouped)
+        own, areas = seen == j, 20 if len(chunk) < 300 else 11
         look: dict[str, Any] = {
             "marker": MARKERS[j],
             "alpha": 0.8,
@@ -116,7 +116,7 @@ def boundary(
         entries.append((Line2D([], [], color=colour, marker=MARKERS[j], linestyle=""), names[j]))
     canvas.label(*(subject.name(focus.name) for focus in foci))
     canvas.legend(entries, subject.outcome)
-    rule = f"the probability of {names[1]}, with any solid line at {100 * cut:g}%"
+    rule = f"the {choices.response_name(subject)}, with any solid line at {100 * cut:g}%"
     canvas.remarks.append(f"Points are observed. Shading shows {rule if binary else 'the likeliest level'}.")
     fixed = [
         f"{subject.name(name)} = {subject.level(name, f'{value:.6g}' if isinstance(value, float) else value)}"

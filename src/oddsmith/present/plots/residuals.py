@@ -139,7 +139,9 @@ def _binned(subject: Subject, canvas: Canvas, level: float, x: str | None, outco
     )
     sizes, several = counts.sum(axis=0), len(outputs) > 1
     places, name, levels = (None, "Fitted probability", []) if x is None else _predictor(subject, part, x)
-    panels = canvas.panels([subject.worded.outcome.at(names[j]) * several for j in shown], share="y")
+    panels = canvas.panels(
+        [subject.worded.outcome.at(names[j]) * several for j in shown], share="y" if x is None else "xy"
+    )
     for axes, j in zip(panels, shown, strict=True):
         chance = chances[outputs[j]]
         along = chance if places is None else places

@@ -158,7 +158,9 @@ def _fitted_values(subject: Subject, effects: list[Effect], settings: Settings) 
         return
     # For a linear model of whole effects, these would repeat the coefficients.
     if not (subject.distribution.estimated_scale and all(map(is_whole, effects))):
-        yield from _attempt("average effects", lambda: [sheets.average_sheet(subject, settings.level)])
+        yield from _attempt(
+            "average effects", lambda: [sheets.average_sheet(subject, settings.level, settings.per or {})]
+        )
     tangled = len({columns_of(effect.term) for effect in effects if not is_whole(effect)})
     for options in list(_curves(subject, effects))[: min(max(tangled, 2), _MOST_CURVES)]:
         yield _picture(subject, settings, "curve", **options)

@@ -89,14 +89,11 @@ def _caveats(subject: Subject, effects: Sequence[Effect]) -> Iterator[str]:
         names = " and ".join(dict.fromkeys(subject.name(group.label) for group in groups))
         yield f"The estimates are conditional on {names}: they compare rows with the same group effects."
         if subject.outcome_levels:
-            yield "Averaged over the groups, the effects are weaker."
+            yield "Averaged over the groups, the effects tend to be weaker."
         if varying := dict.fromkeys(subject.name(t.label) for group in groups for t in group.effects.terms):
             yield f"The effect of {listing(varying)} varies by group, and is given for a typical one."
     if any(effect.measure == "Odds ratio" for effect in effects):
-        yield (
-            "An odds ratio is not a ratio of probabilities: where the outcome is common, it lies much "
-            "further from 1."
-        )
+        yield "An odds ratio is not a ratio of probabilities: for a common outcome the two can differ widely."
     if not subject.distribution.estimated_scale and not all(effect.is_ratio for effect in effects):
         yield "A coefficient here is on the scale of the link: its sign can be read, but it is not a ratio."
     if len({effect.part.name for effect in effects} - {"main", "threshold"}):
@@ -110,7 +107,7 @@ def reading(subject: Subject, effects: Sequence[Effect], level: float) -> list[B
     if not effects:
         return []
     if not subject.converged:
-        return [Text("The fit did not converge, so its estimates should not be read. See the notes.")]
+        return [Text(f"The fit {subject.failure}, so its estimates are not put in words. See the notes.")]
     wide = {effect.term for effect in effects if (effect.code or 0) >= _MOST_LEVELS}
     compared = (
         e for e in effects if is_whole(e) and (e.level is None or (e.reference is not None and e.code))

@@ -1,7 +1,7 @@
 """A report's own tables: the data used, average effects, and results as a paper rounds them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -140,7 +140,7 @@ def _estimate(row: pd.Series, scale: float = 1.0, digits: int = 2) -> str:
     return estimate if low == high == NO_FIGURE else f"{estimate} ({low} to {high})"
 
 
-def average_sheet(subject: Subject, level: float) -> Sheet | None:
+def average_sheet(subject: Subject, level: float, per: Mapping[str, float]) -> Sheet | None:
     """Average differences and slopes of the probabilities or the mean, which are right for every kind of term."""
     foci = [
         focus
@@ -154,12 +154,15 @@ def average_sheet(subject: Subject, level: float) -> Sheet | None:
     shares, rows = bool(subject.outcome_levels), list[Row]()
     for focus in foci:
         own, name = table[table["term"] == focus.name], subject.name(focus.name)
-        cells = [_estimate(row, 100, 1) if shares else _estimate(row) for _, row in own.iterrows()]
+        step = 1 if focus.levels else per.get(focus.name, 1)
+        cells = [
+            _estimate(row, 100 * step, 1) if shares else _estimate(row, step) for _, row in own.iterrows()
+        ]
         if not focus.levels:
-            rows.append(Row([f"{name}, per unit", *cells]))
+            rows.append(Row([f"{name}, per {'unit' if step == 1 else f'{step:,g}'}", *cells]))
             continue
         reference, *others = (subject.level(focus.name, each) for each in focus.levels)
-        rows.append(Row([f"{name}, against {reference}"]))
+        rows += [Row([name]), Row([reference, *["reference"] * outputs], "level")]
         rows += [Row([label, *cells[k * outputs :][:outputs]], "level") for k, label in enumerate(others)]
     unit = "Percentage points" if shares else "Difference"
     tops = [subject.worded.outcome.at(own) for own in subject.outcome_levels] if outputs > 1 else [unit]

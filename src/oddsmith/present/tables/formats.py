@@ -40,8 +40,9 @@ TABLE_STYLE = """\
 .oddsmith .title { font-weight: 600; margin: 0 0 .4em; }
 .oddsmith th, .oddsmith td { padding: .2em .6em; text-align: left; font-weight: normal; vertical-align: top; }
 .oddsmith thead th { font-weight: 600; vertical-align: bottom; border-bottom: 1px solid; }
-.oddsmith thead small { display: block; font-weight: normal; font-size: 1em; }
+.oddsmith thead small { display: block; font-weight: normal; font-size: 1em; white-space: nowrap; }
 .oddsmith .right { text-align: right; white-space: nowrap; }
+.oddsmith thead .right { white-space: normal; }
 .oddsmith .section th { font-weight: 600; font-style: italic; padding-top: .6em; }
 .oddsmith .level th { padding-left: 1.8em; }
 .oddsmith .rule { border-top: 1px solid; }
