@@ -50,6 +50,27 @@ def _side_by_side(function: Callable[[Any], object], first: Any, second: Any) ->
     list(in_threads(function, [first, second]))
 
 
+def _factor(lower: Array) -> bool:
+    """Cholesky's method in place, by halves so that two threads can share it. False means that it failed."""
+    if len(lower) <= COSTLY:
+        return not _call("dpotrf", "L", len(lower), lower)
+    half = len(lower) // 2
+    a, b, c, split = lower[:half, :half], lower[half:, :half], lower[half:, half:], half // 2
+    if not _factor(a):
+        return False
+    _side_by_side(lambda own: _call("dtrsm", "RLTN", *own.shape, 1.0, a, own), b[:split], b[split:])
+
+    def corners() -> None:
+        for own in (slice(split), slice(split, None)):
+            _call("dsyrk", "LN", *b[own].shape, -1.0, b[own], 1.0, c[own, own])
+
+    def between() -> None:
+        _call("dgemm", "NT", len(b) - split, split, half, -1.0, b[split:], b[:split], 1.0, c[split:, :split])
+
+    _side_by_side(lambda task: task(), corners, between)
+    return _factor(c)
+
+
 def _invert_triangle(lower: Array) -> None:
     """[A 0; B C] becomes [A⁻¹ 0; -C⁻¹BA⁻¹ C⁻¹]. Halving leaves nearly all the work to matrix products."""
     if len(lower) <= COSTLY:
@@ -109,7 +130,7 @@ class Dense:
     def of(cls, matrix: Array) -> "Dense | None":
         """None means that it is not positive definite."""
         lower = matrix.copy("F")
-        return None if _call("dpotrf", "L", len(lower), lower) else Dense(matrix, lower)
+        return Dense(matrix, lower) if _factor(lower) else None
 
     def triangular(self, right: Array, transposed: bool) -> Array:
         """L⁻¹ right, or L'⁻¹ right."""

@@ -28,7 +28,7 @@ Measure: TypeAlias = Callable[[Shard, Model, Mode], Sequence[Any]]
 
 # The step of the gradient's differences, in standard errors.
 _STEP = 1e-5
-# The error in log det that changes the information by a ten-thousandth, and a standard error by half that.
+# The error in log det that changes the information by 0.01%, and a standard error by half that.
 _SLACK = 1e-4 * _STEP**2
 
 
@@ -72,24 +72,21 @@ class Marginal(Objective):
                 return self._with_differences(parameters, guide.information)
             coarse = replace(self, points=self.fewer)._with_differences(parameters, guide.information)
             return replace(guide, information=coarse.information)
-        key = self._key(parameters)
-        for known, evaluation in tuple(self._recent):
-            if known == key:
-                return evaluation
-        self._recent.append((key, evaluation := self._evaluation(self.summed(self._measure, parameters))))
-        return evaluation
-
-    def _key(self, parameters: Array) -> object:
-        return self.kind, self.likelihood.model, self.shards, parameters.tobytes()
+        return replace(self.rough(parameters, 1), information=None)
 
     def rough(self, parameters: Array, order: int) -> Evaluation:
         """An evaluation whose information is only a guide, but costs little."""
+        key, measure = (self.kind, self.likelihood.model, self.shards, parameters.tobytes()), self._measure
+        for known, evaluation in tuple(self._recent):
+            if known == key and (order < 2 or evaluation.information is not None):
+                return evaluation
         if order < 2:
-            return self(parameters, order)
-        measure = self._measure
-        sums = self.summed(lambda *given: (*measure(*given), rough_information(*given)), parameters)
-        self._recent.append((self._key(parameters), evaluation := self._evaluation(sums and sums[:-1])))
-        return replace(evaluation, information=sums[-1] if sums else None)
+            evaluation = self._evaluation(self.summed(measure, parameters))
+        else:
+            sums = self.summed(lambda *given: (*measure(*given), rough_information(*given)), parameters)
+            evaluation = replace(self._evaluation(sums and sums[:-1]), information=sums[-1] if sums else None)
+        self._recent.append((key, evaluation))
+        return evaluation
 
     def _with_differences(self, parameters: Array, guide: Array | None) -> Evaluation:
         """The evaluation of order 2, given roughly its information."""

@@ -142,20 +142,20 @@ def _summit(
     for _ in range(6):
         if guess is None or not np.isfinite(guess).all():
             return failure
-        tolerance = TOLERANCE if trusting else _tolerance(asked, guess)
+        tolerance = _tolerance(asked, guess)
         if objective.likelihood.model.distribution.ordered_sets:
             ascent, space = _within_walls(
                 objective, partial(newton, objective, tolerance=TOLERANCE, iterations=60), point, asked
             )
+        elif trusting:
+            ascent, space = quasi_newton(objective, point, asked, TOLERANCE, guess, iterations=100), asked
         else:
-            ascent, space = quasi_newton(objective, point, asked, tolerance, guess, iterations=100), asked
+            ascent, space = _climb(objective, asked, point, guess, tolerance), asked
         if not np.isfinite(value := ascent.evaluation.value):
             return failure
         point, held = _onto_boundary(objective, space, ascent.point, value, guess)
         if trusting and held is asked and ascent.status == "converged":
             return Estimate(point, value + constant, value + constant, guess, asked, converged=True)
-        if held is asked and ascent.status == "converged":
-            point = point + ascent.step
         here = objective(point, 2)
         if here.information is None or not np.isfinite(here.information).all():
             return replace(failure, parameters=point, value=value + constant, loglik=value + constant)
@@ -170,7 +170,7 @@ def _summit(
             continue
         step = held.inverse(guess) @ here.gradient
         decrement = step @ here.gradient
-        if decrement < max(tolerance, 1e3 * TOLERANCE) or (
+        if decrement < max(10 * tolerance, 1e3 * TOLERANCE) or (
             np.isnan(decrement) and ascent.status == "converged"
         ):
             if not np.abs(step).max(initial=0) < 1e-2:
@@ -180,13 +180,24 @@ def _summit(
     return failure
 
 
-def _tolerance(space: Subspace, guess: Array) -> float:
-    """The decrement at which no working parameter has more than 0.0002 to go.
+def _climb(objective: "Marginal", space: Subspace, point: Array, guess: Array, tolerance: float) -> Ascent:
+    """BFGS. A last step gains a digit or two, which the evaluation that the Hessian needs anyway confirms."""
+    ascent = quasi_newton(objective, point, space, 50 * tolerance, guess, iterations=100)
+    if ascent.status != "converged":
+        return ascent
+    point = ascent.point + ascent.step
+    if not objective.rough(point, 2).value > ascent.evaluation.value - 1e-6:
+        point = ascent.point
+    return quasi_newton(objective, point, space, 2 * tolerance, guess, iterations=100)
 
-    One more step follows before the information is taken, which is then that of the maximum to five digits.
+
+def _tolerance(space: Subspace, guess: Array) -> float:
+    """The decrement at which no working parameter has more than 0.0001 to go.
+
+    The information there is that of the maximum to four digits, and one Newton step with it finishes the job.
     """
     widest = space.inverse(guess).diagonal().max(initial=1e-300)
-    return float(np.clip(4e-8 / widest, TOLERANCE, 1e-4)) if widest > 0 else TOLERANCE
+    return float(np.clip(1e-8 / widest, TOLERANCE, 3e-5)) if widest > 0 else TOLERANCE
 
 
 def _onto_boundary(
