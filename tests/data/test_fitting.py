@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
@@ -43,3 +44,42 @@ def test_a_few_bands_of_counts_are_categories(save):
 def test_notes_on_the_file_reach_the_fit(save):
     fit = om.fit("y ~ gene", save("y,gene\n0,AA\n1,AA\n0,Aa\n1,Aa\n"))
     assert any("letter case" in note.message for note in fit.notes)
+
+
+SMALL = pd.DataFrame({"y": [0, 1, 0, 1, 1, 0, 1, 0], "x": [1.0, 2, 3, 4, 5, 6, 7, 2], "w": list("aabbaabb")})
+
+
+@pytest.mark.filterwarnings("error")
+def test_zoned_dates_periods_and_record_arrays():
+    days = pd.to_datetime(SMALL.x, unit="D", utc=True).dt.tz_convert("Asia/Tokyo")
+    expected = om.fit("y ~ x", SMALL).coef
+    for data in (SMALL.assign(x=days), SMALL.to_records()):
+        np.testing.assert_allclose(om.fit("y ~ x", data).coef, expected)
+    years = pd.PeriodIndex(["2020", "2021"], freq="Y").repeat(4)
+    assert om.fit("y ~ x", SMALL.assign(x=years)).coef.index.tolist() == ["Intercept", "x[2021]"]
+
+
+def test_a_column_called_intercept_has_its_own_name():
+    fit = om.fit("y ~ Intercept", SMALL.rename(columns={"x": "Intercept"}))
+    assert fit.coef.index.tolist() == ["Intercept", "`Intercept`"]
+    np.testing.assert_allclose(fit.margins().estimate, om.fit("y ~ x", SMALL).margins().estimate)
+
+
+def test_yes_with_a_space_is_still_the_event():
+    padded = SMALL.assign(y=np.where(SMALL.y, "Yes ", "no"))
+    np.testing.assert_allclose(om.fit("y ~ x", padded).coef, om.fit("y ~ x", SMALL).coef)
+
+
+@pytest.mark.parametrize(
+    ("data", "family", "message"),
+    [
+        (SMALL.set_index("x"), None, "'x' is the frame's index"),
+        (SMALL.assign(x=np.inf).set_index(["w", SMALL.index]), None, r"in row \(a, 0\)"),
+        (SMALL, om.Ordinal(levels={0, 1}), "levels must be a list"),
+        (SMALL, om.Ordinal(levels=2), "levels must be a list"),
+        (SMALL, om.Ordinal(nonparallel=True), "nonparallel takes terms as text"),
+    ],
+)
+def test_slips_are_named(data, family, message):
+    with pytest.raises(om.OddsmithError, match=message):
+        om.fit("y ~ x", data, family)

@@ -4,6 +4,8 @@ import subprocess
 import sys
 import zipfile
 from decimal import Decimal
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -17,6 +19,7 @@ import pytest
 import oddsmith as om
 from oddsmith.data import load_table
 
+SHEETS = Path(__file__).with_name("sheets")
 ROWS = [["arm", "dose", "ill"], ["a", 1.125, True], ["b", 2, False], ["a", "3", True]]
 EXPECTED = {"arm": ["a", "b", "a"], "dose": [1.125, 2, 3], "ill": [True, False, True]}
 
@@ -245,3 +248,30 @@ assert len(om.read("small.csv")) == 5 and "duckdb" not in sys.modules
 assert om.read("a.parquet").to_dict("list") == om.read("large.csv").to_dict("list")
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("extension", ["xls", "xlsb", "ods"])
+def test_other_workbooks(extension):
+    """Written by xlwt, pyxlsbwriter and odfpy, with a title above the header."""
+    frame = om.read(SHEETS / f"trial.{extension}", "data")
+    assert frame.index.tolist() == [4, 5, 6]
+    assert (frame.arm.tolist()[::2], frame.ill.tolist()) == (["a", "é"], [True, False, True])
+    np.testing.assert_array_equal(frame.dose, [1.125, 2, np.nan])
+    assert frame.day.tolist() == list(map(pd.Timestamp, ["2024-02-01", "2024-02-01 12:00", "2024-03-13"]))
+
+
+def test_merged_labels_and_errors_in_an_old_workbook():
+    assert om.read(SHEETS / "trial.xls", "data").arm.tolist() == ["a", "a", "é"]
+    with pytest.warns(om.OddsmithWarning, match="row 3: '#DIV/0!'"):
+        om.read(SHEETS / "trial.xls", "failed")
+
+
+@pytest.mark.parametrize(
+    ("extension", "write"),
+    [("por", pyreadstat.write_por), ("zsav", partial(pyreadstat.write_sav, compress=True))],
+)
+def test_portable_and_compressed_spss(tmp_path, extension, write):
+    write(pd.DataFrame({"age": [30, None, 52.5], "sex": ["m", "", "f"]}), path := tmp_path / f"a.{extension}")
+    age, sex = load_table(path, ["age", "sex"]).columns.values()
+    np.testing.assert_array_equal(age, [30, np.nan, 52.5])
+    assert (sex.levels, sex.codes.tolist()) == (("f", "m"), [1, -1, 0])

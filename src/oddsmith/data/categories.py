@@ -99,7 +99,7 @@ def _stored_levels(file: Any, about: Any, field: pa.Field, rows: range | None) -
     wanted = [
         i
         for i, (group, end) in enumerate(zip(groups, ends, strict=True))
-        if group.num_rows and (rows is None or rows.start < end and end - group.num_rows < rows.stop)
+        if group.num_rows and (rows is None or (rows.start < end and end - group.num_rows < rows.stop))
     ]
     if about.schema.column(place).logical_type.type != "STRING" or not all(
         groups[i].column(place).has_dictionary_page for i in wanted

@@ -68,11 +68,13 @@ class Table:
     """Columns of equal length. They may share memory with the caller's data: never write to them.
 
     `row_labels` is how the user knows each row: a frame's index, or a file's row numbers.
+    `dates` names the columns that were dates when they were loaded, and are now days since 1970-01-01.
     """
 
     columns: Mapping[str, Column]
     row_labels: Any
     notes: tuple[Note, ...] = ()
+    dates: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.row_labels)
@@ -94,6 +96,7 @@ def row_name(labels: Any, position: int) -> str:
     """What follows the word "row" in a message."""
     names = tuple(getattr(labels, "names", ()))
     if names not in ORIGINS.values():
-        return str(labels[position])
+        label = labels[position]
+        return f"({', '.join(map(str, label))})" if isinstance(label, tuple) else str(label)
     place, row = labels[position]
     return f"{row} of {place!r}" if isinstance(place, str) else f"{row} of {names[0]} {place}"

@@ -27,6 +27,8 @@ def frame_table(data: Any, selection: Selection) -> Table:
         return _pandas_table(data, selection)
     if isinstance(data, Mapping):
         return _dict_table(data, selection)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return _dict_table({name: data[name] for name in data.dtype.names}, selection)
     import narwhals
 
     frame = narwhals.from_native(data, pass_through=True)
@@ -65,8 +67,11 @@ def row_numbers(first: int, count: int) -> pd.RangeIndex:
 
 def _pandas_table(frame: pd.DataFrame, selection: Selection) -> Table:
     keys = frame.columns.tolist()
+    for name in selection.wanted:
+        if name in frame.index.names and name not in keys:
+            raise OddsmithError(f"{name!r} is the frame's index, not a column. Pass frame.reset_index().")
     positions = selection.positions([str(key) for key in keys])
-    table = typed_table({name: frame[keys[i]].values for name, i in positions.items()}, frame.index)
+    table = typed_table({name: frame[keys[i]] for name, i in positions.items()}, frame.index)
     coded = {
         name: replace(column, coded=True)
         for name, levels in frame.attrs.get(CODED, {}).items()
@@ -106,7 +111,8 @@ def _column(name: str, values: Any, row_labels: Any) -> Column:
     if isinstance(values, Factor):
         return values
     if isinstance(values, pd.Series | pd.Index):
-        return _column(name, values.values, row_labels)
+        own = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+        return _column(name, own, row_labels)
     if isinstance(values, pd.arrays.ArrowExtensionArray) and isinstance(values.dtype, pd.ArrowDtype):
         return _arrow_column(name, values.__arrow_array__(), row_labels)
     if isinstance(values, pd.api.extensions.ExtensionArray):

@@ -26,7 +26,9 @@ def load_table(
     """
     table = _load(data, Selection(wanted, everything), sheet)
     columns = {name: in_days(column) for name, column in table.columns.items()}
-    return Table(columns, table.row_labels, table.notes)
+    arrays = {name: column for name, column in table.columns.items() if not isinstance(column, Factor)}
+    dates = tuple(name for name, column in arrays.items() if column.dtype.kind == "M")
+    return Table(columns, table.row_labels, table.notes, dates)
 
 
 def read(

@@ -77,11 +77,12 @@ def _split_sheet(
 def _rows(book: calamine.CalamineWorkbook, name: str) -> Iterator[Row]:
     try:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
     except calamine.MergedCellsNotSupported:
-        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
     cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     # A label merged down several rows belongs to each of them, but only the first one stores it.
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, right) in merged:
         for row in cells[top + 1 : bottom + 1]:
             if left == right < len(row) and any(cell != "" for cell in row):
                 row[left] = cells[top][left]

@@ -28,6 +28,9 @@ class Request:
                 raise OddsmithError(
                     f"{option} is the name of a column. Add the values to the data, and name them."
                 )
+        for option, text in self._sides.items():
+            if not (isinstance(text, str) and text.strip()):
+                raise OddsmithError(f'{option} takes terms as text, such as "age + sex", not {text!r}.')
         if self.weights is not None and self.sampling_weights is not None:
             raise OddsmithError("Give weights (frequencies) or sampling_weights, not both.")
         if self.is_sandwich and self.vcov not in ("observed", "robust"):

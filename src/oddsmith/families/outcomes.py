@@ -1,6 +1,6 @@
 """What a family is told about the outcome, and the rules for its levels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from oddsmith.data.columns import Level
@@ -42,7 +42,7 @@ def choose_event(name: str, levels: Sequence[Level], event: object) -> Level:
     spellings = {str(level).casefold(): level for level in levels}
     if "1" in spellings and spellings.keys() <= {"1", "0", "-1"}:
         return spellings["1"]
-    agreed = [level for level in levels if str(level).casefold() in ("yes", "y", "true")]
+    agreed = [level for level in levels if str(level).strip().casefold() in ("yes", "y", "true")]
     if len(agreed) == 1:
         return agreed[0]
     raise OddsmithError(
@@ -55,7 +55,8 @@ def arrange_levels(outcome: Outcome, declared: Sequence[Level] | None) -> tuple[
     """The levels that occur, in the declared order if there is one."""
     if declared is None:
         return outcome.levels
-    if isinstance(declared, str):
+    # A set has no order, and would give another one in every run.
+    if isinstance(declared, str | set | frozenset) or not isinstance(declared, Iterable):
         raise OddsmithError(f'levels must be a list, such as ["low", "medium", "high"], not {declared!r}.')
     matched = (match_level(outcome.levels, level) for level in declared)
     levels = tuple(level for level in matched if level is not None)

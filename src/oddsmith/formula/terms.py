@@ -21,7 +21,8 @@ class Variable:
         """The variable of an expression that has passed the allow-list."""
         match expression:
             case Name(name) | Call("C", (Name(name),)):
-                return cls(expression, name, (name,))
+                # Design matrices from other programs have a column with the name of the model's own constant.
+                return cls(expression, f"`{name}`" if name == "Intercept" else name, (name,))
             case Call("C", arguments):
                 label = Call("C", arguments).text
             case _:
