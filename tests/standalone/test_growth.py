@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -126,3 +127,25 @@ def test_output(census):
     tables = census.tables()
     assert tables["summary"].nobs.item() == 22
     assert tables["fitted"]["size"].tolist() == USPOP.population.tolist()
+
+
+@pytest.mark.parametrize(
+    "series", [lambda noise: 5 + 2.5 * T + 4 * noise, lambda noise: np.exp(T / 5 + noise / 10)]
+)
+def test_noise_is_seldom_taken_for_a_ceiling(series):
+    accepted = 0
+    for noise in np.random.default_rng(1).normal(size=(60, 20)):
+        with suppress(om.OddsmithError):
+            accepted += bool(curve(T, series(noise)).nobs)
+    assert accepted <= 2
+
+
+def test_dates_stay_dates(census):
+    fit = curve(pd.Timestamp("2020-03-01") + pd.to_timedelta(T, "D"), 50 / (1 + np.exp(-(T - 10) / 2)))
+    assert fit.midpoint == pd.Timestamp("2020-03-11")
+    assert "2020-03-11 (95% interval 2020-03-11 to 2020-03-11)" in str(fit)
+    assert fit.tables()["summary"].midpoint.item() == "2020-03-11"
+    predicted = fit.predict("2020-03-11")
+    assert (predicted.time.item(), predicted.estimate.item()) == (fit.midpoint, pytest.approx(25))
+    with pytest.raises(om.OddsmithError, match="numbers, not dates"):
+        census.predict(fit.midpoint)

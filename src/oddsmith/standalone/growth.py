@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from oddsmith.data import load_table
+from oddsmith.data import load_table, spelling
 from oddsmith.data.columns import Array, Table
 from oddsmith.design.rows import as_numbers, refuse_rows
 from oddsmith.diagnostics import Note, OddsmithError, require_choice
@@ -16,10 +16,15 @@ from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printabl
 from oddsmith.standalone.curves import CURVES, least_squares
 from oddsmith.standalone.shared import complete_rows, notes_frame, upper_tail
 
+_DAY = 86_400
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GrowthCurve(Printable):
-    """A fitted curve. `observed` holds the `time` and `size` of the rows that were used."""
+    """A fitted curve. `observed` holds the `time` and `size` of the rows that were used.
+
+    If the times are `dated`, numbers such as the midpoint are days since 1970-01-01, and are shown as dates.
+    """
 
     model: str
     time: str
@@ -29,6 +34,7 @@ class GrowthCurve(Printable):
     sigma: float
     observed: pd.DataFrame
     notes: tuple[Note, ...]
+    dated: bool
 
     @property
     def nobs(self) -> int:
@@ -42,6 +48,12 @@ class GrowthCurve(Printable):
     def origin(self) -> float:
         """The time from which the curve counts: for an exponential one, that of its `initial` size."""
         return 0.0 if "midpoint" in self.coef else float(self.observed["time"].min())
+
+    @property
+    def midpoint(self) -> float | pd.Timestamp:
+        """The time at half the ceiling: a date, if the times are dates."""
+        self._require_ceiling("midpoint")
+        return _dates(self.coef[["midpoint"]]).iloc[0] if self.dated else float(self.coef["midpoint"])
 
     @property
     def aic(self) -> float:
@@ -90,16 +102,14 @@ class GrowthCurve(Printable):
                 error = np.hypot(error, self.sigma)
                 floor = 0 if self.observed["size"].min() >= 0 else -np.inf
                 low, high = np.maximum(estimate - quantile * error, floor), estimate + quantile * error
+        times = _dates(times) if self.dated else times
         return pd.DataFrame(
             {"time": times, "estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
         )
 
     def distribution(self) -> Any:
         """The frozen `scipy.stats.logistic` whose cdf is size / ceiling; for a falling curve, whose sf is."""
-        if "midpoint" not in self.coef:
-            raise OddsmithError(
-                'Exponential growth has no ceiling, and so no distribution. Use model="logistic".'
-            )
+        self._require_ceiling("distribution")
         from scipy.stats import logistic
 
         return logistic(loc=self.coef["midpoint"], scale=abs(self.coef["scale"]))
@@ -108,26 +118,37 @@ class GrowthCurve(Printable):
         """Everything as frames that need no index."""
         facts = ("model", "time", "size", "origin", "nobs", "df", "sigma", "aic")
         fitted = self.predict()
+        if self.dated:
+            fitted["time"] = self.observed["time"].map(self._shown).to_numpy()
         fitted.insert(1, "size", self.observed["size"].to_numpy())
+        summary = pd.DataFrame({name: [getattr(self, name)] for name in facts})
+        if self.dated and "midpoint" in self.coef:
+            summary["midpoint"] = self._shown(self.coef["midpoint"])
         return {
-            "summary": pd.DataFrame({name: [getattr(self, name)] for name in facts}),
+            "summary": summary,
             "coefficients": self.table(),
             "fitted": fitted.reset_index(drop=True),
             "notes": notes_frame(self.notes),
         }
 
     def document(self) -> Document:
+        table = self.table().drop(columns=["statistic", "p_value"])
         if "midpoint" in self.coef:
             facts = [("Curve", f"ceiling / (1 + exp(-({self.time} - midpoint) / scale))")]
+            if self.dated:
+                middle = table.set_index("term").loc["midpoint", ["estimate", "conf_low", "conf_high"]]
+                facts.append(("Midpoint", "{} (95% interval {} to {})".format(*map(self._shown, middle))))
+                table = table[table.term != "midpoint"]
         else:
             rate = self.coef["rate"]
             facts = [
-                ("Curve", f"initial * exp(rate * ({self.time} - {self.origin:.12g}))"),
+                ("Curve", f"initial * exp(rate * ({self.time} - {self._shown(self.origin)}))"),
                 (
                     "Doubling time" if rate > 0 else "Half-life",
                     number(np.log(2) / abs(rate) if rate else np.inf),
                 ),
             ]
+        facts += [("Unit of time", "days")] if self.dated else []
         facts += [
             ("Observations", amount(self.nobs)),
             ("Residual std. error", f"{number(self.sigma)} on {amount(self.df)} degrees of freedom"),
@@ -137,12 +158,33 @@ class GrowthCurve(Printable):
             f"{self.model.capitalize()} curve of {self.size} over {self.time}, by least squares",
             [
                 Facts(facts),
-                Grid(self.table().drop(columns=["statistic", "p_value"]), "Parameters, with 95% intervals"),
+                Grid(table, "Parameters, with 95% intervals"),
                 *(Paragraph(f"Note: {note.message}") for note in self.notes),
             ],
         )
 
+    def _require_ceiling(self, wanted: str) -> None:
+        if "midpoint" not in self.coef:
+            raise OddsmithError(
+                f'Exponential growth has no ceiling, and so no {wanted}. Use model="logistic".'
+            )
+
+    def _shown(self, time: float) -> str:
+        """A time in text. A date has its clock time only if the data have any."""
+        if not self.dated:
+            return f"{time:.12g}"
+        whole = not (self.observed["time"] % 1).any()
+        seconds = round(time) * _DAY if whole else round(time * _DAY)
+        return str(np.datetime_as_string(np.datetime64(seconds, "s"), "D" if whole else "s")).replace(
+            "T", " "
+        )
+
     def _times(self, data: Any) -> pd.Series:
+        texts = [data] if isinstance(data, str) else data if isinstance(data, list | tuple) else ()
+        if self.dated and texts and all(isinstance(text, str) and spelling.is_date(text) for text in texts):
+            data = spelling.read_dates(texts)
+            if isinstance(data, spelling.Unclear):
+                raise OddsmithError(f"{data.text!r} {data.problem}. {data.remedy}.")
         if isinstance(data, list | tuple | range | np.ndarray | pd.Index):
             data = {self.time: pd.Series(data)}
         elif isinstance(data, pd.Series):
@@ -150,6 +192,8 @@ class GrowthCurve(Printable):
         elif not isinstance(data, str | Mapping) and (np.isscalar(data) or hasattr(data, "isoformat")):
             data = {self.time: pd.Series([data])}
         table = load_table(data, [self.time])
+        if self.time in table.dates and not self.dated:
+            raise OddsmithError(f"The curve was fitted to numbers in {self.time!r}. Give numbers, not dates.")
         return pd.Series(_finite(table, self.time, "times"), table.row_labels)
 
 
@@ -201,7 +245,12 @@ def growth_curve(data: Any, time: str, size: str, *, model: str = "logistic") ->
         coef["midpoint"] += times.min()
     vcov = pd.DataFrame(sigma**2 * influence @ influence.T, curve.terms, curve.terms)
     observed = pd.DataFrame({"time": times, "size": sizes}, table.row_labels)
-    return GrowthCurve(model, time, size, coef, vcov, sigma, observed, tuple(notes))
+    return GrowthCurve(model, time, size, coef, vcov, sigma, observed, tuple(notes), time in table.dates)
+
+
+def _dates(days: pd.Series) -> pd.Series:
+    # As a float, a day of this era is exact to about a microsecond.
+    return (days * (1000 * _DAY)).round().astype("datetime64[ms]")
 
 
 def _finite(table: Table, name: str, role: str) -> Array:
@@ -220,20 +269,35 @@ def _influence(gradient: Array) -> Array | None:
 
 
 def _beats_unbounded(elapsed: Array, sizes: Array, residuals: Array) -> bool:
-    """Whether the logistic curve beats the exponential by an F test at 5%, and a straight line by AIC.
+    """Whether the logistic curve beats the exponential by an F test at 2%, and is n times as likely as a line.
 
     The exponential is the logistic's limit as the ceiling grows, so if it is not rejected, the
-    ceiling's 95% profile interval has no upper end.
+    ceiling's profile interval has no upper end. Scatter often grows with size, and then the last few rows
+    can pass that test by chance: so a rival also wins if proportional errors give it the lower AIC.
     """
-    curve, n = CURVES["exponential"], len(sizes)
-    exponential = sizes - curve.size(elapsed, least_squares(curve, elapsed, sizes)[0])
-    line = sizes - np.polynomial.Polynomial.fit(elapsed, sizes, 1)(elapsed)
+    curve, n, polynomial = CURVES["exponential"], len(sizes), np.polynomial.Polynomial
+    exponential = curve.size(elapsed, least_squares(curve, elapsed, sizes)[0])
+    line = polynomial.fit(elapsed, sizes, 1)(elapsed)
     # The second term keeps rounding from deciding between two exact fits.
     squares = residuals @ residuals + 1e-20 * (sizes @ sizes)
-    return bool(
-        exponential @ exponential > squares * (1 + stdtrit(n - 3, 0.975) ** 2 / (n - 3))
-        and line @ line > squares * np.exp(2 / n)
-    )
+    if not (
+        ((sizes - exponential) ** 2).sum() > squares * (1 + stdtrit(n - 3, 0.99) ** 2 / (n - 3))
+        and ((sizes - line) ** 2).sum() > squares * n ** (2 / n)
+    ):
+        return False
+    rivals = [exponential, line]
+    if sizes.min() > 0:
+        rivals.append(np.exp(polynomial.fit(elapsed, np.log(sizes), 1)(elapsed)))
+    best = min(squares, _proportional_squares(sizes, sizes - residuals))
+    return all(_proportional_squares(sizes, rival) > best * np.exp(2 / n) for rival in rivals)
+
+
+def _proportional_squares(sizes: Array, fitted: Array) -> float:
+    """The sum of squared relative errors, scaled to give the likelihood that absolute errors would."""
+    if not fitted.min() > 0:
+        return np.inf
+    with np.errstate(over="ignore"):
+        return float(((sizes / fitted - 1) ** 2).sum() * np.exp(2 * np.log(fitted).mean()))
 
 
 def _ceiling_is_firm(ceiling: float, gradient: Array, influence: Array, residuals: Array) -> bool:
