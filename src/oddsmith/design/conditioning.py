@@ -93,13 +93,20 @@ class Columns:
         return symmetrised(half)
 
 
-def condition(coding: Coding, order: Array, executor: Executor) -> Columns:
-    """Well-conditioned columns with the span of the coding's. Of aliased ones, the later in `order` go."""
+def condition(coding: Coding, order: Array, executor: Executor, farthest: float | None) -> Columns:
+    """Well-conditioned columns with the span of the coding's. Of aliased ones, the later in `order` go.
+
+    A column is weak if it is `farthest` times as long as its residual.
+    """
+
+    def factored(gram: Array) -> tuple[Array, Array]:
+        return skipping_cholesky(gram, None if farthest is None else gram.diagonal() / farthest**2)
+
     columns = Columns.plain(coding, order)
     if not len(order):
         return columns
     pilot = executor.pilot(len(order))
-    if pilot is not executor and skipping_cholesky(columns.gram(pilot))[1].all():
+    if pilot is not executor and factored(columns.gram(pilot))[1].all():
         return columns
     gram = columns.gram(executor)
     norms = np.zeros(len(order))
@@ -112,7 +119,7 @@ def condition(coding: Coding, order: Array, executor: Executor) -> Columns:
             columns = _without(columns, lengths <= noise)
             gram = gram[np.ix_(lengths > noise, lengths > noise)]
             continue
-        factor, strong = skipping_cholesky(gram)
+        factor, strong = factored(gram)
         if strong.all():
             return _rescaled(columns, np.sqrt(executor.rows) / lengths[columns.mended])
         columns = _mended(columns, factor, strong)

@@ -246,7 +246,7 @@ def _tempered(scales: Array, pilot: Executor) -> Array:
 def lay_out(parts: Sequence[Part], schema: Schema, scales: Array, executor: Executor) -> Layout:
     """Code each part's side, and drop or mend the columns that the rows call for."""
     sections: list[Section] = []
-    done: dict[tuple[Side, bytes], Columns] = {}
+    done: dict[tuple[Side, bytes, float | None], Columns] = {}
     if any(part.side.terms for part in parts):
         scales = _tempered(
             scales, executor.pilot(sum(e.width + len(e.levels) for e in schema.encodings.values()))
@@ -259,15 +259,15 @@ def lay_out(parts: Sequence[Part], schema: Schema, scales: Array, executor: Exec
         order = np.argsort(
             [term is not None and not host.takes(term) for term in coding.terms], kind="stable"
         )
-        key = coding.side, order.tobytes()
+        key = coding.side, order.tobytes(), part.farthest
         if key not in done:
             done[key] = (
-                condition(coding, order, executor) if coding.side.terms else Columns.plain(coding, order)
+                condition(coding, order, executor, part.farthest)
+                if coding.side.terms
+                else Columns.plain(coding, order)
             )
         columns = done[key]
         if part.terms is not None or not part.intercept:
             columns = columns.only(np.array([part.takes(term) for term in coding.terms], bool))
-        if not (part.intercept or part.beside):
-            columns = replace(columns, mended=columns.mended[:0], mix=columns.mix[:0])
         sections.append(Section(part, columns, sections[-1].stop if sections else 0))
     return Layout(schema, tuple(sections))

@@ -39,6 +39,14 @@ class Part:
     unit: float = 1.0
     # Whether its coefficients stay at their start until the others are roughly right.
     delayed: bool = False
+    # Whether its predictor is the log of a number that divides the others.
+    divides: bool = False
+    # Whether it is one of two factors of a product, which stays the same if both change sign.
+    multiplies: bool = False
+    # With no intercept of its own or beside it, a column is centred only if it lies this many standard
+    # deviations from zero, since that changes what other coefficients mean. `recentred` says how.
+    farthest: float | None = None
+    recentred: str = ""
     # What it means, if the model stays valid, when this part's coefficients run to infinity.
     boundary: str | None = None
 

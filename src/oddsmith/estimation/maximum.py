@@ -7,6 +7,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.estimation.divergence import Divergence, find_divergence, find_ridge, unit_information
+from oddsmith.estimation.drift import find_drift, undetermined, vague_scales
 from oddsmith.estimation.likelihood import Likelihood
 from oddsmith.estimation.newton import Ascent, Evaluation, newton
 from oddsmith.estimation.notes import TOUCHING
@@ -39,7 +40,10 @@ class MaximumLikelihood(Objective):
         while True:
             ascent, held = _climb(likelihood, start, space, guess, patient)
             start, guess = ascent.point, None
-            if _is_finite(likelihood, ascent) or not np.isfinite(ascent.evaluation.value):
+            # A scale can run off in steps too small for the proof.
+            proved = _is_finite(likelihood, ascent)
+            proved = proved and not len(vague_scales(likelihood, held, ascent.evaluation.information))
+            if proved or not np.isfinite(ascent.evaluation.value):
                 return _estimate(likelihood, ascent, space, held, separation)
             stalled = ascent.status == "stalled"
             wider = find_separation(plain, asked, ascent.step if stalled else None, separation)
@@ -100,7 +104,10 @@ def _with_divergence(likelihood: Likelihood, ascent: Ascent, estimate: Estimate)
     if not (len(estimate.space.free) and np.isfinite(estimate.information).all()):
         return estimate
     layout = likelihood.model.layout
-    if not estimate.converged and (ridge := find_ridge(layout, ascent)) is not None:
+    drifted = False
+    while drift := find_drift(likelihood, estimate):
+        estimate, drifted = _held(likelihood, replace(estimate, parameters=drift[0]), drift[1]), True
+    if not (estimate.converged or drifted) and (ridge := find_ridge(layout, ascent)) is not None:
         estimate = _held(likelihood, estimate, ridge)
         every = replace(ridge, pivots=np.flatnonzero(ridge.loose.any(axis=1)))
         return estimate if estimate.converged else _held(likelihood, estimate, every)
@@ -109,12 +116,14 @@ def _with_divergence(likelihood: Likelihood, ascent: Ascent, estimate: Estimate)
         layout,
         estimate.space,
         constant_start(likelihood),
-        ascent.point,
+        estimate.parameters,
         estimate.information,
         unit_information(likelihood),
     )
     if found is None:
         return replace(estimate, converged=estimate.converged and _is_summit(estimate))
+    if drifted:
+        return _held(likelihood, estimate, undetermined(found))
     # A solver that failed may have stopped on a plateau, unless there was nothing left to gain.
     reached = estimate.converged or abs(ascent.step @ ascent.evaluation.gradient) < 1e-6
     return _held(likelihood, estimate, found) if reached else estimate

@@ -1,6 +1,6 @@
 """What a reader must be told about an estimate, in plain words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -34,6 +34,10 @@ def aliasing_notes(layout: Layout) -> Iterator[Note]:
         yield Note(
             "aliased", names, f"Dropped {listing(names)}: {reason}, or a combination of earlier terms."
         )
+    for section in (section for section in layout.sections if section.part.recentred):
+        if far := tuple(layout.names[place] for place in section.places(0)[section.columns.mended]):
+            message = f"Centred {listing(far)}, whose values lie far from zero. {section.part.recentred}"
+            yield Note("centred", far, message)
 
 
 def estimate_notes(likelihood: Likelihood, estimate: Estimate) -> Iterator[Note]:
@@ -55,16 +59,19 @@ def estimate_notes(likelihood: Likelihood, estimate: Estimate) -> Iterator[Note]
             yield Note("boundary", tuple(layout.names[place] for place in own), section.part.boundary)
             diverged[own] = False
     if diverged.any():
-        yield _separation_note(likelihood, estimate.direction, np.flatnonzero(diverged))
+        yield _separation_note(likelihood, estimate, np.flatnonzero(diverged))
 
 
-def _separation_note(likelihood: Likelihood, direction: Array | None, places: Sequence[int] | Array) -> Note:
+def _separation_note(likelihood: Likelihood, estimate: Estimate, places: Array) -> Note:
     layout, distribution = likelihood.model.layout, likelihood.model.distribution
+    direction, others = estimate.direction, "; any others are exact" if estimate.converged else ""
     names = tuple(layout.names[place] for place in places)
     terms = list(dict.fromkeys(filter(None, (layout.coefficients[place].source for place in places))))
     causes = [phrase for term in terms[:8] for phrase in _empty_cells(likelihood, direction, term)]
     if causes:
         cause = listing(causes, 6)
+    elif direction is None and estimate.limits is not None and np.isnan(estimate.limits[places]).all():
+        cause = "the data do not identify the whole model"
     elif direction is None:
         cause = "the likelihood has no highest point"
     else:
@@ -76,7 +83,7 @@ def _separation_note(likelihood: Likelihood, direction: Array | None, places: Se
     return Note(
         "separation",
         names,
-        f"Separation: {cause}. There is no finite estimate of {listing(names)}; any others are exact. "
+        f"Separation: {cause}. There is no finite estimate of {listing(names)}{others}. "
         f"For finite estimates, use {remedy}.",
     )
 

@@ -72,6 +72,12 @@ def warm_start(likelihood: Likelihood, space: Subspace, ridge: float = 1e-8) -> 
         for found in (climb(other, 1e-4) for other in others):
             if all(abs(found.evaluation.value - known.evaluation.value) > 1e-3 * unit for known in summits):
                 summits.append(found)
+        # A factor of a product that runs off may come back from the other side of infinity.
+        factors = model.places(part.multiplies for part in distribution.parts)
+        mirrored = max(summits, key=lambda one: one.evaluation.value).point.copy()
+        mirrored[factors] *= -1
+        if np.abs(mirrored[np.intersect1d(factors, delayed)]).max(initial=0) > 3:
+            summits.append(climb(mirrored, 1e-4))
     best = summits[0] if len(summits) == 1 else max(summits, key=lambda one: likelihood(one.point, 1).value)
     if not sampled or best.evaluation.information is None:
         return best.point, None

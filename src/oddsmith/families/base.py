@@ -279,8 +279,8 @@ class Categorical(Distribution):
         present = [self.levels[int(j)] for j in seen]
         absent = [level for level in self.levels if level not in present]
         if len(present) == 1:
-            return f"has only {self.outcome.name} = {present[0]}"
-        return f"never has {self.outcome.name} = {' or '.join(map(str, absent[:5]))}" if absent else None
+            return f"has only {self.outcome.at(present[0])}"
+        return f"never has {self.outcome.at(' or '.join(map(str, absent[:5])))}" if absent else None
 
 
 def _scaled(gradient: Array, factor: Array) -> Array:

@@ -112,7 +112,9 @@ class Cumulative(Ordered):
         spread = replace(sides["scale"], intercept=True)
         # Where the scale varies, no one odds ratio holds for all rows.
         unnamed = (replace(part, ratio=Part.ratio) for part in parts)
-        return (*unnamed, Part("scale", spread, intercept=False, delayed=True, ratio="Scale ratio"))
+        scale = Part("scale", spread, intercept=False, delayed=True, divides=True, ratio="Scale ratio")
+        recentred = "The thresholds and locations are in units of the scale at a typical value, not at zero."
+        return (*unnamed, replace(scale, farthest=20, recentred=recentred))
 
     @property
     def _is_parallel(self) -> bool:

@@ -4,6 +4,7 @@ The predictors are the index, the intercepts and the free scores.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,10 @@ def _kernel(
         for i in range(n):
             mean[i] += p[j, i] * scores[j, i]
     for i in range(n):
-        gradient[0, i] = scores[int(y[i]), i] - mean[i]
+        # The row's score less the mean, in a form that does not cancel when its level is almost certain.
+        gradient[0, i] = 0.0
+        for j in range(levels):
+            gradient[0, i] += p[j, i] * (scores[int(y[i]), i] - scores[j, i])
         if order > 1:
             curvature[0, 0, i] = p[0, i] * mean[i] ** 2
     for j in range(1, levels):
@@ -69,12 +73,14 @@ class Stereotype(Ordered):
         cls, outcome: Outcome, right: Side, sides: Mapping[str, Side], link: Link
     ) -> tuple[Part, ...]:
         labels = tuple(map(str, outcome.levels[1:]))
-        parts = Part("main", right, intercept=False, ratio=link.ratio), Part("intercept", sets=labels)
+        index = Part("main", right, intercept=False, ratio=link.ratio, multiplies=len(labels) > 1)
+        recentred = "The intercepts are those at a typical value, not at zero."
+        parts = replace(index, farthest=1000, recentred=recentred), Part("intercept", sets=labels)
         if len(labels) == 1:
             return parts
         if not right.terms and not right.offsets:
             raise OddsmithError("A stereotype model needs a predictor to estimate its scores. Add one.")
-        return (*parts, Part("score", sets=labels[:-1], parameter="score", delayed=True))
+        return (*parts, Part("score", sets=labels[:-1], parameter="score", delayed=True, multiplies=True))
 
     def meaning(self, part: Part, copy: int) -> str:
         return f"odds of {self.outcome.at(self.levels[-1])} rather than {self.levels[0]}"
