@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import dask
 import dask.dataframe as dd
 import distributed
 import numpy as np
@@ -58,11 +59,14 @@ def main(rows: int = 400_000, partitions: int = 16) -> None:
         "Binomial with a group term": (frame, f"{FORMULA} + (1 | group)", {"quadrature": 1}),
     }
     print("| Fit | Rounds | Traffic |\n| --- | --- | --- |")
+    # Dask may move a partition to an idle worker, which depends on timing and not on the fit.
+    dask.config.set({"distributed.scheduler.work-stealing": False})
     with local_cluster() as cluster, distributed.Client(cluster) as client:
         start_counting()
         client.run(start_counting)
         for name, (data, formula, options) in fits.items():
-            held = dd.from_pandas(data.reset_index(drop=True), npartitions=partitions).persist()
+            parts = [data.iloc[own] for own in np.array_split(np.arange(rows), partitions)]
+            held = dd.from_delayed(client.scatter(parts, hash=False), meta=data[:0]).persist()
             distributed.wait(held)
             before = sent(client)
             fit = om.fit(formula, held, **options)

@@ -69,10 +69,10 @@ def client(cluster_client):
 
 @pytest.fixture(params=["streamed", "dask"])
 def large(request, frame, parquet):
-    """The frame as `fit`'s keywords, in six partitions on disk or on worker processes."""
+    """The frame as `fit`'s keywords, in six partitions on disk, or three on worker processes."""
     if request.param == "streamed":
         return {"data": parquet, "memory_limit": 10_000}
     import dask.dataframe as dd
 
     request.getfixturevalue("client")
-    return {"data": dd.from_pandas(frame, npartitions=6)}
+    return {"data": dd.from_pandas(frame, npartitions=3)}

@@ -20,7 +20,7 @@ def assert_close(actual, expected):
 @pytest.mark.parametrize("name", MODELS)
 def test_groups_that_are_scattered_over_partitions(name, frame, large, monkeypatch):
     # So that the rows take several steps to reach their partitions.
-    monkeypatch.setattr(shuffle, "_FAN", 3)
+    monkeypatch.setattr(shuffle, "_FAN", 2)
     formula, family, options = MODELS[name]
     fit, expected = (
         om.fit(formula, family=family, **large, **options),

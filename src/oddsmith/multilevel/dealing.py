@@ -169,7 +169,7 @@ class _Bundled(Partitions[Shard]):
         bundles = self.bundles.kept(lambda shards, own: (list(compress(shards, own)), None), marks)[0]
         return _Bundled(bundles.only(list(map(any, marks))), list(filter(None, map(sum, marks))))
 
-    def through(self, function: Callable[[Shard], Any]) -> "_Bundled":
+    def through(self, function: Callable[[Shard], Any]) -> Partitions[Any]:
         """Built once, so that the new shards keep their caches."""
         return _Bundled(
             self.bundles.kept(lambda shards, _: (list(map(function, shards)), None))[0], self.sizes
