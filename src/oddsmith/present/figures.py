@@ -54,7 +54,9 @@ def with_interval(effect: Effect, digits: int = 2) -> str:
 
 
 def short_p_value(value: float) -> str:
-    return "" if math.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+    if math.isnan(value):
+        return ""
+    return "<0.001" if value < 0.001 else ">0.999" if value > 0.999 else f"{value:.3f}"
 
 
 def percent(share: float) -> str:

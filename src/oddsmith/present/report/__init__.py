@@ -88,7 +88,7 @@ def _html(report: Report) -> str:
 def _word(report: Report) -> bytes:
     from docx.shared import Inches
 
-    from oddsmith.present.tables.word import TEXT_INCHES, add_table, new_document
+    from oddsmith.present.tables.word import add_table, new_document
 
     document, out = new_document(report.title), io.BytesIO()
     document.add_heading(report.title, 0)
@@ -106,7 +106,7 @@ def _word(report: Report) -> bytes:
             elif isinstance(block, Sheet):
                 add_table(document, block)
             else:
-                shape = document.add_picture(io.BytesIO(block.image), Inches(min(block.inches, TEXT_INCHES)))
+                shape = document.add_picture(io.BytesIO(block.image), Inches(0.88 * block.inches))
                 if (excess := shape.height / Inches(8)) > 1:
                     shape.width, shape.height = int(shape.width / excess), Inches(8)
                 document.paragraphs[-1].paragraph_format.keep_with_next = True

@@ -71,10 +71,9 @@ def _unread(subject: Subject, effects: Sequence[Effect]) -> Iterator[str]:
                 f"depends on another, so none of their rows in the table is an overall effect. See the {curve}."
             )
         elif effect.is_basis or any(len(other.variables) == 1 for other in _sharing(effect)):
-            yield (
-                f"The effect of {listing(names)} is not one straight line, so no single row of the table "
-                f"describes it. See the {curve}."
-            )
+            for name in names:
+                how = "is a curve" if effect.is_basis else "is spread over several terms"
+                yield f"The effect of {name} {how}, so no single row of the table describes it. See the {curve}."
         elif _is_offset_too(effect):
             yield f"{listing(names)} is also in the offset, so its row gives only its effect beyond that."
         elif effect.level is not None and effect.reference is None:

@@ -10,6 +10,7 @@ from oddsmith.present.tables.sheet import Sheet
 
 # A longer table cannot float, since it needs more than a page.
 _PAGE_ROWS = 36
+_LONGEST_LABEL = 32
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     # After a line break, these would be read as its options.
@@ -110,12 +111,17 @@ def _tex_rows(sheet: Sheet) -> Iterator[str]:
             yield rf"\addlinespace \multicolumn{{{len(sheet.right)}}}{{l}}{{\textit{{{first}}}}} \\"
         else:
             # The braces keep a leading bracket from being taken as an option of the rule above.
-            yield " & ".join([(r"\quad " if row.style == "level" else "{}") + first, *others]) + r" \\"
+            yield (
+                " & ".join([(r"\hangindent=1em\quad " if row.style == "level" else "{}") + first, *others])
+                + r" \\"
+            )
 
 
 def latex(sheet: Sheet) -> str:
-    """It needs the booktabs package, and for a table of more than a page longtable."""
+    """It needs the packages that its first line names. A table that is too wide is shrunk to fit."""
     columns = "".join("r" if right else "l" for right in sheet.right)
+    if any(len(row.cells[0]) > _LONGEST_LABEL for row in sheet.rows if row.style != "section"):
+        columns = r"p{14em}" + columns[1:]
     lines = (["", *map(_tex, own)][-2:] for own in sheet.header)
     head = [r"\toprule", *(" & ".join(cells) + r" \\" for cells in zip(*lines, strict=True)), r"\midrule"]
     caption, body = rf"\caption{{{_tex(sheet.title)}}}", [*_tex_rows(sheet), r"\bottomrule"]
@@ -125,8 +131,9 @@ def latex(sheet: Sheet) -> str:
         opening = [r"% \usepackage{booktabs,longtable}", "{" + compact, rf"\begin{{longtable}}{{{columns}}}"]
         heads = [caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead"]
         return "\n".join([*opening, *heads, *body, r"\end{longtable}}", notes, ""])
-    opening = [r"% \usepackage{booktabs}", r"\begin{table}[htbp]", r"\centering" + compact, caption]
-    tabular = [rf"\makebox[\linewidth]{{\begin{{tabular}}{{{columns}}}", *head, *body, r"\end{tabular}}"]
+    opening = [r"% \usepackage{booktabs,graphicx}", r"\begin{table}[htbp]", r"\centering" + compact]
+    fitted = r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+    tabular = [caption, fitted, rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\end{tabular}}"]
     return "\n".join([*opening, *tabular, notes, r"\end{table}", ""])
 
 

@@ -45,7 +45,7 @@ class PublicationTable(Printable):
         return f"<style>\n{formats.TABLE_STYLE}</style>\n{formats.html(self.sheet)}"
 
     def latex(self) -> str:
-        """A table environment, for the booktabs package."""
+        """A table environment, for the booktabs and graphicx packages."""
         return formats.latex(self.sheet)
 
     def csv(self) -> str:

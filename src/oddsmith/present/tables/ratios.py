@@ -57,12 +57,14 @@ def ratio_table(
         blank = "" if len(effect.term.variables) > 1 else NO_FIGURE
         return [*counts(effect), *(cell for own in found for cell in _cells(own, digits, tested, blank))]
 
-    notes = [_model_note(subject, effects), *_reading_notes([subject], effects), _interval_note(subject, ci)]
+    notes = [
+        *_model_notes(subject, effects),
+        *_reading_notes([subject], effects),
+        _interval_note(subject, ci),
+    ]
     if crude:
         kept = " It keeps the group terms." if subject.is_multilevel else ""
-        notes.insert(
-            1, f"A crude estimate comes from a model of that predictor alone, on the same rows.{kept}"
-        )
+        notes.append(f"A crude estimate comes from a model of that predictor alone, on the same rows.{kept}")
     if subject.has_rows and subject.problem.request.sampling_weights:
         notes.append("Counts are unweighted; shares, means and estimates are weighted.")
     measures = {effect.measure for effect in effects}
@@ -124,14 +126,12 @@ def model_table(
     ]
     described: dict[str, list[str]] = {}
     for name, subject in subjects.items():
-        note = " ".join(
-            [_model_note(subject, found[name]), _interval_note(subject, ci), *_footnotes(subject)]
-        )
-        described.setdefault(note, []).append(name)
-    notes = [
-        note if len(described) == 1 else f"{listing(names)}: {note}" for note, names in described.items()
-    ]
+        for note in (*_model_notes(subject, found[name]), _interval_note(subject, ci), *_footnotes(subject)):
+            described.setdefault(note, []).append(name)
+    # What holds for all the models comes first, or it would read as part of a note on some of them.
+    notes = [note for note, names in described.items() if len(names) == len(subjects)]
     notes += _reading_notes([*subjects.values()], [effect for own in found.values() for effect in own])
+    notes += [f"{listing(names)}: {note}" for note, names in described.items() if len(names) < len(subjects)]
     outcomes = listing(dict.fromkeys(subject.outcome for subject in subjects.values()))
     title = f"Models of {outcomes}" if title is None else printable(title)
     sheet = Sheet(title, header, [False] + [True] * (len(header) - 1), rows, notes)
@@ -207,19 +207,15 @@ def _variation(subject: Subject, digits: int) -> dict[str, str]:
     }
 
 
-def _model_note(subject: Subject, effects: Sequence[Effect]) -> str:
-    note = f"{subject.distribution.title}, {amount(subject.problem.census.nobs)} observations."
-    if effects and effects[0].section == MAIN:
-        what = (
-            f"{effects[0].measure}s are for"
-            if effects[0].is_ratio
-            else "A positive coefficient means a higher"
-        )
-        note += f" {what}{' the' if effects[0].is_ratio else ''} {effects[0].meaning(subject)}."
+def _model_notes(subject: Subject, effects: Sequence[Effect]) -> Iterator[str]:
+    yield f"{subject.distribution.title}, {amount(subject.problem.census.nobs)} observations."
+    if {effect.section for effect in effects} == {MAIN}:
+        first = effects[0]
+        what = f"{first.measure}s are for the" if first.is_ratio else "A positive coefficient means a higher"
+        yield f"{what} {first.meaning(subject)}."
     if subject.is_multilevel:
         groups = listing(dict.fromkeys(subject.name(g.label) for g in subject.problem.formula.right.groups))
-        note += f" Estimates are conditional on the effects of {groups}."
-    return note
+        yield f"Estimates are conditional on the effects of {groups}."
 
 
 def _reading_notes(subjects: Sequence[Subject], effects: Sequence[Effect]) -> Iterator[str]:

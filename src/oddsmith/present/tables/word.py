@@ -23,6 +23,8 @@ def new_document(title: str) -> Any:
     page, normal = document.sections[0], document.styles["Normal"]
     page.left_margin = page.right_margin = (page.page_width - docx.shared.Inches(TEXT_INCHES)) // 2
     normal.font.name, normal.font.size = "Calibri", docx.shared.Pt(10.5)
+    caption = document.styles["Caption"].font
+    caption.bold, caption.color.rgb = False, docx.shared.RGBColor(0, 0, 0)
     small = document.styles.add_style("Table text", docx.enum.style.WD_STYLE_TYPE.PARAGRAPH)
     small.base_style, small.font.size = normal, docx.shared.Pt(_POINTS)
     small.paragraph_format.line_spacing = 1

@@ -1,0 +1,130 @@
+import csv
+import io
+
+import docx
+import numpy as np
+import pandas as pd
+import pytest
+from pages import AWKWARD, plain
+from specimens import FOLDER, TRIAL
+
+import oddsmith as om
+
+
+def rows_of(table):
+    return list(csv.reader(io.StringIO(table.csv())))
+
+
+def test_crude_and_adjusted_ratios_with_counts(fit):
+    header, _, reference, smokers, *_ = rows_of(fit.ratio_table())
+    assert header == ["Term", "N", "low = 1 n (%)", "Crude OR (95% CI)", "p", "Adjusted OR (95% CI)", "p"]
+    assert reference == ["0", "115", "29 (25.2%)", "1 (reference)", "", "1 (reference)", ""]
+    # Woolf's interval of 30 × 86 / (44 × 29), and R's glm.
+    assert smokers == [
+        "1",
+        "74",
+        "30 (40.5%)",
+        "2.02 (1.08 to 3.78)",
+        "0.028",
+        "2.89 (1.38 to 6.06)",
+        "0.005",
+    ]
+
+
+def test_crude_ratios_use_the_rows_of_the_adjusted_model(births):
+    gaps = births.assign(lwt=births.lwt.where(births.age > 19))
+    frame = om.fit("low ~ smoke + lwt", gaps).ratio_table().frame.set_index(["model", "term", "level"])
+    (a, b), (c, d) = pd.crosstab(*(gaps.dropna()[name] for name in ("smoke", "low"))).to_numpy()
+    assert frame["estimate"]["crude", "smoke", "1"] == pytest.approx(a * d / (b * c))
+
+
+def test_per_and_labels(fit):
+    table = fit.ratio_table(
+        crude=False, per={"lwt": 10}, labels={"lwt": "Weight", "race[2]": "Black"}, digits=3
+    )
+    cells = {row[0]: row[3] for row in rows_of(table)}
+    assert cells["Weight, per 10"].startswith(f"{np.exp(-0.1326):.3f} (")
+    assert cells["Black"].startswith("3.633 (")
+
+
+def test_a_limit_keeps_its_side_of_one(fit):
+    assert "0.987 (0.975 to 0.999)" in str(fit.ratio_table())
+
+
+def test_only_a_logit_gives_odds_ratios(births):
+    text = str(om.fit("low ~ smoke", births, om.Binomial("probit")).ratio_table())
+    assert "Coefficient" in text and "0 (reference)" in text and "dds" not in text
+
+
+def test_each_part_says_what_it_acts_on():
+    firsts = [row[0] for row in rows_of(om.fit("visits ~ x", TRIAL, om.Poisson(hurdle="x")).ratio_table())]
+    assert "Odds of visits = 0: odds ratios" in firsts
+    assert "Mean of visits before its zeros are cut off: rate ratios" in firsts
+
+
+def test_models_side_by_side(fit, births):
+    small = om.fit("low ~ smoke", births)
+    rows = {row[0]: row[1:] for row in rows_of(om.side_by_side({"A": small, "B": fit}).ratio_table())}
+    assert rows["Term"] == ["A OR (95% CI)", "B OR (95% CI)"]
+    assert rows["2"] == ["", "3.63 (1.33 to 9.89)"]
+    assert rows["AIC"] == ["233.8", "225.0"]
+
+
+def test_no_criteria_for_models_of_different_rows(fit, births):
+    rows = {
+        row[0]: row[1:]
+        for row in rows_of(om.side_by_side(om.fit("low ~ lwt", births[9:]), fit).ratio_table())
+    }
+    assert rows["Observations"] == ["180", "189"] and "AIC" not in rows
+
+
+def test_loaded_sampled_and_multilevel_fits():
+    fits = [om.load(FOLDER / f"{name}.json") for name in ("sampled", "multilevel-nested")]
+    assert "95% CrI" in str(fits[0].ratio_table())
+    assert "conditional on the effects of clinic" in str(om.side_by_side(fits))
+    with pytest.raises(om.OddsmithError, match="fitted rows"):
+        fits[1].ratio_table(crude=True)
+
+
+def test_labels_stay_text_in_every_format(awkward, tmp_path):
+    table = awkward.ratio_table()
+    table.save(tmp_path / "table.docx")
+    cells = [row.cells[0].text for row in docx.Document(tmp_path / "table.docx").tables[0].rows]
+    for label in AWKWARD:
+        assert label in cells and label in str(table) and label in plain(table.html())
+    assert "<script" not in table.html() and "<b>" not in table.html()
+    assert "'=1+1" in [row[0] for row in rows_of(table)]
+    for escaped in (r"50\% \& up\_", r"\$x\$", "{[}bold{]}", r"\_a\textbar{}b\textbackslash{}"):
+        assert escaped in table.latex()
+    for escaped in (r"\<script\>", r"\$x\$", r"\[bold\]", r"\_a\|b\\"):
+        assert escaped in table.markdown()
+
+
+@pytest.mark.parametrize("ending", [".md", ".html", ".tex", ".csv"])
+def test_each_format_is_written(fit, tmp_path, ending):
+    fit.ratio_table().save(path := tmp_path / f"table{ending}")
+    assert "2.89 (1.38 to 6.06)" in path.read_text("utf-8")
+
+
+def test_a_table_never_replaces_the_data(births, tmp_path):
+    births.to_csv(path := tmp_path / "data.csv", index=False)
+    fit, before = om.fit("low ~ smoke", path), path.read_bytes()
+    for table in (fit.ratio_table(), om.side_by_side(om.fit("low ~ age", births), fit).ratio_table()):
+        with pytest.raises(om.OddsmithError, match="input file"):
+            table.save(path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"per": {"race": 2}}, "no numeric term 'race'"),
+        ({"per": {"lwt": 0}}, "above 0"),
+        ({"digits": -1}, "decimals"),
+        ({"labels": ["a"]}, "labels maps"),
+        ({"ci": "hdi"}, "no ci 'hdi'"),
+    ],
+)
+def test_refusals(fit, options, message):
+    with pytest.raises(om.OddsmithError, match=message):
+        fit.ratio_table(**options)
