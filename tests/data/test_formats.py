@@ -275,3 +275,8 @@ def test_portable_and_compressed_spss(tmp_path, extension, write):
     age, sex = load_table(path, ["age", "sex"]).columns.values()
     np.testing.assert_array_equal(age, [30, np.nan, 52.5])
     assert (sex.levels, sex.codes.tolist()) == (("f", "m"), [1, -1, 0])
+
+
+def test_lazy_columns_are_not_patterns():
+    frame = pl.LazyFrame({"*": [1, 2], "^x.*$": [3, 4], "x": [5, 6]})
+    assert [list(column) for column in load_table(frame, ["^x.*$", "*"]).columns.values()] == [[3, 4], [1, 2]]

@@ -37,9 +37,11 @@ def frame_table(data: Any, selection: Selection) -> Table:
             "The data must be a pandas, Polars or Arrow table, a dict of columns or a file's path, "
             f"not {type(data).__name__}."
         )
-    names = list(selection.positions(frame.collect_schema().names()))
+    positions = selection.positions(frame.collect_schema().names())
+    names = list(positions)
     if isinstance(frame, narwhals.LazyFrame):
-        frame = (frame.select(names) if names else frame).collect()
+        # By position, since Polars takes a name such as * for a pattern.
+        frame = (frame.select(narwhals.nth(list(positions.values()))) if names else frame).collect()
     sources = {name: frame.get_column(name).to_native() for name in names}
     if frame.implementation.is_pyarrow():
         from oddsmith.data.categories import table_factors

@@ -80,7 +80,7 @@ def _rows(book: calamine.CalamineWorkbook, name: str) -> Iterator[Row]:
         merged = sheet.merged_cell_ranges
     except calamine.MergedCellsNotSupported:
         sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
-    cells = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    cells: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     # A label merged down several rows belongs to each of them, but only the first one stores it.
     for (top, left), (bottom, right) in merged:
         for row in cells[top + 1 : bottom + 1]:
