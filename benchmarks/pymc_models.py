@@ -19,27 +19,27 @@ CHAINS = 4
 WARM_UP = {"pymc": 1000, "numpyro": 1000, "nutpie": 400}
 
 
-def fixed(data, names, sds):
-    columns = np.column_stack([np.ones(len(data[names[0]])), *(data[name] for name in names)])
-    return columns @ pm.Normal("b", 0, np.array(sds, float))
+def columns(data, names):
+    return np.column_stack([data[name] for name in names])
 
 
-def intercepts(name, codes, centred):
-    sd, count = pm.HalfNormal(f"sd_{name}", 2), int(codes.max()) + 1
-    effects = pm.Normal(name, 0, sd, shape=count) if centred else sd * pm.Normal(name, shape=count)
-    return effects[codes]
+def non_centred(name, codes):
+    return (pm.HalfNormal(f"sd_{name}", 2) * pm.Normal(name, shape=int(codes.max()) + 1))[codes]
 
 
 def trial(data):
     """Non-centred, which suits four rows to a group."""
-    eta = fixed(data, ["treatment", "baseline", "month", "gender", "age"], [2, 2, 2, 1, 1, 0.1])
-    eta += intercepts("subject", data["subject"], False) + intercepts("centre", data["centre"], False)
+    b = pm.Normal("b", 0, np.array([2, 2, 2, 1, 1, 0.1]))
+    eta = b[0] + columns(data, ["treatment", "baseline", "month", "gender", "age"]) @ b[1:]
+    eta += non_centred("subject", data["subject"]) + non_centred("centre", data["centre"])
     pm.Bernoulli("y", logit_p=eta, observed=data["status"])
 
 
 def groups(data):
-    """Centred, which suits fifty rows to a group."""
-    eta = fixed(data, ["x1", "x2", "x3", "x4", "x5"], [2] * 6) + intercepts("g", data["g"], True)
+    """Centred on the intercept, which suits fifty rows to a group."""
+    b = pm.Normal("b", 0, 2, shape=6)
+    levels = pm.Normal("g", b[0], pm.HalfNormal("sd_g", 2), shape=int(data["g"].max()) + 1)
+    eta = levels[data["g"]] + columns(data, ["x1", "x2", "x3", "x4", "x5"]) @ b[1:]
     pm.Bernoulli("y", logit_p=eta, observed=data["y"])
 
 

@@ -166,8 +166,9 @@ def test_compare_cross_validates():
         om.compare(small, trial())
     with pytest.raises(om.OddsmithError, match="maximum likelihood"):
         om.compare(small, om.fit("low ~ smoke", BIRTHWT))
+    swayed = om.sample("y ~ 1", {"y": [1, 2, 0, 1, 3, 200]}, "poisson", seed=1)
     with pytest.warns(om.OddsmithWarning, match="Pareto k"):
-        om.compare(trial(), trial())
+        assert om.compare(swayed, swayed)["unreliable_rows"].all()
 
 
 def test_arviz_reads_the_export():

@@ -13,7 +13,7 @@ from numba.experimental import structref
 from numba.typed import List
 
 from oddsmith.bayes.priors import EXPONENTIAL, GAUSSIAN
-from oddsmith.bayes.standardise import Workspace, backward, forward
+from oddsmith.bayes.standardise import Workspace, backward, forward, uncounted
 from oddsmith.data.columns import Array
 from oddsmith.design.loops import product, transposed
 from oddsmith.runtime import compiled, vectorised
@@ -57,6 +57,8 @@ class Stage(NamedTuple):
     factor: Array
     factor_slope: Array
     space: Workspace
+    linear: Array  # flat views of those in `space`
+    effects: Array
 
 
 class Core(NamedTuple):
@@ -117,7 +119,7 @@ def add_stage(handle: Any, stage: Stage) -> None:
     handle.stages.append(stage)
 
 
-@compiled
+@uncounted
 def _log_prior(priors: Array, row: int, value: float) -> tuple[float, float]:
     """Up to a constant, and its derivative."""
     form, scale, df = priors[row, 0], priors[row, 2], priors[row, 3]
@@ -129,7 +131,7 @@ def _log_prior(priors: Array, row: int, value: float) -> tuple[float, float]:
     return -(df + 1) / 2 * math.log1p(t * t / df), -(df + 1) * t / (df + t * t) / scale
 
 
-@compiled
+@uncounted
 def _combination_prior(priors: Array, row: int, combined: float) -> tuple[float, float]:
     """As `_log_prior`, where a positive prior is on the exponential."""
     if not priors[row, 4]:
@@ -148,7 +150,7 @@ def prior_slopes(priors: Array, combined: Array, slopes: Array, weights: Array) 
             weights[i, row] = 2 - slope if priors[row, 4] else slope / away if away else priors[row, 2] ** -2
 
 
-@vectorised
+@uncounted
 def _less_product(matrix: Sparse, first: int, base: Array, vector: Array, out: Array) -> None:
     """out = base - matrix @ vector, for the rows from `first` on."""
     starts, columns, values = matrix
@@ -159,7 +161,7 @@ def _less_product(matrix: Sparse, first: int, base: Array, vector: Array, out: A
         out[row] = total
 
 
-@vectorised
+@uncounted
 def _less_transposed(matrix: Sparse, first: int, vector: Array, out: Array) -> None:
     """out -= matrix' vector, for the rows from `first` on."""
     starts, columns, values = matrix
@@ -169,7 +171,7 @@ def _less_transposed(matrix: Sparse, first: int, vector: Array, out: Array) -> N
             out[columns[entry]] -= values[entry] * weight
 
 
-@vectorised
+@uncounted
 def _apply(matrix: Array, transpose: bool, vector: Array, out: Array) -> None:
     """out = matrix @ vector, or matrix' vector, on as many entries as the matrix has columns."""
     size = len(matrix)
@@ -187,7 +189,7 @@ def _apply(matrix: Array, transpose: bool, vector: Array, out: Array) -> None:
             out[i] = total
 
 
-@vectorised
+@uncounted
 def _rotate(rotation: Array, transpose: bool, source: Array, out: Array, count: int) -> None:
     """Apply the rotation to each effect's run of groups, or copy them if there is none."""
     if not len(rotation):
@@ -202,7 +204,7 @@ def _rotate(rotation: Array, transpose: bool, source: Array, out: Array, count: 
 def log_joint(handle: Any, point: Array, slope: Array) -> float:
     """The log-likelihood plus the coefficients' log prior. Its gradient in the point is added to `slope`."""
     core, slabs = handle.core, handle.slabs
-    if core.halted[0] or not _in_order(core, point):
+    if core.halted[0] or (len(core.walls) > 0 and not _in_order(core, point)):
         return -math.inf
     total, first, unused = 0.0, 0, np.empty((0, 0, 0))
     for rows in handle.blocks:
@@ -227,7 +229,7 @@ def log_joint(handle: Any, point: Array, slope: Array) -> float:
     return total
 
 
-@vectorised
+@uncounted
 def _weigh(weights: Array, value: Array, gradient: Array) -> float:
     total = 0.0
     for i in range(len(weights)):
@@ -241,7 +243,7 @@ def _weigh(weights: Array, value: Array, gradient: Array) -> float:
 @vectorised
 def _in_order(core: Core, point: Array) -> bool:
     width, count = core.walls.shape
-    for cut in range(core.cuts - 1 if width else 0):
+    for cut in range(core.cuts - 1):
         gaps, start = np.zeros(count), core.first_cut + cut * width
         for j in range(width):
             step = point[start + j] - point[start + width + j]
@@ -253,7 +255,7 @@ def _in_order(core: Core, point: Array) -> bool:
     return True
 
 
-@compiled
+@uncounted
 def _bend(core: Core, point: Array) -> float:
     """Keep constant cuts in order, by a map of each gap that is the identity near its typical size.
 
@@ -268,7 +270,7 @@ def _bend(core: Core, point: Array) -> float:
     return total
 
 
-@compiled
+@uncounted
 def _unbend(core: Core, point: Array, slope: Array) -> None:
     above = later = 0.0
     for k in range(len(core.gaps) - 1, -1, -1):
@@ -286,7 +288,7 @@ def _softplus(free: float) -> tuple[float, float]:
     return max(free, 0.0) + math.log1p(small), (1.0 if free > 0 else small) / (1 + small)
 
 
-@compiled
+@uncounted
 def fill_factor(free: Array, priors: Array, shapes: Array, factor: Array) -> float:
     """F from a term's free variance parameters. Returns their log prior.
 
@@ -307,7 +309,7 @@ def fill_factor(free: Array, priors: Array, shapes: Array, factor: Array) -> flo
     return total
 
 
-@compiled
+@uncounted
 def _free_slope(stage: Stage, free: Array, out: Array) -> None:
     """The gradient in the free variance parameters, from that in F and their prior."""
     factor, slope = stage.factor, stage.factor_slope
@@ -323,6 +325,25 @@ def _free_slope(stage: Stage, free: Array, out: Array) -> None:
             beyond -= factor[i, j] * slope[i, j]
             out[q + pair] = slope[i, j] * left * kept * kept - partial * (beyond + 2 * stage.shapes[pair])
             left, pair = left * kept, pair + 1
+
+
+@uncounted
+def _place_effects(core: Core, stage: Stage, position: Array, point: Array) -> float:
+    space = stage.space
+    total = fill_factor(point[stage.variances :], stage.priors, stage.shapes, stage.factor)
+    _less_product(core.coupling, stage.start, core.linear, point, stage.linear)
+    total += forward(space, stage.factor, position[stage.start :])
+    _rotate(stage.rotation, True, stage.effects, point[stage.start :], len(stage.effects))
+    return total
+
+
+@uncounted
+def _unplace_effects(core: Core, stage: Stage, point: Array, slope: Array, gradient: Array) -> None:
+    """From the `slope` in the point, the stage's part of the `gradient` in the position."""
+    _rotate(stage.rotation, False, slope[stage.start :], stage.effects, len(stage.effects))
+    backward(stage.space, stage.factor, gradient[stage.start :], stage.factor_slope)
+    _less_transposed(core.coupling, stage.start, stage.linear, slope)
+    _free_slope(stage, point[stage.variances :], gradient[stage.variances :])
 
 
 @compiled
@@ -342,12 +363,7 @@ def _place(handle: Any, position: Array, point: Array) -> float:
             for j in range(size):
                 point[j] += mean[j]
         if turn < len(stages):
-            stage = stages[turn]
-            space = stage.space
-            total += fill_factor(point[stage.variances :], stage.priors, stage.shapes, stage.factor)
-            _less_product(core.coupling, stage.start, core.linear, point, space.linear.ravel())
-            total += forward(space, stage.factor, position[stage.start :])
-            _rotate(stage.rotation, True, space.effects.ravel(), point[stage.start :], space.effects.size)
+            total += _place_effects(core, stages[turn], position, point)
     return total + _bend(core, point)
 
 
@@ -361,12 +377,7 @@ def log_density(handle: Any, position: Array) -> tuple[float, Array]:
     _unbend(core, point, slope)
     for turn in range(len(stages), -1, -1):
         if turn < len(stages):
-            stage = stages[turn]
-            space = stage.space
-            _rotate(stage.rotation, False, slope[stage.start :], space.effects.ravel(), space.effects.size)
-            backward(space, stage.factor, gradient[stage.start :], stage.factor_slope)
-            _less_transposed(core.coupling, stage.start, space.linear.ravel(), slope)
-            _free_slope(stage, point[stage.variances :], gradient[stage.variances :])
+            _unplace_effects(core, stages[turn], point, slope, gradient)
         if turn == core.early:
             _apply(core.whitening, True, slope, gradient)
             _less_transposed(core.coupling, 0, slope[: len(core.whitening)], slope)

@@ -12,12 +12,17 @@ costs only time. Groups are the last axis of every array, so that the loops use 
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.runtime import vectorised
+
+# For functions that make no array. Numba would count references to each one that they are given or take a view
+# of, which in a small model costs more than all the arithmetic.
+uncounted = partial(vectorised, _nrt=False)
 
 
 class Workspace(NamedTuple):
@@ -39,7 +44,7 @@ def workspace(curvature: Array) -> Workspace:
     return Workspace(curvature, *squares, *(np.zeros(curvature.shape[1:]) for _ in range(5)))
 
 
-@vectorised
+@uncounted
 def _multiply(factor: Array, transpose: bool, vectors: Array, out: Array) -> None:
     """out = F vectors, or F' vectors."""
     q, groups = out.shape
@@ -52,7 +57,7 @@ def _multiply(factor: Array, transpose: bool, vectors: Array, out: Array) -> Non
                 out[i, g] += entry * vectors[k, g]
 
 
-@vectorised
+@uncounted
 def _solve(root: Array, transpose: bool, vectors: Array) -> None:
     """vectors = L⁻¹ vectors, or L⁻ᵀ vectors."""
     q, groups = vectors.shape
@@ -66,13 +71,13 @@ def _solve(root: Array, transpose: bool, vectors: Array) -> None:
             vectors[i, g] *= root[i, i, g]
 
 
-@vectorised
+@uncounted
 def _subtract(left: Array, right: Array, out: Array) -> None:
     for g in range(len(out)):
         out[g] -= left[g] * right[g]
 
 
-@vectorised
+@uncounted
 def _dot(left: Array, right: Array) -> float:
     total = 0.0
     for g in range(len(left)):
@@ -80,7 +85,7 @@ def _dot(left: Array, right: Array) -> float:
     return total
 
 
-@vectorised
+@uncounted
 def _log_product(values: Array) -> float:
     """The sum of the logarithms of numbers between 1e-19 and 1, with one logarithm for every sixteen."""
     total = 0.0
@@ -92,7 +97,7 @@ def _log_product(values: Array) -> float:
     return total
 
 
-@vectorised
+@uncounted
 def _factorise(space: Workspace, factor: Array) -> None:
     """Fill in CF and L."""
     loaded, root = space.loaded, space.root
@@ -118,7 +123,7 @@ def _factorise(space: Workspace, factor: Array) -> None:
                     entries[g] *= pivots[g]
 
 
-@vectorised
+@uncounted
 def forward(space: Workspace, factor: Array, z: Array) -> float:
     """Fill in b from h and z (flat). Returns the log prior of v with the log Jacobian: -v'v / 2 - log det L."""
     mean, spherical = space.mean, space.spherical
@@ -138,7 +143,7 @@ def forward(space: Workspace, factor: Array, z: Array) -> float:
     return total
 
 
-@vectorised
+@uncounted
 def _unfactorise(root: Array, slope: Array) -> None:
     """Turn the gradient in L into that in the lower triangle of A, undoing Cholesky's steps in reverse."""
     q, _, groups = root.shape
@@ -154,7 +159,7 @@ def _unfactorise(root: Array, slope: Array) -> None:
                 _subtract(entries, root[i, k], slope[j, k])
 
 
-@vectorised
+@uncounted
 def backward(space: Workspace, factor: Array, z_slope: Array, factor_slope: Array) -> None:
     """From the gradient in b, those in z, F and h, with the gradient of what `forward` returned added."""
     root, slope, spherical, pulled = space.root, space.root_slope, space.spherical, space.scratch

@@ -165,11 +165,14 @@ class Target:
         factor, slope = np.zeros((2, own.term.size, own.term.size))
         priors = self.variance_priors(own)
         space = workspace(frozen.curvature)
-        return density.Stage(own.effects.start, own.sds.start, *priors, frozen.rotation, factor, slope, space)
+        buffers = factor, slope, space, space.linear.ravel(), space.effects.ravel()
+        return density.Stage(own.effects.start, own.sds.start, *priors, frozen.rotation, *buffers)
 
 
-_EMPTY = np.zeros((0, 0))
-_NO_STAGE = density.Stage(0, 0, _EMPTY, np.zeros(0), _EMPTY, _EMPTY, _EMPTY, workspace(np.zeros((0, 0, 0))))
+_FLAT, _SQUARE = np.zeros(0), np.zeros((0, 0))
+_NO_STAGE = density.Stage(
+    0, 0, _SQUARE, _FLAT, _SQUARE, _SQUARE, _SQUARE, workspace(np.zeros((0, 0, 0))), _FLAT, _FLAT
+)
 
 
 def bound_density(handle: density.Handle) -> Callable[[Array], tuple[float, Array]]:
