@@ -177,3 +177,12 @@ def test_numbers_become_sorted_levels(column, levels, codes):
 def test_values_that_do_not_suit_are_refused(text, message):
     with pytest.raises(OddsmithError, match=message):
         computed(text)
+
+
+def test_a_date_is_the_day_that_a_column_of_dates_holds():
+    days = table(day=np.array(["2020-02-29", "2020-03-01", "2021-03-01"], "datetime64[D]").astype(float))
+    assert_array_equal(computed('I(day - as.Date("2020-03-01"))', days), [-1, 0, 365])
+    assert_array_equal(computed('I(day >= as.Date("2020-03-01"))', days).codes, [0, 1, 1])
+    for text in ('I(day > "2020-03-01")', 'I(day > as.Date("01/03/2020"))', "as.Date(day)"):
+        with pytest.raises(OddsmithError, match=r"as\.Date\("):
+            computed(text, days)

@@ -10,7 +10,15 @@ import numpy as np
 from oddsmith.data.columns import Array, Column, Factor, Level, Table
 from oddsmith.data.partitions import Listed, Partitions, Usable, distinct, joined
 from oddsmith.diagnostics import OddsmithError, unknown
-from oddsmith.formula.functions import ELEMENTWISE, Categorical, Identity, configured, constants, is_transform
+from oddsmith.formula.functions import (
+    ELEMENTWISE,
+    Categorical,
+    Identity,
+    configured,
+    constants,
+    days_of,
+    is_transform,
+)
 from oddsmith.formula.reductions import Sample, Weighted
 from oddsmith.formula.syntax import COMPARISONS, Call, Chain, Name, Node, Prefix, constant, shortened
 from oddsmith.formula.terms import Variable
@@ -155,6 +163,8 @@ class _Interpreter:
         return result
 
     def called(self, call: Call) -> Value:
+        if call.function == "as.Date":
+            return days_of(call)
         if call.function in ELEMENTWISE:
             return ELEMENTWISE[call.function](*map(self.floats, call.arguments))
         function, argument = configured(call), call.arguments[0]
@@ -241,7 +251,7 @@ class _Learner(_Interpreter):
 
     def called(self, call: Call) -> Value:
         value = super().called(call)
-        if call.function in ELEMENTWISE or not isinstance(configured(call), Categorical):
+        if call.function != "C":
             return value
         # Numbers have only the levels that occur, and one row cannot show those.
         found = joined(list(self.everywhere(call).map(lambda pair: distinct(pair[0]))))

@@ -1,7 +1,9 @@
 """The allow-list: every function that a formula may call, and the check of an expression against it."""
 
+import datetime
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -109,9 +111,20 @@ def checked(node: Node, outermost: bool = True) -> Node:
             return _checked_chain(node)
         case Call("Q", (Literal(str(name)),), ()):
             return Name(name, position=node.position)
+        case Call("as.Date"):
+            days_of(node)
         case Call():
             return _checked_call(node, outermost)
     return node
+
+
+def days_of(call: Call) -> int:
+    """`as.Date("2024-03-13")` in the days since 1970 that a column of dates holds."""
+    match call:
+        case Call(_, (Literal(str(text)),), ()):
+            with suppress(ValueError):
+                return (datetime.date.fromisoformat(text) - datetime.date(1970, 1, 1)).days
+    raise Mistake(call.position, 'as.Date() takes one date in quotes, year first: as.Date("2024-03-13").')
 
 
 def configured(call: Call) -> Any:
@@ -176,7 +189,9 @@ def _checked_call(call: Call, outermost: bool) -> Call:
         return replace(call, function=name, arguments=tuple(checked(x, False) for x in call.arguments))
     if name not in _WITH_OPTIONS:
         error = unknown(
-            "function", shortened(name), [*_WITH_OPTIONS, "factor", "offset", "cbind", *ELEMENTWISE]
+            "function",
+            shortened(name),
+            [*_WITH_OPTIONS, "factor", "offset", "cbind", "as.Date", *ELEMENTWISE],
         )
         raise Mistake(call.position, f"{error} A column's name with brackets needs `back-quotes`.")
 

@@ -51,7 +51,9 @@ def is_labels(value: Value) -> bool:
 def numbers(value: Value, name: str) -> Any:
     """The value as numbers of its own type. Truths are 0 and 1."""
     if isinstance(value, str):
-        raise OddsmithError(f"{name} is a label, not a number. A column's name goes in `back-quotes`.")
+        raise OddsmithError(
+            f"{name} is a label, not a number. A column's name goes in `back-quotes`, and a date in as.Date()."
+        )
     if not isinstance(value, Factor):
         return value
     if is_labels(value):
