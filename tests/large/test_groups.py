@@ -29,6 +29,8 @@ def test_groups_that_are_scattered_over_partitions(name, frame, large, monkeypat
     assert fit.loglik == pytest.approx(expected.loglik, abs=1e-9)
     assert fit.notes == expected.notes
     assert_close(fit.table(), expected.table())
-    assert_close(fit.variances(), expected.variances())
+    assert_close(fit.variances()[["estimate"]], expected.variances()[["estimate"]])
+    # These bounds come from differences of gradients: reversing the rows in memory moves them by 3e-9.
+    pd.testing.assert_frame_equal(fit.variances(), expected.variances(), rtol=1e-7, atol=0)
     assert_close(fit.group_effects(), expected.group_effects())
     assert_close(fit.predict(frame), expected.predict(frame))

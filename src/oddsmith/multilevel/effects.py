@@ -10,7 +10,7 @@ from oddsmith.data.partitions import Partitions
 from oddsmith.estimation.model import Model
 from oddsmith.multilevel.curvature import coupling
 from oddsmith.multilevel.grouping import Labels
-from oddsmith.multilevel.modes import Mode, settled_mode
+from oddsmith.multilevel.modes import Mode, warm_mode
 from oddsmith.multilevel.shard import Shard
 from oddsmith.multilevel.structure import Structure
 
@@ -58,7 +58,10 @@ def conditional_effects(
 def _of_shard(model: Model, parameters: Array, shard: Shard) -> list[tuple[Array, ...]]:
     structure = shard.structure
     with np.errstate(all="ignore"):
-        mode = settled_mode(shard, model, parameters, slack=1e-9)
+        if not shard.pattern.dense:
+            # After two searches the modes do not depend on where they began, and so on where the rows lie.
+            warm_mode(shard, model, parameters)
+        mode = warm_mode(shard, model, parameters, slack=1e-9)
     assert mode is not None
     inverse = mode.factor.reverse()
     inverse[shard.pattern.diagonal] *= 2
