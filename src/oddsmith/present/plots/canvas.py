@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.transforms import offset_copy
 
 from oddsmith.diagnostics import OddsmithError
 
@@ -182,8 +183,8 @@ class Canvas:
             if not place % columns:
                 axes.set_ylabel(plain(y, max(int(tall / _CHARACTER), 16), 3))
 
-    def legend(self, entries: Sequence[tuple[Any, str]], title: str = "") -> None:
-        """Above the plot, where it can hide no data."""
+    def legend(self, entries: Sequence[tuple[Any, str]], title: str = "", headed: bool = False) -> None:
+        """Above the plot, where it can hide no data, and above any heading of a `headed` one."""
         labels = [plain(label, 56) for _, label in entries]
         widths = [_CHARACTER * (max(map(len, label.split("\n"))) + 7) for label in labels]
         inches = self.panel_inches * self._columns
@@ -197,11 +198,13 @@ class Canvas:
         }
         # The labels are set afterwards, since a legend drops one that starts with an underscore.
         content = [handle for handle, _ in entries], [" "] * len(labels)
-        if len(self._panels) > 1 and self._given is None:
+        headed = headed or len(self._panels) > 1
+        if headed and self._given is None:
             legend = self.figure.legend(*content, loc="outside upper center", **options)
         else:
-            above = 1.15 if self._panels[0].get_title("left") else 1.0
-            legend = self._panels[0].legend(*content, loc="lower left", bbox_to_anchor=(0, above), **options)
+            above = offset_copy(self._panels[0].transAxes, self.figure.figure, y=16 * headed, units="points")
+            options |= {"loc": "lower left", "bbox_to_anchor": (0, 1), "bbox_transform": above}
+            legend = self._panels[0].legend(*content, **options)
         for text, label in zip(legend.get_texts(), labels, strict=True):
             text.set_text(label)
 

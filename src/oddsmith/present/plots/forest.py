@@ -109,12 +109,13 @@ def _forest(
         _draw(axes, lines, own, interval)
     if len(found) > 1:
         handles = [Line2D([], [], color=COLOURS[k], marker=MARKERS[k]) for k in range(len(found))]
-        canvas.legend(list(zip(handles, found, strict=True)))
-    subject, first = pairs[0]
-    what = "estimates" if len({effect.measure for _, effect in pairs}) > 1 else f"{first.measure.lower()}s"
-    return (
-        f"The {what} for {subject.outcome}, each with its {interval}. The dashed line marks no association."
-    )
+        canvas.legend(list(zip(handles, found, strict=True)), headed=True)
+    if any(subject.is_multilevel for subject in subjects.values()):
+        canvas.remarks.append("With group terms, the estimates are conditional on the group.")
+    measures, meanings = ({*own} for own in zip(*((e.measure, e.meaning(s)) for s, e in pairs), strict=True))
+    what = f"{measures.pop().lower()}s" if len(measures) == 1 else "estimates"
+    about = f", which concern the {meanings.pop()}" if len(meanings) == 1 else ""
+    return f"The {what}{about}, each with its {interval}. The dashed line marks no association."
 
 
 def _label(line: Line) -> str:

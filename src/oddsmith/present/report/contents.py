@@ -1,5 +1,6 @@
 """What a report says about one fit, or about several."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -102,7 +103,9 @@ def _model_name(subject: Subject) -> str:
 
 def _parameters(block: Grid | Facts) -> Block:
     if isinstance(block, Facts):
-        return sheets.sheet_of(block)
+        # The summary has AIC and BIC on the line of the log-likelihood.
+        cells = [cell for label, value in block.pairs for cell in (label, *re.split(r"   ([AB]IC) ", value))]
+        return sheets.sheet_of(Facts(list(zip(cells[::2], cells[1::2], strict=True))))
     columns = list(block.frame.columns)
     ratios = [name for name in columns if str(name).endswith(" ratio")]
     notes = [f"The interval is that of the {name.lower()}." for name in ratios]
@@ -205,7 +208,7 @@ def _tests(subject: Subject, has_terms: bool) -> Iterator[Block]:
             "test of overdispersion",
             lambda: [sheets.tests_sheet(fit.overdispersion(), "Overdispersion", said)],
         )
-    if subject.is_count:
+    if subject.is_count and not subject.problem.request.is_quasi:
         said = "A small p-value means more zeros than the model without a zero part expects."
         yield from _attempt(
             "test of excess zeros", lambda: [sheets.tests_sheet(fit.excess_zeros(), "Excess zeros", said)]

@@ -46,7 +46,7 @@ def _sentence(subject: Subject, effect: Effect, level: float) -> str:
     if effect.place is None:
         return f"{change} cannot be told apart from the other terms, and has no estimate."
     if not effect.is_finite:
-        return f"{change} has no finite estimate for the {meaning}: see the note on separation."
+        return f"{change} has no finite estimate of its effect on the {meaning}. See the note on separation."
     estimate, low, high = rounded([effect.estimate, effect.low, effect.high], effect.null)
     limits = "no interval" if math.isnan(effect.low) else f"{subject.interval(level)} {low} to {high}"
     higher = "higher" if effect.estimate > effect.null else "lower"

@@ -62,6 +62,8 @@ def tests_sheet(table: pd.DataFrame, title: str, *notes: str) -> Sheet:
         for cells, value in zip(rows, column, strict=False):
             if name == "p_value":
                 cells[place] = short_p_value(value) or NO_FIGURE
+            elif name == "observed":
+                cells[place] = NO_FIGURE if math.isnan(value) else amount(value)
             elif name in _TWO_DECIMALS:
                 cells[place] = rounded([value], 0)[0]
     return replace(sheet, rows=[Row(cells) for cells in rows])

@@ -81,7 +81,7 @@ def html(sheet: Sheet) -> str:
         first, *others = map(escape, sheet.padded(row))
         cells = "".join(f"<td{side}>{cell}</td>" for cell, side in zip(others, aligned[1:], strict=True))
         cells = f'<th scope="row"{aligned[0]}>{first}</th>{cells}'
-        if row.style == "section":
+        if len(row.cells) == 1:
             cells = f'<th colspan="{len(aligned)}">{first}</th>'
         rows.append(f'<tr class="{"rule" if sheet.opens_totals(place) else row.style}">{cells}</tr>')
     lines = [
