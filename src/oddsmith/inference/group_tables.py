@@ -22,6 +22,7 @@ from oddsmith.multilevel.marginal import Marginal
 from oddsmith.multilevel.profile import profile_interval
 from oddsmith.multilevel.structure import Structure
 from oddsmith.multilevel.variances import components
+from oddsmith.progress import tracked
 
 _LOGISTIC_VARIANCE = np.pi**2 / 3
 
@@ -79,7 +80,8 @@ def profile_bounds(fitted: Fitted, level: float) -> Array:
     objective, reach = fitted.objective, float(critical_value(level))
     assert isinstance(objective, Marginal)
     each = list(components(objective.structure))
-    bounds = np.array([profile_interval(objective, fitted.estimate, component, reach) for component in each])
+    steps = tracked(each, len(each), "Profile")
+    bounds = np.array([profile_interval(objective, fitted.estimate, component, reach) for component in steps])
     warn_of_failures([own.name for own, pair in zip(each, bounds, strict=True) if np.isnan(pair).any()])
     return bounds
 

@@ -12,6 +12,7 @@ from oddsmith.inference.coefficients import wald_table
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.ratios import Summit, is_linear, warn_of_failures
 from oddsmith.inference.wald import critical_value, two_sided
+from oddsmith.progress import tracked
 
 # Bounds are found to this many standard errors.
 _TOLERANCE = 1e-7
@@ -140,7 +141,7 @@ def profile_table(fitted: Fitted, level: float) -> dict[str, Array]:
     limits = np.zeros(layout.size) if summit.estimate.limits is None else summit.estimate.limits
     signs = np.sign(np.where(limits == 0, layout.reported(summit.estimate.parameters), limits))
     failed = []
-    for place, entry in enumerate(layout.coefficients):
+    for place, entry in enumerate(tracked(layout.coefficients, len(layout.coefficients), "Profile")):
         row = layout.pulled_back(np.eye(1, layout.size, place))
         low, high = profile.interval(row[0], level, limits[place])
         untested = entry.owner.logged or np.isnan(limits[place])
