@@ -182,3 +182,15 @@ def test_a_level_with_only_zeros_leaves_the_count_part_of_a_hurdle_open():
     assert "clinic 1 has no events" in fit.notes[0].message
     assert np.isnan(fit.coef["clinic[1]"])
     assert_allclose(fit.coef[["age", "clinic[2]"]], rest.coef[["age", "clinic[2]"]], rtol=1e-6)
+
+
+@pytest.mark.parametrize("family", [om.Poisson(hurdle="1"), om.NegativeBinomial(hurdle="1")])
+def test_a_count_of_one_whose_mean_underflows_is_certain_in_a_hurdle(family):
+    random = np.random.default_rng(0)
+    x = random.normal(size=200)
+    near = pd.DataFrame({"x": x, "y": random.negative_binomial(2, 2 / (2 + np.exp(1 + x)))})
+    far = pd.concat([near, pd.DataFrame({"x": [-2000.0], "y": [1]})], ignore_index=True)
+    fit, rest = om.fit("y ~ x", far, family), om.fit("y ~ x", near, family)
+    assert not fit.notes
+    assert_allclose(fit.coef[["main/Intercept", "x"]], rest.coef[["main/Intercept", "x"]], rtol=1e-6)
+    assert fit.predict({"x": -2000.0})["estimate"].item() == pytest.approx((far["y"] > 0).mean())

@@ -12,7 +12,7 @@ from oddsmith.design.parts import Part
 from oddsmith.design.rows import require_counts
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families.base import Distribution, Family, Output
-from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN
+from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN, floored
 from oddsmith.families.outcomes import Outcome
 from oddsmith.formula import Side
 
@@ -111,13 +111,16 @@ class Counts(Distribution):
         perfect[0] = np.log(np.maximum(y, 1e-300))
         return np.maximum(super().deviance(y, eta) - super().deviance(y, perfect), 0.0)
 
+    def _held(self, eta: Array) -> Array:
+        return floored(eta) if self.form == HURDLE else eta
+
     def _kept(self, eta: Array) -> tuple[Array, Array]:
         """The factor by which the zero part multiplies P(y) for y > 0, and the gradient of its logarithm."""
         ones = np.ones(eta.shape[1])
         if self.form == PLAIN:
             return ones, np.zeros(eta.shape)
         # A mean beyond e^300 stands for infinity, where the factor has long been constant.
-        eta = np.minimum(eta, 300.0)
+        eta = np.minimum(self._held(eta), 300.0)
         with np.errstate(over="ignore"):
             zero = 1 / (1 + np.exp(-eta[-1]))
             factor, slopes = 1 / (1 + np.exp(eta[-1])), np.zeros(eta.shape)
@@ -132,7 +135,7 @@ class Counts(Distribution):
         factor, slopes = self._kept(eta)
         slopes[0] += 1
         with np.errstate(over="ignore", invalid="ignore"):
-            mean = factor * np.exp(eta[0])
+            mean = factor * np.exp(self._held(eta)[0])
             return mean, mean * slopes
 
     def masses(self, counts: Sequence[int], full: Array) -> Iterator[Output]:
@@ -141,15 +144,16 @@ class Counts(Distribution):
             yield np.exp(value), np.exp(value) * gradient, np.arange(len(full))
 
     def variance(self, eta: Array) -> Array:
+        eta = self._held(eta)
         factor, mean = self._kept(eta)[0], np.exp(eta[0])
         return factor * (self.plain_variance(eta) + (1 - factor) * mean**2)
 
     def cdf(self, y: Array, eta: Array) -> Array:
         """P(count <= y)."""
-        return np.where(y < 0, 0.0, 1 - self._kept(eta)[0] * self.law(eta).sf(y))
+        return np.where(y < 0, 0.0, 1 - self._kept(eta)[0] * self.law(self._held(eta)).sf(y))
 
     def draw(self, full: Array, random: np.random.Generator) -> Array:
-        law = self.law(full)
+        law = self.law(self._held(full))
         if self.form == PLAIN:
             return law.rvs(random_state=random).astype(float)
         beyond = (1 - random.random(full.shape[1])) / np.maximum(self._kept(full)[0], 1e-300)

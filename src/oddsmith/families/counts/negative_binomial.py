@@ -10,7 +10,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.parts import Part
 from oddsmith.families.counts.base import CountFamily, Counts
 from oddsmith.families.counts.special import log_excess, stirling
-from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN, inflate, truncate
+from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN, floored, inflate, truncate
 from oddsmith.families.elementary import exp
 from oddsmith.families.outcomes import Outcome
 from oddsmith.formula import Side
@@ -84,12 +84,13 @@ def _plain(y: Array, eta: Array, order: int, value: Array, gradient: Array, curv
 def _kernel(
     settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
 ) -> None:
-    _plain(y, eta, order, value, gradient, curvature)
+    held = floored(eta) if settings[0] == HURDLE else eta
+    _plain(y, held, order, value, gradient, curvature)
     if settings[0] == INFLATED:
         inflate(y, eta, order, value, gradient, curvature)
     elif settings[0] == HURDLE:
         at_zero = np.empty_like(value), np.empty_like(gradient), np.empty_like(curvature)
-        _plain(np.zeros(len(y)), eta, order, *at_zero)
+        _plain(np.zeros(len(y)), held, order, *at_zero)
         truncate(y, eta, order, value, gradient, curvature, at_zero)
 
 

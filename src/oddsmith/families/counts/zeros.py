@@ -11,6 +11,18 @@ from oddsmith.families.links import logit_tail
 from oddsmith.runtime import compiled
 
 PLAIN, INFLATED, HURDLE = range(3)
+# A log mean below which a truncated count's log-likelihood is a straight line, of slope y - 1.
+LEAST_LOG_MEAN = -300.0
+
+
+@compiled
+def floored(eta: Array) -> Array:
+    """The predictors at which to evaluate a count that is to be truncated, so that 1 - f(0) never underflows."""
+    held = eta.copy()
+    for i in range(eta.shape[1]):
+        if held[0, i] < LEAST_LOG_MEAN:
+            held[0, i] = LEAST_LOG_MEAN
+    return held
 
 
 @compiled
@@ -59,6 +71,8 @@ def truncate(
         positive = -math.expm1(zero_value[i])
         odds = math.exp(zero_value[i]) / positive
         value[i] = own + (value[i] - math.log(positive) if counted else 0.0)
+        if y[i] > 1 and eta[0, i] < LEAST_LOG_MEAN:
+            value[i] += (y[i] - 1) * (eta[0, i] - LEAST_LOG_MEAN)
         gradient[last, i] = -slope if counted else slope
         for k in range(last):
             pull = odds * zero_gradient[k, i]
