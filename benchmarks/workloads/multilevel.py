@@ -1,4 +1,4 @@
-"""Multilevel fits, by Laplace's approximation except for the ordinal and the nested one."""
+"""Multilevel fits, by Laplace's approximation except for the ordinal one."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -103,7 +103,7 @@ def laplace(
     return Workload(name, data, oddsmith_fit(formula, family.title(), quadrature=1), peers, speedup)
 
 
-DEFAULT_NESTED = oddsmith_fit(NESTED, "Binomial")
+NESTED_FIT = oddsmith_fit(NESTED, "Binomial", quadrature=1)
 WORKLOADS = [
     laplace("intercepts", intercepts_data, INTERCEPTS, "binomial", speedup=2),
     laplace("slopes", slopes_data, SLOPES, "poisson", speedup=4),
@@ -150,12 +150,8 @@ WORKLOADS = [
     Workload(
         "nested",
         nested_data,
-        DEFAULT_NESTED,
-        (
-            replace(
-                DEFAULT_NESTED, name="oddsmith on a tenth of the groups", prepare=first_schools, figure=None
-            ),
-        ),
+        NESTED_FIT,
+        (replace(NESTED_FIT, name="oddsmith on a tenth of the groups", prepare=first_schools, figure=None),),
         speedup=1 / 12,
     ),
 ]
