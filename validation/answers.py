@@ -107,6 +107,6 @@ def way_to_limit(fit: Any) -> list[Array]:
     These are not public. They serve only as points at which the referee works out the likelihood for itself.
     """
     estimate, layout = fit._fitted.estimate, fit._fitted.model.layout
-    direction = 0 if estimate.direction is None else estimate.direction
-    points = [estimate.parameters + length * direction for length in (0, *np.logspace(0, 12, 25))]
-    return [layout.reported(point)[: len(fit.coef)] for point in points]
+    direction = np.zeros(layout.size) if estimate.direction is None else estimate.direction[: layout.size]
+    lengths = (0, *np.logspace(0, 12, 25)) if direction.any() else (0,)
+    return [layout.reported(estimate.parameters[: layout.size] + length * direction) for length in lengths]

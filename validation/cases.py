@@ -172,6 +172,9 @@ def _spoil(random: Generator, frame: pd.DataFrame) -> None:
 def _attempt(number: int, random: Generator, law: Law, multilevel: bool) -> Case | None:
     rows = round(np.exp(random.uniform(*np.log([80, 600] if multilevel else [20, 2000]))))
     frame, groups = _predictors(random, rows), str(random.choice(list(GROUP_TERMS))) if multilevel else ""
+    if multilevel and law.is_ordinal and rows > 150:
+        # clmm is slow with anything more.
+        groups = "intercept"
     shift = _group_effects(random, frame, groups) if multilevel else 0.0
     if law.kind not in ("multinomial", "stereotype") and random.random() < 0.2:
         frame["o"] = random.normal(0, 0.4, rows)

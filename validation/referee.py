@@ -45,12 +45,28 @@ class Referee:
             # A non-parallel effect is taken from its threshold.
             sign = -1 if self.law.is_ordinal and name.isdigit() and column != "Intercept" else 1
             self.design[self.names.index(name), :, place] = sign * columns[column]
+        # Columns far from zero must meet the intercepts here, before any difference is taken.
+        self.centre = np.zeros(len(keys))
+        if self.law.kind == "stereotype":
+            self.centre = self.design[0].mean(axis=0)
+            self.design[0] -= self.centre
+        elif self.law.is_ordinal:
+            self.design[[name.isdigit() for name in self.names]] -= self.design[0]
+            self.design[0] = 0
         triangle = np.linalg.qr(self.design.reshape(-1, len(keys)) / np.sqrt(len(rows)), mode="r")
         self.whitening = linalg.solve_triangular(triangle, np.eye(len(keys)))
 
     def vector(self, estimates: pd.Series) -> Array:
-        """A coefficient that a program dropped is 0."""
-        return estimates.reindex(self.keys).fillna(0).to_numpy()
+        """The coefficients of `design`. One that a program dropped is 0."""
+        point = estimates.reindex(self.keys).fillna(0).to_numpy()
+        return self.shifted(point, self.centre @ point) if self.law.kind == "stereotype" else point
+
+    def shifted(self, point: Array, amount: float) -> Array:
+        """A stereotype model's coefficients, with this amount of the index taken into the intercepts."""
+        named = pd.Series(point, self.keys, copy=True)
+        for level in range(1, self.law.levels):
+            named[f"{level}/Intercept"] += amount * named.get(f"score{level}/Intercept", 1.0)
+        return named.to_numpy()
 
     def predictors(self, point: Array) -> Predictors:
         return dict(zip(self.names, self.design @ point + self.offset, strict=True))
@@ -58,10 +74,23 @@ class Referee:
     def loglik(self, point: Array) -> float:
         return float(self.law.loglik(self.y, self.predictors(point)).sum())
 
-    def has_crossed_cuts(self, point: Array) -> bool:
+    def narrowest(self, point: Array) -> float:
+        """The least distance between two cuts of a cumulative model. Below 0 a probability is negative."""
         if self.law.kind != "cumulative":
-            return False
-        return bool((np.diff(self.law.cuts(self.predictors(point)), axis=0) < -1e-6).any())
+            return np.inf
+        return float(np.diff(self.law.cuts(self.predictors(point)), axis=0).min())
+
+    def left_to_gain(self, point: Array) -> float:
+        """How much higher a general optimiser gets from the point, with no cuts crossing."""
+        walls, top, unit = [], self.loglik(point), self.whitening / np.sqrt(len(self.rows))
+        if self.narrowest(point) < 1e-3:
+            moves = dict(zip(self.names, self.design, strict=True))
+            gaps = np.diff(self.law.cuts(moves), axis=0).reshape(-1, len(point))
+            walls.append(optimize.LinearConstraint(gaps @ unit, -gaps @ point))
+        found = optimize.minimize(
+            lambda move: top - self.loglik(point + unit @ move), 0 * point, method="SLSQP", constraints=walls
+        )
+        return -found.fun
 
     def information(self, point: Array, expected: bool = False) -> Array:
         """The information about the whitened coefficients."""
@@ -70,12 +99,18 @@ class Referee:
         if expected and law.levels:
             y = y.sum(axis=0) * np.exp(law.log_chances(self.predictors(point)))
 
+        # Large stereotype scores multiply a small index, and each needs a step to suit.
+        scored = np.array([name.startswith("score") for name in self.names])
+        units = np.where(scored, np.abs(eta[scored]).max(initial=1), 1)
+        units[0] /= units.max()
+
         def weights_at(y: Array) -> Array:
             def moved(move: Array) -> Array:
-                return law.loglik(y, dict(zip(self.names, eta + move[:, None], strict=True)))
+                return law.loglik(y, dict(zip(self.names, eta + (units * move)[:, None], strict=True)))
 
             # Richardson's extrapolation allows a step that is long enough to keep rounding error small.
-            return (4 * curvature(moved, len(eta), 5e-4) - curvature(moved, len(eta), 1e-3)) / 3
+            fine, coarse = (curvature(moved, len(eta), step) for step in (1e-3, 2e-3))
+            return (4 * fine - coarse) / (3 * np.outer(units, units)[:, :, None])
 
         weights = weights_at(y)
         if expected and not law.levels:
