@@ -81,7 +81,7 @@ class Core(NamedTuple):
     whitening: Array
     scales: Array
     early: int
-    halted: Array  # one flag: with no density left, every trajectory ends at once
+    halted: Array  # one flag, set by Ctrl-C
 
 
 @structref.register
@@ -204,7 +204,7 @@ def _rotate(rotation: Array, transpose: bool, source: Array, out: Array, count: 
 def log_joint(handle: Any, point: Array, slope: Array) -> float:
     """The log-likelihood plus the coefficients' log prior. Its gradient in the point is added to `slope`."""
     core, slabs = handle.core, handle.slabs
-    if core.halted[0] or (len(core.walls) > 0 and not _in_order(core, point)):
+    if len(core.walls) > 0 and not _in_order(core, point):
         return -math.inf
     total, first, unused = 0.0, 0, np.empty((0, 0, 0))
     for rows in handle.blocks:
@@ -371,6 +371,9 @@ def _place(handle: Any, position: Array, point: Array) -> float:
 def log_density(handle: Any, position: Array) -> tuple[float, Array]:
     """The log posterior up to a constant, or minus infinity where it cannot be computed, and its gradient."""
     core, stages = handle.core, handle.stages
+    if core.halted[0]:
+        # A stand-in that costs nothing ends the trajectory at once. Minus infinity would make nutpie panic.
+        return -(position * position).sum() / 2, -position
     point, slope, gradient = np.empty(len(position)), np.zeros(len(position)), np.empty(len(position))
     total = _place(handle, position, point)
     total += log_joint(handle, point, slope)

@@ -130,7 +130,7 @@ class Target:
         return slabs, blocks
 
     def handle(self, geometry: Geometry, halted: Array | None = None) -> density.Handle:
-        """The compiled density, for one chain. It vanishes once the flag in `halted` is set."""
+        """The compiled density, for one chain. It stops doing any work once the flag in `halted` is set."""
         first, cuts = (0, 0) if self.cuts is None else (self.cuts.start, self.cuts.part.copies)
         gaps = -np.diff(geometry.centre[first : first + (0 if len(self.walls) else cuts)])
         core = density.Core(
