@@ -191,7 +191,7 @@ def test_a_given_axis_is_used_and_settings_are_left_alone(fit):
     assert fit.plot("roc", ax=right) is figure
     assert right.lines and not left.lines
     om.fit("grade ~ x", TRIAL).plot("calibration", ax=left)
-    assert len(figure.axes) == 2 + len(GRADES)
+    assert len(left.child_axes) == len(GRADES)
     assert plt.get_fignums() == [figure.number] and dict(plt.rcParams) == before
 
 

@@ -12,8 +12,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.transforms import offset_copy
 
-from oddsmith.diagnostics import OddsmithError
-
 WIDTH = 6.5
 INK, GREY, PALE = "#222222", "#6b6b6b", "#d4d4d4"
 # Okabe and Ito's colours, which stay apart under colour blindness. Their yellow is too faint for a line.
@@ -113,6 +111,19 @@ def _restyle(axes: Axes) -> None:
         axis.label.set(size=POINTS, color=INK)
 
 
+def _insets(axes: Axes, count: int, columns: int, heights: Sequence[float]) -> list[Axes]:
+    """Panels in the place of these axes, with room between them for their labels."""
+    axes.set_axis_off()
+    across, down = np.minimum(
+        np.array([0.5, 0.65]) * axes.figure.dpi / axes.bbox.size, 0.4 / np.array([columns, len(heights)])
+    )
+    width = (1 - across * (columns - 1)) / columns
+    talls = np.array(heights) / sum(heights) * (1 - down * (len(heights) - 1))
+    bottoms = 1 + down - np.cumsum(talls + down)
+    places = (divmod(place, columns) for place in range(count))
+    return [axes.inset_axes((k * (width + across), bottoms[row], width, talls[row])) for row, k in places]
+
+
 class Canvas:
     """A new figure, which a plot may size, or the user's axes, which it fills.
 
@@ -155,22 +166,17 @@ class Canvas:
         self, count: int, columns: int, width: float, height: float, heights: Sequence[float] | None = None
     ) -> list[Axes]:
         shape, given = (math.ceil(count / columns), columns), self._given
+        self.panel_inches = (width - 0.7 if given is None else given.bbox.width / self.figure.dpi) / columns
+        self._columns = columns
         if given is None:
             self.figure.set_size_inches(width, height)
             cells = self.figure.add_gridspec(*shape, height_ratios=heights)
+            self._panels = [self.figure.add_subplot(cells[k]) for k in range(count)]
         elif count > 1:
-            if (place := given.get_subplotspec()) is None:
-                raise OddsmithError(
-                    "This plot has several panels. Give an ax from subplots, or leave it out."
-                )
-            cells = place.subgridspec(*shape, height_ratios=heights, hspace=0.5)
-            given.set_axis_off()
-        self.panel_inches = (width - 0.7 if given is None else given.bbox.width / self.figure.dpi) / columns
-        self._columns = columns
-        whole = [given] if given is not None and count == 1 else None
-        self._panels = whole or [self.figure.add_subplot(cells[k]) for k in range(count)]
-        if whole:
-            _restyle(whole[0])
+            self._panels = _insets(given, count, columns, heights or [1.0] * shape[0])
+        else:
+            _restyle(given)
+            self._panels = [given]
         return self._panels
 
     def label(self, x: str, y: str) -> None:

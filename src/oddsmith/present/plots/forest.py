@@ -64,14 +64,19 @@ def _chosen(
     if not pairs:
         raise OddsmithError("The model has no predictor, so there is no ratio to show. Use table().")
     if terms:
-        names = [{effect.term.label, effect.term.text, *columns_of(effect.term)} for _, effect in pairs]
+        own = [{effect.term.label, effect.term.text} for _, effect in pairs]
+        # A column's name stands for the terms that use it, unless it is a term itself.
+        exact = set().union(*own)
+        names = [
+            named | (columns_of(effect.term) - exact) for named, (_, effect) in zip(own, pairs, strict=True)
+        ]
         if strangers := [term for term in terms if term not in set().union(*names)]:
             raise unknown("term", strangers[0], dict.fromkeys(effect.term.label for _, effect in pairs))
-        pairs = [pair for pair, own in zip(pairs, names, strict=True) if not own.isdisjoint(terms)]
+        pairs = [pair for pair, named in zip(pairs, names, strict=True) if not named.isdisjoint(terms)]
     elif 0 < len(simple := [pair for pair in pairs if not pair[1].is_basis]) < len(pairs):
         canvas.remarks.append("The coefficients of splines and polynomials are left out.")
         pairs = simple
-    if any(len(effect.term.variables) > 1 for _, effect in pairs):
+    if any(term != e.term and term.contains(e.term) for _, e in pairs for term in e.part.side.terms):
         canvas.remarks.append(
             "A term in an interaction (×) is shown where the others in it are 0 or the reference."
         )

@@ -268,9 +268,9 @@ def of_models(subjects: Mapping[str, Subject], comparison: pd.DataFrame | str, s
         compared: Block = Text(printable(f"The models are not compared. {comparison}"))
     else:
         note = "Each model is tested against the one before it. A lower AIC or BIC is better."
-        compared = sheets.tests_sheet(
-            comparison, "Comparison of the models", *[note] * ("p_value" in comparison)
-        )
+        if "elpd" in comparison:
+            note = "elpd measures how well each row is predicted from the others. Higher is better."
+        compared = sheets.tests_sheet(comparison, "Comparison of the models", note)
     facts = [
         replace(
             sheets.sheet_of(Facts([("Model", _model_name(subject)), *model_facts(subject.problem)])),

@@ -25,7 +25,6 @@ _MOST_DESCRIBED = 60
 _HEADINGS = {"loglik": "Log-likelihood", "p_value": "p"} | {
     name: name.capitalize() for name in ("parameters", "dispersion", "observed", "expected")
 }
-_TWO_DECIMALS = ("statistic", "loglik", "aic", "bic", "qaic", "qbic", "dispersion", "expected")
 _KINDS = {"sd": "Standard deviation", "corr": "Correlation"}
 
 
@@ -62,9 +61,9 @@ def tests_sheet(table: pd.DataFrame, title: str, *notes: str) -> Sheet:
         for cells, value in zip(rows, column, strict=False):
             if name == "p_value":
                 cells[place] = short_p_value(value) or NO_FIGURE
-            elif name == "observed":
+            elif name in ("observed", "df", "den_df"):
                 cells[place] = NO_FIGURE if math.isnan(value) else amount(value)
-            elif name in _TWO_DECIMALS:
+            elif pd.api.types.is_float_dtype(column):
                 cells[place] = rounded([value], 0)[0]
     return replace(sheet, rows=[Row(cells) for cells in rows])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -131,7 +132,8 @@ def model_table(
     # What holds for all the models comes first, or it would read as part of a note on some of them.
     notes = [note for note, names in described.items() if len(names) == len(subjects)]
     notes += _reading_notes([*subjects.values()], [effect for own in found.values() for effect in own])
-    notes += [f"{listing(names)}: {note}" for note, names in described.items() if len(names) < len(subjects)]
+    for names, run in groupby((note for note in described if note not in notes), described.get):
+        notes.append(f"{listing(names or ())}: {' '.join(run)}")
     outcomes = listing(dict.fromkeys(subject.outcome for subject in subjects.values()))
     title = f"Models of {outcomes}" if title is None else printable(title)
     sheet = Sheet(title, header, [False] + [True] * (len(header) - 1), rows, notes)
