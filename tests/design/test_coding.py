@@ -86,3 +86,9 @@ def test_a_cumulative_model_with_a_thousand_levels_reproduces_the_shares():
     y = np.repeat(np.arange(1000), 3)
     fit = om.fit("y ~ 1", {"y": y}, "ordinal")
     assert_allclose(1 / (1 + np.exp(-fit.coef)), np.arange(1, 1000) / 1000)
+
+
+def test_a_column_named_like_an_interaction_is_refused_beside_it():
+    data = dict(zip(["y", "x", "z", "x:z"], np.random.default_rng(0).normal(size=(4, 20)), strict=True))
+    with pytest.raises(om.OddsmithError, match="both be called 'x:z'"):
+        om.fit("y ~ x * z + `x:z`", data, "gaussian")

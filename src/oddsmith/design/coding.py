@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -102,7 +103,13 @@ class Coding:
 
     @cached_property
     def names(self) -> list[str]:
-        return [name for piece in self.pieces for name in piece.names()]
+        names = [name for piece in self.pieces for name in piece.names()]
+        if len(set(names)) < len(names):
+            twice = Counter(names).most_common(1)[0][0]
+            raise OddsmithError(
+                f"Two coefficients would both be called {twice!r}. Rename a column or a label."
+            )
+        return names
 
     @cached_property
     def terms(self) -> list[Term | None]:
