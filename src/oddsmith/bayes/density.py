@@ -12,7 +12,7 @@ from numba import types
 from numba.experimental import structref
 from numba.typed import List
 
-from oddsmith.bayes.priors import EXPONENTIAL, GAUSSIAN
+from oddsmith.bayes.log_priors import combination_prior, describe_factor, fill_factor, log_prior, softplus
 from oddsmith.bayes.standardise import Workspace, backward, forward, uncounted
 from oddsmith.data.columns import Array
 from oddsmith.design.loops import product, transposed
@@ -120,37 +120,6 @@ def add_stage(handle: Any, stage: Stage) -> None:
 
 
 @uncounted
-def _log_prior(priors: Array, row: int, value: float) -> tuple[float, float]:
-    """Up to a constant, and its derivative."""
-    form, scale, df = priors[row, 0], priors[row, 2], priors[row, 3]
-    t = (value - priors[row, 1]) / scale
-    if form == GAUSSIAN:
-        return -t * t / 2, -t / scale
-    if form == EXPONENTIAL:
-        return -t, -1 / scale
-    return -(df + 1) / 2 * math.log1p(t * t / df), -(df + 1) * t / (df + t * t) / scale
-
-
-@uncounted
-def _combination_prior(priors: Array, row: int, combined: float) -> tuple[float, float]:
-    """As `_log_prior`, where a positive prior is on the exponential."""
-    if not priors[row, 4]:
-        return _log_prior(priors, row, combined)
-    value, slope = _log_prior(priors, row, math.exp(combined))
-    return value + combined, slope * math.exp(combined) + 1
-
-
-@compiled
-def prior_slopes(priors: Array, combined: Array, slopes: Array, weights: Array) -> None:
-    """For combinations (points, coefficients): the log priors' slopes, and stand-ins for their curvatures."""
-    for i in range(len(combined)):
-        for row in range(len(priors)):
-            slope = slopes[i, row] = _combination_prior(priors, row, combined[i, row])[1]
-            away = priors[row, 1] - combined[i, row]
-            weights[i, row] = 2 - slope if priors[row, 4] else slope / away if away else priors[row, 2] ** -2
-
-
-@uncounted
 def _less_product(matrix: Sparse, first: int, base: Array, vector: Array, out: Array) -> None:
     """out = base - matrix @ vector, for the rows from `first` on."""
     starts, columns, values = matrix
@@ -223,7 +192,7 @@ def log_joint(handle: Any, point: Array, slope: Array) -> float:
     values = np.zeros(len(core.priors))
     _less_product(core.combinations, 0, values, point, values)
     for row in range(len(values)):
-        own, own_slope = _combination_prior(core.priors, row, -values[row])
+        own, own_slope = combination_prior(core.priors, row, -values[row])
         total, values[row] = total + own, -own_slope
     _less_transposed(core.combinations, 0, values, slope)
     return total
@@ -281,45 +250,17 @@ def _unbend(core: Core, point: Array, slope: Array) -> None:
     slope[core.first_cut] += above + later
 
 
-@compiled
-def _softplus(free: float) -> tuple[float, float]:
-    """log(1 + e^free), and its derivative."""
-    small = math.exp(-abs(free))
-    return max(free, 0.0) + math.log1p(small), (1.0 if free > 0 else small) / (1 + small)
-
-
-@uncounted
-def fill_factor(free: Array, priors: Array, shapes: Array, factor: Array) -> float:
-    """F from a term's free variance parameters. Returns their log prior.
-
-    A standard deviation is its prior's scale times a softplus. Unlike a logarithm, that leaves a light
-    tail as light as it is, where a logarithm would make it a wall. A partial correlation is a tanh.
-    """
-    q, pair, total = len(factor), 0, 0.0
-    for i in range(q):
-        size, rise = _softplus(free[i])
-        left = priors[i, 2] * size
-        total += _log_prior(priors, i, left)[0] + math.log(rise)
-        for j in range(i):
-            kept = 1 / math.cosh(free[q + pair])
-            factor[i, j], left = left * math.tanh(free[q + pair]), left * kept
-            total += 2 * shapes[pair] * math.log(kept)
-            pair += 1
-        factor[i, i] = left
-    return total
-
-
 @uncounted
 def _free_slope(stage: Stage, free: Array, out: Array) -> None:
     """The gradient in the free variance parameters, from that in F and their prior."""
     factor, slope = stage.factor, stage.factor_slope
     q, pair = len(factor), 0
     for i in range(q):
-        size, rise = _softplus(free[i])
+        size, rise = softplus(free[i])
         left, beyond = stage.priors[i, 2] * size, 0.0
         for j in range(i + 1):
             beyond += factor[i, j] * slope[i, j]
-        out[i] = (beyond / size + _log_prior(stage.priors, i, left)[1] * stage.priors[i, 2]) * rise + 1 - rise
+        out[i] = (beyond / size + log_prior(stage.priors, i, left)[1] * stage.priors[i, 2]) * rise + 1 - rise
         for j in range(i):
             partial, kept = math.tanh(free[q + pair]), 1 / math.cosh(free[q + pair])
             beyond -= factor[i, j] * slope[i, j]
@@ -398,18 +339,3 @@ def to_points(handle: Any, positions: Array) -> None:
         _place(handle, point.copy(), point)
         for stage in handle.stages:
             describe_factor(stage.factor, point[stage.variances :])
-
-
-@compiled
-def describe_factor(factor: Array, out: Array) -> None:
-    """The standard deviations of FF', then its correlations (i, j < i)."""
-    q, pair = len(factor), 0
-    for i in range(q):
-        out[i] = 0.0
-        for k in range(i + 1):
-            out[i] = math.hypot(out[i], factor[i, k])
-        for j in range(i):
-            out[q + pair] = 0.0
-            for k in range(j + 1):
-                out[q + pair] += factor[i, k] / out[i] * factor[j, k] / out[j]
-            pair += 1

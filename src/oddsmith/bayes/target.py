@@ -13,6 +13,7 @@ from numba import float64, int64
 from oddsmith.bayes import density
 from oddsmith.bayes.geometry import Frozen, Geometry, Quadratic, factorised
 from oddsmith.bayes.joint import JointPrior
+from oddsmith.bayes.log_priors import fill_factor, prior_slopes
 from oddsmith.bayes.places import Places, TermPlaces
 from oddsmith.bayes.priors import LKJ, Univariate
 from oddsmith.bayes.rows import Batch, batches, ordered_cuts, walls_of
@@ -61,7 +62,7 @@ class Target:
         found = []
         for own in self.places.terms:
             factor = np.zeros((own.term.size, own.term.size))
-            density.fill_factor(centre[own.variances], *self.variance_priors(own), factor)
+            fill_factor(centre[own.variances], *self.variance_priors(own), factor)
             inverse = np.linalg.inv(factor)
             found.append(inverse.T @ inverse)
         return found
@@ -106,7 +107,7 @@ class Target:
     def _prior_quadratic(self, combined: Array) -> tuple[Array, Array]:
         """The mean gradient of the coefficients' log prior, and a precision that is never negative."""
         slopes, weights = np.empty((2, *combined.shape))
-        density.prior_slopes(self._forms, combined, slopes, weights)
+        prior_slopes(self._forms, combined, slopes, weights)
         rows = self.prior.rows
         return slopes.mean(axis=0) @ rows, rows.T * weights.mean(axis=0) @ rows
 
@@ -163,10 +164,12 @@ class Target:
     def _stage(self, frozen: Frozen) -> density.Stage:
         own = frozen.own
         factor, slope = np.zeros((2, own.term.size, own.term.size))
-        priors = self.variance_priors(own)
+        forms, shapes = self.variance_priors(own)
         space = workspace(frozen.curvature)
-        buffers = factor, slope, space, space.linear.ravel(), space.effects.ravel()
-        return density.Stage(own.effects.start, own.sds.start, *priors, frozen.rotation, *buffers)
+        first, linear, effects = own.effects.start, space.linear.ravel(), space.effects.ravel()
+        return density.Stage(
+            first, own.sds.start, forms, shapes, frozen.rotation, factor, slope, space, linear, effects
+        )
 
 
 _FLAT, _SQUARE = np.zeros(0), np.zeros((0, 0))
