@@ -284,3 +284,16 @@ def test_names_come_in_any_collection():
     assert list(fit.margins(BIRTHWT.columns[[2, 4]], {"lwt": {120}})["term"]) == ["lwt", "smoke"]
     with pytest.raises(om.OddsmithError, match="by is a name or a list of names, not 3"):
         fit.margins(by=3)
+
+
+def test_slopes_exist_where_nonparallel_cuts_touch_at_a_fitted_row():
+    random = np.random.default_rng(0)
+    x = random.uniform(-1, 1, 300)
+    latent = random.logistic(size=300)
+    frame = pd.DataFrame({"x": x, "y": (latent > 0) * 1 + (latent > np.maximum(2 * x, 0))})
+    fit = om.fit("y ~ x", frame, om.Ordinal(nonparallel="x"))
+    assert [note.kind for note in fit.notes] == ["boundary"]
+    (low, low_slope), (high, high_slope) = fit.coef.to_numpy().reshape(2, 2)
+    first = -low_slope * stats.logistic.pdf(low - low_slope * x).mean()
+    last = high_slope * stats.logistic.pdf(high - high_slope * x).mean()
+    assert_allclose(fit.margins()["estimate"], [first, -first - last, last], rtol=1e-6)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -28,6 +28,7 @@ from oddsmith.inference.counterfactuals import (
     with_values,
 )
 from oddsmith.inference.forecast import Forecast, Rows, Scene, bounded_interval
+from oddsmith.inference.predictions import CROSSING, unanswerable
 from oddsmith.inference.sources import names_in, source_of
 from oddsmith.inference.wald import critical_value, wald_columns
 
@@ -83,8 +84,18 @@ class Probes:
         yield self._addend(raised(self._layout.schema, self._set(rows), focus.name, 1.0))
 
     def slope(self, focus: Focus, rows: Rows) -> Iterator[Addend]:
-        low, high, distance = straddling(self._layout, self._set(rows), focus)
+        rows = self._set(rows)
+        low, high, distance = straddling(self._layout, rows, focus)
+        if self.forecast.model.distribution.ordered_sets:
+            (low, stayed_low), (high, stayed_high) = (self._uncrossed(rows, end) for end in (low, high))
+            distance = distance * (2 - stayed_low - stayed_high) / 2
         yield from (self._addend(high, 1 / distance), self._addend(low, -1 / distance))
+
+    def _uncrossed(self, rows: Rows, stepped: Rows) -> tuple[Rows, Array]:
+        """A row at which two cuts touch has a slope on one side only, so it takes no step across them."""
+        crossed = unanswerable(Scene(self.forecast, stepped))[CROSSING]
+        numbers = np.where(crossed, rows.values.numbers, stepped.values.numbers)
+        return Rows(stepped.table, replace(stepped.values, numbers=numbers)), crossed
 
     def predictor_slope(self, place: int, step: float, rows: Rows) -> Iterator[Addend]:
         scene, responses, _ = self._addend(self._set(rows))
