@@ -49,6 +49,11 @@ def test_one_against_rest_has_no_posterior():
         om.sample(FORMULA, JOINT[0].data(), om.OneVsRest())
 
 
+def test_an_exact_linear_fit_has_no_posterior():
+    with pytest.raises(om.OddsmithError, match="reproduce 'y' exactly"):
+        om.sample("y ~ x", {"y": [3, 5, 7, 9, 11], "x": [1, 2, 3, 4, 5]}, "gaussian", seed=1)
+
+
 def test_a_posterior_of_one_parameter_matches_its_integral():
     """Grouped counts, with an offset and weights."""
     data = pd.DataFrame({"s": [1, 0, 2], "f": [4, 3, 1], "shift": [0.0, 0.5, -1.0], "w": [1, 2, 1]})

@@ -126,6 +126,8 @@ def sample_posterior(
         geometry: Callable[[], Geometry] = partial(settled, target, _start(problem))
         for _ in range(4):
             draws, geometry = _drawn(target, geometry(), _PILOT, next(seeds), progress)
+            # Where the likelihood has no upper bound, no prior need give a posterior.
+            model.distribution.check_estimate(model.layout.reported(draws.pooled[-1, : places.coefficients]))
             if draws.steps.mean() < 20:
                 break
         for attempt, acceptance in enumerate(_ACCEPTANCES):
