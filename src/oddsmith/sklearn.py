@@ -18,9 +18,9 @@ from oddsmith.estimation.request import Request
 from oddsmith.families import Family, named_family
 from oddsmith.formula.syntax import Name
 from oddsmith.inference.fitting import fit_problem
-from oddsmith.inference.forecast import Scene
-from oddsmith.inference.predictions import CROSSING, mean_values
-from oddsmith.inference.sources import rows_of, source_of
+from oddsmith.inference.prediction.forecast import Scene
+from oddsmith.inference.prediction.predictions import CROSSING, mean_values
+from oddsmith.inference.prediction.sources import rows_of, source_of
 from oddsmith.results.fit import Fit
 from oddsmith.results.saved import from_bytes, to_bytes
 from oddsmith.runtime import serial_blas

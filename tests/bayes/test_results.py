@@ -186,7 +186,7 @@ def test_arviz_reads_the_export():
 def test_no_matrix_of_draws_by_rows_is_held(monkeypatch):
     """With the pieces made small, so that a small fit has many."""
     monkeypatch.setenv("ODDSMITH_THREADS", "1")
-    monkeypatch.setattr("oddsmith.inference.forecast._BLOCK_VALUES", 50_000)
+    monkeypatch.setattr("oddsmith.inference.prediction.forecast._BLOCK_VALUES", 50_000)
     monkeypatch.setattr("oddsmith.bayes.pointwise._PIECE_VALUES", 20_000)
     fit, data = trial(), RESPIRATORY
     fit.predict(data.head()), births().loo()

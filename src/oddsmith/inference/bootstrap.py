@@ -12,10 +12,10 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.inference.coefficients import natural
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.fitting import fit_problem
-from oddsmith.inference.forecast import Forecast, Scene
-from oddsmith.inference.ratios import require_converged
-from oddsmith.inference.simulation import drawn_outcomes, generator
-from oddsmith.inference.sources import rows_of
+from oddsmith.inference.likelihood_ratios import require_converged
+from oddsmith.inference.prediction.forecast import Forecast, Scene
+from oddsmith.inference.prediction.simulation import drawn_outcomes, generator
+from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.multilevel.variances import components
 from oddsmith.progress import tracked
 

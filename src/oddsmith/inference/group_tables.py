@@ -14,8 +14,8 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimation.model import Model
 from oddsmith.estimation.problem import Problem
 from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.ratios import require_converged, warn_of_failures
-from oddsmith.inference.sources import frequencies
+from oddsmith.inference.likelihood_ratios import require_converged, warn_of_failures
+from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.inference.wald import critical_value
 from oddsmith.multilevel.effects import GroupEffects
 from oddsmith.multilevel.marginal import Marginal

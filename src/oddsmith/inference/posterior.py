@@ -10,9 +10,9 @@ from oddsmith.bayes.posterior import Posterior
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import require_choice
 from oddsmith.inference import group_tables
-from oddsmith.inference.combinations import Hypotheses
-from oddsmith.inference.forecast import equal_tails
 from oddsmith.inference.group_tables import Measure, needs_groups
+from oddsmith.inference.prediction.forecast import equal_tails
+from oddsmith.inference.testing.combinations import Hypotheses
 from oddsmith.inference.wald import require_level
 from oddsmith.multilevel.structure import Structure
 

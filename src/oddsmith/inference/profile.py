@@ -10,7 +10,7 @@ from oddsmith.data.columns import Array
 from oddsmith.estimation.objective import Estimate
 from oddsmith.inference.coefficients import wald_table
 from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.ratios import Summit, is_linear, warn_of_failures
+from oddsmith.inference.likelihood_ratios import Summit, is_linear, warn_of_failures
 from oddsmith.inference.wald import critical_value, two_sided
 from oddsmith.progress import tracked
 

@@ -14,7 +14,7 @@ from oddsmith.design.parts import Part
 from oddsmith.diagnostics import OddsmithError, unknown
 from oddsmith.estimation.problem import Problem
 from oddsmith.formula import Side, Term
-from oddsmith.inference.variants import variant
+from oddsmith.inference.testing.variants import variant
 from oddsmith.present.subject import Subject
 
 COEFFICIENT = "Coefficient"

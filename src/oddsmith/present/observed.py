@@ -10,8 +10,8 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.rows import as_numbers
 from oddsmith.formula import as_factor
-from oddsmith.inference.counterfactuals import Focus
-from oddsmith.inference.sources import frequencies, rows_of
+from oddsmith.inference.prediction.counterfactuals import Focus
+from oddsmith.inference.prediction.sources import frequencies, rows_of
 from oddsmith.inference.wald import critical_value
 from oddsmith.present.subject import Subject
 

@@ -14,11 +14,11 @@ from oddsmith.design.chunks import Chunk, Executor, InMemory
 from oddsmith.diagnostics import OddsmithError, require_choice, unknown
 from oddsmith.estimation.problem import Problem
 from oddsmith.families import Distribution
-from oddsmith.inference.classification import Scores, score
-from oddsmith.inference.counterfactuals import Focus, foci_of, surveyed
-from oddsmith.inference.forecast import Forecast
-from oddsmith.inference.margins import margins
-from oddsmith.inference.sources import rows_of, source_of
+from oddsmith.inference.checks.classification import Scores, score
+from oddsmith.inference.prediction.counterfactuals import Focus, foci_of, surveyed
+from oddsmith.inference.prediction.forecast import Forecast
+from oddsmith.inference.prediction.margins import margins
+from oddsmith.inference.prediction.sources import rows_of, source_of
 from oddsmith.large.paths import files_of
 from oddsmith.present.document import printable
 

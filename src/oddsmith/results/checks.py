@@ -23,7 +23,7 @@ class Curves(Predictions):
                 the first two have a column for each, such as `pearson[level]`.
             seed: Fixes the random part of the quantile residuals, which are standard normal if the model holds.
         """
-        from oddsmith.inference.residuals import residuals
+        from oddsmith.inference.checks.residuals import residuals
 
         return residuals(self._problem, self._forecast("known"), kind, seed)
 
@@ -47,7 +47,7 @@ class Curves(Predictions):
             level: The coverage of the intervals.
             groups: With group terms, `"population"`, `"typical"` or `"known"`.
         """
-        from oddsmith.inference.doses import effective_dose
+        from oddsmith.inference.prediction.doses import effective_dose
 
         return effective_dose(
             self._problem, self._forecast_for(groups), term, p, at, data, require_level(level)
@@ -65,8 +65,8 @@ class Checks(Curves):
         Args:
             bins: Into how many groups Hosmer and Lemeshow's test cuts the predictions.
         """
-        from oddsmith.inference.goodness import assess
-        from oddsmith.inference.residuals import residual_quantiles
+        from oddsmith.inference.checks.goodness import assess
+        from oddsmith.inference.checks.residuals import residual_quantiles
 
         forecast = self._forecast("known")
         with serial_blas():
@@ -76,6 +76,6 @@ class Checks(Curves):
 
     def influence(self) -> Influence:
         """Each row's leverage and Cook's distance, and each term's variance inflation."""
-        from oddsmith.inference.influence import influence
+        from oddsmith.inference.checks.influence import influence
 
         return Influence(*influence(self._fitted))

@@ -6,7 +6,7 @@ import pandas as pd
 
 from oddsmith.diagnostics import require_choice
 from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.forecast import Forecast
+from oddsmith.inference.prediction.forecast import Forecast
 from oddsmith.inference.wald import require_level
 from oddsmith.results.predictions import Predictions
 from oddsmith.runtime import serial_blas
@@ -22,7 +22,7 @@ class Multilevel(Predictions):
         fitted = self._fitted
         if fitted.groups is None or groups == "typical":
             return Forecast.of(fitted)
-        from oddsmith.inference.group_forecast import Averaged
+        from oddsmith.inference.prediction.group_forecast import Averaged
 
         return Forecast.of(
             fitted, Averaged(fitted.groups, fitted.model.distribution, known=groups == "known")

@@ -10,9 +10,9 @@ from typing import Any
 import pandas as pd
 
 from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning, require_choice
-from oddsmith.inference.forecast import Forecast
-from oddsmith.inference.predictions import predict, predict_in_parts, require_threshold, target_of
-from oddsmith.inference.sources import source_of
+from oddsmith.inference.prediction.forecast import Forecast
+from oddsmith.inference.prediction.predictions import predict, predict_in_parts, require_threshold, target_of
+from oddsmith.inference.prediction.sources import source_of
 from oddsmith.inference.wald import require_level
 from oddsmith.large.paths import files_of
 from oddsmith.present.checks import Classification
@@ -117,7 +117,7 @@ class Predictions(Result):
             level: The coverage of the intervals.
             groups: With group terms, `"population"`, `"typical"` or `"known"`.
         """
-        from oddsmith.inference.margins import margins
+        from oddsmith.inference.prediction.margins import margins
 
         forecast = self._forecast_for(groups)
         return margins(self._problem, forecast, terms, at, by, kind, data, require_level(level))
@@ -133,7 +133,7 @@ class Predictions(Result):
             level: The coverage of the intervals.
             groups: With group terms, `"known"`, `"typical"` or `"population"`.
         """
-        from oddsmith.inference.classification import measures, roc_table, score
+        from oddsmith.inference.checks.classification import measures, roc_table, score
 
         forecast, level, request = self._forecast_for(groups), require_level(level), self._problem.request
         distribution = forecast.model.distribution
@@ -175,7 +175,7 @@ class Predictions(Result):
             groups: With group terms, `"population"` draws new effects for each data set, `"known"` keeps
                 the estimated ones, and `"typical"` has none.
         """
-        from oddsmith.inference.simulation import simulate
+        from oddsmith.inference.prediction.simulation import simulate
 
         forecast = self._forecast_for(groups)
         self._require_distribution("distribution to draw from")

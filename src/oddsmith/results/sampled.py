@@ -15,12 +15,12 @@ from oddsmith.bayes.posterior import Posterior, reported
 from oddsmith.bayes.prior_draws import prior_points
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
 from oddsmith.inference import posterior as summaries
-from oddsmith.inference.combinations import read_hypotheses
-from oddsmith.inference.forecast import Forecast
-from oddsmith.inference.loo import loo_table, reliability_notes, require_comparable
-from oddsmith.inference.sampled_groups import forecast_of
-from oddsmith.inference.simulation import generator, simulate
-from oddsmith.inference.sources import Source, source_of
+from oddsmith.inference.prediction.forecast import Forecast
+from oddsmith.inference.prediction.sampled_groups import forecast_of
+from oddsmith.inference.prediction.simulation import generator, simulate
+from oddsmith.inference.prediction.sources import Source, source_of
+from oddsmith.inference.testing.combinations import read_hypotheses
+from oddsmith.inference.testing.loo import loo_table, reliability_notes, require_comparable
 from oddsmith.present.document import Document
 from oddsmith.present.posterior import Combinations, CrossValidation, posterior_summary
 from oddsmith.results.checks import Curves

@@ -55,7 +55,7 @@ class Testing:
 
     @classmethod
     def _compared(cls, fits: Sequence[Self]) -> pd.DataFrame:
-        from oddsmith.inference.comparison import comparison
+        from oddsmith.inference.testing.comparison import comparison
 
         with serial_blas():
             return comparison([fit._fitted for fit in fits])
@@ -69,7 +69,7 @@ class Testing:
             test: `"lr"`, `"wald"`, or `"auto"` for the likelihood ratio wherever that is valid.
             part: `"main"`, `"zero"` or `"scale"`, to test the terms there alone and not in all parts at once.
         """
-        from oddsmith.inference.anova import anova
+        from oddsmith.inference.testing.anova import anova
 
         with serial_blas():
             return anova(self._fitted, test, part)
@@ -87,9 +87,9 @@ class Testing:
             level: The confidence level.
             exponentiate: Give the combinations as ratios.
         """
-        from oddsmith.inference.combinations import read_hypotheses
-        from oddsmith.inference.hypotheses import combination_table, joint_test
-        from oddsmith.inference.ratios import as_columns, require_converged
+        from oddsmith.inference.likelihood_ratios import as_columns, require_converged
+        from oddsmith.inference.testing.combinations import read_hypotheses
+        from oddsmith.inference.testing.hypotheses import combination_table, joint_test
 
         require_converged(self._fitted, "A test")
         read = read_hypotheses(self._fitted.model.layout, hypotheses, values)
@@ -106,7 +106,7 @@ class Testing:
             search: `"all"` subsets, `"stepwise"` from this model, or `"auto"` for all if there are at most 1,024.
             keep: Terms that every model must have, such as `"treatment + age"`.
         """
-        from oddsmith.inference.selection import select
+        from oddsmith.inference.testing.selection import select
 
         with serial_blas():
             table, best, made = select(self._fitted, criterion, search, keep)
@@ -114,7 +114,7 @@ class Testing:
 
     def proportional_odds(self) -> ProportionalOdds:
         """Test whether an ordinal model's terms act alike at every cut, and name the model to try if not."""
-        from oddsmith.inference.parallel_lines import next_step, parallel_lines
+        from oddsmith.inference.testing.parallel_lines import next_step, parallel_lines
 
         with serial_blas():
             tests, cuts, remarks = parallel_lines(self._fitted)
@@ -123,14 +123,14 @@ class Testing:
 
     def overdispersion(self) -> pd.DataFrame:
         """One-sided tests of whether counts vary more than the Poisson, binomial or multinomial law allows."""
-        from oddsmith.inference.count_tests import overdispersion
+        from oddsmith.inference.testing.count_tests import overdispersion
 
         with serial_blas():
             return overdispersion(self._fitted)
 
     def excess_zeros(self) -> pd.DataFrame:
         """One-sided tests of whether counts have more zeros than the model without a zero part expects."""
-        from oddsmith.inference.count_tests import excess_zeros
+        from oddsmith.inference.testing.count_tests import excess_zeros
 
         with serial_blas():
             return excess_zeros(self._fitted)

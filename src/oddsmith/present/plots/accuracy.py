@@ -9,8 +9,8 @@ from scipy.special import expit
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.inference.classification import measures
-from oddsmith.inference.tallies import Tally
+from oddsmith.inference.checks.classification import measures
+from oddsmith.inference.checks.tallies import Tally
 from oddsmith.present.observed import wilson
 from oddsmith.present.plots import choices
 from oddsmith.present.plots.canvas import COLOURS, GREY, Canvas, as_percent, palette

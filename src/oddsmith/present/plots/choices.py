@@ -9,7 +9,7 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.levels import find_level
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.inference.counterfactuals import Focus
+from oddsmith.inference.prediction.counterfactuals import Focus
 from oddsmith.present.observed import observe
 from oddsmith.present.plots.canvas import COLOURS, Canvas
 from oddsmith.present.subject import Subject, as_list

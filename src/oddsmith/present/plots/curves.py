@@ -12,10 +12,10 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families.links import NAMES
-from oddsmith.inference.counterfactuals import Focus
-from oddsmith.inference.sources import frequencies
-from oddsmith.inference.tallies import observed_counts
-from oddsmith.inference.variants import variant
+from oddsmith.inference.checks.tallies import observed_counts
+from oddsmith.inference.prediction.counterfactuals import Focus
+from oddsmith.inference.prediction.sources import frequencies
+from oddsmith.inference.testing.variants import variant
 from oddsmith.present.effects import capitalised
 from oddsmith.present.observed import Split, cell_codes, observe
 from oddsmith.present.plots import choices

@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.inference.forecast import Scene, equal_tails
-from oddsmith.inference.simulation import drawn_outcomes, generator
-from oddsmith.inference.sources import frequencies, rows_of
+from oddsmith.inference.prediction.forecast import Scene, equal_tails
+from oddsmith.inference.prediction.simulation import drawn_outcomes, generator
+from oddsmith.inference.prediction.sources import frequencies, rows_of
 from oddsmith.present.observed import Split, cell_codes
 from oddsmith.present.plots import choices
 from oddsmith.present.plots.canvas import COLOURS, GREY, Canvas, name_ticks

@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError, require_choice, unknown
-from oddsmith.inference.forecast import equal_tails
+from oddsmith.inference.prediction.forecast import equal_tails
 from oddsmith.present.document import printable
 from oddsmith.present.plots.canvas import COLOURS, GREY, INK, Canvas, palette, plain
 from oddsmith.present.subject import Subject, as_list

@@ -12,11 +12,11 @@ from oddsmith.data.columns import Array, Column, Factor, Level
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError, listing, require_choice
 from oddsmith.formula import as_factor
-from oddsmith.inference.counterfactuals import settings_of, with_values
-from oddsmith.inference.forecast import Rows, Scene
-from oddsmith.inference.predictions import mean_values, require_threshold
-from oddsmith.inference.sources import rows_of
-from oddsmith.inference.tallies import compared, observed_counts
+from oddsmith.inference.checks.tallies import compared, observed_counts
+from oddsmith.inference.prediction.counterfactuals import settings_of, with_values
+from oddsmith.inference.prediction.forecast import Rows, Scene
+from oddsmith.inference.prediction.predictions import mean_values, require_threshold
+from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.present.observed import Split
 from oddsmith.present.plots import choices
 from oddsmith.present.plots.canvas import GREY, INK, MARKERS, PALE, Canvas, as_percent, name_ticks, palette

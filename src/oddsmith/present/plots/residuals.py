@@ -10,12 +10,12 @@ from scipy.special import betaincinv, ndtri
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError, require_choice
-from oddsmith.inference.forecast import Scene
-from oddsmith.inference.predictions import mean_values
-from oddsmith.inference.residuals import KINDS, of_chunk
-from oddsmith.inference.simulation import generator
-from oddsmith.inference.sources import rows_of
-from oddsmith.inference.tallies import compared
+from oddsmith.inference.checks.residuals import KINDS, of_chunk
+from oddsmith.inference.checks.tallies import compared
+from oddsmith.inference.prediction.forecast import Scene
+from oddsmith.inference.prediction.predictions import mean_values
+from oddsmith.inference.prediction.simulation import generator
+from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.inference.wald import critical_value
 from oddsmith.present.observed import Split
 from oddsmith.present.plots import choices

@@ -9,8 +9,8 @@ import pandas as pd
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
-from oddsmith.inference.classification import measures
-from oddsmith.inference.sources import frequencies
+from oddsmith.inference.checks.classification import measures
+from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.present.document import Facts, Grid, amount, printable
 from oddsmith.present.effects import capitalised
 from oddsmith.present.figures import NO_FIGURE, percent, rounded, short_p_value

@@ -11,11 +11,11 @@ from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.estimation.problem import Problem
 from oddsmith.families.base import Categorical, Distribution
-from oddsmith.inference.forecast import Forecast, Scene
-from oddsmith.inference.predictions import complements, mean_values
-from oddsmith.inference.simulation import generator
-from oddsmith.inference.sources import Source, rows_of
-from oddsmith.inference.tallies import Tally, decimals_for, joined_columns, observed_counts
+from oddsmith.inference.checks.tallies import Tally, decimals_for, joined_columns, observed_counts
+from oddsmith.inference.prediction.forecast import Forecast, Scene
+from oddsmith.inference.prediction.predictions import complements, mean_values
+from oddsmith.inference.prediction.simulation import generator
+from oddsmith.inference.prediction.sources import Source, rows_of
 
 KINDS = ("response", "pearson", "deviance", "quantile")
 

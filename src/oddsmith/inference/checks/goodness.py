@@ -9,13 +9,13 @@ import pandas as pd
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.estimation.maximum import MaximumLikelihood
 from oddsmith.estimation.null import null_likelihood
-from oddsmith.inference.calibration import Discrepancy, over_bins, over_patterns, over_rows
+from oddsmith.inference.checks.calibration import Discrepancy, over_bins, over_patterns, over_rows
 from oddsmith.inference.fitted import Fitted, observed_cells, residual_df
-from oddsmith.inference.forecast import Forecast
-from oddsmith.inference.hypotheses import wald_statistic
-from oddsmith.inference.ratios import Summit, as_columns, is_linear, require_converged
-from oddsmith.inference.sources import frequencies
-from oddsmith.inference.submodels import Submodels
+from oddsmith.inference.likelihood_ratios import Summit, as_columns, is_linear, require_converged
+from oddsmith.inference.prediction.forecast import Forecast
+from oddsmith.inference.prediction.sources import frequencies
+from oddsmith.inference.testing.hypotheses import wald_statistic
+from oddsmith.inference.testing.submodels import Submodels
 
 # Cochran's rule: at most a fifth of the cells may be sparse.
 _SPARSE_SHARE = 0.2

@@ -10,9 +10,9 @@ from oddsmith.data.columns import Array, Factor, Level, Table
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.formula import as_factor
-from oddsmith.inference.forecast import Forecast, Quantity, Rows, Scene, room
-from oddsmith.inference.predictions import CROSSING, NOT_ESTIMABLE, unanswerable
-from oddsmith.inference.sources import frequencies, rows_of
+from oddsmith.inference.prediction.forecast import Forecast, Quantity, Rows, Scene, room
+from oddsmith.inference.prediction.predictions import CROSSING, NOT_ESTIMABLE, unanswerable
+from oddsmith.inference.prediction.sources import frequencies, rows_of
 
 # What to average for a block of rows: a sum of predictions, each of some scene and times some factor.
 Addend = tuple[Scene, Quantity, float | Array]

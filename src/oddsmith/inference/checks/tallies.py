@@ -7,9 +7,9 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
-from oddsmith.inference.forecast import Forecast, Scene
-from oddsmith.inference.predictions import mean_values
-from oddsmith.inference.sources import rows_of
+from oddsmith.inference.prediction.forecast import Forecast, Scene
+from oddsmith.inference.prediction.predictions import mean_values
+from oddsmith.inference.prediction.sources import rows_of
 
 # Beyond this many values, keys are rounded coarsely, so that a tally stays small however many rows there are.
 _EXACT_VALUES = 4_000_000

@@ -13,13 +13,13 @@ from oddsmith.estimation.objective import Estimate
 from oddsmith.estimation.problem import Problem
 from oddsmith.families.alternatives import parallel_terms, with_nonparallel
 from oddsmith.formula import Side, parse_side
-from oddsmith.inference.comparison import criteria
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.fitting import fit_problem
-from oddsmith.inference.ratios import Summit, warn_of_failures
-from oddsmith.inference.sources import names_in
-from oddsmith.inference.submodels import Key, Submodels, key_of
-from oddsmith.inference.variants import variant
+from oddsmith.inference.likelihood_ratios import Summit, warn_of_failures
+from oddsmith.inference.prediction.sources import names_in
+from oddsmith.inference.testing.comparison import criteria
+from oddsmith.inference.testing.submodels import Key, Submodels, key_of
+from oddsmith.inference.testing.variants import variant
 
 # The most subsets that are tried unasked, and at all.
 FEW_SUBSETS = 1 << 10

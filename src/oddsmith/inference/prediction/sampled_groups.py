@@ -11,8 +11,8 @@ from oddsmith.bayes.posterior import Posterior
 from oddsmith.data.columns import Array
 from oddsmith.families import Distribution
 from oddsmith.formula.terms import columns_of
-from oddsmith.inference.forecast import Forecast, Groups, Node, Rows
-from oddsmith.inference.group_forecast import hashed_normals, identities, lower_roots, normal_rule
+from oddsmith.inference.prediction.forecast import Forecast, Groups, Node, Rows
+from oddsmith.inference.prediction.group_forecast import hashed_normals, identities, lower_roots, normal_rule
 from oddsmith.multilevel.grouping import Labels
 from oddsmith.multilevel.structure import Structure
 

@@ -6,8 +6,8 @@ import scipy.linalg
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.inference.combinations import Hypotheses
 from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.testing.combinations import Hypotheses
 from oddsmith.inference.wald import two_sided, wald_columns
 
 

@@ -12,9 +12,15 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimation.objective import Estimate
 from oddsmith.estimation.problem import Problem
 from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.hypotheses import wald_statistic
-from oddsmith.inference.nesting import Nesting, nesting, require_same_rows
-from oddsmith.inference.ratios import Summit, as_columns, boundary_tail, is_linear, require_converged
+from oddsmith.inference.likelihood_ratios import (
+    Summit,
+    as_columns,
+    boundary_tail,
+    is_linear,
+    require_converged,
+)
+from oddsmith.inference.testing.hypotheses import wald_statistic
+from oddsmith.inference.testing.nesting import Nesting, nesting, require_same_rows
 
 
 def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:

@@ -10,9 +10,9 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.inference.forecast import Forecast
-from oddsmith.inference.predictions import likeliest, unanswerable, warn_unanswered
-from oddsmith.inference.tallies import Tally, compared, decimals_for, joined_columns, log_odds
+from oddsmith.inference.checks.tallies import Tally, compared, decimals_for, joined_columns, log_odds
+from oddsmith.inference.prediction.forecast import Forecast
+from oddsmith.inference.prediction.predictions import likeliest, unanswerable, warn_unanswered
 from oddsmith.inference.wald import critical_value
 
 # With more levels than this, no ROC curve is traced for each.

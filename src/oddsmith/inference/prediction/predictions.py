@@ -17,8 +17,8 @@ from oddsmith.design.partitioned import Partitioned, Placed
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_choice
 from oddsmith.estimation.model import Model
 from oddsmith.families.base import STILL, Output
-from oddsmith.inference.forecast import Forecast, Quantity, Scene, bounded_interval, room
-from oddsmith.inference.sources import Source, rows_of
+from oddsmith.inference.prediction.forecast import Forecast, Quantity, Scene, bounded_interval, room
+from oddsmith.inference.prediction.sources import Source, rows_of
 from oddsmith.inference.wald import critical_value
 
 KINDS = ("response", "class", "cumulative", "linear", "zero", "count")

@@ -11,9 +11,15 @@ from oddsmith.data.columns import Array
 from oddsmith.diagnostics import require_choice
 from oddsmith.estimation.objective import Estimate
 from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.hypotheses import wald_statistic
-from oddsmith.inference.ratios import Summit, as_columns, is_linear, require_converged, warn_of_failures
-from oddsmith.inference.submodels import Key, Submodels, beyond
+from oddsmith.inference.likelihood_ratios import (
+    Summit,
+    as_columns,
+    is_linear,
+    require_converged,
+    warn_of_failures,
+)
+from oddsmith.inference.testing.hypotheses import wald_statistic
+from oddsmith.inference.testing.submodels import Key, Submodels, beyond
 
 
 def anova(fitted: Fitted, test: str, part: str | None) -> pd.DataFrame:

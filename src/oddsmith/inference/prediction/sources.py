@@ -20,7 +20,7 @@ from oddsmith.design.rows import missing_values, read_weights
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.estimation.problem import Problem
 from oddsmith.estimation.response import trials
-from oddsmith.inference.forecast import Forecast, Rows
+from oddsmith.inference.prediction.forecast import Forecast, Rows
 from oddsmith.large.sources import load, plan_for
 from oddsmith.runtime import in_threads
 

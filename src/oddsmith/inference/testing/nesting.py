@@ -21,7 +21,7 @@ from oddsmith.estimation.problem import Problem
 from oddsmith.families.alternatives import are_kin, is_special_case
 from oddsmith.families.outcomes import Outcome
 from oddsmith.formula import GroupTerm, Term
-from oddsmith.inference.submodels import Key, key_of
+from oddsmith.inference.testing.submodels import Key, key_of
 
 # The share of a column's sum of squares that rounding error can leave unexplained.
 _ROUNDING = 1e-9

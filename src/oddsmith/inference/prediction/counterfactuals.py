@@ -19,7 +19,7 @@ from oddsmith.design.levels import find_level, match_level
 from oddsmith.design.rows import as_numbers
 from oddsmith.design.variables import Encoding, Schema, Values
 from oddsmith.diagnostics import OddsmithError, listing, unknown
-from oddsmith.inference.forecast import Rows
+from oddsmith.inference.prediction.forecast import Rows
 
 _MOST_SETTINGS = 10_000
 

@@ -11,9 +11,9 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families import Distribution
-from oddsmith.inference.forecast import Forecast, Scene
-from oddsmith.inference.predictions import CROSSING, NOT_ESTIMABLE, warn_unanswered
-from oddsmith.inference.sources import Source, rows_of
+from oddsmith.inference.prediction.forecast import Forecast, Scene
+from oddsmith.inference.prediction.predictions import CROSSING, NOT_ESTIMABLE, warn_unanswered
+from oddsmith.inference.prediction.sources import Source, rows_of
 
 _MOST_VALUES = 500_000_000
 _TOO_LARGE = "a mean too large to draw a count from"

@@ -10,13 +10,13 @@ from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families import Family
 from oddsmith.families.alternatives import are_kin, dispersion_pair, inflation_pair
-from oddsmith.inference.comparison import nested_test
 from oddsmith.inference.dispersion import scatter
 from oddsmith.inference.fitted import Fitted, residual_df
 from oddsmith.inference.fitting import fit_problem
-from oddsmith.inference.nesting import Nesting
-from oddsmith.inference.ratios import Summit, as_columns, require_converged
-from oddsmith.inference.variants import variant
+from oddsmith.inference.likelihood_ratios import Summit, as_columns, require_converged
+from oddsmith.inference.testing.comparison import nested_test
+from oddsmith.inference.testing.nesting import Nesting
+from oddsmith.inference.testing.variants import variant
 from oddsmith.inference.wald import one_sided
 
 _TEST = ["statistic", "df", "p_value"]

@@ -11,7 +11,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.predictors import Predictors
 from oddsmith.families import Distribution
 from oddsmith.formula.terms import columns_of
-from oddsmith.inference.forecast import Groups, Node, Rows
+from oddsmith.inference.prediction.forecast import Groups, Node, Rows
 from oddsmith.multilevel.effects import GroupEffects
 from oddsmith.multilevel.structure import Structure
 

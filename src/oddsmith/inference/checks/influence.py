@@ -15,8 +15,8 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimation.model import Model
 from oddsmith.families.base import Categorical
 from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.ratios import require_converged
-from oddsmith.inference.sources import Source
+from oddsmith.inference.likelihood_ratios import require_converged
+from oddsmith.inference.prediction.sources import Source
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,12 +12,12 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Executor
 from oddsmith.diagnostics import OddsmithError, listing, unknown
 from oddsmith.estimation.problem import Problem
-from oddsmith.inference.averages import Averages, Strata, averages
-from oddsmith.inference.counterfactuals import Focus, foci_of, settings_of, surveyed
-from oddsmith.inference.forecast import Forecast, bounded_interval
-from oddsmith.inference.margins import Probes, Setting
-from oddsmith.inference.predictions import NOT_ESTIMABLE
-from oddsmith.inference.sources import source_of
+from oddsmith.inference.prediction.averages import Averages, Strata, averages
+from oddsmith.inference.prediction.counterfactuals import Focus, foci_of, settings_of, surveyed
+from oddsmith.inference.prediction.forecast import Forecast, bounded_interval
+from oddsmith.inference.prediction.margins import Probes, Setting
+from oddsmith.inference.prediction.predictions import NOT_ESTIMABLE
+from oddsmith.inference.prediction.sources import source_of
 from oddsmith.inference.wald import critical_value
 
 # The quantiles of the draws' doses at which their curves are traced again.

@@ -15,14 +15,14 @@ from oddsmith.families.alternatives import parallel_terms, split_at_cuts, with_n
 from oddsmith.families.ordinal.splits import Splits
 from oddsmith.formula import Term
 from oddsmith.inference.coefficients import as_frame, wald_table
-from oddsmith.inference.comparison import needs_constraints, nested_test
 from oddsmith.inference.covariance import covariance_of
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.fitting import fit_problem
-from oddsmith.inference.hypotheses import wald_statistic
-from oddsmith.inference.nesting import Nesting, nesting
-from oddsmith.inference.ratios import as_columns, require_converged
-from oddsmith.inference.variants import variant, with_distribution
+from oddsmith.inference.likelihood_ratios import as_columns, require_converged
+from oddsmith.inference.testing.comparison import needs_constraints, nested_test
+from oddsmith.inference.testing.hypotheses import wald_statistic
+from oddsmith.inference.testing.nesting import Nesting, nesting
+from oddsmith.inference.testing.variants import variant, with_distribution
 
 OVERALL = "(all terms)"
 MOST_LEVELS = 50

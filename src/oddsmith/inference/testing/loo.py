@@ -7,8 +7,8 @@ import pandas as pd
 from oddsmith.bayes.pointwise import LeftOut
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.estimation.problem import Problem
-from oddsmith.inference.comparison import model_label
-from oddsmith.inference.nesting import require_same_rows
+from oddsmith.inference.testing.comparison import model_label
+from oddsmith.inference.testing.nesting import require_same_rows
 
 
 def require_comparable(problems: Sequence[Problem]) -> None:

@@ -9,9 +9,9 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.variables import Values
 from oddsmith.families.base import Categorical
-from oddsmith.inference.forecast import Forecast
-from oddsmith.inference.residuals import of_chunk as residuals_of
-from oddsmith.inference.tallies import Tally, compared, decimals_for, log_odds
+from oddsmith.inference.checks.residuals import of_chunk as residuals_of
+from oddsmith.inference.checks.tallies import Tally, compared, decimals_for, log_odds
+from oddsmith.inference.prediction.forecast import Forecast
 
 _MOST_CELLS = 5_000_000
 

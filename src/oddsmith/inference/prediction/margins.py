@@ -16,8 +16,8 @@ from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_choice, unknown
 from oddsmith.estimation.problem import Problem
 from oddsmith.families.base import Output
-from oddsmith.inference.averages import Addend, Averages, Probe, Strata, averages
-from oddsmith.inference.counterfactuals import (
+from oddsmith.inference.prediction.averages import Addend, Averages, Probe, Strata, averages
+from oddsmith.inference.prediction.counterfactuals import (
     Focus,
     at_level,
     foci_of,
@@ -27,9 +27,9 @@ from oddsmith.inference.counterfactuals import (
     surveyed,
     with_values,
 )
-from oddsmith.inference.forecast import Forecast, Rows, Scene, bounded_interval
-from oddsmith.inference.predictions import CROSSING, unanswerable
-from oddsmith.inference.sources import names_in, source_of
+from oddsmith.inference.prediction.forecast import Forecast, Rows, Scene, bounded_interval
+from oddsmith.inference.prediction.predictions import CROSSING, unanswerable
+from oddsmith.inference.prediction.sources import names_in, source_of
 from oddsmith.inference.wald import critical_value, wald_columns
 
 Setting = Mapping[str, Level]

@@ -1,0 +1,1 @@
+"""What a model says of rows: predictions, average effects, doses and simulations."""

@@ -1,0 +1,1 @@
+"""Tests of terms, hypotheses and assumptions, and comparisons of models."""
