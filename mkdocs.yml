@@ -1,11 +1,11 @@
 site_name: oddsmith
 strict: true
 theme:
-  name: material
-  font: false
-  features: [content.code.copy, navigation.sections]
+  name: readthedocs
+  highlightjs: false
 markdown_extensions:
   - pymdownx.superfences
+  - pymdownx.highlight: {noclasses: true}
   - toc: {permalink: true, toc_depth: 3}
 validation:
   anchors: warn

@@ -1,4 +1,4 @@
-"""What the tests of predictions, effects and checks share: data, R's figures, and the delta method by brute force."""
+"""For the tests of predictions, effects and checks: data, R figures, and a brute-force delta method."""
 
 import json
 from functools import cache
