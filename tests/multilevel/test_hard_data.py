@@ -130,3 +130,13 @@ def test_too_many_crossed_groups_are_refused():
     }
     with pytest.raises(om.OddsmithError, match="the limit is 6,000"):
         om.fit("y ~ 1 + (1 | a) + (1 | b)", frame)
+
+
+@pytest.mark.parametrize("groups", ["known", "typical", "population"])
+@pytest.mark.parametrize("outcome", [0, 1])
+def test_a_separated_level_has_no_wald_interval_on_any_scale(groups, outcome):
+    frame = BINARY.assign(rare=(BINARY["y"] == outcome) & (np.arange(len(BINARY)) % 7 == 0))
+    fit = om.fit("y ~ x + rare + (1 | a)", frame)
+    assert fit.margins("rare", groups=groups)[["std_error", "p_value"]].isna().all(axis=None)
+    found = fit.predict(groups=groups)
+    assert found["conf_low"].isna().tolist() == frame["rare"].tolist()

@@ -222,9 +222,12 @@ class Scene:
         """Whether each value lies at a limit, or depends on a move that the data do not fix."""
         if self.forecast.blend is None:
             return np.zeros(len(self.rows), bool)
-        _, gradient, places = output
+        value, gradient, places = output
         moves = self.chosen(places).product(self.forecast.blend)
-        return (np.abs(moves) > STILL).any(axis=0) & ~(np.abs((gradient * moves).sum(axis=0)) < 1e-5 * room)
+        fixed = np.abs((gradient * moves).sum(axis=0)) < 1e-5 * room
+        # An average of ones over nodes misses 1 by rounding, which would pass for room.
+        certain = np.isfinite(self.forecast.model.distribution.bounds[1]) & (np.abs(value - 1) < 1e-13)
+        return (np.abs(moves) > STILL).any(axis=0) & (certain | ~fixed)
 
 
 def _weighted(output: Output, node: Node, predictors: int) -> Output:
