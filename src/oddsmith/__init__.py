@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from oddsmith.families import Poisson as Poisson
     from oddsmith.results.comparison import compare as compare
     from oddsmith.results.fit import Fit as Fit
-    from oddsmith.results.output import side_by_side as side_by_side
     from oddsmith.results.sampled import SampledFit as SampledFit
     from oddsmith.results.saved import load as load
+    from oddsmith.results.side_by_side import side_by_side as side_by_side
     from oddsmith.standalone.cross_table import crosstab as crosstab
     from oddsmith.standalone.growth import growth_curve as growth_curve
 
@@ -54,7 +54,7 @@ _LAZY = {
     "load": "results.saved",
     "read": "data",
     "sample": "api",
-    "side_by_side": "results.output",
+    "side_by_side": "results.side_by_side",
 }
 
 __all__ = ["Note", "OddsmithError", "OddsmithWarning"]

@@ -10,20 +10,44 @@ from cyclopts import App, CycloptsError, Parameter
 
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
 
+# Each command's module, what it does, and an example of its arguments.
+_COMMANDS = {
+    "fit": ("fit", "Fit a regression by maximum likelihood.", 'birthwt.csv "low ~ smoke + lwt + C(race)"'),
+    "sample": (
+        "sample",
+        "Sample the posterior of a regression.",
+        'birthwt.csv "low ~ smoke + lwt" --prior "smoke=Normal(0, 1)" --seed 1',
+    ),
+    "compare": (
+        "compare",
+        "Compare models of the same rows.",
+        'birthwt.csv "low ~ smoke" "low ~ smoke + C(race)"',
+    ),
+    "predict": (
+        "predict",
+        "Predict new rows from a saved model.",
+        "model.json new.csv --keep id --output predictions.csv",
+    ),
+    "crosstab": ("standalone", "Cross-tabulate two columns.", "birthwt.csv smoke low --strata race"),
+    "growth": ("standalone", "Fit a growth curve.", "uspop.csv year population"),
+}
+
+
+def _telling_default(value: object) -> str | None:
+    """That a switch is off, or a list empty, goes without saying."""
+    return None if isinstance(value, bool | tuple | None) else str(value)
+
+
 app = App(
     name="oddsmith",
     help="Regression for categories and counts.",
-    help_format="plaintext",
-    default_parameter=Parameter(negative=()),
+    default_parameter=Parameter(negative=(), show_default=_telling_default),
     result_action="return_value",
 )
-# By name, so that a command loads only its own module.
-app.command("oddsmith.cli.fit:fit", name="fit", help="Fit a regression by maximum likelihood.")
-app.command("oddsmith.cli.sample:sample", name="sample", help="Sample the posterior of a regression.")
-app.command("oddsmith.cli.saving:predict", name="predict", help="Predict new rows from a saved model.")
-app.command("oddsmith.cli.testing:compare", name="compare", help="Compare models of the same rows.")
-app.command("oddsmith.cli.standalone:crosstab", name="crosstab", help="Cross-tabulate two columns.")
-app.command("oddsmith.cli.standalone:growth", name="growth", help="Fit a growth curve.")
+for _name, (_module, _purpose, _example) in _COMMANDS.items():
+    # By name, so that a command loads only its own module.
+    _help = f"{_purpose}\n\nFor example: `oddsmith {_name} {_example}`"
+    app.command(f"oddsmith.cli.{_module}:{_name}", name=_name, help=_help)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

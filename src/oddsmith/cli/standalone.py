@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import oddsmith
-from oddsmith.cli.output import print_json, print_text
+from oddsmith.cli.printing import print_json, print_text
 
 
 def crosstab(

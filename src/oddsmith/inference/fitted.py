@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.diagnostics import Note, OddsmithError
-from oddsmith.estimation.firth import Firth
+from oddsmith.diagnostics import Note
 from oddsmith.estimation.likelihood import Likelihood
-from oddsmith.estimation.maximum import MaximumLikelihood
 from oddsmith.estimation.model import Model
-from oddsmith.estimation.notes import aliasing_notes, estimate_notes
 from oddsmith.estimation.null import null_deviance
 from oddsmith.estimation.objective import Estimate, Objective
 from oddsmith.estimation.problem import Problem
-from oddsmith.inference.covariance import Covariance, covariance_of
+from oddsmith.inference.covariance import Covariance
 from oddsmith.inference.dispersion import overdispersion_advice
 
 if TYPE_CHECKING:
@@ -109,32 +106,3 @@ def residual_df(problem: Problem) -> float:
     """As in R, theta and sigma take no degree of freedom."""
     sections = problem.model.layout.sections
     return observed_cells(problem) - sum(s.stop - s.start for s in sections if not s.part.logged)
-
-
-def fit_single_level(problem: Problem) -> Fitted:
-    likelihood, distribution = problem.likelihood, problem.model.distribution
-    if distribution.estimated_scale and residual_df(problem) <= 0:
-        raise OddsmithError(
-            "The model has a coefficient for every row, so no error is left. Use fewer terms."
-        )
-    objective = Firth(likelihood) if problem.request.method == "firth" else MaximumLikelihood(likelihood)
-    estimate = objective.maximise()
-    distribution.check_estimate(problem.model.layout.reported(estimate.parameters))
-    if distribution.estimated_scale:
-        estimate = _with_unbiased_scale(problem, estimate)
-    limit = replace(likelihood, model=replace(problem.model, direction=estimate.direction))
-    covariance = covariance_of(problem.request, limit, estimate, residual_df(problem))
-    notes = (
-        *problem.census.notes,
-        *aliasing_notes(problem.model.layout),
-        *estimate_notes(likelihood, estimate),
-    )
-    return Fitted(problem, objective.kind, estimate, covariance, notes, objective)
-
-
-def _with_unbiased_scale(problem: Problem, estimate: Estimate) -> Estimate:
-    """Divide the residual sum of squares by its degrees of freedom, as `lm` does. The log-likelihood stays."""
-    share = residual_df(problem) / problem.census.nobs
-    parameters = estimate.parameters.copy()
-    parameters[-1] -= np.log(share) / 2
-    return replace(estimate, parameters=parameters, information=estimate.information * share)

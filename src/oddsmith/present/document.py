@@ -12,6 +12,8 @@ from numbers import Integral, Real
 import pandas as pd
 from rich.cells import cell_len
 
+from oddsmith.diagnostics import Note
+
 WIDTH = 100
 HEADINGS = {
     "std_error": "Std. error",
@@ -184,3 +186,7 @@ def _pad(text: str, width: int, right: bool) -> str:
 
 def _tag(tag: str, text: str, right: bool) -> str:
     return f'<{tag} style="text-align:{"right" if right else "left"}">{html.escape(text)}</{tag}>'
+
+
+def notes_frame(notes: tuple[Note, ...]) -> pd.DataFrame:
+    return pd.DataFrame([(note.kind, note.message) for note in notes], columns=["kind", "message"])

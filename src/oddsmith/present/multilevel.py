@@ -6,13 +6,8 @@ from dataclasses import dataclass
 import pandas as pd
 
 from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.group_tables import (
-    has_latent_scale,
-    has_odds_ratios,
-    intraclass_table,
-    median_ratio_table,
-    variance_table,
-)
+from oddsmith.inference.group_measures import has_latent_scale, has_odds_ratios
+from oddsmith.inference.group_tables import intraclass_table, median_ratio_table, variance_table
 from oddsmith.multilevel.structure import Structure
 from oddsmith.present.document import Document, Grid, Paragraph, Printable, number
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from oddsmith.bayes.posterior import Posterior
 from oddsmith.diagnostics import Note, listing
-from oddsmith.inference.posterior import coefficient_table, variance_table
+from oddsmith.inference.posterior_tables import coefficient_table, variance_table
 from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, number
 from oddsmith.present.summary import coefficient_grids, model_facts, note_paragraphs
 

@@ -29,6 +29,11 @@ class Result(Printable):
         return int(nobs) if nobs == int(nobs) else nobs
 
     @property
+    def has_groups(self) -> bool:
+        """Whether the formula has group terms."""
+        return bool(self._problem.formula.right.groups)
+
+    @property
     def notes(self) -> list[Note]:
         """What a reader should know: dropped rows and columns, separation, boundaries, convergence."""
         return list(self._notes)

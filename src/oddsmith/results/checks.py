@@ -1,62 +1,12 @@
-"""The checks that a fit offers."""
-
-from collections.abc import Mapping, Sequence
-from typing import Any
-
-import pandas as pd
+"""The checks that need a maximum of the likelihood."""
 
 from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.wald import require_level
 from oddsmith.present.checks import GoodnessOfFit, Influence
 from oddsmith.results.predictions import Predictions
 from oddsmith.runtime import serial_blas
 
 
-class Curves(Predictions):
-    """What follows from the predictions alone, however the model was fitted."""
-
-    def residuals(self, kind: str | None = None, *, seed: int | None = None) -> pd.DataFrame:
-        """Each row's residuals, with the data's index and NaN in the rows that were dropped.
-
-        Args:
-            kind: Only `"response"`, `"pearson"`, `"deviance"` or `"quantile"`. With more than two levels,
-                the first two have a column for each, such as `pearson[level]`.
-            seed: Fixes the random part of the quantile residuals, which are standard normal if the model holds.
-        """
-        from oddsmith.inference.checks.residuals import residuals
-
-        return residuals(self._problem, self._forecast("known"), kind, seed)
-
-    def effective_dose(
-        self,
-        term: str | None = None,
-        p: float | Sequence[float] = 0.5,
-        at: Mapping[str, Any] | None = None,
-        *,
-        data: Any = None,
-        level: float = 0.95,
-        groups: str = "population",
-    ) -> pd.DataFrame:
-        """The value of a predictor at which the event has probability `p`, in the column's own unit.
-
-        Args:
-            term: The dose's column. It may be left out if there is only one that it could be.
-            p: A probability, or several.
-            at: Values for the other predictors, as in `margins`. The rest are averaged over.
-            data: The rows to average over. By default the fitted ones.
-            level: The coverage of the intervals.
-            groups: With group terms, `"population"`, `"typical"` or `"known"`.
-        """
-        from oddsmith.inference.prediction.doses import effective_dose
-
-        return effective_dose(
-            self._problem, self._forecast_for(groups), term, p, at, data, require_level(level)
-        )
-
-
-class Checks(Curves):
-    """What needs a maximum of the likelihood."""
-
+class Checks(Predictions):
     _fitted: Fitted
 
     def goodness_of_fit(self, bins: int = 10) -> GoodnessOfFit:

@@ -28,11 +28,6 @@ class Multilevel(Predictions):
             fitted, Averaged(fitted.groups, fitted.model.distribution, known=groups == "known")
         )
 
-    @property
-    def has_groups(self) -> bool:
-        """Whether the formula has group terms."""
-        return self._fitted.groups is not None
-
     def variances(self, ci: str = "wald", level: float = 0.95) -> pd.DataFrame:
         """The standard deviations and correlations of the group effects.
 

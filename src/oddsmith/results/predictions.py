@@ -148,7 +148,7 @@ class Predictions(Result):
             notes.append(
                 Note("missing", (), f"Left out {left_out:,} rows with a missing value or no weight.")
             )
-        independent = not (request.cluster or request.sampling_weights or self._problem.formula.right.groups)
+        independent = not (request.cluster or request.sampling_weights or self.has_groups)
         if not independent:
             notes.append(
                 Note("withheld", (), "No intervals: they assume independent rows that weigh the same.")
@@ -184,3 +184,41 @@ class Predictions(Result):
         counted = forecast.model.distribution.outcome.grouped
         source = source_of(self._problem, forecast, data, outcome=counted, extra=extra)
         return simulate(forecast, source, n, seed)
+
+    def residuals(self, kind: str | None = None, *, seed: int | None = None) -> pd.DataFrame:
+        """Each row's residuals, with the data's index and NaN in the rows that were dropped.
+
+        Args:
+            kind: Only `"response"`, `"pearson"`, `"deviance"` or `"quantile"`. With more than two levels,
+                the first two have a column for each, such as `pearson[level]`.
+            seed: Fixes the random part of the quantile residuals, which are standard normal if the model holds.
+        """
+        from oddsmith.inference.checks.residuals import residuals
+
+        return residuals(self._problem, self._forecast("known"), kind, seed)
+
+    def effective_dose(
+        self,
+        term: str | None = None,
+        p: float | Sequence[float] = 0.5,
+        at: Mapping[str, Any] | None = None,
+        *,
+        data: Any = None,
+        level: float = 0.95,
+        groups: str = "population",
+    ) -> pd.DataFrame:
+        """The value of a predictor at which the event has probability `p`, in the column's own unit.
+
+        Args:
+            term: The dose's column. It may be left out if there is only one that it could be.
+            p: A probability, or several.
+            at: Values for the other predictors, as in `margins`. The rest are averaged over.
+            data: The rows to average over. By default the fitted ones.
+            level: The coverage of the intervals.
+            groups: With group terms, `"population"`, `"typical"` or `"known"`.
+        """
+        from oddsmith.inference.prediction.doses import effective_dose
+
+        return effective_dose(
+            self._problem, self._forecast_for(groups), term, p, at, data, require_level(level)
+        )

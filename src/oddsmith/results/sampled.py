@@ -14,7 +14,7 @@ from oddsmith.bayes.pointwise import LeftOut, leave_one_out
 from oddsmith.bayes.posterior import Posterior, reported
 from oddsmith.bayes.prior_draws import prior_points
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
-from oddsmith.inference import posterior as summaries
+from oddsmith.inference import posterior_tables
 from oddsmith.inference.prediction.forecast import Forecast
 from oddsmith.inference.prediction.sampled_groups import forecast_of
 from oddsmith.inference.prediction.simulation import generator, simulate
@@ -23,7 +23,6 @@ from oddsmith.inference.testing.combinations import read_hypotheses
 from oddsmith.inference.testing.loo import loo_table, reliability_notes, require_comparable
 from oddsmith.present.document import Document
 from oddsmith.present.posterior import Combinations, CrossValidation, posterior_summary
-from oddsmith.results.checks import Curves
 from oddsmith.results.output import Output
 from oddsmith.runtime import serial_blas
 
@@ -48,7 +47,7 @@ class _Absent:
         raise _AbsentError(f"{self._name} is for a fit by om.fit, and this one was sampled. {self._remedy}")
 
 
-class SampledFit(Curves, Output):
+class SampledFit(Output):
     """What `om.sample` returns. Print it for the summary.
 
     An `estimate` is a posterior mean and a `std_error` a posterior standard deviation. `ci` is
@@ -70,11 +69,6 @@ class SampledFit(Curves, Output):
 
     def _forecast(self, groups: str) -> Forecast:
         return forecast_of(self._posterior, groups)
-
-    @property
-    def has_groups(self) -> bool:
-        """Whether the formula has group terms."""
-        return self._posterior.structure is not None
 
     @property
     def seed(self) -> int:
@@ -109,27 +103,27 @@ class SampledFit(Curves, Output):
 
         `exponentiate` summarises the draws of the ratios, and their estimate is the median.
         """
-        return summaries.coefficient_table(self._posterior, exponentiate, ci, level)
+        return posterior_tables.coefficient_table(self._posterior, exponentiate, ci, level)
 
     def variances(self, ci: str = "quantile", level: float = 0.95) -> pd.DataFrame:
         """The standard deviations and correlations of the group effects."""
-        return summaries.variance_table(self._posterior, ci, level)
+        return posterior_tables.variance_table(self._posterior, ci, level)
 
-    def group_effects(self, ci: str = "quantile", level: float = 0.95) -> pd.DataFrame:
+    def group_effects(self, level: float = 0.95, *, ci: str = "quantile") -> pd.DataFrame:
         """Each group's effects."""
-        return summaries.effect_table(self._posterior, ci, level)
+        return posterior_tables.effects_table(self._posterior, ci, level)
 
     def intraclass_correlation(self, level: float = 0.95, *, ci: str = "quantile") -> pd.DataFrame:
         """For each grouping, the correlation of two rows of one group. The estimate is the median."""
-        return summaries.intraclass_table(self._posterior, ci, level)
+        return posterior_tables.intraclass_table(self._posterior, ci, level)
 
     def median_odds_ratio(self, level: float = 0.95, *, ci: str = "quantile") -> pd.DataFrame:
         """For each grouping, the median odds ratio between two random groups. The estimate is the median."""
-        return summaries.median_ratio_table(self._posterior, ci, level)
+        return posterior_tables.median_ratio_table(self._posterior, ci, level)
 
     def r_squared(self) -> pd.Series:
         """The posterior medians of Nakagawa and Schielzeth's `marginal` and `conditional` R²."""
-        return summaries.r_squared(self._posterior)
+        return posterior_tables.r_squared(self._posterior)
 
     def test(
         self,
@@ -144,7 +138,9 @@ class SampledFit(Curves, Output):
         The arguments are those of `Fit.test`, such as `"race[2] = race[3]"`.
         """
         read = read_hypotheses(self._posterior.model.layout, hypotheses, values)
-        return Combinations(summaries.combination_table(self._posterior, read, exponentiate, ci, level))
+        return Combinations(
+            posterior_tables.combination_table(self._posterior, read, exponentiate, ci, level)
+        )
 
     def draws(self) -> pd.DataFrame:
         """A row for each draw: `chain`, `draw`, the coefficients, then standard deviations and correlations."""

@@ -10,7 +10,7 @@ from oddsmith.data.columns import Array, Factor, Level, Table
 from oddsmith.design.rows import read_weights
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.formula import as_factor
-from oddsmith.standalone.shared import complete_rows
+from oddsmith.standalone.rows import complete_rows
 
 MAX_LEVELS = 200
 MAX_CELLS = 2_000_000

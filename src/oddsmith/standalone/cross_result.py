@@ -7,8 +7,7 @@ import pandas as pd
 
 from oddsmith.data.columns import Level
 from oddsmith.diagnostics import Note, listing
-from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, number
-from oddsmith.standalone.shared import notes_frame
+from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, notes_frame, number
 
 _MOST_ROWS_SHOWN = 40
 _MOST_COLUMNS_SHOWN = 6

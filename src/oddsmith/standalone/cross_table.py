@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from oddsmith.data.columns import Array, Level
 from oddsmith.design.levels import find_level
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.families.outcomes import choose_event
+from oddsmith.inference.wald import critical_value
 from oddsmith.standalone import association
 from oddsmith.standalone.counting import Counts, count
 from oddsmith.standalone.cross_result import Crosstab
 from oddsmith.standalone.ratios import ODDS_RATIO, RISK_RATIO, Columns, odds, pooled_ratios, ratios, shares
-from oddsmith.standalone.shared import upper_tail
 
 
 def crosstab(
@@ -40,7 +39,7 @@ def crosstab(
     an event, the baseline is all the other levels together. With only a baseline, each other level
     is an event in turn. With neither, the baseline of three or more levels is the first.
     """
-    z = ndtri(upper_tail(level))
+    z = float(critical_value(level))
     layers: tuple[Any, ...] = (
         () if strata is None else tuple(strata) if isinstance(strata, list | tuple) else (strata,)
     )

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from oddsmith.data.columns import Array
-from oddsmith.standalone.shared import groups
+from oddsmith.standalone.rows import groups
 
 # NumPy draws hypergeometric numbers only from populations below this.
 MAX_TOTAL = 10**9

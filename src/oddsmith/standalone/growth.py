@@ -12,9 +12,10 @@ from oddsmith.data import load_table, spelling
 from oddsmith.data.columns import Array, Table
 from oddsmith.design.rows import as_numbers, refuse_rows
 from oddsmith.diagnostics import Note, OddsmithError, require_choice
-from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, number
+from oddsmith.inference.wald import critical_value
+from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, notes_frame, number
 from oddsmith.standalone.curves import CURVES, least_squares
-from oddsmith.standalone.shared import complete_rows, notes_frame, upper_tail
+from oddsmith.standalone.rows import complete_rows
 
 _DAY = 86_400
 
@@ -65,7 +66,7 @@ class GrowthCurve(Printable):
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """The parameters, with t tests against zero and Wald intervals."""
         estimate, error = self.coef.to_numpy(), np.sqrt(np.diag(self.vcov))
-        margin = stdtrit(self.df, upper_tail(level)) * error
+        margin = critical_value(level, self.df) * error
         with np.errstate(all="ignore"):
             statistic = estimate / error
         return pd.DataFrame(
@@ -87,7 +88,7 @@ class GrowthCurve(Printable):
         stays positive. A "prediction" interval is for one new observation.
         """
         require_choice("interval", interval, ("confidence", "prediction"))
-        quantile = stdtrit(self.df, upper_tail(level))
+        quantile = critical_value(level, self.df)
         times = self.observed["time"] if data is None else self._times(data)
         curve, parameters = CURVES[self.model], self.coef.to_numpy()
         elapsed = times.to_numpy() - self.origin

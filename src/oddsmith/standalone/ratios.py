@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from oddsmith.data.columns import Array
-from oddsmith.standalone.shared import groups
+from oddsmith.standalone.rows import groups
 
 Columns: TypeAlias = dict[str, Array]
 

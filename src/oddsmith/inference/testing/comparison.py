@@ -32,7 +32,7 @@ def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
         require_same_rows(fits[0].problem, fitted.problem)
     common = None
     if any(fitted.groups for fitted in fits):
-        from oddsmith.inference.multilevel import on_common_approximation
+        from oddsmith.inference.fitting.multilevel import on_common_approximation
 
         fits, common = on_common_approximation(fits)
     # As in R, quasi-likelihood takes the dispersion of the largest model, which is least inflated by misfit.

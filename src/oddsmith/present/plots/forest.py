@@ -13,8 +13,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from oddsmith.diagnostics import OddsmithError, unknown
 from oddsmith.present.effects import Effect, Line, columns_of, crude_effects, effects_by_model, outline
-from oddsmith.present.figures import with_interval
 from oddsmith.present.plots.canvas import COLOURS, GREY, MARKERS, POINTS, WIDTH, Canvas, plain
+from oddsmith.present.rounding import with_interval
 from oddsmith.present.subject import Subject, as_list
 
 MOST_LINES = 150

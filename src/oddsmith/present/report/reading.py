@@ -11,8 +11,8 @@ from oddsmith.diagnostics import listing
 from oddsmith.formula import Term
 from oddsmith.present.document import printable
 from oddsmith.present.effects import Effect, columns_of
-from oddsmith.present.figures import rounded
 from oddsmith.present.report.page import Block, Points, Text
+from oddsmith.present.rounding import rounded
 from oddsmith.present.subject import Subject
 
 _MOST_SENTENCES = 20

@@ -13,9 +13,9 @@ from oddsmith.inference.checks.classification import measures
 from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.present.document import Facts, Grid, amount, printable
 from oddsmith.present.effects import capitalised
-from oddsmith.present.figures import NO_FIGURE, percent, rounded, short_p_value
 from oddsmith.present.observed import Split, observe
 from oddsmith.present.plots.choices import response_name
+from oddsmith.present.rounding import NO_FIGURE, percent, rounded, short_p_value
 from oddsmith.present.subject import Subject
 from oddsmith.present.tables.sheet import Row, Sheet
 

@@ -19,8 +19,8 @@ from oddsmith.present.effects import (
     effects_of,
     outline,
 )
-from oddsmith.present.figures import NO_FIGURE, percent, rounded, short_p_value, with_interval
 from oddsmith.present.observed import Observed, Split, observe
+from oddsmith.present.rounding import NO_FIGURE, percent, rounded, short_p_value, with_interval
 from oddsmith.present.subject import Subject
 from oddsmith.present.tables.publication import PublicationTable
 from oddsmith.present.tables.sheet import Row, Sheet

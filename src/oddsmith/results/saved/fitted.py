@@ -90,7 +90,7 @@ def _restore_covariance(entry: Entry, coefficients: int, size: int) -> Covarianc
     others = entry["dispersion"].number(finite=False), entry["sandwich"].flag()
     if not entry["information_derivatives"]:
         return Covariance(matrix, description, entry["df"].positive(finite=False), *others)
-    from oddsmith.inference.multilevel import Satterthwaite
+    from oddsmith.inference.satterthwaite import Satterthwaite
 
     # Sigma is the last coefficient, and the first of the parameters that the information depends on.
     fixed = coefficients - 1

@@ -1,45 +1,19 @@
-"""`--save`, and `oddsmith predict`."""
+"""`oddsmith predict`."""
 
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from oddsmith.cli.effects import counts_in
+from oddsmith.cli.flags.effects import counts_in
 from oddsmith.data import read
 from oddsmith.data.writing import require_writable
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.large.paths import files_of
 from oddsmith.present.document import printable
-from oddsmith.results.base import Result
-
-
-@Parameter(name="*", group="Output")
-@dataclass(frozen=True, kw_only=True)
-class SaveOptions:
-    """
-    Args:
-        save: Write the model to this JSON file, for oddsmith predict. It holds no rows of the data.
-    """
-
-    save: Path | None = None
-
-    def check(self, inputs: Sequence[Path | None], by: str | None = None) -> None:
-        """Refuse now what would fail only after a long fit."""
-        if self.save is None:
-            return
-        if by is not None:
-            raise OddsmithError("--save writes one model, and --by fits several. Leave out one of them.")
-        require_writable(self.save, [file for source in inputs for file in files_of(source)])
-
-    def write(self, fit: Result) -> None:
-        if self.save is not None:
-            fit.save(self.save)
 
 
 @Parameter(name="*", group="What to predict")
@@ -81,8 +55,6 @@ def predict(
     target: TargetOptions = TargetOptions(),
 ) -> None:
     """Predict each row of a file from a saved model, as CSV.
-
-    For example: oddsmith predict model.json new.csv --keep id --output predictions.csv
 
     Args:
         model: A file that --save has written.

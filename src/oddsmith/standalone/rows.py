@@ -1,11 +1,9 @@
-"""Small helpers of this package: the usable rows, equal keys, the confidence level and the notes."""
+"""Which rows can be used, and which are equal."""
 
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from oddsmith.data import load_table
 from oddsmith.data.columns import Array, Table
@@ -43,14 +41,3 @@ def groups(keys: Array) -> tuple[Array, Array]:
     group = np.empty(len(order), np.intp)
     group[order] = np.cumsum(is_first) - 1
     return order[is_first], group
-
-
-def upper_tail(level: float) -> float:
-    """The probability below the upper end of a central interval."""
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise OddsmithError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
-    return (1 + level) / 2
-
-
-def notes_frame(notes: tuple[Note, ...]) -> pd.DataFrame:
-    return pd.DataFrame([(note.kind, note.message) for note in notes], columns=["kind", "message"])

@@ -1,24 +1,18 @@
-"""The flags that ask for effects, predictions and checks."""
+"""The flags that ask for effects and predictions."""
 
 import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from cyclopts import Parameter
 
-from oddsmith.cli.output import Sections
+from oddsmith.cli.flags import panel
+from oddsmith.cli.flags.output import OutputOptions
+from oddsmith.cli.printing import Sections, by_row
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.results.checks import Curves
-from oddsmith.results.fit import Fit
-
-
-def by_row(frame: pd.DataFrame) -> pd.DataFrame:
-    """With the file's row numbers as a column, since printed tables have no index."""
-    return frame.reset_index(names="row", allow_duplicates=True)
+from oddsmith.results.predictions import Predictions
 
 
 def _settings(texts: tuple[str, ...]) -> dict[str, list[str]]:
@@ -44,7 +38,7 @@ def counts_in(text: str | None) -> Sequence[int] | None:
     return [int(count) for count in text.split(",")]
 
 
-@Parameter(name="*", group="Effects and predictions")
+@panel("Effects and predictions")
 @dataclass(frozen=True, kw_only=True)
 class EffectOptions:
     """
@@ -61,7 +55,6 @@ class EffectOptions:
         groups: With group terms: known (each group's own effects), typical or population. By default
             predictions are for the known groups, and effects and simulations for the population.
         simulate: Draw this many new outcomes for each row.
-        seed: Makes whatever is random repeatable: sampling, simulation and quantile residuals.
     """
 
     margins: bool = False
@@ -75,10 +68,9 @@ class EffectOptions:
     counts: str | None = None
     groups: str | None = None
     simulate: int | None = None
-    seed: int | None = None
 
-    def sections(self, fit: Curves, level: float, threshold: float | None = None) -> Sections:
-        at = _settings(self.at)
+    def sections(self, fit: Predictions, output: OutputOptions, threshold: float | None) -> Sections:
+        at, level = _settings(self.at), output.level
         groups: dict[str, Any] = {} if self.groups is None else {"groups": self.groups}
         kinds = {"margins": "difference", "risk_ratios": "ratio", "adjusted": "mean"}
         found: Sections = {
@@ -100,40 +92,5 @@ class EffectOptions:
             predicted = fit.predict(kind=kind, level=level, threshold=cut, counts=counts, **groups)
             found["predictions"] = by_row(predicted)
         if self.simulate is not None:
-            found["simulations"] = by_row(fit.simulate(self.simulate, seed=self.seed, **groups))
-        return found
-
-
-@Parameter(name="*", group="Checks")
-@dataclass(frozen=True, kw_only=True)
-class CheckOptions:
-    """
-    Args:
-        goodness_of_fit: Test the fit against the null model and the data, and give R².
-        bins: Into how many groups --goodness-of-fit cuts the predictions for Hosmer and Lemeshow's test.
-        classification: Give the confusion table, accuracy, sensitivity, specificity, AUC and Brier score.
-        threshold: The probability from which on --classification and --predict class predict the event.
-        holdout: Classify the rows of this file in place of the fitted ones.
-        residuals: Give each row's residuals.
-        influence: Give the rows that move the estimates most, and the variance inflation.
-    """
-
-    goodness_of_fit: bool = False
-    bins: int | None = None
-    classification: bool = False
-    threshold: float | None = None
-    holdout: Path | None = None
-    residuals: bool = False
-    influence: bool = False
-
-    def sections(self, fit: Fit, level: float, seed: int | None) -> Sections:
-        found: Sections = {}
-        if self.goodness_of_fit or self.bins is not None:
-            found["goodness_of_fit"] = fit.goodness_of_fit(10 if self.bins is None else self.bins)
-        if self.classification or self.holdout or self.threshold is not None:
-            found["classification"] = fit.classification(self.holdout, self.threshold, level=level)
-        if self.residuals:
-            found["residuals"] = by_row(fit.residuals(seed=seed))
-        if self.influence:
-            found["influence"] = fit.influence()
+            found["simulations"] = by_row(fit.simulate(self.simulate, seed=output.seed, **groups))
         return found

@@ -9,8 +9,14 @@ from oddsmith.bayes.draws import statistics
 from oddsmith.bayes.posterior import Posterior
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import require_choice
-from oddsmith.inference import group_tables
-from oddsmith.inference.group_tables import Measure, needs_groups
+from oddsmith.inference.group_measures import (
+    Measure,
+    explained_shares,
+    intraclass,
+    measure_labels,
+    median_ratio,
+    needs_groups,
+)
 from oddsmith.inference.prediction.forecast import equal_tails
 from oddsmith.inference.testing.combinations import Hypotheses
 from oddsmith.inference.wald import require_level
@@ -101,7 +107,7 @@ def variance_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
     )
 
 
-def effect_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
+def effects_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
     _structure(posterior, "group_effects()")
     frames = []
     for own in posterior.places.terms:
@@ -134,22 +140,20 @@ def _measure_table(
         logs = [measure.log_of(parameters).ravel() for parameters in _as_parameters(posterior, structure)]
         draws = measure.back(np.array(logs))
     columns = summarised(draws, ci, level) | {"estimate": np.median(draws, axis=0)}
-    return pd.DataFrame(group_tables.measure_labels(structure) | columns).drop(columns="std_error")
+    return pd.DataFrame(measure_labels(structure) | columns).drop(columns="std_error")
 
 
 def intraclass_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
     structure = _structure(posterior, "The intraclass correlation")
-    return _measure_table(posterior, structure, group_tables.intraclass(posterior, structure), ci, level)
+    return _measure_table(posterior, structure, intraclass(posterior, structure), ci, level)
 
 
 def median_ratio_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
     structure = _structure(posterior, "The median odds ratio")
-    return _measure_table(posterior, structure, group_tables.median_ratio(posterior, structure), ci, level)
+    return _measure_table(posterior, structure, median_ratio(posterior, structure), ci, level)
 
 
 def r_squared(posterior: Posterior) -> pd.Series:
     structure = _structure(posterior, "r_squared()")
     points = _as_parameters(posterior, structure)
-    return group_tables.explained_shares(
-        posterior, structure, points[:: -(-len(points) // _DRAWS_FOR_SHARES)]
-    )
+    return explained_shares(posterior, structure, points[:: -(-len(points) // _DRAWS_FOR_SHARES)])

@@ -16,6 +16,11 @@ from oddsmith.present.document import Grid
 Sections = dict[str, Any]
 
 
+def by_row(frame: pd.DataFrame) -> pd.DataFrame:
+    """With the file's row numbers as a column, since printed tables have no index."""
+    return frame.reset_index(names="row", allow_duplicates=True)
+
+
 def print_text(sections: Sections) -> None:
     texts = (
         "\n".join(Grid(result, result.attrs.get("title", name.replace("_", " ").capitalize())).lines())
@@ -25,6 +30,10 @@ def print_text(sections: Sections) -> None:
     )
     encoding = sys.stdout.encoding or "utf-8"
     print("\n\n".join(texts).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def show(sections: Sections, as_json: bool) -> None:
+    (print_json if as_json else print_text)(sections)
 
 
 def print_json(content: object) -> None:

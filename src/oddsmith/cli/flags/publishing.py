@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cyclopts import Parameter
-
+from oddsmith.cli.flags import panel
+from oddsmith.cli.flags.output import IntervalOptions
 from oddsmith.data.writing import require_writable
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.large.paths import files_of
-from oddsmith.results.output import Output, SideBySide
+from oddsmith.results.output import Output
+from oddsmith.results.side_by_side import SideBySide
 
 _LISTS = ("terms", "outcomes", "links")
 _SWITCHES = ("crude", "observed", "line", "links")
@@ -52,7 +53,7 @@ def _plot(text: str) -> tuple[str, Path, dict[str, Any]]:
     return kind, Path(file), options
 
 
-@Parameter(name="*", group="Files for publication")
+@panel("Files for publication")
 @dataclass(frozen=True, kw_only=True)
 class PublishOptions:
     """
@@ -116,9 +117,9 @@ class PublishOptions:
                 raise OddsmithError(f"Two outputs would go to {str(path)!r}. Give each a file of its own.")
             taken.add(target)
 
-    def write(self, fit: Output | SideBySide, level: float = 0.95, ci: str | None = None) -> None:
-        shared: dict[str, Any] = {"labels": self._labels(), "level": level}
-        ratios: dict[str, Any] = {"per": self._steps(), "ci": ci}
+    def write(self, fit: Output | SideBySide, output: IntervalOptions) -> None:
+        shared: dict[str, Any] = {"labels": self._labels(), "level": output.level}
+        ratios: dict[str, Any] = {"per": self._steps(), "ci": output.ci}
         if self.table:
             table = fit.ratio_table(title=self.title, **shared, **ratios)
             for path in self.table:

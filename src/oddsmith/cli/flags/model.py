@@ -1,22 +1,25 @@
 """The flags that describe a model, shared by the commands that fit one."""
 
 import csv
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from oddsmith.cli.flags import panel
 from oddsmith.data.columns import Table
 from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError, listing
+from oddsmith.estimation.request import Request
 from oddsmith.families import FAMILIES, Family, named_family
 from oddsmith.large.sources import load_in_memory, plan_for
 
 Formula = Annotated[str, Parameter(allow_leading_hyphen=True)]
 
 
-@Parameter(name="*", group="Family")
+@panel("Family")
 @dataclass(frozen=True, kw_only=True)
 class FamilyOptions:
     """
@@ -72,7 +75,20 @@ class FamilyOptions:
         return kind(**given)
 
 
-@Parameter(name="*", group="Estimation")
+@panel("Family")
+@dataclass(frozen=True, kw_only=True)
+class SampledFamily(FamilyOptions):
+    """A posterior has no use for REML."""
+
+    reml: Annotated[bool | None, Parameter(negative="--no-reml", show=False)] = None
+
+    def build(self) -> Family | None:
+        if self.reml is not None:
+            raise OddsmithError("--reml and --no-reml are for oddsmith fit. Leave the flag out.")
+        return super().build()
+
+
+@panel("Estimation")
 @dataclass(frozen=True, kw_only=True)
 class FitOptions:
     """
@@ -99,8 +115,12 @@ class FitOptions:
     memory_limit: str | None = None
     scheduler: str | None = None
 
-    def table(self, file: Path, selection: Selection, purpose: str) -> Table:
-        """The selected columns, for a `purpose` that needs them in memory."""
+    def table(self, file: Path, requests: Sequence[Request], purpose: str, by: str | None = None) -> Table:
+        """All the columns that the models need, for a `purpose` that needs them in memory."""
+        wanted = [request.wanted() for request in requests]
+        others = filter(None, (by, self.weights, self.sampling_weights, self.cluster))
+        names = list(dict.fromkeys([*(name for own, _ in wanted for name in own), *others]))
+        selection = Selection(names, any(everything for _, everything in wanted))
         return load_in_memory(
             plan_for(file, selection, self.sheet, self.memory_limit, self.scheduler), purpose
         )

@@ -1,11 +1,10 @@
 """Fitting a model with group terms."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
-from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Partitions
 from oddsmith.design.partitioned import Partitioned
 from oddsmith.diagnostics import Note, OddsmithError, listing
@@ -16,6 +15,7 @@ from oddsmith.estimation.request import Request
 from oddsmith.estimation.subspace import Subspace
 from oddsmith.inference.covariance import Covariance
 from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.satterthwaite import Satterthwaite
 from oddsmith.multilevel.approximation import (
     allows_quadrature,
     marginal_likelihood,
@@ -162,31 +162,3 @@ def _covariance(objective: Marginal, estimate: Estimate) -> Covariance:
     inverse, slopes = np.ascontiguousarray(inverse), np.ascontiguousarray(slopes)
     bare = Satterthwaite(inverse, "(X'V⁻¹X)⁻¹, with Satterthwaite's degrees of freedom", slopes=slopes)
     return replace(bare, df=bare.each_df(layout.pulled_back(np.eye(layout.size))))  # type: ignore[arg-type]
-
-
-@dataclass(frozen=True, eq=False)
-class Satterthwaite(Covariance):
-    """A linear model's covariance. `slopes` are the derivatives of X'V⁻¹X in the parameters that follow X's."""
-
-    slopes: Array = field(kw_only=True)
-
-    def each_df(self, rows: Array) -> Array:
-        """2 v² / var(v), where v is a row's estimated variance. It is infinite for a row of sigma alone."""
-        count = self.slopes.shape[1]
-        leaning = rows[:, :count] @ self.matrix[:count, :count]
-        variances = (leaning * rows[:, :count]).sum(axis=1)
-        with np.errstate(all="ignore"):
-            changes = ((leaning @ self.slopes) * leaning).sum(axis=2) / variances
-            return np.where(
-                variances == 0, np.inf, 2 / (changes * (self.matrix[count:, count:] @ changes)).sum(axis=0)
-            )
-
-    def df_of(self, rows: Array) -> float:
-        """Fai and Cornelius' F, whose mean is that of the average of the uncorrelated rows' squared t."""
-        spread = rows @ self.matrix @ rows.T
-        is_whitened = np.allclose(spread, np.eye(len(rows)))
-        each = self.each_df(rows if is_whitened else np.linalg.eigh(spread)[1].T @ rows)
-        if len(each) == 1 or each.min() <= 2:
-            return float(each.min())
-        with np.errstate(divide="ignore"):
-            return float(2 + 1 / np.mean(1 / (each - 2)))

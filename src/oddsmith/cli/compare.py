@@ -1,0 +1,68 @@
+"""`oddsmith compare`."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import oddsmith
+from oddsmith.cli.flags.model import FamilyOptions, FitOptions
+from oddsmith.cli.flags.output import IntervalOptions
+from oddsmith.cli.flags.publishing import PublishOptions
+from oddsmith.cli.printing import print_json, print_text
+from oddsmith.data import to_frame
+from oddsmith.design.rows import missing_values
+from oddsmith.diagnostics import OddsmithError, require_choice
+from oddsmith.estimation.request import Request
+from oddsmith.present.document import printable
+
+
+def compare(
+    file: Path,
+    /,
+    *models: str,
+    family: FamilyOptions = FamilyOptions(),
+    options: FitOptions = FitOptions(),
+    output: IntervalOptions = IntervalOptions(),
+    publishing: PublishOptions = PublishOptions(),
+) -> None:
+    """Fit several models to the rows that are complete for all, and test each against the one before it.
+
+    Args:
+        file: A CSV, Excel, Parquet, SPSS, Stata or SAS file.
+        models: Two or more formulas. Family options for one model alone follow it after semicolons, as in
+            "visits ~ age; family=negbin; zero=1".
+    """
+    if len(models) < 2:
+        raise OddsmithError("Give the file and then two or more formulas, each in quotes.")
+    output.check()
+    publishing.check([file])
+    requests = [_request(model, family) for model in models]
+    table = options.table(file, requests, "This command")
+    missing = np.any(
+        [np.zeros(len(table), bool), *missing_values(table, list(table.columns)).values()], axis=0
+    )
+    frame = to_frame(table.take(np.flatnonzero(~missing)))
+    keywords: dict[str, Any] = options.keywords() | {"sheet": None}
+    fits = [oddsmith.fit(request.formula, frame, request.family, **keywords) for request in requests]
+    comparison = oddsmith.compare(*fits)
+    publishing.write(oddsmith.side_by_side(*fits), output)
+    if output.json:
+        print_json({"nobs": fits[0].nobs, "dropped": int(missing.sum()), "comparison": comparison})
+        return
+    legend = [f"{number}: {label}" for number, label in enumerate(comparison["model"], 1)]
+    rows = f"Observations: {fits[0].nobs:,}"
+    if missing.any():
+        rows += f" ({missing.sum():,} of {len(missing):,} rows dropped for lacking a value in some model)"
+    numbered = comparison.assign(model=range(1, len(fits) + 1))
+    print_text({"models": "\n".join(map(printable, [*legend, rows])), "comparison": numbered})
+
+
+def _request(model: str, shared: FamilyOptions) -> Request:
+    formula, *settings = re.split(r";\s*(?=\w+\s*=)", model)
+    own = {name.strip(): value.strip() for name, _, value in (setting.partition("=") for setting in settings)}
+    for name in own:
+        require_choice("family option", name, [option for option in vars(shared) if option != "reml"])
+    return Request(formula, replace(shared, **own).build())  # type: ignore[arg-type]

@@ -1,0 +1,21 @@
+"""The commands' flags. Each dataclass is a panel of `--help`, and makes the results that its flags ask for."""
+
+from cyclopts import Group, Parameter
+
+_ORDER = (
+    "Family",
+    "Estimation",
+    "Sampling",
+    "Output",
+    "Tests",
+    "Effects and predictions",
+    "Checks",
+    "Group terms",
+    "Files for publication",
+)
+PANELS = {title: Group(title, sort_key=place) for place, title in enumerate(_ORDER)}
+
+
+def panel(title: str) -> Parameter:
+    """Turns a dataclass's fields into flags, shown under this title."""
+    return Parameter(name="*", group=PANELS[title])

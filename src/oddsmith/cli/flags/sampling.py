@@ -1,0 +1,70 @@
+"""The flags of the sampler, and the priors' text."""
+
+import re
+from dataclasses import MISSING, dataclass, fields
+from typing import Any
+
+from oddsmith.bayes.priors import PRIORS, Prior
+from oddsmith.cli.flags import panel
+from oddsmith.diagnostics import OddsmithError, listing, unknown
+
+_PRIOR = re.compile(r"(.+)[=~]\s*(\w+)\s*\(([^()]*)\)", re.DOTALL)
+_LONGEST = 1000
+
+
+def _priors(texts: tuple[str, ...]) -> dict[str, Prior]:
+    """From texts such as `age = Normal(0, sd=2)`, which are matched and never evaluated."""
+    priors = {}
+    for text in texts:
+        if len(text) > _LONGEST or not (match := _PRIOR.fullmatch(text.strip())):
+            raise OddsmithError(
+                f'--prior takes a name and a prior, as in "age=Normal(0, 1)", not {text[:80]!r}.'
+            )
+        if (name := match[1].strip()) in priors:
+            raise OddsmithError(f"There are two priors for {name!r}. Remove one.")
+        priors[name] = _prior(match[2], match[3])
+    return priors
+
+
+def _prior(name: str, arguments: str) -> Prior:
+    kind = {key.casefold(): kind for key, kind in PRIORS.items()}.get(name.casefold())
+    if kind is None:
+        raise unknown("prior", name, PRIORS)
+    names, given = [field.name for field in fields(kind)], {}
+    wrong = OddsmithError(f"{kind.__name__} takes the numbers {listing(names)}, not ({arguments}).")
+    for place, argument in enumerate(arguments.split(",") if arguments.strip() else ()):
+        key, _, value = argument.rpartition("=")
+        try:
+            given[key.strip() or names[place]] = float(value)
+        except (ValueError, IndexError):
+            raise wrong from None
+        if len(given) <= place:
+            raise wrong
+    if not {field.name for field in fields(kind) if field.default is MISSING} <= given.keys() <= set(names):
+        raise wrong
+    return kind(**given)
+
+
+@panel("Sampling")
+@dataclass(frozen=True, kw_only=True)
+class SamplingOptions:
+    """
+    Args:
+        prior: Such as "age=Normal(0, 0.1)" or "sd(clinic)=HalfNormal(2)". Repeat the flag for more. The priors
+            are Normal, StudentT, HalfNormal, HalfStudentT, Exponential and LKJ.
+        draws: How many draws each chain keeps.
+        chains: How many independent chains to run.
+        weights: The column that says how many times each row occurs.
+        sheet: The sheet of an Excel file.
+    """
+
+    prior: tuple[str, ...] = ()
+    draws: int = 1000
+    chains: int = 4
+    weights: str | None = None
+    sheet: str | None = None
+
+    def keywords(self) -> dict[str, Any]:
+        """The keyword arguments of `om.sample`."""
+        others = {name: value for name, value in vars(self).items() if name != "prior"}
+        return others | {"priors": _priors(self.prior)}
