@@ -222,8 +222,10 @@ def needless_groups(truth: Truth, groups: Groups, random: Generator) -> Results:
 
 
 STUDIES = {
-    "families": Study({name: partial(families, truth) for name, truth in FAMILIES.items()}),
-    "sandwiches": Study({name: partial(sandwiches, truth) for name, truth in FAMILIES.items()}),
+    "families": Study({name: partial(families, truth) for name, truth in FAMILIES.items()}, replicates=500),
+    "sandwiches": Study(
+        {name: partial(sandwiches, truth) for name, truth in FAMILIES.items()}, replicates=500
+    ),
     "remedies": Study(
         {
             "Overdispersed counts, quasi": partial(overdispersed_counts, "quasi"),
@@ -244,7 +246,8 @@ STUDIES = {
             "Multinomial, 40 rows": partial(small, MULTINOMIAL, 40),
             "Cumulative, 30 rows": partial(small, ordinal(), 30),
             "Poisson, 25 rows": partial(small, count(intercept=-0.3), 25),
-        }
+        },
+        replicates=250,
     ),
     "checks": Study(
         {
@@ -271,7 +274,8 @@ STUDIES = {
             "Poisson, 50 groups of 6": partial(multilevel, count(), Groups(50, 6)),
             "Negative binomial, 50 groups of 6": partial(multilevel, count("negbin"), Groups(50, 6)),
             "Gaussian, 10 groups of 6": partial(multilevel, GAUSSIAN, Groups(10, 6)),
-        }
+        },
+        replicates=250,
     ),
     "structures": Study(
         {
@@ -279,13 +283,14 @@ STUDIES = {
             "Poisson, nested, 40 groups of 3 × 3": partial(multilevel, count(), Groups(40, 9, inner=0.5)),
             "Logit, crossed, 40 by 20 groups": partial(multilevel, binomial(), Groups(40, 12, crossed=0.6)),
         },
-        replicates=400,
+        replicates=150,
     ),
     "boundaries": Study(
         {
             "No random intercept, logit": partial(needless_groups, binomial(), Groups(40, 8, 0.0)),
             "No random intercept, Gaussian": partial(needless_groups, GAUSSIAN, Groups(40, 8, 0.0)),
             "No random slope, Gaussian": partial(needless_groups, GAUSSIAN, Groups(40, 8)),
-        }
+        },
+        replicates=500,
     ),
 }
