@@ -16,7 +16,6 @@ from oddsmith.data import to_frame
 from oddsmith.design.rows import missing_values
 from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.estimation.request import Request
-from oddsmith.present.document import printable
 
 
 def compare(
@@ -50,14 +49,13 @@ def compare(
     comparison = oddsmith.compare(*fits)
     publishing.write(oddsmith.side_by_side(*fits), output)
     if output.json:
-        print_json({"nobs": fits[0].nobs, "dropped": int(missing.sum()), "comparison": comparison})
+        counts = {"nobs": fits[0].nobs, "dropped": int(missing.sum())}
+        print_json(counts | {"comparison": comparison} | comparison.attrs)
         return
-    legend = [f"{number}: {label}" for number, label in enumerate(comparison["model"], 1)]
-    rows = f"Observations: {fits[0].nobs:,}"
+    rows = f"{fits[0].nobs:,}"
     if missing.any():
         rows += f" ({missing.sum():,} of {len(missing):,} rows dropped for lacking a value in some model)"
-    numbered = comparison.assign(model=range(1, len(fits) + 1))
-    print_text({"models": "\n".join(map(printable, [*legend, rows])), "comparison": numbered})
+    print_text({"comparison": comparison.document(("Observations", rows)).text()})
 
 
 def _request(model: str, shared: FamilyOptions) -> Request:

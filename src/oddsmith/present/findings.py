@@ -8,6 +8,28 @@ import pandas as pd
 from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, number, p_value
 
 
+class Comparison(pd.DataFrame):
+    """A DataFrame that prints with its long `model` labels above it, and `attrs["note"]` below.
+
+    Any frame derived from it is a plain one.
+    """
+
+    def document(self, *facts: tuple[str, str]) -> Document:
+        numbers = range(1, len(self) + 1)
+        legend = [
+            (f"Model {k}", str(label)) for k, label in zip(numbers, self.get("model", ()), strict=False)
+        ]
+        notes = [Paragraph(f"Note: {self.attrs['note']}")] if "note" in self.attrs else []
+        blocks = Facts([*legend, *facts]), Grid(self.assign(model=numbers))
+        return Document("Comparison of models", [*blocks, *notes])
+
+    def __repr__(self) -> str:
+        return self.document().text()
+
+    def _repr_html_(self) -> str:
+        return self.document().html()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class HypothesisTest(Printable):
     """A joint Wald test, and each combination's own row in `table`.

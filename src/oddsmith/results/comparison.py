@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import pandas as pd
-
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.present.findings import Comparison
 from oddsmith.results.base import Result
 
 
-def compare(*fits: Any) -> pd.DataFrame:
+def compare(*fits: Any) -> Comparison:
     """Compare fits to the same rows: AIC and BIC for each, and a test against the fit before it.
 
     The `test` column names each test, or says why there is none, as for models that are not nested.
@@ -22,4 +21,7 @@ def compare(*fits: Any) -> pd.DataFrame:
         raise OddsmithError(
             "A sampled fit cannot be compared with one by maximum likelihood. Fit all in one way."
         )
-    return type(fits[0])._compared(fits)
+    table = type(fits[0])._compared(fits)
+    shown = Comparison(table)
+    shown.attrs = table.attrs
+    return shown

@@ -39,13 +39,14 @@ def anova(fitted: Fitted, test: str, part: str | None) -> pd.DataFrame:
         warn_of_failures(list(table["term"][table["statistic"].isna() & (table["df"] > 0)]))
     name = "Wald" if summit is None else "likelihood-ratio"
     table.attrs["test"] = f"{name} {'F' if 'den_df' in table else 'χ²'}"
+    if summit is not None and summit.estimate is not fitted.estimate:
+        table.attrs["test"] += ", by maximum likelihood in place of REML"
     table.attrs["title"] = f"Tests of each term (type II, {table.attrs['test']})"
     return table
 
 
 def _prefers_ratio(fitted: Fitted) -> bool:
-    """Linear models, multilevel or not, have F tests that are better calibrated than the χ² of a ratio."""
-    return not (fitted.covariance.sandwich or fitted.model.distribution.estimated_scale)
+    return not (fitted.covariance.sandwich or is_linear(fitted))
 
 
 def _scopes(fitted: Fitted, part: str | None) -> Iterator[tuple[dict[str, str], Submodels]]:

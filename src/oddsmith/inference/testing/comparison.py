@@ -48,7 +48,12 @@ def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
     ]
     table = pd.DataFrame(rows)
     if common:
-        table.attrs["title"] = f"Comparison, with all group terms by {common}"
+        table.attrs["note"] = f"The models are compared with all group terms by {common}."
+    elif any(map(_is_restricted, fits)):
+        table.attrs["note"] = (
+            "REML fits are refitted by maximum likelihood to be compared, so their log-likelihoods, AIC and BIC "
+            "differ from those in their summaries."
+        )
     last = ["statistic", "df", *(["den_df"] if "den_df" in table else []), "p_value"]
     return table.reindex(columns=[*rows[0], *last])
 
@@ -82,6 +87,11 @@ def _size(fitted: Fitted) -> int:
 def _maximum(fitted: Fitted) -> Estimate:
     assert fitted.objective is not None
     return fitted.objective.for_tests(fitted.estimate)[1]
+
+
+def _is_restricted(fitted: Fitted) -> bool:
+    """Whether it is a REML fit, whose likelihood cannot be set against that of other fixed effects."""
+    return _maximum(fitted) is not fitted.estimate
 
 
 def _kind(fitted: Fitted) -> tuple[str, ...]:
