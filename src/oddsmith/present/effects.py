@@ -53,6 +53,17 @@ class Effect:
         return self.code == 0 and self.reference is not None
 
     @property
+    def sharing(self) -> list[Term]:
+        """The other terms of its part that move when it does."""
+        own = columns_of(self.term)
+        return [term for term in self.part.side.terms if term != self.term and own & columns_of(term)]
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether it is one of several main effects of a column, as in `age + I(age^2)`."""
+        return len(self.term.variables) == 1 and any(len(term.variables) == 1 for term in self.sharing)
+
+    @property
     def is_ratio(self) -> bool:
         return self.part.ratio != Part.ratio
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.group_measures import has_latent_scale, has_odds_ratios
+from oddsmith.inference.group_measures import Modelled, has_latent_scale, has_odds_ratios
 from oddsmith.inference.group_tables import intraclass_table, median_ratio_table, variance_table
 from oddsmith.multilevel.structure import Structure
 from oddsmith.present.document import Document, Grid, Paragraph, Printable, number
@@ -36,7 +36,7 @@ def group_measures(fitted: Fitted, level: float) -> Iterator[tuple[str, str]]:
             yield name, ", ".join(f"{row.group} {number(row.estimate)}" for row in rows)
 
 
-def conditional_remarks(fitted: Fitted) -> list[Paragraph]:
+def conditional_remarks(fitted: Modelled) -> list[Paragraph]:
     """Under a link other than the identity or the logarithm, averaging over groups shrinks a coefficient."""
     if not fitted.model.distribution.outcome.levels:
         return []

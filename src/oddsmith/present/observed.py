@@ -71,6 +71,7 @@ class Observed:
     """For each cell: its weighted size, and the `totals` (levels or 1, cells) of the outcome.
 
     `counts` and `tallies` are the same without sampling weights. `centres` is the mean of a binned number.
+    `exposures` is the sum of exp(offset) in a model of rates, and otherwise the size.
     """
 
     sizes: Array
@@ -78,6 +79,13 @@ class Observed:
     counts: Array
     tallies: Array
     centres: Array
+    exposures: Array
+
+    @property
+    def rates(self) -> Array:
+        """A numeric outcome for each unit of exposure. NaN in an empty cell."""
+        with np.errstate(invalid="ignore"):
+            return self.totals[0] / self.exposures
 
     @property
     def means(self) -> Array:
@@ -109,6 +117,7 @@ def observe(subject: Subject, splits: Sequence[Split]) -> Observed:
     cells, levels = math.prod(split.count for split in splits), len(subject.distribution.outcome.levels)
     surveyed = subject.problem.request.sampling_weights is not None
     binned = next((split for split in splits if split.edges is not None), None)
+    offsets = [subject.problem.model.layout.schema.places[variable] for variable in subject.exposure]
 
     def sums(chunk: Chunk, codes: Array, weights: Array | None) -> Array:
         y = chunk.response
@@ -131,8 +140,12 @@ def observe(subject: Subject, splits: Sequence[Split]) -> Observed:
             if binned is None
             else np.bincount(codes, binned.numbers(chunk) * frequencies(chunk), cells)
         )
-        return [weighted, sums(chunk, codes, None) if surveyed else weighted.copy(), along]
+        exposures = weighted[0].copy()
+        if offsets:
+            each = np.exp(chunk.values.numbers[offsets].sum(axis=0))
+            exposures = np.bincount(codes, each * frequencies(chunk), cells)
+        return [weighted, sums(chunk, codes, None) if surveyed else weighted.copy(), along, exposures]
 
-    weighted, plain, along = subject.rows.sum(of_chunk)
+    weighted, plain, along, exposures = subject.rows.sum(of_chunk)
     with np.errstate(invalid="ignore"):
-        return Observed(weighted[0], weighted[1:], plain[0], plain[1:], along / weighted[0])
+        return Observed(weighted[0], weighted[1:], plain[0], plain[1:], along / weighted[0], exposures)

@@ -10,6 +10,7 @@ from oddsmith.bayes.posterior import Posterior
 from oddsmith.diagnostics import Note, listing
 from oddsmith.inference.posterior_tables import coefficient_table, variance_table
 from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, number
+from oddsmith.present.multilevel import conditional_remarks
 from oddsmith.present.summary import coefficient_grids, model_facts, note_paragraphs
 
 _HEADINGS = {"estimate": "Mean", "std_error": "SD"}
@@ -64,6 +65,7 @@ def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
         [
             Facts(facts),
             *(Grid(_shown(grid.frame), grid.title) for grid in grids),
+            *([] if posterior.structure is None else conditional_remarks(posterior)),
             Grid(priors, "Priors"),
             *[Paragraph(_CENTRED)] * centred,
             *note_paragraphs(posterior.notes),

@@ -14,6 +14,7 @@ from oddsmith.design.chunks import Chunk, Executor, InMemory
 from oddsmith.diagnostics import OddsmithError, require_choice, unknown
 from oddsmith.estimation.problem import Problem
 from oddsmith.families import Distribution
+from oddsmith.formula import Variable
 from oddsmith.inference.checks.classification import Scores, score
 from oddsmith.inference.prediction.counterfactuals import Focus, foci_of, surveyed
 from oddsmith.inference.prediction.forecast import Forecast
@@ -71,6 +72,11 @@ class Subject:
     @property
     def is_count(self) -> bool:
         return self.distribution.bounds == (0, np.inf)
+
+    @property
+    def exposure(self) -> tuple[Variable, ...]:
+        """The offsets that make a count's model one of its rate. They add up to the log of a row's exposure."""
+        return self.problem.formula.right.offsets if self.is_count else ()
 
     def interval(self, level: float) -> str:
         """The short name of an interval."""

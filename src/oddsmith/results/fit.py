@@ -30,8 +30,8 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
     def _refit(problem: Problem) -> "Fit":
         return Fit(fit_problem(problem))
 
-    def document(self) -> Document:
-        return summary(self._fitted, self.aic, self.bic, self._fitted.advice)
+    def document(self, level: float = 0.95) -> Document:
+        return summary(self._fitted, self.aic, self.bic, self._fitted.advice, level)
 
     @property
     def loglik(self) -> float:

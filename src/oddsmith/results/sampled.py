@@ -64,8 +64,8 @@ class SampledFit(Output):
         super().__init__(posterior.problem, posterior.notes)
         self._posterior = posterior
 
-    def document(self) -> Document:
-        return posterior_summary(self._posterior)
+    def document(self, level: float = 0.95) -> Document:
+        return posterior_summary(self._posterior, level)
 
     def _forecast(self, groups: str) -> Forecast:
         return forecast_of(self._posterior, groups)

@@ -95,13 +95,16 @@ def assess(fitted: Fitted, forecast: Forecast, bins: int) -> Assessment:
 
     parameters = observed_cells(problem) - residual_df(problem)
     if distribution.outcome.levels:
-        if not grouped and (patterns := over_patterns(forecast, executor)) is not None:
+        patterns = None if grouped else over_patterns(forecast, executor)
+        if patterns is not None:
             add(patterns, patterns.cells - parameters, "5")
         elif not grouped:
             message = "No Pearson and Deviance tests: the predictors form millions of cells."
             notes.append(Note("withheld", ("Pearson", "Deviance"), message))
         binned, calibration = over_bins(forecast, executor, bins)
-        add(binned, binned.cells, "1")
+        # A model with a coefficient for each cell fits every bin exactly, which is no evidence for it.
+        saturated = patterns is not None and patterns.cells <= parameters
+        add(binned, 0 if saturated else binned.cells, "1")
     elif not (distribution.estimated_scale or grouped):
         counts = over_rows(forecast, executor)
         if distribution.has_fixed_variance:

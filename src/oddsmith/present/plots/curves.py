@@ -128,15 +128,22 @@ def _straight(subject: Subject, sweeps: Sequence[_Sweep]) -> Array:
     return lines.transpose(0, 2, 1)[:, sweeps[1].values if splits else [0]]
 
 
+def _averages_exposure(subject: Subject, sweeps: Sequence[_Sweep]) -> bool:
+    """Whether the curve is that of the mean exposure, so that observed counts must be brought to it too."""
+    columns = {name for offset in subject.exposure for name in offset.columns}
+    return bool(columns) and columns.isdisjoint(sweep.focus.name for sweep in sweeps)
+
+
 def _seen(subject: Subject, sweeps: Sequence[_Sweep], bins: int) -> tuple[Array, Array, Array]:
     """The places and sizes (bins, by) of the cells, and their shares or means (bins, by, outputs)."""
     splits = [Split.of(subject, sweep.focus, bins) for sweep in sweeps]
     found, shape = observe(subject, splits), (splits[0].count, -1)
     rows = sweeps[0].values if sweeps[0].focus.levels else range(shape[0])
     cells = np.ix_(rows, sweeps[1].values if len(sweeps) > 1 else [0])
-    means = np.stack(
-        [found.means[output].reshape(shape)[cells] for output in subject.distribution.outputs], -1
-    )
+    figures = found.means
+    if _averages_exposure(subject, sweeps):
+        figures = found.rates[None] * found.exposures.sum() / found.sizes.sum()
+    means = np.stack([figures[output].reshape(shape)[cells] for output in subject.distribution.outputs], -1)
     return found.centres.reshape(shape)[cells], found.sizes.reshape(shape)[cells], means
 
 
@@ -210,6 +217,8 @@ def curve(
             f"{subject.name(name)} = {subject.level(name, value)}" for name, value in setting.items()
         )
         canvas.remarks.append(f"With {held}.")
+    if seen is not None and _averages_exposure(subject, sweeps):
+        canvas.remarks.append("Fitted and observed counts are for the mean exposure.")
     if len(subject.foci) > len(foci) + len(setting):
         averaged = subject.averaged.rows.rows
         sample = f" in a sample of {averaged:,} rows" * (averaged < subject.rows.rows)

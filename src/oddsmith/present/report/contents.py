@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,7 +65,7 @@ def _attempt(what: str, blocks: Callable[[], Iterable[Block | None]]) -> list[Bl
 
 def of_fit(subject: Subject, settings: Settings) -> Report:
     effects = effects_of(subject, settings.ci, settings.level, settings.per)
-    facts, *summary = subject.result.document().blocks
+    facts, *summary = subject.result.document(settings.level).blocks
     remarks = [block.content for block in summary if isinstance(block, Paragraph)]
     notes = [printable(remark.removeprefix("Note: ")) for remark in remarks if remark.startswith("Note: ")]
     if not subject.has_rows:
@@ -76,6 +76,11 @@ def of_fit(subject: Subject, settings: Settings) -> Report:
             "anova() likelihood-ratio tests, and goodness_of_fit() the tests of fit on all the rows."
         )
     grids = [block for block in summary if not isinstance(block, Paragraph)]
+    asides = [Text(remark) for remark in remarks if remark.startswith("A centred prior")]
+    if settings.ci in ("profile", "hdi"):
+        asides.append(
+            Text(f"These tables have {'equal-tailed' if subject.is_sampled else 'Wald'} intervals.")
+        )
     sections = [
         Section("Model", [sheets.sheet_of(facts)]),
         Section("Data", _data(subject)),
@@ -86,7 +91,7 @@ def of_fit(subject: Subject, settings: Settings) -> Report:
         Section("Tests", [] if subject.is_sampled else list(_tests(subject, bool(effects)))),
         Section("Checks", list(_checks(subject, settings))),
         Section("Notes", [Points(notes)] * bool(notes)),
-        Section("All parameters", [*map(_parameters, grids), *(Text(r) for r in remarks if "prior" in r)]),
+        Section("All parameters", [*map(_parameters, grids), *asides]),
     ]
     return Report(
         printable(settings.title or f"{subject.outcome}: {_model_name(subject)}"),
@@ -124,10 +129,14 @@ def _data(subject: Subject) -> list[Block]:
     return [Text(printable(" ".join(said))), sheets.data_sheet(subject)]
 
 
-def _forest_terms(effects: Iterable[Effect]) -> list[str]:
-    """The terms that fit on a page. Splines and factors of many levels stay in the table."""
+def _forest_terms(effects: Sequence[Effect]) -> list[str]:
+    """The terms that fit on a page. Curves and factors of many levels stay in the table.
+
+    So do the terms that share a column with them, which would pass for whole effects if shown alone.
+    """
     keys: dict[str, set[object]] = {}
     wide = {effect.term for effect in effects if effect.is_basis or (effect.code or 0) >= _FOREST_LEVELS}
+    wide |= {e.term for e in effects if e.is_spread or wide.intersection(e.sharing)}
     for effect in (effect for effect in effects if effect.term not in wide):
         keys.setdefault(effect.term.text, set()).add(effect.key)
     lines = 0
@@ -181,7 +190,7 @@ def _tests(subject: Subject, has_terms: bool) -> Iterator[Block]:
     fit, distribution, large = subject.result, subject.distribution, _is_large(subject)
 
     def terms() -> Iterator[Block]:
-        table = fit.anova("wald" if large else "auto")
+        table = fit.anova("wald" if large or not subject.has_rows else "auto")
         table["term"] = [
             " × ".join(map(subject.name, term.split(":"))) if subject.labels else term
             for term in table["term"]
@@ -270,7 +279,9 @@ def of_models(subjects: Mapping[str, Subject], comparison: pd.DataFrame | str, s
         note = "Each model is tested against the one before it. A lower AIC or BIC is better."
         if "elpd" in comparison:
             note = "elpd measures how well each row is predicted from the others. Higher is better."
-        compared = sheets.tests_sheet(comparison, "Comparison of the models", note)
+        compared = sheets.tests_sheet(
+            comparison, "Comparison of the models", note, *comparison.attrs.values()
+        )
     facts = [
         replace(
             sheets.sheet_of(Facts([("Model", _model_name(subject)), *model_facts(subject.problem)])),

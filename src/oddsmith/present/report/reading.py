@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 from oddsmith.diagnostics import listing
-from oddsmith.formula import Term
 from oddsmith.present.document import printable
 from oddsmith.present.effects import Effect, columns_of
 from oddsmith.present.report.page import Block, Points, Text
@@ -19,18 +18,12 @@ _MOST_SENTENCES = 20
 _MOST_LEVELS = 8
 
 
-def _sharing(effect: Effect) -> list[Term]:
-    """The other terms of its part that move when it does."""
-    own = columns_of(effect.term)
-    return [term for term in effect.part.side.terms if term != effect.term and own & columns_of(term)]
-
-
 def _is_offset_too(effect: Effect) -> bool:
     return any(columns_of(effect.term) & set(offset.columns) for offset in effect.part.side.offsets)
 
 
 def is_whole(effect: Effect) -> bool:
-    tangled = effect.is_basis or len(effect.term.variables) > 1 or _sharing(effect) or _is_offset_too(effect)
+    tangled = effect.is_basis or len(effect.term.variables) > 1 or effect.sharing or _is_offset_too(effect)
     return not tangled
 
 
@@ -55,7 +48,9 @@ def _sentence(subject: Subject, effect: Effect, level: float) -> str:
     elif subject.distribution.estimated_scale:
         finding = f"a difference of {estimate} in the {meaning} ({limits})"
     else:
-        finding = f"a {higher} {meaning} (coefficient {estimate}, {limits})"
+        finding = (
+            f"{'a ' * (not meaning.startswith('odds'))}{higher} {meaning} (coefficient {estimate}, {limits})"
+        )
     unsure = f" The interval includes {effect.null:g}, so the direction is uncertain."
     return f"{change} is associated with {finding}.{unsure * bool(effect.low <= effect.null <= effect.high)}"
 
@@ -70,7 +65,7 @@ def _unread(subject: Subject, effects: Sequence[Effect]) -> Iterator[str]:
                 f"The model has an interaction of {' and '.join(dict.fromkeys(names))}: the effect of one "
                 f"depends on another, so none of their rows in the table is an overall effect. See the {curve}."
             )
-        elif effect.is_basis or any(len(other.variables) == 1 for other in _sharing(effect)):
+        elif effect.is_basis or effect.is_spread:
             for name in names:
                 how = "is a curve" if effect.is_basis else "is spread over several terms"
                 yield f"The effect of {name} {how}, so no single row of the table describes it. See the {curve}."

@@ -134,6 +134,7 @@ def model_table(
     notes += _reading_notes([*subjects.values()], [effect for own in found.values() for effect in own])
     for names, run in groupby((note for note in described if note not in notes), described.get):
         notes.append(f"{listing(names or ())}: {' '.join(run)}")
+    notes += [compared.attrs["note"]] if "note" in compared.attrs else []
     outcomes = listing(dict.fromkeys(subject.outcome for subject in subjects.values()))
     title = f"Models of {outcomes}" if title is None else printable(title)
     sheet = Sheet(title, header, [False] + [True] * (len(header) - 1), rows, notes)
@@ -181,7 +182,7 @@ def _counts(
         if effect.code is None or len(header) == 1:
             return [amount(seen.counts[cell]), ""][: len(header)]
         if not levels:
-            return [amount(seen.counts[cell]), rounded([seen.means[0, cell]], 0)[0]]
+            return [amount(seen.counts[cell]), rounded([seen.rates[cell]], 0)[0]]
         own = levels.index(effect.section[1]) if by_level else distribution.outputs[0]
         return [
             amount(seen.counts[cell]),
@@ -191,7 +192,7 @@ def _counts(
     header = [["N"]]
     if any(effect.code is not None for effect in effects):
         if not levels:
-            header.append(["Mean of", subject.outcome])
+            header.append(["Rate of" if subject.exposure else "Mean of", subject.outcome])
         elif by_level or len(distribution.outputs) == 1:
             event = subject.worded.outcome.at(subject.outcome_levels[distribution.outputs[0]])
             header.append(["In that level" if by_level else event, "n (%)"])
@@ -226,6 +227,8 @@ def _reading_notes(subjects: Sequence[Subject], effects: Sequence[Effect]) -> It
         yield f"For a number, the estimate is per unit{' unless stated' * any(e.per != 1 for e in numbers)}."
     if any(effect.is_basis for effect in effects):
         yield "The numbered rows of a spline or polynomial define one curve, and have no meaning one by one."
+    if spread := dict.fromkeys(effect.name for effect in effects if effect.is_spread and not effect.is_basis):
+        yield f"The rows for {listing(spread)} share a predictor, so none of them is its effect alone."
     if any(len(effect.term.variables) > 1 for effect in effects):
         yield "A term in an interaction (×) is given where the others in it are 0 or at their reference."
     if bare := dict.fromkeys(e.name for e in effects if e.level is not None and e.reference is None):
