@@ -3,13 +3,12 @@
 import re
 import shlex
 import shutil
-from pathlib import Path
 
 import pytest
+from example_data import EXAMPLES, ROOT
 
 from oddsmith.cli import main
 
-ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```(python|sh|bash|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     page
@@ -21,7 +20,7 @@ PAGES = [
 @pytest.mark.filterwarnings("ignore::oddsmith.OddsmithWarning")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copytree(EXAMPLES, tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     namespace = {}
     for language, code in BLOCK.findall(page.read_text("utf-8")):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from catalogue import ENTRIES, FORMULA
 from numpy.testing import assert_allclose
-from posteriors import brief
+from sampled_cases import brief
 from scipy import stats
 from scipy.special import expit
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from example_data import BIRTHWT, RESPIRATORY
 from numpy.testing import assert_allclose
-from posteriors import RESPIRATORY, births, brief, trial
+from sampled_cases import births, brief, trial
 from scipy import stats
-from textbook import BIRTHWT
 
 import oddsmith as om
 

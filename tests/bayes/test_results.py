@@ -4,11 +4,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from example_data import BIRTHWT, RESPIRATORY
 from numpy.testing import assert_allclose
-from posteriors import RESPIRATORY, births, brief, trial
+from sampled_cases import births, brief, trial
 from scipy import stats
 from scipy.special import expit, logit
-from textbook import BIRTHWT
 
 import oddsmith as om
 from oddsmith.bayes.pointwise import leave_one_out

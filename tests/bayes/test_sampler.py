@@ -8,8 +8,8 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from posteriors import RESPIRATORY, brief
-from textbook import BIRTHWT
+from example_data import BIRTHWT, RESPIRATORY
+from sampled_cases import brief
 
 import oddsmith as om
 from oddsmith import progress

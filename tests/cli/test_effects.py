@@ -2,15 +2,15 @@ import json
 
 import pandas as pd
 import pytest
+from example_data import BIRTHWT, BIRTHWT_FILE, RESPIRATORY_FILE
 from numpy.testing import assert_allclose
 from scipy.special import expit
 from scipy.stats import poisson
-from textbook import BIRTHWT, ROOT
 
 import oddsmith as om
 from oddsmith.cli import main
 
-FILE, FORMULA = str(ROOT / "examples/birthwt.csv"), "low ~ smoke * lwt + C(race)"
+FILE, FORMULA = str(BIRTHWT_FILE), "low ~ smoke * lwt + C(race)"
 EVERYTHING = "--margins --risk-ratios --adjusted --effective-dose 0.5 --predict class --simulate 2"
 EVERYTHING += " --goodness-of-fit --classification --residuals --influence"
 
@@ -73,7 +73,7 @@ def test_counts_bins_and_groups(capsys):
     first = json.loads(capsys.readouterr().out)["predictions"][0]
     assert_allclose([first[count] for count in "012"], poisson.pmf([0, 1, 2], BIRTHWT["ftv"].mean()))
     flags = ["--predict=response", "--groups=typical", "--json"]
-    assert main(["fit", str(ROOT / "examples/respiratory.csv"), "status ~ (1 | subject)", *flags]) == 0
+    assert main(["fit", str(RESPIRATORY_FILE), "status ~ (1 | subject)", *flags]) == 0
     found = json.loads(capsys.readouterr().out)
     assert_allclose([row["estimate"] for row in found["predictions"]], expit(found["table"][0]["estimate"]))
 

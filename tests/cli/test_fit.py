@@ -1,15 +1,14 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
+from example_data import BIRTHWT_FILE, EXAMPLES
 
 from oddsmith.cli import main
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-BIRTHWT = str(EXAMPLES / "birthwt.csv")
+BIRTHWT = str(BIRTHWT_FILE)
 
 
 def run(capsys, *arguments):

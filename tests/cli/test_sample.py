@@ -2,13 +2,12 @@ import json
 
 import pandas as pd
 import pytest
-from posteriors import RESPIRATORY
-from textbook import ROOT
+from example_data import RESPIRATORY, RESPIRATORY_FILE
 
 import oddsmith as om
 from oddsmith.cli import main
 
-FILE, FORMULA = str(ROOT / "examples/respiratory.csv"), "status ~ treatment + (1 | centre)"
+FILE, FORMULA = str(RESPIRATORY_FILE), "status ~ treatment + (1 | centre)"
 
 
 def run(capsys, *flags):

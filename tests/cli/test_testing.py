@@ -1,11 +1,12 @@
 import json
 
 import pytest
-from inference_models import EXAMPLES, R, data
+from example_data import BIRTHWT_FILE
+from inference_cases import R, data
 
 from oddsmith.cli import main
 
-BIRTHS = str(EXAMPLES / "birthwt.csv")
+BIRTHS = str(BIRTHWT_FILE)
 
 
 def output(capsys, *arguments):

@@ -1,13 +1,12 @@
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
+from example_data import BIRTHWT_FILE
 
 import oddsmith as om
 
-BIRTHS = pd.read_csv(Path(__file__).parents[2] / "examples" / "birthwt.csv")
+BIRTHS = pd.read_csv(BIRTHWT_FILE)
 FORMULA = "low ~ smoke + lwt + C(race)"
 WRITERS = {
     "csv": lambda path: BIRTHS.astype({"race": float}).to_csv(path, sep=";", decimal=","),

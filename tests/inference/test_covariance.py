@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from inference_models import MODELS, SATISFACTION, WIDE, R, data, fit, logged
+from inference_cases import MODELS, SATISFACTION, WIDE, R, data, fit, logged
 from numpy.testing import assert_allclose
 from scipy import stats
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from inference_models import MODELS, SATISFACTION, R, data, fit, logged, ratio
+from inference_cases import MODELS, SATISFACTION, R, data, fit, logged, ratio
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 

@@ -5,7 +5,8 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from grouped import FIXED, TRIAL, R, dataset, kinds, trial
+from example_data import RESPIRATORY, dataset
+from multilevel_cases import FIXED, R, kinds, trial
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -35,7 +36,7 @@ def sleep(reml, formula=SLEEP):
 
 def test_the_published_respiratory_fits():
     formula = f"{FIXED} + gender + age + C(centre) + (1 | subject)"
-    fit, laplace = om.fit(formula, TRIAL), om.fit(formula, TRIAL, quadrature=1)
+    fit, laplace = om.fit(formula, RESPIRATORY), om.fit(formula, RESPIRATORY, quadrature=1)
     row = fit.table().set_index("term").loc["treatment[treatment]"]
     found = [fit.loglik, row["estimate"], row["std_error"], fit.variances()["estimate"][0]]
     assert_allclose(found, [-212.803, 2.134, 0.563, 2.038], atol=1.5e-3)
@@ -76,7 +77,7 @@ def test_group_effects_and_predictions():
     fit, figures = trial(), R["trial"]
     assert_matches(fit, figures)
     effects = fit.group_effects()
-    assert list(effects["level"]) == sorted(set(TRIAL["subject"]))
+    assert list(effects["level"]) == sorted(set(RESPIRATORY["subject"]))
     assert_allclose(effects[["estimate", "std_error"]].T, [figures["modes"], figures["mode_sds"]], atol=2e-3)
     for groups in ("known", "typical"):
         assert_allclose(fit.predict(groups=groups)["estimate"], figures[groups], atol=3e-4)
@@ -102,7 +103,7 @@ def test_likelihood_ratios_and_profiles():
 
 
 def test_a_variance_is_tested_at_its_boundary():
-    row = om.compare(om.fit(FIXED, TRIAL), trial()).iloc[1]
+    row = om.compare(om.fit(FIXED, RESPIRATORY), trial()).iloc[1]
     statistic = 2 * (R["trial"]["loglik"] - R["trial"]["single"])
     assert row["test"] == "likelihood ratio at a boundary"
     assert row["statistic"] == pytest.approx(statistic, abs=2e-3)
@@ -110,11 +111,11 @@ def test_a_variance_is_tested_at_its_boundary():
 
 
 def test_a_comparison_uses_one_approximation():
-    crossed = om.fit(f"{FIXED} + (1 | subject) + (1 | month)", TRIAL)
+    crossed = om.fit(f"{FIXED} + (1 | subject) + (1 | month)", RESPIRATORY)
     table = om.compare(trial(), crossed)
-    laplace = om.fit(f"{FIXED} + (1 | subject)", TRIAL, quadrature=1)
+    laplace = om.fit(f"{FIXED} + (1 | subject)", RESPIRATORY, quadrature=1)
     assert_allclose(table["loglik"], [laplace.loglik, crossed.loglik], atol=1e-6)
-    assert abs(trial().loglik - laplace.loglik) > 1 and "Laplace" in table.attrs["title"]
+    assert abs(trial().loglik - laplace.loglik) > 1 and "Laplace" in str(table)
 
 
 @pytest.mark.parametrize("name", ["reml", "ml"])
@@ -123,7 +124,12 @@ def test_linear_models_with_satterthwaites_degrees_of_freedom(name):
     assert_matches(fit, figures, rtol=1e-5)
     assert_allclose(fit.table()["p_value"][:4], figures["p_value"], rtol=5e-3)
     assert_allclose([*fit.variances()["estimate"], fit.coef["sigma"]], figures["spreads"], rtol=1e-4)
-    assert_allclose(fit.anova()[["statistic", "den_df"]].T, [figures["f"], figures["den_df"]], rtol=1e-3)
+    assert_allclose(
+        fit.anova("wald")[["statistic", "den_df"]].T, [figures["f"], figures["den_df"]], rtol=1e-3
+    )
+    ratio = fit.anova().set_index("term")["statistic"]["phase"]
+    assert ratio == pytest.approx(2 * (R["ml"]["loglik"] - R["ml"]["no_phase"]), abs=1e-4)
+    assert ("REML" in fit.anova().attrs["test"]) == (name == "reml")
     assert_allclose(
         fit.group_effects()[["estimate", "std_error"]].T, [figures["modes"], figures["mode_sds"]], atol=1e-3
     )
@@ -148,4 +154,9 @@ def test_reml_fits_are_compared_by_maximum_likelihood():
     ]:
         table = om.compare(sleep(True, formula), sleep(True))
         assert_allclose(table["loglik"], [R["ml"][name], R["ml"]["loglik"]], atol=1e-5)
+        assert f"Model 1  {sleep(True, formula).formula}" in str(table) and "REML fits are refitted" in str(
+            table
+        )
+        assert "REML" in str(om.side_by_side(sleep(True, formula), sleep(True)))
+        assert "REML" not in str(om.compare(sleep(False, formula), sleep(False)))
         assert table["test"][1] == "likelihood ratio"

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from catalogue import Entry
-from grouped import FIXED, TRIAL, drawn, kinds, trial
+from example_data import RESPIRATORY
+from multilevel_cases import FIXED, drawn, kinds, trial
 from numpy.testing import assert_allclose
 
 import oddsmith as om
@@ -56,8 +57,8 @@ def test_the_scale_of_a_predictor_changes_nothing(family):
 
 
 def test_two_groups_and_groups_of_one_outcome_just_fit():
-    assert kinds(om.fit(f"{FIXED} + (1 | centre)", TRIAL)) == []
-    assert (TRIAL.groupby("subject")["status"].nunique() == 1).mean() > 0.4
+    assert kinds(om.fit(f"{FIXED} + (1 | centre)", RESPIRATORY)) == []
+    assert (RESPIRATORY.groupby("subject")["status"].nunique() == 1).mean() > 0.4
     assert kinds(trial()) == []
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from catalogue import ENTRIES, Entry, estimates
-from grouped import covariance, drawn, grid, integrated, row_logs
+from multilevel_cases import covariance, drawn, grid, integrated, row_logs
 from numpy.testing import assert_allclose
 from scipy import sparse, special
 

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from catalogue import Entry, estimates
-from grouped import FIXED, ROOT, TRIAL, chances, dataset, drawn, grid, trial
+from example_data import RESPIRATORY, RESPIRATORY_FILE, dataset
+from multilevel_cases import FIXED, chances, drawn, grid, trial
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
 
@@ -35,7 +36,7 @@ def test_population_predictions_are_integrals(family):
 
 
 def test_a_new_group_gets_the_population_prediction():
-    rows = TRIAL[:3].assign(subject=[1, 9999, 2])
+    rows = RESPIRATORY[:3].assign(subject=[1, 9999, 2])
     known, population = trial().predict(rows), trial().predict(rows, groups="population")
     assert_allclose(known.iloc[1], population.iloc[1])
     assert_allclose(known.iloc[0], trial().predict().iloc[0])
@@ -45,7 +46,7 @@ def test_margins_for_each_kind_of_group():
     fit = trial()
     sd, effect = fit.variances()["estimate"][0], fit.coef["treatment[treatment]"]
     eta = {
-        groups: logit(fit.predict(TRIAL.assign(treatment="placebo"), groups=groups)["estimate"])
+        groups: logit(fit.predict(RESPIRATORY.assign(treatment="placebo"), groups=groups)["estimate"])
         for groups in ("known", "typical")
     }
     expected = {groups: (expit(own + effect) - expit(own)).mean() for groups, own in eta.items()}
@@ -98,7 +99,7 @@ def test_the_bootstrap_recovers_the_exact_error_of_a_balanced_design():
 
 
 def test_the_command_line_gives_the_same(capsys):
-    command = ["fit", str(ROOT / "examples/respiratory.csv"), f"{FIXED} + (1 | subject)", "--seed", "1"]
+    command = ["fit", str(RESPIRATORY_FILE), f"{FIXED} + (1 | subject)", "--seed", "1"]
     command += ["--group-effects", "--icc", "--median-odds-ratio", "--r-squared", "--bootstrap", "3"]
     assert main([*command, "--json"]) == 0
     found, fit = json.loads(capsys.readouterr().out), trial()

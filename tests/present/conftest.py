@@ -2,7 +2,8 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from pages import AWKWARD, BIRTHWT
+from example_data import BIRTHWT_FILE
+from report_pages import AWKWARD
 
 import oddsmith as om
 
@@ -19,12 +20,12 @@ def _close_figures():
 
 @pytest.fixture(scope="session")
 def births():
-    return pd.read_csv(BIRTHWT)
+    return pd.read_csv(BIRTHWT_FILE)
 
 
 @pytest.fixture(scope="session")
 def fit():
-    return om.fit("low ~ smoke + lwt + C(race)", BIRTHWT)
+    return om.fit("low ~ smoke + lwt + C(race)", BIRTHWT_FILE)
 
 
 @pytest.fixture(scope="session")

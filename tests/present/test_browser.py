@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from pages import AWKWARD
+from report_pages import AWKWARD
 from selenium import webdriver
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

@@ -4,7 +4,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from pages import AWKWARD, BIRTHWT, EXAMPLES, svg_texts
+from example_data import BIRTHWT_FILE, EXAMPLES
+from report_pages import AWKWARD, svg_texts
 from scipy import stats
 from scipy.special import expit
 from specimens import FOLDER, GRADES, TRIAL
@@ -181,7 +182,7 @@ def test_a_loaded_model_draws_the_same_curve_from_data(fit, tmp_path):
     loaded = om.load(tmp_path / "model.json")
     with pytest.raises(om.OddsmithError, match="Give data"):
         loaded.plot("curve")
-    lines = [own.plot("curve", data=BIRTHWT).axes[0].lines[0].get_xydata() for own in (fit, loaded)]
+    lines = [own.plot("curve", data=BIRTHWT_FILE).axes[0].lines[0].get_xydata() for own in (fit, loaded)]
     assert lines[0] == pytest.approx(lines[1])
 
 
@@ -225,3 +226,12 @@ def test_refusals_name_the_remedy_and_open_no_figure(fit, kind, options, message
     with pytest.raises(om.OddsmithError, match=message):
         fit.plot(kind, **options)
     assert not plt.get_fignums()
+
+
+def test_observed_counts_are_brought_to_the_mean_exposure():
+    frame = pd.DataFrame({"g": list("aabb"), "years": [100, 300, 5, 15], "y": [9, 31, 2, 4]})
+    fit = om.fit("y ~ g + offset(log(years))", frame, "poisson")
+    (axes,) = fit.plot("curve").axes
+    assert np.asarray(axes.collections[-1].get_offsets())[:, 0] == pytest.approx([0.1 * 105, 0.3 * 105])
+    assert axes.lines[0].get_xdata() == pytest.approx([0.1 * 105, 0.3 * 105])
+    assert "Rate of y" in (table := fit.ratio_table().markdown()) and "| 2 | 0.30 |" in table

@@ -3,7 +3,8 @@ import shutil
 import docx
 import numpy as np
 import pytest
-from pages import AWKWARD, BIRTHWT, Page, svg_texts
+from example_data import BIRTHWT_FILE
+from report_pages import AWKWARD, Page, svg_texts
 from specimens import FOLDER, TRIAL
 
 import oddsmith as om
@@ -92,12 +93,13 @@ def test_the_command_line_writes_every_file(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     flags = ["--table", "t.md", "--label", "lwt=Weight", "--per", "lwt=10"]
     plot = "curve=c.svg; x=lwt; at=smoke=1; links=probit,cloglog; bins=4"
-    assert main(["fit", str(BIRTHWT), "low ~ smoke + lwt", *flags, "--plot", plot]) == 0
+    assert main(["fit", str(BIRTHWT_FILE), "low ~ smoke + lwt", *flags, "--plot", plot]) == 0
     assert "Logistic regression" in capsys.readouterr().out
     assert "Weight, per 10" in (tmp_path / "t.md").read_text("utf-8")
     assert {"Weight", "cloglog link", "With smoke = 1."} <= set(svg_texts((tmp_path / "c.svg").read_bytes()))
     assert (
-        main(["compare", str(BIRTHWT), "low ~ smoke", "low ~ smoke + lwt", *flags, "--report", "r.html"]) == 0
+        main(["compare", str(BIRTHWT_FILE), "low ~ smoke", "low ~ smoke + lwt", *flags, "--report", "r.html"])
+        == 0
     )
     assert "likelihood ratio" in (tmp_path / "r.html").read_text("utf-8")
 
@@ -120,7 +122,25 @@ def test_the_command_line_writes_every_file(tmp_path, monkeypatch, capsys):
 )
 def test_the_command_line_refuses_before_it_writes(command, flags, message, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(BIRTHWT, "data.csv")
+    shutil.copy(BIRTHWT_FILE, "data.csv")
     assert main([command, "data.csv", "low ~ smoke", *flags]) == 2
     assert message in capsys.readouterr().err
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [BIRTHWT.read_bytes()]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [BIRTHWT_FILE.read_bytes()]
+
+
+def test_every_interval_has_the_level_asked_for(fit, tmp_path):
+    page = Page(fit, tmp_path, level=0.9, ci="profile")
+    assert "95%" not in page.section("All parameters")
+    assert "90% low" in page.text and "These tables have Wald intervals" in page.text
+
+
+@pytest.mark.parametrize("terms", ["smoke * ns(age, df=2)", "age + I(age^2)"])
+def test_no_piece_of_a_curve_passes_for_a_whole_effect(terms, births, tmp_path):
+    page = Page(om.fit(f"low ~ {terms} + lwt", births), tmp_path)
+    drawn = set(svg_texts(page.images[page.figures.index("forest")]))
+    assert "lwt" in drawn and not drawn & {"smoke", "age"}
+    assert ("age, I(age^2) share a predictor" in page.text) == ("I(" in terms)
+
+
+def test_a_loaded_model_reports_wald_tests(tmp_path):
+    assert "Wald" in Page(om.load(FOLDER / "binomial.json"), tmp_path).section("Tests")

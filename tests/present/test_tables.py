@@ -5,7 +5,7 @@ import docx
 import numpy as np
 import pandas as pd
 import pytest
-from pages import AWKWARD, plain
+from report_pages import AWKWARD, plain
 from specimens import FOLDER, TRIAL
 
 import oddsmith as om

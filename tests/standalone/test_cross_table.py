@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from example_data import BIRTHWT, BIRTHWT_FILE, EXAMPLES
 from numpy.testing import assert_allclose
 
 import oddsmith as om
 
 R = json.loads(Path(__file__).with_name("from_r.json").read_text())
-EXAMPLES = Path(__file__).parents[2] / "examples"
-BIRTHWT = pd.read_csv(EXAMPLES / "birthwt.csv")
 INTERVAL = ["estimate", "conf_low", "conf_high"]
 
 
@@ -34,7 +33,7 @@ def row(result, test):
 
 
 def test_smoking_and_low_birth_weight():
-    result = om.crosstab(EXAMPLES / "birthwt.csv", "smoke", "low")
+    result = om.crosstab(BIRTHWT_FILE, "smoke", "low")
     assert result.counts.to_numpy().tolist() == [[86, 29], [44, 30]]
     assert result.nobs == 189
     assert_allclose(result.odds.estimate, [0.337209, 0.681818], atol=5e-7)

@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from example_data import EXAMPLES
 from numpy.testing import assert_allclose
 
 import oddsmith as om
 
 R = json.loads(Path(__file__).with_name("from_r.json").read_text())["growth"]
-USPOP = pd.read_csv(Path(__file__).parents[2] / "examples" / "uspop.csv")
+USPOP = pd.read_csv(EXAMPLES / "uspop.csv")
 T = np.arange(20.0)
 NOISE = np.random.default_rng(0).normal(size=20)
 

@@ -2,14 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from catalogue import ENTRIES
+from example_data import BIRTHWT, EXAMPLES
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from scipy import special, stats
-from textbook import (
-    BIRTHWT,
+from prediction_cases import (
     FOUR,
     RIGHT,
-    ROOT,
     ROWS,
     R,
     delta_method,
@@ -18,6 +16,7 @@ from textbook import (
     responses,
     weighted_and_repeated,
 )
+from scipy import special, stats
 
 import oddsmith as om
 
@@ -87,7 +86,7 @@ def test_clustered_intervals_use_the_sandwich_and_t():
 
 
 def test_published_cumulative_probabilities():
-    table = pd.read_csv(ROOT / "examples/vermont.csv")
+    table = pd.read_csv(EXAMPLES / "vermont.csv")
     fit = om.fit("rating ~ victim", table, om.Ordinal(levels=list(table["rating"].unique())), weights="n")
     found = fit.predict({"victim": ["yes", "no"]}, "cumulative", interval=False)
     assert_allclose(found, [[0.1469, 0.5785, 0.9618], [0.0838, 0.4215, 0.9304]], atol=5e-5)

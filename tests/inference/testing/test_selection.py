@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from inference_models import SATISFACTION, R, data, fit
+from inference_cases import SATISFACTION, R, data, fit
 from numpy.testing import assert_allclose
 
 import oddsmith as om

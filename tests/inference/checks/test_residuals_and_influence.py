@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from catalogue import ENTRIES, Entry, estimates
+from example_data import BIRTHWT, dataset
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from prediction_cases import FOUR, ROWS, R, fitted, model, weighted_and_repeated
 from scipy import stats
-from textbook import BIRTHWT, FOUR, ROWS, R, fitted, menarche, model, weighted_and_repeated
 
 import oddsmith as om
 
@@ -24,12 +25,15 @@ def test_match_glm(name):
 
 
 def test_grouped_counts_match_glm():
-    fit, expected = om.fit("cbind(Menarche, Total - Menarche) ~ Age", menarche()), R["menarche"]
+    fit, expected = (
+        om.fit("cbind(Menarche, Total - Menarche) ~ Age", dataset("MASS", "menarche")),
+        R["menarche"],
+    )
     assert_allclose(fit.residuals()[KINDS].T, [expected[k] for k in KINDS], rtol=1e-6)
     assert_allclose(fit.influence().rows.T, [expected[k] for k in MEASURES], rtol=1e-6)
     chance, events, trials = (
         stats.norm.cdf(fit.residuals()["quantile"]),
-        *menarche()[["Menarche", "Total"]].T.values,
+        *dataset("MASS", "menarche")[["Menarche", "Total"]].T.values,
     )
     law = stats.binom(trials, expected["estimate"])
     assert ((law.cdf(events - 1) <= chance) & (chance <= law.cdf(events))).all()

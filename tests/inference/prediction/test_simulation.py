@@ -2,9 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from catalogue import ENTRIES, estimates
+from example_data import BIRTHWT, dataset
 from pandas.testing import assert_frame_equal
+from prediction_cases import fitted, model, responses
 from scipy import stats
-from textbook import BIRTHWT, fitted, menarche, model, responses
 
 import oddsmith as om
 
@@ -49,7 +50,7 @@ def test_draws_do_not_depend_on_the_threads(monkeypatch):
 
 
 def test_grouped_counts_keep_their_trials():
-    data = menarche()
+    data = dataset("MASS", "menarche")
     fit = om.fit("cbind(Menarche, Total - Menarche) ~ Age", data)
     drawn = fit.simulate(400, seed=0)
     assert (drawn["sim_1[Menarche]"] + drawn["sim_1[Total - Menarche]"] == data["Total"]).all()

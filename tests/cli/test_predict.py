@@ -2,14 +2,14 @@ import io
 
 import pandas as pd
 import pytest
+from example_data import BIRTHWT, BIRTHWT_FILE
 from numpy.testing import assert_allclose
 from specimens import FOLDER, NEW
-from textbook import BIRTHWT, ROOT
 
 import oddsmith as om
 from oddsmith.cli import main
 
-BIRTHS, FORMULA = ROOT / "examples/birthwt.csv", "low ~ ns(lwt, df=2) + smoke + C(race)"
+BIRTHS, FORMULA = BIRTHWT_FILE, "low ~ ns(lwt, df=2) + smoke + C(race)"
 
 
 @pytest.fixture

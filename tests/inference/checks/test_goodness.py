@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from catalogue import ENTRIES
+from example_data import BIRTHWT, RESPIRATORY_FILE, dataset
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
+from prediction_cases import FOUR, RIGHT, R, fitted, model, weighted_and_repeated
 from scipy import stats
-from textbook import BIRTHWT, FOUR, RIGHT, ROOT, R, fitted, menarche, model, weighted_and_repeated
 
 import oddsmith as om
 
@@ -20,7 +21,7 @@ def test_published_figures():
     fit = om.fit("low ~ smoke", BIRTHWT)
     assert fit.loglik - table_of(fit)["statistic"].iloc[0] / 2 == pytest.approx(-117.336, abs=5e-4)
     formula = "status ~ centre + treatment + gender + age + baseline + month"
-    fit = om.fit(formula, ROOT / "examples/respiratory.csv")
+    fit = om.fit(formula, RESPIRATORY_FILE)
     assert fit.goodness_of_fit().r_squared["mcfadden"] == pytest.approx(0.2071, abs=5e-5)
 
 
@@ -62,7 +63,7 @@ def test_the_null_test_follows_the_covariance():
 
 
 def test_grouped_counts_and_counts_match_glm():
-    girls = om.fit("cbind(Menarche, Total - Menarche) ~ Age", menarche())
+    girls = om.fit("cbind(Menarche, Total - Menarche) ~ Age", dataset("MASS", "menarche"))
     for fit, expected in ((girls, R["menarche"]), (model("poisson"), R["glm"]["poisson"])):
         found = fit.goodness_of_fit()
         table = found.tests.set_index("test").loc[["Pearson", "Deviance"], ["statistic", "df"]]
@@ -148,3 +149,8 @@ def test_many_rows_agree_with_few():
 def test_bad_bins():
     with pytest.raises(om.OddsmithError, match="bins is a whole number"):
         model("logit").goodness_of_fit(bins=2)
+
+
+def test_a_saturated_model_has_no_test_of_calibration():
+    tests = om.fit("low ~ C(race) * smoke", BIRTHWT).goodness_of_fit().tests.set_index("test")
+    assert tests.loc[["Pearson", "Hosmer-Lemeshow"], "p_value"].isna().all()

@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from catalogue import ENTRIES, GROUPS
+from example_data import BIRTHWT, dataset
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from prediction_cases import FOUR, R, delta_method, fitted, model, responses, weighted_and_repeated
 from scipy import special, stats
-from textbook import BIRTHWT, FOUR, R, delta_method, fitted, menarche, model, responses, weighted_and_repeated
 
 import oddsmith as om
 
@@ -234,17 +235,17 @@ def test_what_has_no_meaning_is_refused():
 
 class TestEffectiveDose:
     def test_published(self):
-        found = om.fit(f"{GIRLS} ~ Age", menarche()).effective_dose().loc[0]
+        found = om.fit(f"{GIRLS} ~ Age", dataset("MASS", "menarche")).effective_dose().loc[0]
         assert_allclose(found[FIGURES].astype(float), [13.00662, 0.038666], rtol=1e-5)
 
     @pytest.mark.parametrize("link", ["logit", "probit"])
     def test_matches_dose_p(self, link):
-        fit = om.fit(f"{GIRLS} ~ Age", menarche(), om.Binomial(link), vcov="expected")
+        fit = om.fit(f"{GIRLS} ~ Age", dataset("MASS", "menarche"), om.Binomial(link), vcov="expected")
         expected = [R["doses"][link][name] for name in FIGURES]
         assert_allclose(fit.effective_dose(p=[0.1, 0.5, 0.9])[FIGURES].T, expected, rtol=1e-6)
 
     def test_a_logged_dose_is_given_in_its_own_unit(self):
-        found = om.fit(f"{GIRLS} ~ log(Age)", menarche()).effective_dose(p=[0.1, 0.5, 0.9])
+        found = om.fit(f"{GIRLS} ~ log(Age)", dataset("MASS", "menarche")).effective_dose(p=[0.1, 0.5, 0.9])
         logs, errors = (np.array(R["doses"]["logged"][name]) for name in FIGURES)
         assert_allclose(found[FIGURES].T, [np.exp(logs), np.exp(logs) * errors], rtol=1e-6)
         assert_allclose(found["conf_low"], np.exp(logs - stats.norm.ppf(0.975) * errors))

@@ -1,9 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from example_data import BIRTHWT
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from textbook import BIRTHWT, R, model, weighted_and_repeated
+from prediction_cases import R, model, weighted_and_repeated
 
 import oddsmith as om
 

@@ -7,14 +7,14 @@ files that users hold.
 import json
 import warnings
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from example_data import TESTS
 
 import oddsmith as om
 
-FOLDER = Path(__file__).parent / "results" / "format1"
+FOLDER = TESTS / "results" / "format1"
 FIGURES = FOLDER / "figures.jsonl"
 TRIAL = pd.read_csv(FOLDER / "trial.csv")
 GRADES = ["none", "mild", "bad", "worst"]

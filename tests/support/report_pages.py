@@ -3,11 +3,8 @@
 import re
 from base64 import b64decode
 from html import unescape
-from pathlib import Path
 from xml.etree import ElementTree
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
-BIRTHWT = EXAMPLES / "birthwt.csv"
 AWKWARD = ["<script>alert(1)</script>", "50% & up_", "$x$", "[bold]", "=1+1", "_a|b\\"]
 
 

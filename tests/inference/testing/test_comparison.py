@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from inference_models import SATISFACTION, R, data, fit, ratio
+from inference_cases import SATISFACTION, R, data, fit, ratio
 from numpy.testing import assert_allclose
 from scipy import stats
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from inference_models import MODELS, R, data, fit
+from inference_cases import MODELS, R, data, fit
 from numpy.testing import assert_allclose
 from scipy import stats
 

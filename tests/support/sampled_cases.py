@@ -3,12 +3,10 @@
 import warnings
 from functools import cache
 
-import pandas as pd
-from textbook import BIRTHWT, ROOT
+from example_data import BIRTHWT, RESPIRATORY
 
 import oddsmith as om
 
-RESPIRATORY = pd.read_csv(ROOT / "examples/respiratory.csv")
 TRIAL = "status ~ baseline + month + treatment + gender + age + (1 | subject) + (1 | centre)"
 
 

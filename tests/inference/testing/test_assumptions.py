@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from inference_models import SATISFACTION, WIDE, R, data, fit, ratio
+from inference_cases import SATISFACTION, WIDE, R, data, fit, ratio
 from numpy.testing import assert_allclose
 from scipy import stats
 

@@ -2,16 +2,13 @@
 
 import json
 from functools import cache
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import rdatasets
+from example_data import BIRTHWT, TESTS, dataset
 
 import oddsmith as om
 
-R = json.loads((Path(__file__).parent / "inference" / "tests_from_r.json").read_text())
-EXAMPLES = Path(__file__).parents[1] / "examples"
+R = json.loads((TESTS / "inference" / "tests_from_r.json").read_text())
 SATISFACTION = ["Low", "Medium", "High"]
 SOURCES = {
     "homes": ("MASS", "housing"),
@@ -37,7 +34,7 @@ WIDE = "cbind(Low, Medium, High) ~ Infl + Cont"
 def data(name):
     if name == "cells":
         return data("homes").pivot(index=["Infl", "Type", "Cont"], columns="Sat", values="Freq").reset_index()
-    frame = pd.read_csv(EXAMPLES / "birthwt.csv") if name == "births" else rdatasets.data(*SOURCES[name])
+    frame = BIRTHWT if name == "births" else dataset(*SOURCES[name])
     number = np.arange(1, len(frame) + 1)
     return frame.assign(id=number % 11, survey=1 + number % 7)
 
