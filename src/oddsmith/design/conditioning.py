@@ -14,6 +14,7 @@ from scipy.linalg import blas, lapack
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.coding import Coding, Plan
+from oddsmith.design.factorisation import diagonal_run, factorised
 from oddsmith.design.loops import symmetrised
 from oddsmith.design.matrix import Matrix
 from oddsmith.design.variables import Values
@@ -100,7 +101,10 @@ def condition(coding: Coding, order: Array, executor: Executor, farthest: float 
     """
 
     def factored(gram: Array) -> tuple[Array, Array]:
-        return skipping_cholesky(gram, None if farthest is None else gram.diagonal() / farthest**2)
+        floors = gram.diagonal() * (_WEAK if farthest is None else farthest**-2)
+        if _all_clear(gram, floors):
+            return gram[:0], np.ones(len(gram), bool)
+        return skipping_cholesky(gram, floors)
 
     columns = Columns.plain(coding, order)
     if not len(order):
@@ -124,6 +128,12 @@ def condition(coding: Coding, order: Array, executor: Executor, farthest: float 
             return _rescaled(columns, np.sqrt(executor.rows) / lengths[columns.mended])
         columns = _mended(columns, factor, strong)
         gram = columns.gram(executor)
+
+
+def _all_clear(gram: Array, floors: Array) -> bool:
+    """A quick proof, beside a large factor, that no column is weak: none is, even given all the others."""
+    factor = diagonal_run(gram) and factorised(gram)
+    return factor is not None and bool((factor.inverse().diagonal() * floors < 1).all())
 
 
 def _mixes(columns: Columns, working: Array) -> Array:
@@ -167,9 +177,8 @@ def _rescaled(columns: Columns, scales: Array) -> Columns:
     return replace(columns, mix=columns.mix * scales[:, None]) if len(scales) else columns
 
 
-def skipping_cholesky(gram: Array, floors: Array | None = None) -> tuple[Array, Array]:
+def skipping_cholesky(gram: Array, floors: Array) -> tuple[Array, Array]:
     """The lower Cholesky factor that passes over each column whose pivot is weak, and the mask of the others."""
-    floors = _WEAK * gram.diagonal() if floors is None else floors
     factor, failed = lapack.dpotrf(gram, lower=1)
     if not failed and (factor.diagonal() ** 2 > floors).all():
         return factor, np.ones(len(gram), bool)

@@ -7,6 +7,9 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design import loops
 
+# With more dense columns than this, BLAS's symmetric product repays the packed copy that it makes.
+_WIDE = 256
+
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
@@ -53,7 +56,11 @@ class Matrix:
 
     def add_square(self, weights: Array, start: int, out: Array) -> None:
         """Add to `out` so that out + out' gains X' W X at (start, start)."""
-        self._add_dense(self, weights, start, start, out)
+        if len(self.columns) > _WIDE and (weights >= 0).all():
+            roots, places = self.values[: len(self.columns)] * np.sqrt(weights / 2), start + self.columns
+            out[places[:, None], places] += roots @ roots.T
+        else:
+            self._add_dense(self, weights, start, start, out)
         self._add_sparse(self, weights, start, start, 1.0, True, out)
 
     def _add_dense(self, other: "Matrix", weights: Array, start: int, across: int, out: Array) -> None:

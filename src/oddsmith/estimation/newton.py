@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
-from scipy.linalg import lapack
 
 from oddsmith.data.columns import Array
+from oddsmith.design.factorisation import factorised
 from oddsmith.estimation.subspace import Subspace
 
 
@@ -48,26 +48,24 @@ class Ascent:
 class _Curvature:
     """Solves with an information matrix. Where that is not positive definite, its eigenvalues' sizes serve."""
 
-    factor: Array
-
     def __init__(self, information: Array) -> None:
-        self.factor, failed = lapack.dpotrf(information, lower=1) if len(information) else (information, 0)
-        pivot = 0.0 if failed else (self.factor.diagonal() ** 2 / information.diagonal()).min(initial=1.0)
-        self.definite, self.usable = bool(pivot > 1e-11), pivot > 1e-14
-        if not self.usable:
+        factor = factorised(information)
+        pivot = 0.0 if factor is None else factor.pivot
+        self.definite, self.factor = bool(pivot > 1e-11), factor if pivot > 1e-14 else None
+        if self.factor is None:
             diagonal = np.abs(information.diagonal())
             self.scales = 1 / np.sqrt(np.maximum(diagonal, 1e-18 * diagonal.max() + 1e-200))
             scaled = np.nan_to_num(information * self.scales * self.scales[:, None])
-            sizes, self.factor = np.linalg.eigh(scaled)
+            sizes, self.vectors = np.linalg.eigh(scaled)
             self.sizes = np.maximum(np.abs(sizes), 1e-12)
 
     def solve(self, gradient: Array) -> Array:
-        if self.usable:
-            return lapack.dpotrs(self.factor, gradient, lower=1)[0] if len(gradient) else gradient
-        shares = self.factor.T @ (self.scales * gradient)
+        if self.factor is not None:
+            return self.factor.solve(gradient)
+        shares = self.vectors.T @ (self.scales * gradient)
         # Rounding error must not send the step along a direction in which nothing changes.
         shares[np.abs(shares) < 1e-13 * np.abs(shares).max()] = 0
-        return self.scales * (self.factor @ (shares / self.sizes))
+        return self.scales * (self.vectors @ (shares / self.sizes))
 
 
 def _search(

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack, qr
+from scipy.linalg import qr
 
 from oddsmith.data.columns import Array
-from oddsmith.design.loops import symmetrised
+from oddsmith.design.factorisation import factorised
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,9 +78,6 @@ class Subspace:
     def inverse(self, information: Array) -> Array:
         """B (B' information B)⁻¹ B', the covariance within the subspace; NaN where that is no maximum."""
         reduced = self.reduced(information)
-        if len(reduced):
-            factor, failed = lapack.dpotrf(reduced, lower=1)
-            lower = factor * np.nan if failed else lapack.dpotri(factor, lower=1, overwrite_c=1)[0]
-            reduced = symmetrised(lower.T)
-            reduced.flat[:: len(reduced) + 1] /= 2
+        factor = factorised(reduced)
+        reduced = np.full(reduced.shape, np.nan) if factor is None else factor.inverse()
         return self.expanded(self.expanded(reduced).T)

@@ -45,7 +45,8 @@ def covariance_of(
     information = estimate.information
     if request.vcov == "expected" and not distribution.canonical:
         information = likelihood.expected_information(estimate.parameters)[1]
-    inverse = estimate.space.inverse(information) * (1.0 if estimate.converged else np.nan)
+    inverse = estimate.space.inverse(information)
+    inverse *= 1.0 if estimate.converged else np.nan
     df = residual_df if distribution.estimated_scale else np.inf
     if request.cluster is not None:
         squares, count = cluster_squares(likelihood, estimate.parameters, request.cluster, inverse)

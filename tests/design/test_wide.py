@@ -1,0 +1,49 @@
+"""Wide models take other paths through the linear algebra, and must give the textbook answers."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import oddsmith as om
+
+LEVELS = 350
+
+
+def assert_least_squares(fit, design, y):
+    coefficients, (squares,), *_ = np.linalg.lstsq(design, y)
+    covariance = np.linalg.inv(design.T @ design) * squares / (len(y) - design.shape[1])
+    count = design.shape[1]
+    np.testing.assert_allclose(fit.coef.to_numpy()[:count], coefficients, atol=1e-8)
+    np.testing.assert_allclose(fit.vcov.to_numpy()[:count, :count], covariance, atol=1e-9)
+
+
+@pytest.fixture
+def data():
+    random = np.random.default_rng(1)
+    g = np.arange(4 * LEVELS) % LEVELS
+    x, z = random.normal(size=(2, len(g)))
+    return pd.DataFrame({"g": g, "x": x, "z": z, "y": x + np.sin(g) + random.normal(size=len(g))})
+
+
+def test_a_large_factor_between_numbers(data):
+    design = np.column_stack([np.ones(len(data)), data.x, np.eye(LEVELS)[data.g, 1:], data.z])
+    assert_least_squares(om.fit("y ~ x + C(g) + z", data, "gaussian"), design, data.y)
+
+
+def test_a_large_factor_alone(data):
+    data["n"] = np.arange(len(data)) % 9 + 1
+    fit, totals = om.fit("n ~ 0 + C(g)", data, "poisson"), data.groupby("g").n.sum()
+    np.testing.assert_allclose(fit.coef, np.log(totals / 4), atol=1e-8)
+    np.testing.assert_allclose(fit.vcov, np.diag(1 / totals), atol=1e-8)
+
+
+def test_a_number_that_a_large_factor_decides_is_aliased(data):
+    fit = om.fit("y ~ C(g) + w", data.assign(w=np.cos(data.g)), "gaussian")
+    assert [note.kind for note in fit.notes] == ["aliased"]
+    assert_least_squares(fit, np.column_stack([np.ones(len(data)), np.eye(LEVELS)[data.g, 1:]]), data.y)
+
+
+def test_hundreds_of_numbers(data):
+    numbers = np.random.default_rng(2).normal(size=(len(data), 270))
+    fit = om.fit("y ~ .", pd.DataFrame(numbers).add_prefix("x").assign(y=data.y), "gaussian")
+    assert_least_squares(fit, np.column_stack([np.ones(len(data)), numbers]), data.y)
