@@ -13,9 +13,6 @@ from oddsmith.estimation.objective import Estimate, Objective
 from oddsmith.estimation.starts import warm_start
 from oddsmith.estimation.subspace import Subspace
 
-# Central differences of the analytic information with this step are exact to about ten digits.
-_STEP = 1e-5
-
 
 @dataclass(frozen=True, eq=False)
 class Firth(Objective):
@@ -52,12 +49,7 @@ class Firth(Objective):
                     for y, predictors in model.scenarios(block):
                         if spread is None or predictors is not block.predictors:
                             eta, spread = predictors.linear(parameters), predictors.covariances(covariance)
-                        pull = np.empty(eta.shape)
-                        for k, shift in enumerate(_STEP * np.eye(len(eta))[:, :, None]):
-                            change = distribution.information(y, eta + shift) - distribution.information(
-                                y, eta - shift
-                            )
-                            pull[k] = np.einsum("kmn,kmn->n", change, spread) / (4 * _STEP)
+                        pull = distribution.information_slope(y, eta, spread) / 2
                         predictors.add_transposed(block.weighted(pull), score)
             return [score]
 

@@ -16,6 +16,8 @@ from oddsmith.formula import Side
 
 # A predictor that moves less than this along a separating direction stays finite.
 STILL = 1e-8
+# Central differences of the analytic information with this step are exact to about ten digits.
+_STEP = 1e-5
 
 # A predicted value (n,), its gradient (k, n), and the k predictors, among those of every set, that it is in.
 Output = tuple[Array, Array, Array]
@@ -145,6 +147,12 @@ class Distribution(ABC):
             raise OddsmithError('This model has no closed form of expected information. Use vcov="observed".')
         return self.derivatives(y, eta)[2]
 
+    def information_slope(self, y: Array, eta: Array, spread: Array) -> Array:
+        """The gradient in eta (K, n) of trace(spread @ information), for a symmetric `spread` (K, K, n)."""
+        shifts = _STEP * np.eye(len(eta))[:, :, None]
+        changes = (self.information(y, eta + shift) - self.information(y, eta - shift) for shift in shifts)
+        return np.array([np.einsum("kmn,kmn->n", change, spread) for change in changes]) / (2 * _STEP)
+
     def deviance(self, y: Array, eta: Array) -> Array:
         """Twice each row's loss of log-likelihood against a perfect prediction of it."""
         return -2 * self.derivatives(y, eta, 1)[0]
@@ -246,6 +254,17 @@ class Categorical(Distribution):
         root = _scaled(gradient, np.exp(value / 2))
         return root[:, None] * root
 
+    def information_slope(self, y: Array, eta: Array, spread: Array) -> Array:
+        """The information is p g g', so the slope is p (g g'Sg - 2 W S g), with the kernel's g and W."""
+        if self.canonical:
+            return super().information_slope(y, eta, spread)
+        value, gradient, curvature = self.derivatives(y, eta)
+        share = np.exp(value / 2)
+        root = _scaled(gradient, share)
+        pulled = np.einsum("kmn,mn->kn", spread, root)
+        bent = _scaled(np.einsum("kmn,mn->kn", curvature, pulled), 2 * share)
+        return _scaled(gradient, np.einsum("kn,kn->n", root, pulled)) - bent
+
     def response(self, output: int, eta: Array) -> tuple[Array, Array]:
         value, gradient, _ = self.derivatives(np.full(eta.shape[1], float(output)), eta, 1)
         probability = np.exp(value)
@@ -285,4 +304,6 @@ class Categorical(Distribution):
 
 def _scaled(gradient: Array, factor: Array) -> Array:
     """A probability of 0 wins against the infinite slope of its logarithm."""
+    if factor.all():
+        return gradient * factor
     return np.multiply(gradient, factor, out=np.zeros(gradient.shape), where=factor != 0)

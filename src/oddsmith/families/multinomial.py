@@ -92,6 +92,12 @@ class BaselineLogit(Categorical):
         logs = np.log(self.shares(y, weights))
         return [np.delete(logs - logs[self.reference], self.reference)]
 
+    def information_slope(self, y: Array, eta: Array, spread: Array) -> Array:
+        """With W = diag(p) - p p', it is W (diag(S) - 2 S p). The gradient at the reference level is -p."""
+        _, gradient, curvature = self.derivatives(np.full(len(y), float(self.reference)), eta)
+        pulled = spread.diagonal().T + 2 * np.einsum("kmn,mn->kn", spread, gradient)
+        return np.einsum("kmn,mn->kn", curvature, pulled)
+
     def recession(self, y: Array) -> tuple[Array, Array]:
         return against_others(y, np.delete(np.eye(len(self.levels)), self.reference, axis=1))
 

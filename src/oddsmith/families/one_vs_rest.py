@@ -94,6 +94,11 @@ class SeparateBinaries(Categorical):
         each = sum(binary.information(event, flat) for event in binary.scenarios(np.zeros(eta.size)))
         return np.eye(len(eta))[:, :, None] * np.reshape(each, eta.shape)
 
+    def information_slope(self, y: Array, eta: Array, spread: Array) -> Array:
+        binary, flat, own = self._binary, eta.reshape(1, -1), spread.diagonal().T.reshape(1, 1, -1)
+        events = binary.scenarios(np.zeros(eta.size))
+        return np.reshape(sum(binary.information_slope(event, flat, own) for event in events), eta.shape)
+
     def response(self, output: int, eta: Array) -> tuple[Array, Array]:
         logs, slopes, _ = self._binary.derivatives(np.ones(eta.size), eta.reshape(1, -1), 1)
         logs, slopes = logs.reshape(eta.shape), slopes.reshape(eta.shape)

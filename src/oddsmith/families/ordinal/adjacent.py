@@ -68,6 +68,20 @@ class Adjacent(Ordered):
     def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
         return [0.0, np.diff(np.log(self.shares(y, weights))) - np.mean(offset)]
 
+    def information_slope(self, y: Array, eta: Array, spread: Array) -> Array:
+        """The information is the covariance of the level's loadings t, so the slope is that of t with d'Sd.
+
+        Here d = t - E(t).
+        """
+        loadings = self._loadings
+        utilities = loadings @ eta
+        shares = np.exp(utilities - utilities.max(axis=0))
+        shares /= shares.sum(axis=0)
+        pairs = (loadings[:, :, None] * loadings[:, None]).reshape(len(loadings), -1)
+        pulled = np.einsum("kmn,mn->kn", spread, loadings.T @ shares)
+        forms = pairs @ spread.reshape(-1, len(y)) - 2 * loadings @ pulled
+        return loadings.T @ (shares * (forms - (shares * forms).sum(axis=0)))
+
     def recession(self, y: Array) -> tuple[Array, Array]:
         return against_others(y, self._loadings)
 
