@@ -116,6 +116,9 @@ def _values(
     """The numbers or dates that `distinct` spells, why they are unclear, or None for labels."""
     if failed := next(filter(spelling.FAILED.__contains__, distinct), None):
         return Unclear(failed, "is a spreadsheet formula's error", _CORRECT)
+    # Of what starts with a letter, only infinity and dates such as "May 1, 2020" are values. Ids can be millions.
+    if all(text[0].isalpha() and "," not in text and text[:3].lower() != "inf" for text in distinct):
+        return None
     written = [
         text for text in distinct if not text[0].isalpha() or text[-1].isdigit() or "inf" in text.lower()
     ]

@@ -61,11 +61,13 @@ def p_value(value: float) -> str:
 def _cell(column: str, value: object) -> str:
     if value is None or value is pd.NA:
         return ""
-    if isinstance(value, bool) or not isinstance(value, Real):
+    # Tests against abstract classes are slow, and most cells are floats.
+    fractional = isinstance(value, float)
+    if not fractional and (isinstance(value, str | bool) or not isinstance(value, Real)):
         return str(value)
     if column in ("ess_bulk", "ess_tail"):
         return amount(round(float(value), 0))
-    if isinstance(value, Integral) or column in ("df", "den_df", "n", "count"):
+    if (not fractional and isinstance(value, Integral)) or column in ("df", "den_df", "n", "count"):
         return amount(float(value))
     return p_value(float(value)) if column == "p_value" else number(float(value))
 
@@ -122,8 +124,8 @@ class Grid:
     def lines(self) -> Iterator[str]:
         padded = []
         for cells, right in self.columns():
-            shown = [printable(cell) for cell in cells]
-            width = max(map(cell_len, shown))
+            shown = [printable(cell) for cell in cells] if _CONTROL.search("".join(cells)) else cells
+            width = max(map(_width, shown))
             padded.append([_pad(cell, width, right) for cell in shown])
         header, *rows = ["  ".join(row) for row in zip(*padded, strict=True)]
         if self.title:
@@ -179,8 +181,13 @@ def _heading(name: str) -> str:
     return HEADINGS.get(name, name.replace("_", " ").capitalize() if plain else name)
 
 
+def _width(text: str) -> int:
+    """How many columns of a terminal some printable text takes."""
+    return len(text) if text.isascii() else cell_len(text)
+
+
 def _pad(text: str, width: int, right: bool) -> str:
-    space = " " * (width - cell_len(text))
+    space = " " * (width - _width(text))
     return space + text if right else text + space
 
 
