@@ -111,3 +111,15 @@ def test_the_command_line_gives_the_same(capsys):
     assert "Parametric bootstrap, 3 replicates" in capsys.readouterr().out
     assert main([*command[:2], FIXED, "--icc"]) == 2
     assert "is for a model with group terms" in capsys.readouterr().err
+
+
+def test_known_groups_are_found_whether_their_codes_are_numbers_or_padded_text(tmp_path):
+    padded = RESPIRATORY.assign(subject=RESPIRATORY["subject"].map("{:04d}".format))
+    padded.to_csv(file := tmp_path / "padded.csv", index=False)
+    formula = "status ~ treatment + (1 | subject)"
+    by_number, by_text = om.fit(formula, RESPIRATORY), om.fit(formula, padded)
+    for found in (by_text.predict(file), by_number.predict(padded)):
+        assert_allclose(found, by_number.predict(), rtol=1e-5)
+    twins = om.fit(formula, padded.replace({"subject": {"0002": "01"}}))
+    with pytest.raises(om.OddsmithError, match="could be any of the levels"):
+        twins.predict(file)

@@ -8,7 +8,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Level, Table
 from oddsmith.data.partitions import Partitions, Usable, distinct, joined
-from oddsmith.design.levels import find_level, match_level
+from oddsmith.design.levels import Lookup, find_level
 from oddsmith.design.rows import as_numbers, refuse_rows
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.formula import Basis, State, Variable, as_factor, evaluate, first_row, learn
@@ -56,9 +56,7 @@ class Encoding:
         factor = as_factor(evaluate(variable, table, self.state) if values is None else values)  # type: ignore[arg-type]
         codes = factor.recoded(self.levels).codes
         if len(codes) and codes.min() < 0:
-            place = {level: code for code, level in enumerate(self.levels)}
-            found = (place.get(match_level(self.levels, level), -1) for level in factor.levels)  # type: ignore[arg-type]
-            codes = np.array([*found, -1])[factor.codes]
+            codes = np.array([*map(Lookup(self.levels).code, factor.levels), -1])[factor.codes]
         if len(codes) and codes.min() < 0:
             first = int(codes.argmin())
             if factor.codes[first] < 0:

@@ -10,6 +10,7 @@ from oddsmith.data.columns import Array, Column, Factor, Level, Table
 from oddsmith.data.partitions import Listed, Usable
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.coding import Coding
+from oddsmith.design.levels import Lookup
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimation.model import Model
 from oddsmith.estimation.problem import Problem
@@ -39,26 +40,21 @@ class Labels:
         )
 
     @cached_property
-    def _lookups(self) -> list[tuple[dict[Level, int], Array]]:
-        """For each variable, the codes of its levels, and the sorted combinations of it and those before it."""
+    def _lookups(self) -> list[tuple[Lookup, Array]]:
+        """For each variable, its levels, and the sorted combinations of it and those before it."""
         lookups, places = [], np.zeros(len(self), np.intp)
         for key in self.keys:
-            # New data can spell as text what the fitted data had as numbers, or the other way round.
-            codes: dict[Level, int] = {str(level): code for code, level in enumerate(key.levels)}
-            codes |= {level: code for code, level in enumerate(key.levels)}
             combinations, places = np.unique(places * len(key.levels) + key.codes, return_inverse=True)
-            lookups.append((codes, combinations))
+            lookups.append((Lookup(key.levels), combinations))
         return lookups
 
     def find(self, factors: Sequence[Factor]) -> Array:
         """The place of each row's group, or -1 for a new or missing one."""
         places = np.zeros(len(factors[0]), np.intp)
-        for key, factor, (codes, combinations) in zip(self.keys, factors, self._lookups, strict=True):
+        for key, factor, (lookup, combinations) in zip(self.keys, factors, self._lookups, strict=True):
             used, rows = np.unique(factor.codes, return_inverse=True)
             levels = (factor.levels[code] if code >= 0 else None for code in used.tolist())
-            own = np.array(
-                [-1 if x is None else codes.get(x, codes.get(str(x), -1)) for x in levels], np.intp
-            )[rows]
+            own = np.array([-1 if level is None else lookup.code(level) for level in levels], np.intp)[rows]
             wanted = np.where((own < 0) | (places < 0), -1, places * len(key.levels) + own)
             places = np.minimum(combinations.searchsorted(wanted), len(combinations) - 1)
             places[combinations[places] != wanted] = -1
