@@ -123,3 +123,8 @@ def test_known_groups_are_found_whether_their_codes_are_numbers_or_padded_text(t
     twins = om.fit(formula, padded.replace({"subject": {"0002": "01"}}))
     with pytest.raises(om.OddsmithError, match="could be any of the levels"):
         twins.predict(file)
+
+
+def test_data_without_the_group_column_is_pointed_to_the_population():
+    with pytest.raises(om.OddsmithError, match=r"no column 'subject'.*groups=.population"):
+        trial().predict(RESPIRATORY.drop(columns="subject"))

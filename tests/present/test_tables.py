@@ -128,3 +128,10 @@ def test_a_table_never_replaces_the_data(births, tmp_path):
 def test_refusals(fit, options, message):
     with pytest.raises(om.OddsmithError, match=message):
         fit.ratio_table(**options)
+
+
+def test_a_step_reaches_the_numbers_interactions(births):
+    stepped = om.fit("low ~ smoke * lwt", births).ratio_table(per={"lwt": 10})
+    rescaled = om.fit("low ~ smoke * lwt", births.assign(lwt=births.lwt / 10)).ratio_table()
+    assert [row[1:] for row in rows_of(stepped)[1:6]] == [row[1:] for row in rows_of(rescaled)[1:6]]
+    assert rows_of(stepped)[5][0] == "smoke × lwt, per 10"

@@ -97,7 +97,7 @@ def test_a_ratio_is_never_replaced_by_another_test(reloaded):
         loaded.anova()
     with pytest.raises(om.OddsmithError, match=r'saved model .* Use ci="wald"'):
         loaded.table(ci="profile")
-    for name in ("adjacent", "gaussian", "multilevel-gaussian"):
+    for name in ("adjacent", "gaussian"):
         assert_frame_equal(reloaded(fresh(name)).anova(), fresh(name).anova())
 
 

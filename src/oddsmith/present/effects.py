@@ -115,7 +115,7 @@ def effects_of(
     }
 
     def filled(line: Effect) -> Effect:
-        step = steps.get(line.term.label, 1.0)
+        step = math.prod(steps.get(variable.label, 1.0) for variable in line.term.variables)
         line = line if step == 1 else replace(line, name=f"{line.name}, per {step:,g}", per=step)
         if line.place is None:
             return line

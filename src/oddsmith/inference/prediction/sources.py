@@ -112,7 +112,14 @@ def source_of(
 
     def loaded(*others: Sequence[str]) -> Table | Dataset:
         names = [*dict.fromkeys(chain(needed, forecast.groups.columns, *others))]
-        return load(plan_for(data, Selection(names, everything=not needed), None, memory_limit, scheduler))
+        try:
+            return load(
+                plan_for(data, Selection(names, everything=not needed), None, memory_limit, scheduler)
+            )
+        except OddsmithError as error:
+            if any(f"no column {name!r}" in str(error) for name in {*forecast.groups.columns} - {*needed}):
+                raise OddsmithError(f'{error} For rows of no known group, use groups="population".') from None
+            raise
 
     # New data need not have these, and then each row counts once.
     optional = [
