@@ -51,6 +51,15 @@ def test_flags_match_python(run, name, flags, keywords):
     assert_allclose(pd.read_csv(io.StringIO(out))[list(expected)], expected)
 
 
+@pytest.mark.parametrize("rows", [3, 150_000])
+def test_an_identifier_keeps_its_leading_zeros(run, rows, tmp_path):
+    ids = [f"{number:07}" for number in range(rows)]
+    (tmp_path / "ids.csv").write_text("id,lwt\n" + "".join(f"{id_},120\n" for id_ in ids))
+    run("fit", BIRTHS, "low ~ lwt", "--save", "model.json")
+    out = run("predict", "model.json", "ids.csv", "--keep=id", "--no-interval")[1]
+    assert list(pd.read_csv(io.StringIO(out), dtype=str)["id"]) == ids
+
+
 def test_a_class_that_looks_like_a_formula_stays_text(run):
     out = run("predict", FOLDER / "one-vs-rest.json", "new.csv", "--kind=class", "--keep=arm")[1]
     assert "=high" in out and ",=high" not in out and ',"=high' not in out

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from oddsmith.cli.flags.effects import counts_in
-from oddsmith.data import read
+from oddsmith.data.loading import read_selection
+from oddsmith.data.names import Selection
 from oddsmith.data.writing import require_writable
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.present.document import printable
@@ -78,8 +79,10 @@ def predict(
             return
         inputs, problem = [model, file], fit._problem
         require_writable(path, inputs)
-        names = [*keep, *problem.model.layout.schema.columns, *problem.formula.right.columns]
-        data = read(file, sheet, columns=list(dict.fromkeys(names)))
+        predictors = problem.model.layout.schema.columns
+        names = list(dict.fromkeys([*keep, *predictors, *problem.formula.right.columns]))
+        identifiers = [name for name in keep if name not in predictors]
+        data = read_selection(file, Selection(names, identifiers=identifiers), sheet)
         predictions = fit.predict(data, **keywords)
         for place, name in enumerate(dict.fromkeys(keep)):
             if name in ("row", *predictions.columns):

@@ -45,6 +45,7 @@ class Layout:
     positions: dict[str, int]
     sample: Sequence[Row]
     mark: Mark
+    identifiers: Sequence[str]
 
     def header_cell(self, position: int) -> str:
         """The header's cell as it was written. A column of row names may have none."""
@@ -74,7 +75,7 @@ def grid_table(layout: Layout, rows: Iterable[Row]) -> Table:
     columns: dict[str, Column] = {}
     for name, position in layout.positions.items():
         columns[name], found = cells_column(
-            name, (row.cells[position] for row in data), row_labels, layout.mark
+            name, (row.cells[position] for row in data), row_labels, layout.mark, name in layout.identifiers
         )
         notes += found
     return Table(columns, row_labels, tuple(notes))
@@ -112,7 +113,7 @@ def find_layout(head: Sequence[Row], selection: Selection, mark: Mark, *, row_na
     }
     _refuse_second_header(sample, names)
     cells = {cell.strip() for row in sample for cell in row.cells}
-    return Layout(header, names, positions, sample, spelling.decimal_mark(cells, mark))
+    return Layout(header, names, positions, sample, spelling.decimal_mark(cells, mark), selection.identifiers)
 
 
 def body(rows: Iterable[Row], layout: Layout, notes: list[Note]) -> Iterator[Row]:

@@ -43,10 +43,16 @@ def read(
     if not isinstance(path, str | os.PathLike):
         raise OddsmithError(f"read takes the path of a file, not {type(path).__name__}.")
     wanted = [columns] if isinstance(columns, str) else list(columns or ())
-    table = _load(path, Selection(wanted, everything=not wanted), sheet)
+    return read_selection(path, Selection(wanted, everything=not wanted), sheet)
+
+
+def read_selection(
+    path: str | os.PathLike[str], selection: Selection, sheet: str | int | None
+) -> "pd.DataFrame":
+    table = _load(path, selection, sheet)
     doubts = [column.doubt for column in table.columns.values() if isinstance(column, Factor)]
     for message in (*filter(None, doubts), *(note.message for note in table.notes)):
-        warnings.warn(message, OddsmithWarning, stacklevel=2)
+        warnings.warn(message, OddsmithWarning, stacklevel=3)
     return to_frame(table)
 
 

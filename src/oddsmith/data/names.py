@@ -15,10 +15,14 @@ def folded(name: str) -> str:
 
 @dataclass(frozen=True)
 class Selection:
-    """The names asked for, and whether all the other columns come too."""
+    """The names asked for, and whether all the other columns come too.
+
+    A text file's column among the `identifiers` stays labels if numbers would lose its leading zeros.
+    """
 
     wanted: Sequence[str]
     everything: bool = False
+    identifiers: Sequence[str] = ()
 
     def positions(self, names: Sequence[str]) -> dict[str, int]:
         """Each selected name with its place among `names`."""

@@ -51,6 +51,7 @@ class Scan:
     mark: Mark
     first_row: int | None
     notes: Sequence[Note]
+    identifiers: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,9 @@ def collect(scan: Scan) -> Table:
             columns[name] = narrowed(np.ma.filled(values, np.nan))
         else:
             codes, cells = pd.factorize(np.ma.filled(values, ""))
-            columns[name], found = file_column(name, codes, cells.tolist(), labels, scan.mark)
+            columns[name], found = file_column(
+                name, codes, cells.tolist(), labels, scan.mark, name in scan.identifiers
+            )
             notes += found
     return Table(columns, labels, tuple(notes))
 
@@ -246,7 +249,9 @@ def _plain_numbers(layout: Layout) -> dict[str, _Numbers]:
     for name, position in layout.positions.items():
         cells = grid.column_cells(layout.sample, position)
         gaps = frozenset(filter(spelling.is_gap, cells))
-        if all(plain.fullmatch(cell) for cell in cells if cell not in gaps):
+        if name not in layout.identifiers and all(
+            plain.fullmatch(cell) for cell in cells if cell not in gaps
+        ):
             column = cells_column(name, cells, range(len(cells)), layout.mark)[0]
             if not isinstance(column, Factor):
                 numbers[name] = _Numbers(gaps - {*_USUAL_GAPS}, not (np.nan_to_num(column) % 1).any())
@@ -273,7 +278,12 @@ def _scan(database: Connection, source: _Source, layout: Layout, numbers: Mappin
         projection.append(f"f{source.width - 1}::BIGINT AS number")
     relation = database.sql(f"SELECT {', '.join(projection) or 1} FROM {source.sql(parsed, layout.mark)}")
     return Scan(
-        relation, list(source.positions), layout.mark, None if source.is_copy else source.skip + 1, notes
+        relation,
+        list(source.positions),
+        layout.mark,
+        None if source.is_copy else source.skip + 1,
+        notes,
+        layout.identifiers,
     )
 
 

@@ -23,18 +23,21 @@ _MANY = 20
 # A count, or a band of counts as a questionnaire offers it: 2, 3+, 1-2, >5, 4 or more.
 _BAND = re.compile(r"(?:[>≥]=? ?)?\d+(?: ?\+| ?(?:[-–]|to) ?\d+| or more)?", re.IGNORECASE)
 _MOST_BANDS = 12
+_PADDED = re.compile(r"0\d")
 _CORRECT = "Correct it, or leave it empty if the value is missing"
 # Beyond this a float64 cannot tell neighbouring whole numbers apart.
 EXACT = 2**53
 
 
 def file_column(
-    name: str, codes: Array, cells: Sequence[str], row_labels: Any, mark: Mark
+    name: str, codes: Array, cells: Sequence[str], row_labels: Any, mark: Mark, identifier: bool = False
 ) -> tuple[Column, list[Note]]:
     """The column that a file's cells spell: numbers, datetime64 values or a factor."""
     texts = [spelling.tidy(cell) for cell in cells]
     present = [None if spelling.is_gap(text) else text for text in texts]
     distinct = _distinct(present)
+    if identifier and any(map(_PADDED.match, distinct)):
+        return text_factor(codes, present), []
     values = _values(codes, present, distinct, mark) if distinct else np.empty(0)
     if isinstance(values, np.ndarray):
         column = _spread(values, relabelled(codes, present, distinct).codes)
@@ -55,11 +58,13 @@ def file_column(
     return factor, []
 
 
-def cells_column(name: str, cells: Iterable[str], row_labels: Any, mark: Mark) -> tuple[Column, list[Note]]:
+def cells_column(
+    name: str, cells: Iterable[str], row_labels: Any, mark: Mark, identifier: bool = False
+) -> tuple[Column, list[Note]]:
     """As `file_column`, from one cell for each row."""
     code_of: dict[str, int] = {}
     codes = np.array([code_of.setdefault(cell, len(code_of)) for cell in cells], np.intp)
-    return file_column(name, codes, list(code_of), row_labels, mark)
+    return file_column(name, codes, list(code_of), row_labels, mark, identifier)
 
 
 def narrowed(values: Array) -> Array:
