@@ -47,3 +47,10 @@ def test_hundreds_of_numbers(data):
     numbers = np.random.default_rng(2).normal(size=(len(data), 270))
     fit = om.fit("y ~ .", pd.DataFrame(numbers).add_prefix("x").assign(y=data.y), "gaussian")
     assert_least_squares(fit, np.column_stack([np.ones(len(data)), numbers]), data.y)
+
+
+def test_likelihood_ratios_are_those_of_separate_fits(data):
+    data = data.assign(event=data.y > 0, h=data.g % 45)
+    whole, tests = om.fit("event ~ x + z + C(h)", data), ["z + C(h)", "x + C(h)", "x + z"]
+    expected = [2 * (whole.loglik - om.fit(f"event ~ {terms}", data).loglik) for terms in tests]
+    np.testing.assert_allclose(whole.anova()["statistic"], expected, atol=1e-8)

@@ -9,13 +9,16 @@ from oddsmith.data.columns import Array
 from oddsmith.estimation.divergence import Divergence, find_divergence, find_ridge, unit_information
 from oddsmith.estimation.drift import find_drift, undetermined, vague_scales
 from oddsmith.estimation.likelihood import Likelihood
-from oddsmith.estimation.newton import Ascent, Evaluation, newton
+from oddsmith.estimation.newton import Ascent, Evaluation, newton, quasi_newton
 from oddsmith.estimation.notes import TOUCHING
 from oddsmith.estimation.objective import Estimate, Objective
 from oddsmith.estimation.separation import Separation, find_separation
 from oddsmith.estimation.starts import constant_start, warm_start
 from oddsmith.estimation.subspace import Subspace
 from oddsmith.estimation.walls import climb_within_walls
+
+# With more coefficients than this, one information matrix costs several gradients.
+_WIDE = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,8 @@ class MaximumLikelihood(Objective):
         if start is None:
             start, guess = warm_start(plain, asked)
             plain.executor.release_pilot()
+        elif guess is not None and (found := _by_gradients(plain, asked, start, guess)):
+            return found
         separation: Separation | None = None
         patient = False
         while True:
@@ -56,6 +61,19 @@ class MaximumLikelihood(Objective):
                 separation, start = wider, start - wider.loose @ start[wider.pivots]
                 space = asked.holding(wider.pivots, np.zeros(len(wider.pivots)))
                 likelihood = replace(plain, model=replace(plain.model, direction=wider.direction))
+
+
+def _by_gradients(likelihood: Likelihood, space: Subspace, start: Array, guess: Array) -> Estimate | None:
+    """A wide, concave model's maximum near a known one, which keeps that one's information. None if it is far."""
+    distribution = likelihood.model.distribution
+    awkward = distribution.restarts or distribution.ordered_sets or any(p.delayed for p in distribution.parts)
+    if awkward or len(start) <= _WIDE:
+        return None
+    ascent = quasi_newton(likelihood, start, space, 1e3 * likelihood.tolerance, guess, iterations=12)
+    if not (ascent.status == "converged" and ascent.definite):
+        return None
+    loglik = ascent.evaluation.value + ascent.step @ ascent.evaluation.gradient / 2 + likelihood.constant
+    return Estimate(ascent.point + ascent.step, loglik, loglik, guess, space, converged=True)
 
 
 def _climb(
