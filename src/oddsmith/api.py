@@ -98,14 +98,14 @@ def sample(
     """
     from oddsmith.bayes.joint import require_priors
     from oddsmith.bayes.posterior import Sampling, sample_posterior
-    from oddsmith.progress import tracked
+    from oddsmith.progress import announcing_compilation, tracked
     from oddsmith.results.sampled import SampledFit
 
     request = Request(formula, None if family is None else named_family(family), weights=weights)
     chosen, sampling = require_priors(priors), Sampling.of(draws, chains, seed)
     plan = plan_for(data, Selection(*request.wanted()), sheet)
     table = load_in_memory(plan, "Sampling")
-    with serial_blas():
+    with serial_blas(), announcing_compilation("Compiling for first use, which can take half a minute."):
         problem = replace(prepare(request, table), inputs=plan.inputs)
         result = SampledFit(sample_posterior(problem, chosen, sampling, tracked))
     warn_of(result.notes)

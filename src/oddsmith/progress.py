@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 Step = TypeVar("Step")
@@ -22,6 +23,26 @@ def tracked(steps: Iterable[Step], total: int | None, label: str) -> Iterator[St
         yield step
         if time.monotonic() - start >= PATIENCE and done != total and is_watched():
             yield from _with_bar(remaining, done, total, label)
+
+
+@contextmanager
+def announcing_compilation(message: str) -> Iterator[None]:
+    """Say this once if Numba starts to compile meanwhile, as it does only what is not in its cache."""
+    from numba.core import event
+
+    class Announcer(event.Listener):
+        due = is_watched()
+
+        def on_start(self, _: event.Event) -> None:
+            if self.due:
+                self.due = False
+                sys.stderr.write(f"{message}\n")
+
+        def on_end(self, _: event.Event) -> None:
+            return
+
+    with event.install_listener("numba:compile", Announcer()):
+        yield
 
 
 def _with_bar(steps: Iterator[Step], done: int, total: int | None, label: str) -> Iterator[Step]:

@@ -335,7 +335,9 @@ def log_density(handle: Any, position: Array) -> tuple[float, Array]:
 @compiled
 def to_points(handle: Any, positions: Array) -> None:
     """Replace each row of positions by its point."""
-    for point in positions:
+    for row in range(len(positions)):
+        # Iteration would lose the layout, and all of `_place` would be compiled a second time.
+        point = positions[row]
         _place(handle, point.copy(), point)
         for stage in handle.stages:
             describe_factor(stage.factor, point[stage.variances :])

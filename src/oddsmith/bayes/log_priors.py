@@ -1,6 +1,7 @@
 """The priors' compiled log densities, and the map from free variance parameters to a term's F."""
 
 import math
+from functools import partial
 
 from oddsmith.bayes.priors import EXPONENTIAL, GAUSSIAN
 from oddsmith.bayes.standardise import uncounted
@@ -46,7 +47,7 @@ def softplus(free: float) -> tuple[float, float]:
     return max(free, 0.0) + math.log1p(small), (1.0 if free > 0 else small) / (1 + small)
 
 
-@uncounted
+@partial(uncounted, no_cpython_wrapper=False)
 def fill_factor(free: Array, priors: Array, shapes: Array, factor: Array) -> float:
     """F from a term's free variance parameters. Returns their log prior.
 

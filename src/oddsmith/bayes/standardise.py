@@ -21,8 +21,9 @@ from oddsmith.data.columns import Array
 from oddsmith.runtime import vectorised
 
 # For functions that make no array. Numba would count references to each one that they are given or take a view
-# of, which in a small model costs more than all the arithmetic.
-uncounted = partial(vectorised, _nrt=False)
+# of, which in a small model costs more than all the arithmetic. Only compiled code may call them: their
+# entries from Python and C would take longer to compile than they do themselves.
+uncounted = partial(vectorised, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class Workspace(NamedTuple):
