@@ -176,14 +176,16 @@ class Scene:
         points, count = self.forecast.points, len(self.rows)
 
         def of_batch(batch: Array) -> Array:
-            eta, total = self.predictors.stacked(batch), np.zeros(())
+            eta, total = self.predictors.stacked(batch), None
             with np.errstate(all="ignore"):
                 for node in self.nodes(batch) or [Node(eta[:0])]:
                     stop_if_abandoned()
                     moved = eta.copy()
                     moved[: len(node.addition)] += node.addition
                     values = np.array([value for value, _, _ in quantity(moved.reshape(len(eta), -1))])
-                    total = total + node.weight * values
+                    values *= node.weight
+                    total = values if total is None else np.add(total, values, out=total)
+                assert total is not None
                 return reduced(total.reshape(-1, len(batch), count).transpose(1, 0, 2))
 
         size = max(_BATCH_VALUES // (count * len(self.predictors.matrices)), 1)

@@ -92,7 +92,7 @@ class Sampled(Groups):
         def nodes(points: Array) -> Iterator[Node]:
             addition, root = _known(loadings, points), np.moveaxis(roots(points), (-1, -2), (0, 1)).copy()
             for node, weight in zip(*rule, strict=True):
-                yield Node(addition + np.tensordot(node, root, 1), weight)
+                yield Node(sum(map(np.multiply, node, root), addition), weight)
 
         return nodes
 
