@@ -64,6 +64,8 @@ def maximise_accurately(objective: Marginal) -> tuple[Marginal, Estimate]:
     allowed = _AGREEMENT * max(objective.structure.groupings[0].count / 200, 1)
     while guess is not None:
         rung, gap = _enough(limit, rungs, rung, point, space.inverse(guess), allowed)
+        if point is near.point and rung > 1 and objective.structure.effects > 2:
+            point, guess = _rehearsed(replace(limit, points=rungs[0]), space, point, guess)
         ascent = quasi_newton(replace(limit, points=rungs[rung]), point, space, 1e-3, guess, iterations=50)
         moved, point = (ascent.point - point) @ guess @ (ascent.point - point), ascent.point
         # Within half a standard error, the rule's error is much the same.
@@ -84,6 +86,15 @@ def maximise_accurately(objective: Marginal) -> tuple[Marginal, Estimate]:
         )
         estimate = replace(estimate, notes=(*estimate.notes, Note("approximation", (), message)))
     return objective, estimate
+
+
+def _rehearsed(cheap: Marginal, space: Subspace, point: Array, guess: Array) -> tuple[Array, Array]:
+    """A cheap rule's maximum and the information there, from which a costly rule needs few steps."""
+    ascent = quasi_newton(cheap, point, space, 1e-5, guess, iterations=50)
+    information = cheap(ascent.point, 2).information
+    if information is None or not np.isfinite(space.inverse(information)).all():
+        return point, guess
+    return ascent.point, information
 
 
 def _enough(

@@ -90,10 +90,14 @@ def in_limit(
 
 
 def approach(objective: "Marginal", space: Subspace, start: Array) -> Ascent:
-    """Scoring steps with the rough information, to within about a standard error of the maximum."""
-    return _within_walls(
-        objective, partial(newton, objective.rough, tolerance=3.0, iterations=25), start, space
-    )[0]
+    """Scoring steps with the rough information, until that is a good guide for BFGS.
+
+    That takes coming within about a standard error of the maximum: one from a few hundred groups, if there
+    are more.
+    """
+    tolerance = max(min(grouping.count for grouping in objective.structure.groupings) / 100, 3.0)
+    climb = partial(newton, objective.rough, tolerance=tolerance, iterations=25)
+    return _within_walls(objective, climb, start, space)[0]
 
 
 def finish(

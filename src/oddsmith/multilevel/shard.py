@@ -57,8 +57,8 @@ class Shard:
         changes = np.logical_or.reduce(
             [own[1:] != own[:-1] for own in (codes[0], *codes[structure.nested :])]
         )
-        # Where most rows are alone in their cell, it is faster to treat them all so.
-        cells = np.flatnonzero(np.concatenate([[True], changes | (changes.mean() > 0.7), [True]]))
+        # Loops over cells of under four rows mispredict their ends, so each row then gets a cell of its own.
+        cells = np.flatnonzero(np.concatenate([[True], changes | (changes.mean() > 0.25), [True]]))
         local, examples = zip(
             *(_numbered(own[cells[:-1]], g < structure.nested) for g, own in enumerate(codes)), strict=True
         )
