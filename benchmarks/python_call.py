@@ -34,9 +34,9 @@ class Call(Contender):
         self.run(self.prepare(warm_up))
         prepared = self.prepare(data)
         # Memory comes from the first call at full size, so that buffers kept for later calls count.
-        before = _reset_peak_memory()
+        before = reset_peak_memory()
         result, spent = self._timed(prepared)
-        memory = None if before is None else _process_memory("VmHWM") - before
+        memory = None if before is None else process_memory("VmHWM") - before
         times = [spent / self.work(result)]
         while spent < settings.budget and (len(times) < settings.repeats or spent < SHORTEST_SERIES):
             result, seconds = self._timed(self.prepare(data))
@@ -52,7 +52,7 @@ class Call(Contender):
         return result, time.perf_counter() - start
 
 
-def _reset_peak_memory() -> int | None:
+def reset_peak_memory() -> int | None:
     """Restart the peak of resident memory from its present value, and return that. Linux with glibc only.
 
     Resident memory, unlike tracemalloc, sees what compiled code allocates. Freed pages go back to
@@ -63,9 +63,9 @@ def _reset_peak_memory() -> int | None:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
-    return _process_memory("VmRSS")
+    return process_memory("VmRSS")
 
 
-def _process_memory(field: str) -> int:
+def process_memory(field: str) -> int:
     (kilobytes,) = re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
     return 1024 * int(kilobytes)
