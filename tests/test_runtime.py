@@ -23,6 +23,7 @@ def test_fits_from_several_threads_are_right_and_leave_blas_alone():
     assert all(one.equals(other) for one, other in zip(alone, together, strict=True))
 
 
+@pytest.mark.usefixtures("_interruptible")
 def test_an_interrupt_stops_a_fit_and_the_next_one_works():
     frame = Entry(om.Multinomial()).data(100_000)
     expected, before = om.fit(FORMULA, frame, "multinomial").loglik, blas_threads()

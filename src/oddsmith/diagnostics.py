@@ -4,6 +4,7 @@ import difflib
 import importlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from types import ModuleType
 
 
@@ -48,6 +49,15 @@ def unknown(kind: str, name: object, valid: Collection[object]) -> OddsmithError
 def require_choice(kind: str, name: object, valid: Collection[object]) -> None:
     if not any(name == choice for choice in valid):
         raise unknown(kind, name, valid)
+
+
+def require_whole(name: str, value: object, least: int, most: int | None = None) -> int:
+    """An option that counts something. True and False are taken for slips, though Python has them as numbers."""
+    whole = int(value) if isinstance(value, Integral) and not isinstance(value, bool) else None
+    if whole is None or whole < least or (most is not None and whole > most):
+        span = "up" if most is None else f"to {most:,}"
+        raise OddsmithError(f"{name} is a whole number from {least} {span}, not {value!r}.")
+    return whole
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

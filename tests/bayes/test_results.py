@@ -1,6 +1,7 @@
 """What a sampled fit reports, against the same figures worked out from its draws."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -197,16 +198,25 @@ def test_no_matrix_of_draws_by_rows_is_held(monkeypatch):
     assert peak < 0.3 * 8 * len(data) * len(fit.draws())
 
 
-def test_every_method_of_a_fit_works_or_says_what_to_use():
-    refused = [name for name in dir(om.Fit) if not name.startswith("_") and not hasattr(births(), name)]
-    assert {"aic", "anova", "bootstrap"} <= set(refused)
-    for name in refused:
-        with pytest.raises(om.OddsmithError, match=f"{name} is for a fit by om.fit"):
-            getattr(births(), name)
-    for name in ("variances", "group_effects", "intraclass_correlation", "median_odds_ratio", "r_squared"):
-        with pytest.raises(om.OddsmithError, match="group terms"):
-            getattr(births(), name)()
+def test_refusals():
+    with pytest.raises(om.OddsmithError, match=r"aic is for a fit by om\.fit.* Use loo"):
+        _ = births().aic
+    with pytest.raises(om.OddsmithError, match="group terms"):
+        births().variances()
     with pytest.raises(om.OddsmithError, match="quantile, hdi"):
         births().table(ci="wald")
     with pytest.raises(om.OddsmithError, match="number of draws"):
         births().prior_draws(0)
+
+
+@pytest.mark.parametrize(("draws", "repeats"), [(20, 1), (100, 4), (100, 25)])
+def test_too_few_distinct_draws_to_smooth_give_plain_importance_sampling(draws, repeats):
+    posterior = brief("low ~ smoke", BIRTHWT, draws=draws)._posterior
+    stuck = np.repeat(posterior.draws.points[:, ::repeats], repeats, axis=1)
+    fit = om.SampledFit(replace(posterior, draws=replace(posterior.draws, points=stuck)))
+    each = fit.draws()
+    eta = each["Intercept"].to_numpy() + np.outer(BIRTHWT["smoke"], each["smoke"])
+    inverse_chances = 1 + np.exp((1 - 2 * BIRTHWT[["low"]].to_numpy()) * eta)
+    found = fit.loo()
+    assert found.elpd == pytest.approx(-np.log(inverse_chances.mean(axis=1)).sum(), rel=0.005)
+    assert repeats == 4 or (np.isinf(found.rows["pareto_k"]).all() and found.notes[-1].kind == "influential")

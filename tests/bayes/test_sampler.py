@@ -55,6 +55,7 @@ def test_weights_count_as_repeated_rows():
     )
 
 
+@pytest.mark.usefixtures("_interruptible")
 def test_ctrl_c_stops_the_chains_and_a_bar_shows_until_then(monkeypatch, capsys):
     """Left alone, this run would take minutes."""
     monkeypatch.setattr(progress, "is_watched", lambda: True)

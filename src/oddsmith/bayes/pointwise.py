@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln, logsumexp
+from scipy.special import gammaln, log_softmax, logsumexp
 
 from oddsmith.bayes.draws import statistics
 from oddsmith.bayes.posterior import Posterior
@@ -17,6 +17,8 @@ from oddsmith.runtime import in_threads
 
 # How many predictors a piece may hold, over all rows and draws.
 _PIECE_VALUES = 500_000
+# The fewest draws to which ArviZ fits a tail, which is at most a fifth of all.
+_SHORTEST_TAIL = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,19 +88,31 @@ class LeftOut:
         return int((self.pareto_k > self.limit).sum())
 
 
+def _importance(logliks: Array) -> tuple[Array, Array]:
+    """The logarithms of the draws' weights without each row, (rows, draws), and each row's Pareto k.
+
+    A tail that is too short, or made of repeated draws, cannot be fitted. It stays as it is, with an infinite k.
+    """
+    weights = log_softmax(-logliks, axis=1)
+    # Where the draws agree on a row's likelihood there is no tail to smooth, and no need to.
+    shapes = np.where(np.ptp(logliks, axis=1) > 1e-9, np.inf, 0.0)
+    heaviest = np.partition(logliks, _SHORTEST_TAIL - 1, axis=1)[:, :_SHORTEST_TAIL]
+    rows = np.flatnonzero((shapes > 0) & (np.ptp(heaviest, axis=1) > 1e-12))
+    if len(rows) and logliks.shape[1] >= 5 * _SHORTEST_TAIL:
+        smoothed, found = statistics().psislw(logliks[rows])
+        fitted = ~np.isnan(smoothed).any(axis=1) & ~np.isnan(found)
+        weights[rows[fitted]], shapes[rows[fitted]] = smoothed[fitted], found[fitted]
+    return weights, shapes
+
+
 def leave_one_out(posterior: Posterior) -> LeftOut:
     """By Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017)."""
-    pointwise, arviz = Pointwise.of(posterior, "Cross-validation"), statistics()
-    count = len(posterior.draws.pooled)
+    pointwise, count = Pointwise.of(posterior, "Cross-validation"), len(posterior.draws.pooled)
 
     def of_rows(rows: Array) -> Array:
         logliks = pointwise.logliks(rows)
-        # Where the draws agree on a row's likelihood there is no tail to smooth, and no need to.
-        varies = np.ptp(logliks, axis=1) > 1e-9
-        weights, shapes = np.full(logliks.shape, -math.log(count)), np.zeros(len(rows))
         with np.errstate(all="ignore"):
-            if varies.any():
-                weights[varies], shapes[varies] = arviz.psislw(logliks[varies])
+            weights, shapes = _importance(logliks)
             elpd = logsumexp(weights + logliks, axis=1)
         return np.array([elpd, logsumexp(logliks, axis=1) - math.log(count) - elpd, shapes])
 

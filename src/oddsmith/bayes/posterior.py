@@ -4,7 +4,6 @@ import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from numbers import Integral
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from oddsmith.bayes.settling import settled
 from oddsmith.bayes.target import Target
 from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
-from oddsmith.diagnostics import Note, OddsmithError
+from oddsmith.diagnostics import Note, OddsmithError, require_whole
 from oddsmith.estimation.model import Model
 from oddsmith.estimation.notes import aliasing_notes
 from oddsmith.estimation.problem import Problem
@@ -47,22 +46,14 @@ class Sampling:
     chains: int
     seed: int
 
-    def __post_init__(self) -> None:
-        for name, least, most in (
-            ("draws", 10, MOST_VALUES),
-            ("chains", 1, MOST_CHAINS),
-            ("seed", 0, 2**128),
-        ):
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
-                span = f"from {least} to {most}" if name == "chains" else f"from {least} up"
-                raise OddsmithError(f"{name} is a whole number {span}, not {value!r}.")
-            object.__setattr__(self, name, int(value))
-
     @classmethod
     def of(cls, draws: int, chains: int, seed: int | None) -> "Sampling":
         """Without a seed, a fresh one is drawn, so that the summary can say how to repeat the run."""
-        return cls(draws, chains, secrets.randbelow(2**31) if seed is None else seed)
+        return cls(
+            require_whole("draws", draws, 10),
+            require_whole("chains", chains, 1, MOST_CHAINS),
+            secrets.randbelow(2**31) if seed is None else require_whole("seed", seed, 0, 2**128),
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from numbers import Integral
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from oddsmith.bayes.posterior import MOST_VALUES, Posterior
 from oddsmith.bayes.priors import LKJ, Prior, Univariate
 from oddsmith.bayes.rows import ordered_cuts, walls_of, whole_rows
 from oddsmith.data.columns import Array
-from oddsmith.diagnostics import OddsmithError
+from oddsmith.diagnostics import OddsmithError, require_whole
 
 _CANDIDATES = 20_000
 
@@ -19,8 +18,7 @@ _CANDIDATES = 20_000
 def prior_points(posterior: Posterior, count: int, random: np.random.Generator) -> Array:
     places = posterior.places
     most = MOST_VALUES // (10 * places.size)
-    if not isinstance(count, Integral) or isinstance(count, bool) or not 1 <= count <= most:
-        raise OddsmithError(f"n is the number of draws, a whole number from 1 to {most:,}, not {count!r}.")
+    require_whole("n, the number of draws,", count, 1, most)
     points = np.empty((count, places.size))
     points[:, : places.coefficients] = _coefficients(posterior, count, random)
     for own in places.terms:

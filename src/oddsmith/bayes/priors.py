@@ -38,12 +38,15 @@ class Prior:
 
 
 class Univariate(Prior, ABC):
+    """A prior of one number, in one of the forms that the compiled density knows."""
+
     @property
     @abstractmethod
     def form(self) -> tuple[int, float, float, float]:
         """The form of its log density, its location, its scale and its degrees of freedom."""
 
     def draw(self, random: np.random.Generator, count: int) -> Array:
+        """`count` independent values."""
         form, location, scale, df = self.form
         if form == EXPONENTIAL:
             return random.exponential(scale, count)

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from oddsmith.families.base import Distribution, Family
 from oddsmith.families.counts import NegativeBinomial, Poisson
 from oddsmith.families.counts.base import CountFamily, Counts
 from oddsmith.families.counts.zeros import HURDLE
+from oddsmith.families.links import NAMES
 from oddsmith.families.multinomial import BaselineLogit
 from oddsmith.families.ordinal import Ordinal
 from oddsmith.families.ordinal.adjacent import Adjacent
@@ -44,6 +46,14 @@ def inflation_pair(family: Family) -> tuple[Family, Family] | None:
     if not isinstance(family, CountFamily):
         return None
     return replace(family, zero=None, hurdle=None), family if family.sides() else replace(family, zero="1")
+
+
+def with_other_links(family: Any, links: Sequence[str] | None) -> dict[str, Family] | None:
+    """The family under each of these links but its own, by default all. None if it has no choice of link."""
+    if not hasattr(family, "link"):
+        return None
+    wanted = NAMES if links is None else links
+    return {name: replace(family, link=name) for name in wanted if name != family.link}
 
 
 def parallel_terms(distribution: Distribution) -> tuple[Term, ...] | None:

@@ -1,14 +1,13 @@
 """The parametric bootstrap: draw outcomes from the fit, with new group effects, and fit them again."""
 
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, InMemory
-from oddsmith.diagnostics import OddsmithError
+from oddsmith.diagnostics import OddsmithError, require_whole
 from oddsmith.inference.coefficients import natural
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.fitting import fit_problem
@@ -36,8 +35,7 @@ def estimates(fitted: Fitted) -> pd.Series:
 def replicates(fitted: Fitted, forecast: Forecast, count: int, seed: int | None) -> pd.DataFrame:
     """The `estimates` of each replicate whose fit converged."""
     problem, distribution = fitted.problem, fitted.model.distribution
-    if not isinstance(count, Integral) or not 2 <= count <= _MOST_REPLICATES:
-        raise OddsmithError(f"n is the number of replicates, from 2 to {_MOST_REPLICATES:,}, not {count!r}.")
+    require_whole("n, the number of replicates,", count, 2, _MOST_REPLICATES)
     if fitted.covariance.sandwich or problem.request.is_quasi or not distribution.joint:
         raise OddsmithError(
             "A parametric bootstrap draws from the likelihood, which robust, clustered, quasi-likelihood and "

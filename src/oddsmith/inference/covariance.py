@@ -31,6 +31,12 @@ class Covariance:
     dispersion: float = 1.0
     sandwich: bool = False
 
+    def __post_init__(self) -> None:
+        # BLAS adds in another order for column-major arrays, which LAPACK returns and a saved model never has.
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray) and value.ndim > 1:
+                object.__setattr__(self, name, np.ascontiguousarray(value))
+
     def df_of(self, rows: Array) -> float:
         """The denominator's degrees of freedom in a joint test of these combinations of the parameters."""
         return self.df

@@ -51,6 +51,7 @@ class Classification(Printable):
 
     @property
     def accuracy(self) -> float:
+        """The share of rows whose class is predicted rightly."""
         return self._mean("accuracy")
 
     @property
@@ -65,10 +66,12 @@ class Classification(Printable):
 
     @property
     def specificity(self) -> float:
+        """The share of non-events that are predicted as such; with more levels, the mean over them."""
         return self._mean("specificity")
 
     @property
     def auc(self) -> float:
+        """The area under the ROC curve; with more levels, the mean of each against the rest."""
         return self._mean("auc")
 
     def tables(self) -> dict[str, pd.DataFrame]:

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
 
-from oddsmith.diagnostics import OddsmithError
+from oddsmith.diagnostics import require_whole
 from oddsmith.present.effects import Effect
 
 NO_FIGURE = "–"
@@ -12,9 +11,7 @@ _MOST_DECIMALS = 6
 
 
 def require_digits(digits: object) -> int:
-    if not isinstance(digits, Integral) or not 0 <= int(digits) <= 12:
-        raise OddsmithError(f"digits is a number of decimals from 0 to 12, not {digits!r}.")
-    return int(digits)
+    return require_whole("digits, the number of decimals,", digits, 0, 12)
 
 
 def rounded(values: Sequence[float], null: float, digits: int = 2) -> list[str]:

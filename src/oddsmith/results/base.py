@@ -1,16 +1,37 @@
 """What every kind of fit has."""
 
 import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
 
-from oddsmith.diagnostics import Note
+from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.estimation.problem import Problem
 from oddsmith.families import Family
 from oddsmith.present.document import Printable
 
 
+class _AbsentError(OddsmithError, AttributeError):
+    """An AttributeError too, so that `hasattr` takes it for what it is."""
+
+
 class Result(Printable):
+    """A model, and what a reader should know about it."""
+
+    # The names that only the other kind of fit has, separated by spaces, and what to use in their place.
+    _absent: ClassVar[Mapping[str, str]]
+    _why_absent: ClassVar[str]
+
     def __init__(self, problem: Problem, notes: tuple[Note, ...]) -> None:
         self._problem, self._notes = problem, notes
+
+    # Hidden from type checkers, which would take any misspelt name for valid.
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            for names, remedy in self._absent.items():
+                if name in names.split():
+                    raise _AbsentError(f"{name} is {self._why_absent}. {remedy}")
+            return object.__getattribute__(self, name)
 
     @property
     def formula(self) -> str:
@@ -19,6 +40,7 @@ class Result(Printable):
 
     @property
     def family(self) -> Family:
+        """The family with its options, whether it was given or implied by the outcome."""
         assert self._problem.request.family is not None
         return self._problem.request.family
 

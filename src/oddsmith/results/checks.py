@@ -7,6 +7,8 @@ from oddsmith.runtime import serial_blas
 
 
 class Checks(Predictions):
+    """Goodness of fit and influence."""
+
     _fitted: Fitted
 
     def goodness_of_fit(self, bins: int = 10) -> GoodnessOfFit:

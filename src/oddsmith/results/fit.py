@@ -1,6 +1,7 @@
 """A model fitted by maximum likelihood."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,13 @@ from oddsmith.results.testing import Testing
 
 class Fit(Testing, Multilevel, Checks, Output, Result):
     """What `om.fit` returns. Print it for the summary."""
+
+    _why_absent = "for a fit by om.sample, and this one is by maximum likelihood"
+    _absent: ClassVar = {
+        "draws divergences seed to_arviz priors prior_draws prior_predictive": "Sample the model.",
+        "posterior_predictive": "Use simulate().",
+        "loo": "Use aic, or om.compare.",
+    }
 
     def __init__(self, fitted: Fitted) -> None:
         super().__init__(fitted.problem, fitted.notes)
@@ -46,10 +54,12 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
 
     @property
     def aic(self) -> float:
+        """-2 loglik + 2 parameters. NaN for a quasi-likelihood, or with sampling weights."""
         return self._misfit + 2 * len(self._fitted.estimate.parameters)
 
     @property
     def bic(self) -> float:
+        """-2 loglik + log(nobs) parameters. NaN where `aic` is."""
         return self._misfit + math.log(self.nobs) * len(self._fitted.estimate.parameters)
 
     @property
@@ -59,10 +69,12 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
 
     @property
     def coef(self) -> pd.Series:
+        """The estimates by name, with theta and sigma as themselves. A separated one is infinite."""
         return pd.Series(natural(self._fitted)[0], self._fitted.model.layout.names, name="estimate")
 
     @property
     def vcov(self) -> pd.DataFrame:
+        """The covariance of `coef`, of the kind that `om.fit` was asked for."""
         names, slopes = self._fitted.model.layout.names, natural(self._fitted)[1]
         return pd.DataFrame(self._fitted.reported_covariance * np.outer(slopes, slopes), names, names)
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Multilevel(Predictions):
+    """The tables of groups refuse a model that has no group terms."""
+
     _fitted: Fitted
 
     def _forecast(self, groups: str) -> Forecast:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from oddsmith.bayes.export import to_arviz
 from oddsmith.bayes.pointwise import LeftOut, leave_one_out
 from oddsmith.bayes.posterior import Posterior, reported
 from oddsmith.bayes.prior_draws import prior_points
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning
+from oddsmith.diagnostics import OddsmithWarning
 from oddsmith.inference import posterior_tables
 from oddsmith.inference.prediction.forecast import Forecast
 from oddsmith.inference.prediction.sampled_groups import forecast_of
@@ -26,26 +26,6 @@ from oddsmith.present.posterior import Combinations, CrossValidation, posterior_
 from oddsmith.results.output import Output
 from oddsmith.runtime import serial_blas
 
-_COMPARE = "Sample the rival models and give them to om.compare."
-_CHECK = "Compare the data with posterior_predictive()."
-
-
-class _AbsentError(OddsmithError, AttributeError):
-    """An AttributeError too, so that `hasattr` and a notebook's completion take it for what it is."""
-
-
-class _Absent:
-    """Stands where a maximum-likelihood fit has a method or a figure, and says what to use in its place."""
-
-    def __init__(self, remedy: str) -> None:
-        self._remedy = remedy
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, instance: object, owner: type) -> Any:
-        raise _AbsentError(f"{self._name} is for a fit by om.fit, and this one was sampled. {self._remedy}")
-
 
 class SampledFit(Output):
     """What `om.sample` returns. Print it for the summary.
@@ -54,11 +34,14 @@ class SampledFit(Output):
     `"quantile"` for equal tails, or `"hdi"` for the shortest interval.
     """
 
-    loglik, deviance, aic, bic = (_Absent("Use loo(), or om.compare.") for _ in range(4))
-    anova, select, proportional_odds = (_Absent(_COMPARE) for _ in range(3))
-    goodness_of_fit, overdispersion, excess_zeros = (_Absent(_CHECK) for _ in range(3))
-    influence = _Absent("See pareto_k in loo().rows.")
-    bootstrap = _Absent("The draws already give its intervals: see table() and draws().")
+    _why_absent = "for a fit by om.fit, and this one was sampled"
+    _absent: ClassVar = {
+        "loglik deviance aic bic": "Use loo(), or om.compare.",
+        "anova select proportional_odds": "Sample the rival models and give them to om.compare.",
+        "goodness_of_fit overdispersion excess_zeros": "Compare the data with posterior_predictive().",
+        "influence": "See pareto_k in loo().rows.",
+        "bootstrap": "The draws already give its intervals: see table() and draws().",
+    }
 
     def __init__(self, posterior: Posterior) -> None:
         super().__init__(posterior.problem, posterior.notes)
@@ -82,10 +65,12 @@ class SampledFit(Output):
 
     @property
     def coef(self) -> pd.Series:
+        """The coefficients' posterior means, by name."""
         return self._coefficient_draws.mean().rename("estimate")
 
     @property
     def vcov(self) -> pd.DataFrame:
+        """The coefficients' posterior covariance."""
         return self._coefficient_draws.cov()
 
     @property

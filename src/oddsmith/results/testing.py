@@ -27,6 +27,7 @@ class Selection(Printable, Generic[Best]):
 
     @property
     def formula(self) -> str:
+        """The formula of `best`."""
         return self.best._fitted.problem.formula.text
 
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -45,6 +46,8 @@ class Selection(Printable, Generic[Best]):
 
 
 class Testing:
+    """Tests of terms, hypotheses and assumptions."""
+
     _fitted: Fitted
 
     def _profile_columns(self, level: float) -> dict[str, Array]:

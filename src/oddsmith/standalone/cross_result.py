@@ -53,6 +53,7 @@ class Crosstab(Printable):
 
     @property
     def nobs(self) -> float:
+        """The sum of the counts."""
         return self.counts.to_numpy().sum().item()
 
     def tables(self) -> dict[str, pd.DataFrame]:

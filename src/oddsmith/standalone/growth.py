@@ -39,10 +39,12 @@ class GrowthCurve(Printable):
 
     @property
     def nobs(self) -> int:
+        """The number of rows used."""
         return len(self.observed)
 
     @property
     def df(self) -> int:
+        """The residual degrees of freedom."""
         return self.nobs - len(self.coef)
 
     @property

@@ -1,6 +1,7 @@
 """Tests that set observed against expected counts: by covariate pattern, and by bins of predicted risk."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -87,8 +88,7 @@ def over_bins(forecast: Forecast, executor: Executor, bins: int) -> tuple[Discre
 
     Rows are cut at the quantiles of their expected rank. Equal rows stay together, so there can be fewer bins.
     """
-    distribution = forecast.model.distribution
-    assert isinstance(distribution, Categorical)
+    distribution = cast(Categorical, forecast.model.distribution)
     ranks, decimals = distribution.ranks, decimals_for(executor.rows)
 
     def risks(chunk: Chunk) -> Tally:

@@ -1,12 +1,11 @@
 """How well a model fits: against the null model, and against the data."""
 
 from dataclasses import dataclass
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
-from oddsmith.diagnostics import Note, OddsmithError
+from oddsmith.diagnostics import Note, require_whole
 from oddsmith.estimation.maximum import MaximumLikelihood
 from oddsmith.estimation.null import null_likelihood
 from oddsmith.inference.checks.calibration import Discrepancy, over_bins, over_patterns, over_rows
@@ -74,8 +73,7 @@ def _why_no_reference(fitted: Fitted) -> str | None:
 
 
 def assess(fitted: Fitted, forecast: Forecast, bins: int) -> Assessment:
-    if not isinstance(bins, Integral) or not 3 <= bins <= 1000:
-        raise OddsmithError(f"bins is a whole number from 3 to 1,000, not {bins!r}.")
+    require_whole("bins", bins, 3, 1000)
     problem, distribution = fitted.problem, fitted.model.distribution
     executor, grouped = problem.rows("goodness_of_fit"), bool(problem.formula.right.groups)
     require_converged(fitted, "goodness_of_fit")

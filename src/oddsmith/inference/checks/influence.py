@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -52,8 +53,7 @@ class _Contributions:
         return score, information
 
     def _grouped(self, counts: Array, full: Array) -> tuple[Array, Array]:
-        distribution = self.model.distribution
-        assert isinstance(distribution, Categorical)
+        distribution = cast(Categorical, self.model.distribution)
         score, information = np.zeros(full.shape), np.zeros((len(full), *full.shape))
         for level, count in enumerate(counts):
             places = distribution.picked(np.arange(len(full)), level)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -88,19 +89,19 @@ def of_chunk(forecast: Forecast, kinds: Sequence[str], chunk: Chunk) -> Array:
     with np.errstate(all="ignore"):
         for span in forecast.spans(len(rows), levels):
             scene = Scene(forecast, rows.span(span))
-            if isinstance(distribution, Categorical):
+            if levels:
                 counts, chances = (
                     observed_counts(chunk, span, levels),
                     mean_values(scene, distribution.responses),
                 )
-                each = partial(_of_levels, distribution, counts=counts, chances=chances)
+                each = partial(_of_levels, cast(Categorical, distribution), counts=counts, chances=chances)
             else:
                 each = partial(_of_numbers, distribution, y=chunk.response[span], scene=scene)
             pieces.append(np.concatenate([each(kind) for kind in kinds]))
     return np.concatenate(pieces, axis=1)
 
 
-def _why_no_quantiles(problem: Problem) -> str | None:
+def why_no_quantiles(problem: Problem) -> str | None:
     outcome = problem.model.distribution.outcome
     if problem.request.is_quasi:
         return "A quasi-likelihood fit has no distribution, and so no quantile residuals."
@@ -109,12 +110,19 @@ def _why_no_quantiles(problem: Problem) -> str | None:
     return None
 
 
-def residuals(problem: Problem, forecast: Forecast, kind: str | None, seed: int | None) -> pd.DataFrame:
+def randomised(below: Array, upto: Array, random: np.random.Generator) -> Array:
+    """Quantile residuals, from each row's P(Y < y) and P(Y <= y)."""
     from scipy.special import ndtri
 
+    chance = below + random.random(len(below)) * (upto - below)
+    # A distribution function cannot show a tail beyond about 8 standard deviations.
+    return ndtri(np.clip(chance, 2.0**-53, 1 - 2.0**-53))
+
+
+def residuals(problem: Problem, forecast: Forecast, kind: str | None, seed: int | None) -> pd.DataFrame:
     require_choice("kind", kind or KINDS[0], KINDS)
     source, random = Source.fitted(problem, "residuals"), generator(seed, "residuals")
-    obstacle, distribution = _why_no_quantiles(problem), forecast.model.distribution
+    obstacle, distribution = why_no_quantiles(problem), forecast.model.distribution
     if obstacle and kind == "quantile":
         raise OddsmithError(f'{obstacle} Use kind="pearson".')
     kinds = [kind] if kind else KINDS[: 3 if obstacle else 4]
@@ -128,9 +136,7 @@ def residuals(problem: Problem, forecast: Forecast, kind: str | None, seed: int 
     def pieces() -> Iterator[Array]:
         for piece in source.executor.map(partial(of_chunk, forecast, kinds)):
             if kinds[-1] == "quantile":
-                chance = piece[-2] + random.random(piece.shape[1]) * (piece[-1] - piece[-2])
-                # A distribution function cannot show a tail beyond about 8 standard deviations.
-                piece[-2], piece = ndtri(np.clip(chance, 2.0**-53, 1 - 2.0**-53)), piece[:-1]
+                piece[-2], piece = randomised(piece[-2], piece[-1], random), piece[:-1]
             yield piece
 
     return source.frame(names, pieces())

@@ -158,7 +158,5 @@ def _covariance(objective: Marginal, estimate: Estimate) -> Covariance:
     inverse[:count, :count] = Subspace.whole(count).inverse(information) * (
         1.0 if estimate.converged else np.nan
     )
-    # In the order of a saved model's arrays, so that its tests agree to the last digit.
-    inverse, slopes = np.ascontiguousarray(inverse), np.ascontiguousarray(slopes)
     bare = Satterthwaite(inverse, "(X'V⁻¹X)⁻¹, with Satterthwaite's degrees of freedom", slopes=slopes)
     return replace(bare, df=bare.each_df(layout.pulled_back(np.eye(layout.size))))  # type: ignore[arg-type]

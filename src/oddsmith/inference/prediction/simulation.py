@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
 from oddsmith.data.columns import Array
-from oddsmith.diagnostics import OddsmithError
+from oddsmith.diagnostics import OddsmithError, require_whole
 from oddsmith.families import Distribution
 from oddsmith.inference.prediction.forecast import Forecast, Scene
 from oddsmith.inference.prediction.predictions import CROSSING, NOT_ESTIMABLE, warn_unanswered
@@ -21,8 +20,7 @@ _TOO_LARGE = "a mean too large to draw a count from"
 
 def generator(seed: int | None, purpose: str = "simulate") -> np.random.Generator:
     """A stream for this purpose alone: residuals would not be normal on the numbers that drew the data."""
-    if seed is not None and (not isinstance(seed, Integral) or seed < 0):
-        raise OddsmithError(f"seed is a whole number from 0 up, not {seed!r}.")
+    seed = None if seed is None else require_whole("seed", seed, 0)
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(purpose.encode())))
 
 
@@ -47,8 +45,7 @@ def simulate(forecast: Forecast, source: Source, count: int, seed: int | None) -
     distribution, random = forecast.model.distribution, generator(seed)
     outcome = distribution.outcome
     width = len(outcome.levels) if outcome.grouped else 1
-    if not isinstance(count, Integral) or count < 1:
-        raise OddsmithError(f"n is the number of data sets to draw, a whole number from 1 up, not {count!r}.")
+    require_whole("n, the number of data sets to draw,", count, 1)
     if count * width * max(source.given, 1000) > _MOST_VALUES:
         raise OddsmithError(
             f"{count:,} data sets of this size would not fit in memory. Draw fewer at a time."

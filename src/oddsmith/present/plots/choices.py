@@ -1,14 +1,13 @@
 """What a plot shows when the user does not say, and the checks of what the user does say."""
 
 from collections.abc import Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.levels import find_level
-from oddsmith.diagnostics import OddsmithError
+from oddsmith.diagnostics import OddsmithError, require_whole
 from oddsmith.inference.prediction.counterfactuals import Focus
 from oddsmith.present.observed import observe
 from oddsmith.present.plots.canvas import COLOURS, Canvas
@@ -83,9 +82,7 @@ def require_distribution(subject: Subject, plot: str) -> None:
 
 
 def require_bins(bins: object) -> int:
-    if not isinstance(bins, Integral) or not 2 <= int(bins) <= 200:
-        raise OddsmithError(f"bins is a whole number from 2 to 200, not {bins!r}.")
-    return int(bins)
+    return require_whole("bins", bins, 2, 200)
 
 
 def remark_on_excerpt(whole: Subject, part: Subject, canvas: Canvas) -> None:

@@ -1,7 +1,7 @@
 """The fitted probabilities or mean against a predictor, beside what was observed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.families.links import NAMES
+from oddsmith.families.alternatives import with_other_links
 from oddsmith.inference.checks.tallies import observed_counts
 from oddsmith.inference.prediction.counterfactuals import Focus
 from oddsmith.inference.prediction.sources import frequencies
@@ -98,13 +98,12 @@ def require_setting(at: object, varied: Sequence[Focus]) -> Mapping[str, Any]:
 
 def _with_links(subject: Subject, links: Any) -> dict[str, Subject]:
     """The model fitted again with each of these links, or for True with all the others."""
-    family: Any = subject.problem.request.family
     if not links:
         return {}
-    if subject.refit is None or not hasattr(family, "link"):
+    others = with_other_links(subject.problem.request.family, None if links is True else as_list(links))
+    if subject.refit is None or others is None:
         raise OddsmithError("links is for a binomial or ordinal fit by maximum likelihood, on its own rows.")
-    names = [name for name in (NAMES if links is True else as_list(links)) if name != family.link]
-    return {name: subject.refit(variant(subject.problem, replace(family, link=name))) for name in names}
+    return {name: subject.refit(variant(subject.problem, family)) for name, family in others.items()}
 
 
 def _straight(subject: Subject, sweeps: Sequence[_Sweep]) -> Array:

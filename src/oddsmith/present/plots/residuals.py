@@ -10,7 +10,7 @@ from scipy.special import betaincinv, ndtri
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError, require_choice
-from oddsmith.inference.checks.residuals import KINDS, of_chunk
+from oddsmith.inference.checks.residuals import KINDS, of_chunk, randomised, why_no_quantiles
 from oddsmith.inference.checks.tallies import compared
 from oddsmith.inference.prediction.forecast import Scene
 from oddsmith.inference.prediction.predictions import mean_values
@@ -28,8 +28,7 @@ _DRAWS = 100
 
 
 def has_quantiles(subject: Subject) -> bool:
-    outcome = subject.distribution.outcome
-    return not (subject.problem.request.is_quasi or (outcome.grouped and len(outcome.levels) > 2))
+    return why_no_quantiles(subject.problem) is None
 
 
 def _values(subject: Subject, kind: str, groups: str, seed: int) -> Array:
@@ -38,8 +37,7 @@ def _values(subject: Subject, kind: str, groups: str, seed: int) -> Array:
         raise OddsmithError('This fit has no quantile residuals. Use the kind "residuals" with its defaults.')
     found = subject.gathered(partial(of_chunk, subject.forecast(groups, _DRAWS), [kind]))
     if kind == "quantile":
-        chance = found[0] + generator(seed, "residuals").random(found.shape[1]) * (found[1] - found[0])
-        return ndtri(np.clip(chance, 2.0**-53, 1 - 2.0**-53))
+        return randomised(found[0], found[1], generator(seed, "residuals"))
     if len(found) > 1:
         raise OddsmithError(f'Each level has its own {kind} residual. Use residual="binned" or "quantile".')
     return found[0]

@@ -38,6 +38,7 @@ class PublicationTable(Printable):
     inputs: tuple[Path, ...] = ()
 
     def markdown(self) -> str:
+        """The table as a Markdown pipe table."""
         return formats.markdown(self.sheet)
 
     def html(self) -> str:
@@ -49,6 +50,7 @@ class PublicationTable(Printable):
         return formats.latex(self.sheet)
 
     def csv(self) -> str:
+        """The table as comma-separated text."""
         return formats.delimited(self.sheet)
 
     def save(self, path: str | os.PathLike[str]) -> None:

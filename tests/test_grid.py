@@ -1,0 +1,214 @@
+"""Every public method, of every kind of fit, of every family, gives a sound result or refuses clearly.
+
+`NEEDS` says which cells must work, and all others must refuse. To save time, those that work take turns
+along diagonals of the grid. `--whole-grid` runs them all.
+"""
+
+import inspect
+import re
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import pytest
+from catalogue import ENTRIES
+from matplotlib.figure import Figure
+
+import oddsmith as om
+from oddsmith.present.plots import KINDS as PLOTS
+
+pytestmark = pytest.mark.filterwarnings("ignore::oddsmith.OddsmithWarning")
+FORMULA = "y ~ x + z + arm"
+
+# Each kind of fit: the traits that it needs of a family, and those that it has. One with `rows` holds the
+# fitted rows, and with `memory` also a result for each. One with `likelihood` takes that at its word.
+KINDS = {
+    "plain": ("", "ml rows memory likelihood independent"),
+    "firth": ("firth", "ml rows memory likelihood independent penalised"),
+    "robust": ("", "ml rows memory independent"),
+    "clustered": ("", "ml rows memory"),
+    "quasi": ("poisson", "ml rows memory likelihood independent quasi"),
+    "survey": ("", "ml rows memory"),
+    "separated": ("", "ml rows memory likelihood independent"),
+    "multilevel": ("joint", "ml rows memory likelihood independent groups"),
+    "sampled": ("joint", "sampled rows memory"),
+    "sampled-multilevel": ("joint", "sampled rows memory groups"),
+    "streamed": ("", "ml rows likelihood independent"),
+    "loaded": ("", "ml"),
+}
+# The traits that each method needs: `-` negates one, and `|` separates alternatives.
+NEEDS = {
+    "coef vcov table test family formula nobs notes has_groups document save ratio_table report": "",
+    "loglik deviance aic bic": "ml",
+    "draws divergences seed priors to_arviz prior_draws": "sampled",
+    "loo prior_predictive posterior_predictive": "sampled rows",
+    "predict residuals": "memory",
+    "simulate": "memory -quasi",
+    "margins": "rows",
+    "classification": "rows levels",
+    "effective_dose": "rows binary",
+    "anova": "ml rows | ml linear | ml -joint",
+    "goodness_of_fit": "ml rows",
+    "influence": "ml memory -groups",
+    "select": "likelihood",
+    "bootstrap": "likelihood joint -quasi",
+    "proportional_odds": "ml rows cuts",
+    "overdispersion": "independent poisson | likelihood counts",
+    "excess_zeros": "likelihood counts -quasi -penalised -groups | likelihood counts groups -hurdle",
+    "variances group_effects": "groups",
+    "intraclass_correlation": "groups latent",
+    "r_squared": "groups latent -nonparallel",
+    "median_odds_ratio": "groups logit",
+    "plot:forest": "",
+    "plot:curve plot:residuals": "rows",
+    "plot:qq plot:predictive": "rows -quasi",
+    "plot:roc plot:calibration plot:boundary": "rows levels",
+    "plot:cumulative": "rows ordinal",
+    "plot:rootogram": "rows counts -quasi",
+    "plot:groups": "groups",
+    "plot:trace plot:density": "sampled",
+}
+NEEDS = {name: needs for names, needs in NEEDS.items() for name in names.split()}
+ARGUMENTS = {
+    "test": {"args": ["x"]},
+    "effective_dose": {"term": "x", "p": 0.3},
+    "bootstrap": {"n": 2, "seed": 1},
+    "select": {"keep": "x + arm"},
+    **{name: {"n": 5, "seed": 1} for name in ("prior_draws", "prior_predictive", "posterior_predictive")},
+}
+FILES = {"save": "model.json", "report": "report.html"}
+# One in so many of the cells that must work is run. Drawing is slow, and the same for related families.
+TURNS = {"report": 131} | {f"plot:{kind}": 47 for kind in PLOTS}
+USUAL_TURN = 7
+
+
+def traits_of(family):
+    option = vars(family).get
+    ordinal, counts = isinstance(family, om.Ordinal), isinstance(family, om.Poisson | om.NegativeBinomial)
+    linear, stereotype = isinstance(family, om.Gaussian), option("model") == "stereotype"
+    poisson, levels = family == om.Poisson(), not (counts or linear)
+    may_cross = option("nonparallel") and option("model") == "cumulative"
+    traits = {
+        "levels": levels,
+        "binary": isinstance(family, om.Binomial),
+        "ordinal": ordinal,
+        "cuts": ordinal and not stereotype,
+        "nonparallel": option("nonparallel"),
+        "counts": counts,
+        "poisson": poisson,
+        "hurdle": option("hurdle"),
+        "linear": linear,
+        "joint": not isinstance(family, om.OneVsRest),
+        "logit": levels and option("link", "logit") == "logit",
+        "latent": option("link") != "cauchit" and not option("scale"),
+        "firth": poisson or (levels and not (stereotype or option("scale") or may_cross)),
+    }
+    return {name for name, holds in traits.items() if holds}
+
+
+def meets(traits, needs):
+    return any(
+        all((need.lstrip("-") in traits) != need.startswith("-") for need in choice.split())
+        for choice in needs.split("|")
+    )
+
+
+@cache
+def rows_for(place):
+    """The sites differ, since rows are dealt to them by their blurred outcomes."""
+    rows, random = ENTRIES[place].data(160), np.random.default_rng(1)
+    blurred = rows["y"] + random.normal(0, 1.5 * rows["y"].std(), len(rows))
+    return rows.assign(
+        z=random.normal(size=len(rows)),
+        arm=np.where(rows["g"] < "e", "a", "b"),
+        w=1 + rows.index % 3,
+        site=blurred.rank().astype(int) // 11,
+    )
+
+
+def fitted(kind, family, rows, folder):
+    formula = FORMULA + " + (1 | site)" * ("multilevel" in kind)
+    if "sampled" in kind:
+        return om.sample(formula, rows, family, draws=20, chains=1, seed=1)
+    if kind == "separated":
+        rows = rows.assign(y=rows["y"].where(rows["arm"] == "a", 0))
+    if kind == "streamed":
+        rows.to_parquet(folder / "rows.parquet", row_group_size=80)
+        rows = folder / "rows.parquet"
+    options = {
+        "firth": {"method": "firth"},
+        "robust": {"vcov": "robust"},
+        "clustered": {"cluster": "site"},
+        "quasi": {"vcov": "quasi"},
+        "survey": {"sampling_weights": "w"},
+        "streamed": {"memory_limit": 1000},
+    }
+    fit = om.fit(formula, rows, family, **options.get(kind, {}))
+    if kind != "loaded":
+        return fit
+    fit.save(folder / "loaded.json")
+    return om.load(folder / "loaded.json")
+
+
+def called(fit, name, folder):
+    if name.startswith("plot:"):
+        return fit.plot(name.removeprefix("plot:"), ax=Figure().subplots())
+    member = getattr(fit, name)
+    if name in FILES:
+        member(folder / FILES[name])
+        return (folder / FILES[name]).read_text("utf-8")
+    keywords = dict(ARGUMENTS.get(name, {}))
+    return member(*keywords.pop("args", ()), **keywords) if inspect.ismethod(member) else member
+
+
+def assert_sound(result, name, has_limits):
+    """`has_limits` allows infinite estimates, and those that have no value."""
+    if isinstance(result, Figure):
+        assert any(axes.has_data() for axes in result.findobj(lambda part: hasattr(part, "has_data")))
+    elif isinstance(result, pd.Series):
+        assert len(result) and (has_limits or np.isfinite(result).all())
+    elif isinstance(result, pd.DataFrame):
+        assert len(result) and result.notna().any(axis=None)
+        assert has_limits or not np.isinf(result.filter(regex="^(estimate|std_error)")).any(axis=None)
+        assert has_limits or result.filter(regex="^(estimate|sim_)").notna().all(axis=None)
+        assert not ((result.filter(regex="^p_") < 0) | (result.filter(regex="^p_") > 1)).any(axis=None)
+        if "conf_low" in result:
+            assert not (result["conf_low"] > result["conf_high"]).any()
+    elif name == "document" or hasattr(result, "document"):
+        text = result.text() if name == "document" else str(result)
+        assert len(text) > 50 and (has_limits or not re.search(r"\bnan\b", text, re.IGNORECASE))
+    elif name not in ("aic", "bic"):
+        assert result is not None and not (isinstance(result, float) and np.isnan(result))
+
+
+def test_the_table_names_every_public_method():
+    public = {name for kind in (om.Fit, om.SampledFit) for name in dir(kind) if not name.startswith("_")}
+    assert set(NEEDS) == public - {"plot"} | {f"plot:{kind}" for kind in PLOTS}
+    assert {type(entry.family) for entry in ENTRIES} == set(om.families.FAMILIES.values())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("place", range(len(ENTRIES)), ids=list(map(str, ENTRIES)))
+def test_each_method_works_or_refuses(place, kind, tmp_path, request):
+    family, (needs, has) = ENTRIES[place].family, KINDS[kind]
+    if not meets(traits_of(family), needs):
+        with pytest.raises(om.OddsmithError):
+            fitted(kind, family, rows_for(place), tmp_path)
+        return
+    fit, traits = fitted(kind, family, rows_for(place), tmp_path), traits_of(family) | set(has.split())
+    has_limits = any(note.kind in ("separation", "boundary") for note in fit.notes)
+    cell, faults = place * len(KINDS) + list(KINDS).index(kind), []
+    for number, (name, needs) in enumerate(NEEDS.items()):
+        must_work = meets(traits, needs)
+        is_turn = (cell + number) % TURNS.get(name, USUAL_TURN if must_work else 1) == 0
+        if not (is_turn or request.config.getoption("whole_grid")):
+            continue
+        try:
+            assert_sound(called(fit, name, tmp_path), name, has_limits)
+            assert must_work, "it should refuse"
+        except om.OddsmithError as error:
+            if must_work or "\n" in str(error):
+                faults.append(f"{name}: {error}")
+        except AssertionError as error:
+            faults.append(f"{name}: {error}")
+    assert not faults, "\n".join(faults)
