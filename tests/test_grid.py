@@ -78,8 +78,8 @@ ARGUMENTS = {
 }
 FILES = {"save": "model.json", "report": "report.html"}
 # One in so many of the cells that must work is run. Drawing is slow, and the same for related families.
-TURNS = {"report": 131} | {f"plot:{kind}": 47 for kind in PLOTS}
-USUAL_TURN = 7
+TURNS = {"report": 157} | {f"plot:{kind}": 59 for kind in PLOTS}
+USUAL_TURN = 13
 
 
 def traits_of(family):

@@ -29,7 +29,8 @@ def unpenalised():
 @pytest.mark.parametrize("family", [None, "binomial", "ordinal"])
 def test_the_checks_of_scikit_learn(family):
     reason = {"check_classifiers_classes": "Its labels are words with no order, which is never guessed."}
-    check_estimator(Classifier(family), expected_failed_checks=reason if family == "ordinal" else None)
+    done = check_estimator(Classifier(family), expected_failed_checks=reason if family == "ordinal" else None)
+    assert sum(check["status"] == "passed" for check in done) > 40
 
 
 @pytest.mark.parametrize("outcome", ["cured", "arm"])
