@@ -98,7 +98,7 @@ def sample(
     """
     from oddsmith.bayes.joint import require_priors
     from oddsmith.bayes.posterior import Sampling, sample_posterior
-    from oddsmith.progress import announcing_compilation, tracked
+    from oddsmith.progress import announcing_compilation
     from oddsmith.results.sampled import SampledFit
 
     request = Request(formula, None if family is None else named_family(family), weights=weights)
@@ -107,7 +107,7 @@ def sample(
     table = load_in_memory(plan, "Sampling")
     with serial_blas(), announcing_compilation("Compiling for first use, which can take half a minute."):
         problem = replace(prepare(request, table), inputs=plan.inputs)
-        result = SampledFit(sample_posterior(problem, chosen, sampling, tracked))
+        result = SampledFit(sample_posterior(problem, chosen, sampling))
     warn_of(result.notes)
     return result
 

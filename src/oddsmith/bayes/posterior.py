@@ -14,7 +14,7 @@ from oddsmith.bayes.joint import JointPrior, joint_prior
 from oddsmith.bayes.places import Places
 from oddsmith.bayes.priors import Prior
 from oddsmith.bayes.rows import merged, whole_rows
-from oddsmith.bayes.sampler import Plan, Progress, load_nutpie, run
+from oddsmith.bayes.sampler import Plan, load_nutpie, run
 from oddsmith.bayes.settling import settled
 from oddsmith.bayes.target import Target
 from oddsmith.data.columns import Array
@@ -97,9 +97,7 @@ def reported(layout: Layout, places: Places, points: Array) -> Array:
     return values.reshape(*points.shape[:-1], -1)
 
 
-def sample_posterior(
-    problem: Problem, priors: Mapping[str, Prior], sampling: Sampling, progress: Progress
-) -> Posterior:
+def sample_posterior(problem: Problem, priors: Mapping[str, Prior], sampling: Sampling) -> Posterior:
     model = problem.model
     if not model.distribution.joint:
         raise OddsmithError(
@@ -116,7 +114,7 @@ def sample_posterior(
     with np.errstate(all="ignore"):
         geometry: Callable[[], Geometry] = partial(settled, target, _start(problem))
         for _ in range(4):
-            draws, geometry = _drawn(target, geometry(), _PILOT, next(seeds), progress)
+            draws, geometry = _drawn(target, geometry(), _PILOT, next(seeds))
             # Where the likelihood has no upper bound, no prior need give a posterior.
             model.distribution.check_estimate(model.layout.reported(draws.pooled[-1, : places.coefficients]))
             if draws.steps.mean() < 20:
@@ -125,7 +123,7 @@ def sample_posterior(
             label = "Sampling again, in smaller steps" if attempt else "Sampling"
             plan = Plan(label, sampling.chains, _WARMUP * (attempt + 1), sampling.draws, acceptance)
             del draws
-            draws, geometry = _drawn(target, geometry(), plan, next(seeds), progress)
+            draws, geometry = _drawn(target, geometry(), plan, next(seeds))
             # No step is small enough to keep clear of a wall.
             if not draws.diverging.any() or (len(target.walls) and attempt):
                 break
@@ -162,11 +160,9 @@ def _start(problem: Problem) -> Array:
     return warm_start(likelihood, Subspace.whole(problem.model.layout.size), ridge=0.1)[0]
 
 
-def _drawn(
-    target: Target, geometry: Geometry, plan: Plan, seed: int, progress: Progress
-) -> tuple[Draws, Callable[[], Geometry]]:
+def _drawn(target: Target, geometry: Geometry, plan: Plan, seed: int) -> tuple[Draws, Callable[[], Geometry]]:
     """A run's draws, and the way to the geometry that they suggest for another."""
-    positions, linear = run(target, geometry, plan, seed, progress), target.places.linear
+    positions, linear = run(target, geometry, plan, seed), target.places.linear
     free = geometry.centre[linear:] + geometry.scales * positions.pooled[:, linear:]
     scales = np.maximum(free.std(axis=0), geometry.scales / 10)
     density.to_points(target.handle(geometry), positions.pooled)

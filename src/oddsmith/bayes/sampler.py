@@ -4,7 +4,7 @@ import ctypes
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,10 +16,8 @@ from oddsmith.bayes.geometry import Geometry
 from oddsmith.bayes.target import Target, bound_density
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.progress import tracked
 from oddsmith.runtime import thread_count
-
-# Passes on steps, given their number and a label, and may show a bar meanwhile.
-Progress = Callable[[Iterable[None], int, str], Iterable[None]]
 
 # Each call of the density takes the GIL for a moment. Below this many seconds, threads would only queue for it.
 _WORTH_THREADS = 25e-6
@@ -45,7 +43,7 @@ def load_nutpie() -> Any:
     return nutpie
 
 
-def run(target: Target, geometry: Geometry, plan: Plan, seed: int, progress: Progress) -> Draws:
+def run(target: Target, geometry: Geometry, plan: Plan, seed: int) -> Draws:
     """Draws of positions. Each chain has its own random numbers, so the cores change nothing."""
     nutpie, size = load_nutpie(), target.places.size
     positions, finished = np.empty((plan.chains, plan.draws, size)), [0] * plan.chains
@@ -108,7 +106,7 @@ def run(target: Target, geometry: Geometry, plan: Plan, seed: int, progress: Pro
         traces.append(trace)
 
     try:
-        list(progress(ticks(), _TICKS, plan.label))
+        list(tracked(ticks(), _TICKS, plan.label))
     except BaseException:
         halted[0] = True
         sampler.cancel()

@@ -1,6 +1,7 @@
 """The parametric bootstrap: draw outcomes from the fit, with new group effects, and fit them again."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -55,7 +56,7 @@ def replicates(fitted: Fitted, forecast: Forecast, count: int, seed: int | None)
             trials = chunk.response.sum(axis=0) if distribution.outcome.grouped else None
             with np.errstate(all="ignore"):
                 y = np.ascontiguousarray(drawn_outcomes(distribution, scene.linear(point), trials, random))
-            cache = None if chunk.cache is None else {}
+            cache: dict[Any, Any] | None = None if chunk.cache is None else {}
             drawn.append(replace(chunk, outcomes=y.reshape(chunk.outcomes.shape), cache=cache))
         if (found := _refitted(fitted, drawn)) is not None:
             rows.append(found)

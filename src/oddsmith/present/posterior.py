@@ -10,7 +10,7 @@ from oddsmith.bayes.posterior import Posterior
 from oddsmith.diagnostics import Note, listing
 from oddsmith.inference.posterior_tables import coefficient_table, variance_table
 from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, number
-from oddsmith.present.multilevel import conditional_remarks
+from oddsmith.present.multilevel import conditional_remarks, group_sizes
 from oddsmith.present.summary import coefficient_grids, model_facts, note_paragraphs
 
 _HEADINGS = {"estimate": "Mean", "std_error": "SD"}
@@ -41,7 +41,7 @@ def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
     problem, (chains, count) = posterior.problem, posterior.draws.diverging.shape
     facts = model_facts(problem)
     if posterior.structure is not None:
-        facts.append(("Groups", listing(f"{g.label} {g.count:,}" for g in posterior.structure.groupings)))
+        facts.append(group_sizes(posterior.structure))
     diverged = int(posterior.draws.diverging.sum())
     facts += [
         (
