@@ -3,7 +3,7 @@
 import json
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, is_dataclass
 from typing import Any
 
@@ -37,24 +37,51 @@ def show(sections: Sections, as_json: bool) -> None:
 
 
 def print_json(content: object) -> None:
-    print(json.dumps(_plain(content), indent=2, allow_nan=False))
+    print(_json(content, "\n"))
 
 
-def _plain(value: Any) -> Any:
-    """Strict JSON has no word for NaN or infinity: they become null, "inf" and "-inf"."""
+def _json(value: Any, newline: str) -> str:
+    """Indented as by `json.dumps`, which would take half a minute over a table of a million rows.
+
+    Strict JSON has no word for NaN or infinity: they become null, "inf" and "-inf".
+    """
+    deeper = newline + "  "
     if isinstance(value, pd.DataFrame):
-        return _plain(value.to_dict("records"))
+        return _enclosed("[]", _records(value, deeper), newline)
     if hasattr(value, "tables"):
         notes = {"notes": value.notes} if hasattr(value, "notes") else {}
-        return _plain(value.tables() | notes)
+        return _json(value.tables() | notes, newline)
     if is_dataclass(value) and not isinstance(value, type):
-        return _plain(asdict(value))
+        return _json(asdict(value), newline)
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        entries = [f"{json.dumps(str(key))}: {_json(item, deeper)}" for key, item in value.items()]
+        return _enclosed("{}", entries, newline)
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return _enclosed("[]", [_json(item, deeper) for item in value], newline)
     if isinstance(value, np.generic):
-        return _plain(value.item())
+        value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return None if value is pd.NA else value
+        value = None if math.isnan(value) else str(value)
+    return json.dumps(None if value is pd.NA else value)
+
+
+def _enclosed(brackets: str, entries: list[str], newline: str) -> str:
+    if not entries:
+        return brackets
+    return f"{brackets[0]}{newline}  {f',{newline}  '.join(entries)}{newline}{brackets[1]}"
+
+
+def _records(frame: pd.DataFrame, newline: str) -> list[str]:
+    """Each row as an object."""
+
+    def cells(column: pd.Series) -> Iterable[str]:
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
+            return (repr(cell) if math.isfinite(cell) else _json(cell, "") for cell in column.tolist())
+        if isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype):
+            codes, distinct = pd.factorize(column, use_na_sentinel=False)
+            return map([_json(cell, "") for cell in distinct].__getitem__, codes.tolist())
+        return (_json(cell, newline + "  ") for cell in column)
+
+    columns = {json.dumps(str(name)).replace("%", "%%"): cells(column) for name, column in frame.items()}
+    template = _enclosed("{}", [f"{key}: %s" for key in columns], newline)
+    return [template % row for row in zip(*columns.values(), strict=True)]

@@ -7,8 +7,10 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from numbers import Integral, Real
 
+import numpy as np
 import pandas as pd
 from rich.cells import cell_len
 
@@ -32,6 +34,7 @@ HEADINGS = {
     "ess_tail": "Tail ESS",
     "loglik": "Log-likelihood",
 }
+_SIZES, _AMOUNTS = ("ess_bulk", "ess_tail"), ("df", "den_df", "n", "count")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -61,15 +64,23 @@ def p_value(value: float) -> str:
 def _cell(column: str, value: object) -> str:
     if value is None or value is pd.NA:
         return ""
-    # Tests against abstract classes are slow, and most cells are floats.
-    fractional = isinstance(value, float)
-    if not fractional and (isinstance(value, str | bool) or not isinstance(value, Real)):
+    if isinstance(value, str | bool) or not isinstance(value, Real):
         return str(value)
-    if column in ("ess_bulk", "ess_tail"):
+    if column in _SIZES:
         return amount(round(float(value), 0))
-    if (not fractional and isinstance(value, Integral)) or column in ("df", "den_df", "n", "count"):
+    if isinstance(value, Integral) or column in _AMOUNTS:
         return amount(float(value))
     return p_value(float(value)) if column == "p_value" else number(float(value))
+
+
+def _cells(name: str, column: pd.Series) -> list[str]:
+    """`_cell` of each value. A table can have a million rows, so plain numbers skip its tests."""
+    values, kind = column.tolist(), column.dtype.kind if isinstance(column.dtype, np.dtype) else "O"
+    if kind in "iu":
+        return [f"{value:,}" for value in values]
+    if kind == "f" and name not in (*_SIZES, *_AMOUNTS, "p_value"):
+        return [f"{value:.4f}" if 0.01 <= abs(value) < 1e9 else number(value) for value in values]
+    return [_cell(name, value) for value in values]
 
 
 @dataclass(frozen=True)
@@ -115,18 +126,14 @@ class Grid:
         """Each column's heading and cells, and whether it is aligned to the right."""
         return [
             (
-                [_heading(str(name)), *(_cell(str(name), value) for value in column)],
+                [_heading(str(name)), *_cells(str(name), column)],
                 pd.api.types.is_numeric_dtype(column),
             )
             for name, column in self.frame.items()
         ]
 
     def lines(self) -> Iterator[str]:
-        padded = []
-        for cells, right in self.columns():
-            shown = [printable(cell) for cell in cells] if _CONTROL.search("".join(cells)) else cells
-            width = max(map(_width, shown))
-            padded.append([_pad(cell, width, right) for cell in shown])
+        padded = [_aligned(cells, right) for cells, right in self.columns()]
         header, *rows = ["  ".join(row) for row in zip(*padded, strict=True)]
         if self.title:
             yield printable(self.title)
@@ -181,13 +188,18 @@ def _heading(name: str) -> str:
     return HEADINGS.get(name, name.replace("_", " ").capitalize() if plain else name)
 
 
-def _width(text: str) -> int:
-    """How many columns of a terminal some printable text takes."""
-    return len(text) if text.isascii() else cell_len(text)
+def _aligned(cells: list[str], right: bool) -> list[str]:
+    """The cells, printable and equally wide in a terminal."""
+    if (joined := "".join(cells)).isascii() and joined.isprintable():
+        width = max(map(len, cells))
+        return list(map(str.rjust if right else str.ljust, cells, repeat(width)))
+    shown = [printable(cell) for cell in cells]
+    width = max(map(cell_len, shown))
+    return [_pad(cell, width, right) for cell in shown]
 
 
 def _pad(text: str, width: int, right: bool) -> str:
-    space = " " * (width - _width(text))
+    space = " " * (width - cell_len(text))
     return space + text if right else text + space
 
 
