@@ -1,6 +1,6 @@
 """Unordered levels: log(P(level j) / P(reference)) = eta_j."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from oddsmith.data.columns import Array, Level
 from oddsmith.design.levels import find_level
 from oddsmith.design.parts import Part
 from oddsmith.diagnostics import listing
-from oddsmith.families.base import Categorical, Family
+from oddsmith.families.base import Categorical, Family, Output
 from oddsmith.families.outcomes import Outcome, arrange_levels, refuse_offsets, require_few_levels
 from oddsmith.families.softmax import against_others, handicaps, softmax
 from oddsmith.formula import Side
@@ -92,9 +92,21 @@ class BaselineLogit(Categorical):
         logs = np.log(self.shares(y, weights))
         return [np.delete(logs - logs[self.reference], self.reference)]
 
+    def _at_reference(self, eta: Array) -> tuple[Array, Array, Array]:
+        """The reference's log probability, minus the other levels' probabilities p, and W = diag(p) - p p'."""
+        return self.derivatives(np.full(eta.shape[1], float(self.reference)), eta)
+
+    def responses(self, full: Array) -> Iterator[Output]:
+        """One call of the kernel serves all levels, since W is the gradient of p."""
+        value, gradient, curvature = self._at_reference(full)
+        every, own = np.arange(len(full)), np.exp(value)
+        outputs = [(-minus, slopes, every) for minus, slopes in zip(gradient, curvature, strict=True)]
+        outputs.insert(self.reference, (own, own * gradient, every))
+        yield from outputs
+
     def information_slope(self, y: Array, eta: Array, spread: Array) -> Array:
-        """With W = diag(p) - p p', it is W (diag(S) - 2 S p). The gradient at the reference level is -p."""
-        _, gradient, curvature = self.derivatives(np.full(len(y), float(self.reference)), eta)
+        """It is W (diag(S) - 2 S p)."""
+        _, gradient, curvature = self._at_reference(eta)
         pulled = spread.diagonal().T + 2 * np.einsum("kmn,mn->kn", spread, gradient)
         return np.einsum("kmn,mn->kn", curvature, pulled)
 

@@ -218,7 +218,8 @@ class Scene:
         # Scaled first, since the square of a small probability's gradient would underflow.
         size = np.maximum(np.abs(gradient).max(axis=0), 1e-300)
         unit = gradient / size
-        return size * np.sqrt(np.maximum(np.einsum("kn,kmn,mn->n", unit, self.covariances(places), unit), 0))
+        pulled = np.einsum("kmn,mn->kn", self.covariances(places), unit)
+        return size * np.sqrt(np.maximum(np.einsum("kn,kn->n", unit, pulled), 0))
 
     def is_loose(self, output: Output, room: Array) -> Array:
         """Whether each value lies at a limit, or depends on a move that the data do not fix."""

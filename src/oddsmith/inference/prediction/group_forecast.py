@@ -62,8 +62,11 @@ class Averaged(Groups):
                 return
             roots, slopes = _row_roots(structure, design, loadings)
             rule = normal_rule(self.distribution, len(design), np.abs(roots).max())
+            # With the rows last, a node takes one long product, and not a tiny one for each row.
+            both = np.concatenate([roots[None], slopes]).transpose(3, 0, 2, 1).copy()
             for node, weight in zip(*rule, strict=True):
-                yield Node(addition + (roots @ node).T, weight, (slopes @ node).mT)
+                moves = (node @ both.reshape(len(node), -1)).reshape(both.shape[1:])
+                yield Node(addition + moves[0], weight, moves[1:])
 
         return nodes
 
