@@ -76,7 +76,7 @@ def plot(kind: str) -> Feature:
 
 
 def terms(job: Job) -> int:
-    return len(job.fit.anova("wald"))
+    return 1 if job.case.sampled else len(job.fit.anova("wald"))
 
 
 def limits(job: Job) -> int:
