@@ -81,9 +81,13 @@ def test_predictions_and_margins_come_from_every_draw():
 
 def test_known_groups_keep_their_draws_and_new_ones_are_averaged_over():
     fit, rows = trial(), RESPIRATORY.iloc[[0, 200, 443]]
-    exported, eta = fit.to_arviz().posterior.stack(sample=("chain", "draw")), trial_predictor(rows)
+    exported, eta = fit.to_arviz().posterior, trial_predictor(rows)
     subject, centre = (
-        exported[f"{name}_effect"].sel({f"{name}_level": rows[name].tolist()})[0].to_numpy().T
+        exported[f"{name}_effect"]
+        .stack(sample=("chain", "draw"))
+        .sel({f"{name}_level": rows[name].tolist()})[0]
+        .to_numpy()
+        .T
         for name in ("subject", "centre")
     )
     sds = fit.draws()[["sd(subject)", "sd(centre)"]].to_numpy().T
@@ -180,8 +184,14 @@ def test_arviz_reads_the_export():
     assert_allclose(
         summary[["mean", "r_hat", "ess_bulk"]], table[["estimate", "rhat", "ess_bulk"]], rtol=1e-6
     )
-    assert_allclose(summary["ess_tail"], table["ess_tail"], rtol=1e-6)
-    assert arviz.loo(exported).elpd_loo == pytest.approx(births().loo().elpd, abs=0.01)
+    tails = arviz.ess(exported, method="tail", prob=(0.05, 0.95))
+    found = np.concatenate([values.to_numpy().ravel() for values in tails.data_vars.values()])
+    assert_allclose(found, table["ess_tail"], rtol=1e-6)
+    # ArviZ 1 renamed this.
+    loo = arviz.loo(exported)
+    assert (loo.elpd if hasattr(loo, "elpd") else loo.elpd_loo) == pytest.approx(
+        births().loo().elpd, abs=0.01
+    )
 
 
 def test_no_matrix_of_draws_by_rows_is_held(monkeypatch):
