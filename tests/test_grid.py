@@ -47,7 +47,7 @@ NEEDS = {
     "margins": "rows",
     "classification": "rows levels",
     "effective_dose": "rows binary",
-    "anova": "ml rows | ml linear | ml -joint",
+    "anova": "ml rows | ml linear",
     "goodness_of_fit": "ml rows",
     "influence": "ml memory -groups",
     "select": "likelihood",
