@@ -75,6 +75,9 @@ def _cell(column: str, value: object) -> str:
 
 def _cells(name: str, column: pd.Series) -> list[str]:
     """`_cell` of each value. A table can have a million rows, so plain numbers skip its tests."""
+    if isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype):
+        codes, distinct = pd.factorize(column, use_na_sentinel=False)
+        return np.array([_cell(name, value) for value in distinct], object)[codes].tolist()
     values, kind = column.tolist(), column.dtype.kind if isinstance(column.dtype, np.dtype) else "O"
     if kind in "iu":
         return [f"{value:,}" for value in values]
