@@ -41,13 +41,14 @@ class Cost:
     rows: int
     seconds: float
     unit: float
-    memory: int = 0
+    memory: int | None = None
     finished: bool = True
 
     def __str__(self) -> str:
         over = "" if self.finished else ">"
         cells = f"{over}{self.seconds / self.unit:.1f}", f"{over}{self.seconds:.3f}"
-        return f"{self.name:<48}{self.rows:>10,}{cells[0]:>10}{cells[1]:>10}{self.memory / 1e6:>8.0f}"
+        memory = "" if self.memory is None else f"{self.memory / 1e6:.0f}"
+        return f"{self.name:<48}{self.rows:>10,}{cells[0]:>10}{cells[1]:>10}{memory:>8}"
 
 
 HEADING = f"{'Item':<48}{'Rows':>10}{'Units':>10}{'Seconds':>10}{'MB':>8}"
@@ -63,7 +64,7 @@ def timed_fit(case: Case, rows: int, seed: int, folder: Path) -> tuple[Job, floa
     return Job(case, data, fit, folder), min(times)
 
 
-def attempt(feature: Feature, job: Job, limit: float) -> tuple[float, int]:
+def attempt(feature: Feature, job: Job, limit: float) -> tuple[float, int | None]:
     """Seconds and bytes. The process is ended if the feature runs past the limit."""
     feature.before(job)
     signal.setitimer(signal.ITIMER_PROF, limit)
@@ -72,7 +73,7 @@ def attempt(feature: Feature, job: Job, limit: float) -> tuple[float, int]:
     feature.run(job)
     seconds = time.process_time() - start
     signal.setitimer(signal.ITIMER_PROF, 0)
-    return seconds, 0 if held is None else process_memory("VmHWM") - held
+    return seconds, None if held is None else process_memory("VmHWM") - held
 
 
 def measure(name: str, feature: Feature, job: Job, unit: float, limit: float) -> Cost | None:
@@ -98,7 +99,7 @@ def measure(name: str, feature: Feature, job: Job, unit: float, limit: float) ->
     if not finished and child.exitcode != -signal.SIGPROF:
         print(f"{name} failed with status {child.exitcode}.", flush=True)
         return None
-    seconds, memory = receiver.recv() if finished else (limit, 0)
+    seconds, memory = receiver.recv() if finished else (limit, None)
     return Cost(name, len(job.data), seconds, unit * feature.fits(job), memory, finished)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import oddsmith as om
@@ -103,6 +104,13 @@ def compare(job: Job) -> str:
     return str(om.compare(job.refit(terms=job.case.terms.replace(" + x4", "")), job.fit))
 
 
+def growth_curve(job: Job) -> str:
+    time, noise = job.data["x1"], job.data["x2"] - job.data["x3"]
+    return str(
+        om.growth_curve({"t": time, "size": np.exp(noise / 20) / (1 + np.exp(-2 * time))}, "t", "size")
+    )
+
+
 FEATURES = {
     "summary": Feature(lambda job: str(job.fit)),
     "table": method("table", exponentiate=True),
@@ -137,12 +145,15 @@ FEATURES = {
         for name in [
             *("goodness_of_fit", "influence", "overdispersion", "excess_zeros"),
             *("variances", "group_effects", "intraclass_correlation", "median_odds_ratio", "r_squared"),
-            *("loo", "draws", "prior_predictive", "posterior_predictive"),
+            *("loo", "draws", "to_arviz", "prior_predictive", "posterior_predictive"),
         ]
     },
     "save": Feature(save),
     "load": Feature(lambda job: om.load(job.folder / "model.json"), before=save),
     "crosstab": Feature(lambda job: str(om.crosstab(job.data, "kind", "y"))),
+    "growth-curve": Feature(growth_curve),
+    "read": Feature(lambda job: om.read(job.folder / "data.csv"), before=write_data),
+    "side-by-side": Feature(lambda job: str(om.side_by_side(job.fit, job.refit(terms="x1")))),
     "report": Feature(lambda job: job.fit.report(job.folder / "report.html")),
     **{f"plot-{kind}": plot(kind) for kind in KINDS},
     "cli-fit": command(),
