@@ -1,5 +1,6 @@
 """What a workload is: data, the contenders that work on it, and the target that oddsmith must meet."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,7 +43,7 @@ class Measurement:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contender:
+class Contender(ABC):
     """One way to do a workload's job.
 
     A `slow` peer runs only on request. `tolerance` is how far its figure may lie from oddsmith's.
@@ -52,8 +53,8 @@ class Contender:
     slow: bool = False
     tolerance: float = 0.002
 
-    def measure(self, warm_up: Any, data: Any, settings: Settings) -> Measurement:
-        raise NotImplementedError
+    @abstractmethod
+    def measure(self, warm_up: Any, data: Any, settings: Settings) -> Measurement: ...
 
 
 @dataclass(frozen=True)

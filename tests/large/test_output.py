@@ -28,7 +28,7 @@ def test_dropped_rows_keep_their_places(frame, large, tmp_path):
     expected = om.fit("site ~ x + z", frame).predict(kind="class")["class"]
     assert (
         read(tmp_path / "out.parquet")["class"].fillna("").tolist()
-        == expected.astype("str").fillna("").tolist()
+        == expected.astype(object).fillna("").tolist()
     )
 
 

@@ -26,8 +26,9 @@ from oddsmith.runtime import in_threads
 # Numbers and arrays that are to be summed over the shards, of which the first is the log-likelihood.
 Measure: TypeAlias = Callable[[Shard, Model, Mode], Sequence[Any]]
 
-# The step of the gradient's differences, in standard errors.
-_STEP = 1e-5
+# The step of the gradient's differences, in standard errors. A shorter one would let rounding error, and so the
+# order of the rows, reach a standard error's ninth digit.
+_STEP = 1e-4
 # The error in log det that changes the information by 0.01%, and a standard error by half that.
 _SLACK = 1e-4 * _STEP**2
 
