@@ -10,6 +10,20 @@ from oddsmith.data.columns import Array
 from oddsmith.design.factorisation import factorised
 
 
+def sole_places(rows: Array) -> Array | None:
+    """Each row's one parameter, if each has its own. Thousands do when a factor is dropped, and need no QR."""
+    own, places = np.nonzero(rows)
+    distinct = np.array_equal(own, np.arange(len(rows))) and len(set(places.tolist())) == len(places)
+    return places if distinct else None
+
+
+def orthonormalised(rows: Array) -> tuple[Array, Array]:
+    """Q and R, with rows' = Q R."""
+    if sole_places(rows) is None:
+        return np.linalg.qr(rows.T)
+    return np.sign(rows.T), np.diag(np.abs(rows.sum(axis=1)))
+
+
 @dataclass(frozen=True, eq=False)
 class Subspace:
     """The vectors b with rows @ b = values. Some coordinates stay free, and decide the others."""
@@ -33,6 +47,9 @@ class Subspace:
     @cached_property
     def _solved(self) -> tuple[Array, Array, Array, Array]:
         """b[bound] = origin + slopes @ b[free]."""
+        if (places := sole_places(self.rows)) is not None:
+            free = np.delete(np.arange(self.rows.shape[1]), places)
+            return free, places, self.values / self.rows.sum(axis=1), np.zeros((len(places), len(free)))
         lengths = np.linalg.norm(self.rows, axis=1)
         lengths[lengths == 0] = 1
         q, r, order = qr(self.rows / lengths[:, None], mode="economic", pivoting=True)

@@ -1,11 +1,14 @@
 """Wald tests of linear hypotheses."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import scipy.linalg
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.estimation.subspace import orthonormalised, sole_places
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.testing.combinations import Hypotheses
 from oddsmith.inference.wald import two_sided, wald_columns
@@ -37,17 +40,21 @@ def wald_statistic(
     covariance = fitted.covariance
     if len(rows) > given:
         # Reported coefficients can be almost collinear where the working ones are not.
-        basis, triangle = np.linalg.qr(_padded(fitted, rows).T)
+        basis, triangle = orthonormalised(_padded(fitted, rows))
         gaps = basis.T @ fitted.estimate.parameters
         if values is not None:
             gaps -= scipy.linalg.solve_triangular(triangle, values, trans="T")
-        spread = basis.T @ covariance.matrix @ basis
+        if (places := sole_places(basis.T)) is None:
+            spread = basis.T @ covariance.matrix @ basis
+        else:
+            signs = basis.sum(axis=0)
+            spread = covariance.matrix[np.ix_(places, places)] * signs * signs[:, None]
         factor, failed = scipy.linalg.lapack.dpotrf(spread, lower=1)
         has_variance = not failed and (factor.diagonal() ** 2 > 1e-11 * spread.diagonal()).all()
         if has_variance and _is_finite(fitted, basis.T[:, : rows.shape[1]]).all():
-            whitened = scipy.linalg.solve_triangular(factor, np.column_stack([basis.T, gaps]), lower=True)
-            tested = whitened[given:, :-1] if given else _padded(fitted, rows)
-            return float(np.sum(whitened[given:, -1] ** 2)), covariance.df_of(tested)
+            whitened = partial(scipy.linalg.solve_triangular, factor, lower=True)
+            tested = whitened(basis.T)[given:] if given else _padded(fitted, rows)
+            return float(np.sum(whitened(gaps)[given:] ** 2)), covariance.df_of(tested)
     return np.nan, float(np.min(covariance.df))
 
 

@@ -18,6 +18,7 @@ import scipy.linalg
 from oddsmith.data.columns import Array
 from oddsmith.design.coding import Coding
 from oddsmith.design.layout import Layout, Section
+from oddsmith.estimation.subspace import orthonormalised, sole_places
 from oddsmith.formula import Term, Variable
 
 # A term is known by its variables' labels, so that race and C(race) in two parts are one term.
@@ -59,7 +60,7 @@ class Submodels:
 
     def working(self, rows: Array) -> Array:
         """Orthonormal rows on the working coefficients, whose first k span the first k of `rows`."""
-        return np.linalg.qr(self.layout.pulled_back(rows / self.layout.scales).T)[0].T
+        return orthonormalised(self.layout.pulled_back(rows / self.layout.scales))[0].T
 
     @cached_property
     def _atoms(self) -> dict[str, Atoms]:
@@ -112,6 +113,8 @@ def beyond(known: Array, rows: Array) -> Array:
         rows = rows - rows @ basis @ basis.T
     if not rows.size:
         return rows
+    if sole_places(rows) is not None:
+        return np.sign(rows[np.abs(rows.sum(axis=1)) > 1e-7])
     basis, triangle, _ = scipy.linalg.qr(rows.T, mode="economic", pivoting=True)
     return basis.T[np.abs(triangle.diagonal()) > 1e-7]
 
