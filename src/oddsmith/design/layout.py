@@ -63,8 +63,14 @@ class Coefficient:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
+    """A fit's blocks have `stretch` times `block_rows` rows.
+
+    Longer blocks make threads wait less for Python's lock, but their memory is slight only beside large data.
+    """
+
     schema: Schema
     sections: tuple[Section, ...]
+    stretch: float = 1.0
 
     @property
     def size(self) -> int:
@@ -270,4 +276,5 @@ def lay_out(parts: Sequence[Part], schema: Schema, scales: Array, executor: Exec
         if part.terms is not None or not part.intercept:
             columns = columns.only(np.array([part.takes(term) for term in coding.terms], bool))
         sections.append(Section(part, columns, sections[-1].stop if sections else 0))
-    return Layout(schema, tuple(sections))
+    stretch = min(max(executor.rows * len(scales) / (40 * BLOCK_DOUBLES), 1.0), 3.0)
+    return Layout(schema, tuple(sections), stretch)

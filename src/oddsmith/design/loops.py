@@ -8,6 +8,9 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.runtime import compiled, vectorised
 
+# A Gram product takes this many rows at a time, so that three weighted columns stay in the nearest cache.
+_RUN = 768
+
 
 @compiled
 def assemble(
@@ -116,18 +119,20 @@ def dense_cross(
     packed copy, which dominates for narrow designs, and it takes negative weights.
     """
     last_left, last_right = len(rows) - 1, len(columns) - 1
-    n = len(weights)
-    weighted = np.empty((3, n))
+    weighted = np.empty((3, _RUN))
     u, v, w = weighted[0], weighted[1], weighted[2]
     tile = np.empty((4, 3))
-    for b in range(0, len(columns), 3):
+    strips = (len(columns) + 2) // 3
+    for task in range((len(weights) + _RUN - 1) // _RUN * strips):
+        start, b = task // strips * _RUN, task % strips * 3
+        own, n = weights[start:], min(len(weights) - start, _RUN)
         for k in range(3):
-            source, target = right[min(b + k, last_right)], weighted[k]
+            source, target = right[min(b + k, last_right), start:], weighted[k]
             for i in range(n):
-                target[i] = source[i] * weights[i]
+                target[i] = source[i] * own[i]
         for a in range(b if same else 0, len(rows), 4):
-            p, q = left[a], left[min(a + 1, last_left)]
-            r, s = left[min(a + 2, last_left)], left[min(a + 3, last_left)]
+            p, q = left[a, start:], left[min(a + 1, last_left), start:]
+            r, s = left[min(a + 2, last_left), start:], left[min(a + 3, last_left), start:]
             pu = pv = pw = qu = qv = qw = ru = rv = rw = su = sv = sw = 0.0
             for i in range(n):
                 pu, pv, pw = pu + p[i] * u[i], pv + p[i] * v[i], pw + p[i] * w[i]

@@ -6,6 +6,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Table, is_missing
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.runtime import in_threads
 
 
 def as_numbers(column: Column, name: str, role: str) -> Array:
@@ -39,7 +40,9 @@ def read_weights(table: Table, name: str) -> Array:
 
 def missing_values(table: Table, names: Collection[str]) -> dict[str, Array]:
     """A mask of the missing values of each named column that has any."""
-    return {name: is_missing(table.columns[name]) for name in names if _has_missing(table.columns[name])}
+    columns = [table.columns[name] for name in names]
+    found = (in_threads if len(table) > 200_000 else map)(_has_missing, columns)
+    return {name: is_missing(table.columns[name]) for name, has in zip(names, found, strict=True) if has}
 
 
 def _has_missing(column: Column) -> bool:

@@ -24,16 +24,19 @@ class Likelihood:
         size = model.layout.size
 
         def of_chunk(chunk: Chunk) -> tuple[float, Array, Array]:
-            total, score, half = 0.0, np.zeros(size), np.zeros((size, size) if order > 1 else 0)
+            score, half = np.zeros(size), np.zeros((size, size) if order > 1 else 0)
+
+            def add(block: Block) -> float:
+                eta = model.linear(block.predictors, coefficients)
+                value, gradient, curvature = model.distribution.derivatives(block.y, eta, order)
+                block.predictors.add_transposed(block.weighted(gradient), score)
+                if order > 1:
+                    block.predictors.add_half_gram(block.weighted(curvature), half)
+                return block.weighted(value).sum()
+
+            # Unlike a loop, this frees each block before the next is made, which reuses its memory.
             with np.errstate(all="ignore"):
-                for block in model.blocks(chunk):
-                    eta = model.linear(block.predictors, coefficients)
-                    value, gradient, curvature = model.distribution.derivatives(block.y, eta, order)
-                    total += block.weighted(value).sum()
-                    block.predictors.add_transposed(block.weighted(gradient), score)
-                    if order > 1:
-                        block.predictors.add_half_gram(block.weighted(curvature), half)
-            return total, score, half
+                return sum(map(add, model.blocks(chunk))), score, half
 
         with np.errstate(all="ignore"):
             total, score, half = self.executor.sum(of_chunk)

@@ -46,7 +46,7 @@ class Model:
 
     def spans(self, rows: int) -> Iterator[tuple[int, int]]:
         """The start and stop of each block of this many rows."""
-        count = -(-rows // self.layout.block_rows)
+        count = -(-rows // int(self.layout.stretch * self.layout.block_rows))
         for k in range(count):
             stop_if_abandoned()
             yield rows * k // count, rows * (k + 1) // count

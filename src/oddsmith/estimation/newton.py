@@ -132,8 +132,9 @@ def newton(
             return Ascent("stalled", point, current, step, curvature.definite)
         rate, last = decrement / last, decrement
         # Go on with the old information while it serves well, unless the next point should be the last.
+        # A step with old information leaves four times the share of the decrement that Newton's step left.
         serves = rate < 0.05 if exact else 0 < rate < 1e-3
-        reuse = costly and serves and decrement * max(rate, 1e-6) > tolerance
+        reuse = costly and serves and decrement * max(4 * rate, 1e-6) > tolerance
         reach, wall = (np.inf, None) if fence is None else fence(point, step)
         if slow >= 3 and reach > 8 and decrement < 1:
             slow, leap = 0, function(point + 8 * step, 2)
