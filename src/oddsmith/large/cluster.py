@@ -18,6 +18,7 @@ import numpy as np
 
 from oddsmith.data.partitions import Item, New, Partitions, Result, added
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.large.allocator import memory_reused
 from oddsmith.large.packing import size_of
 from oddsmith.progress import is_watched, tracked
 from oddsmith.runtime import serial_blas
@@ -53,7 +54,7 @@ def _unsealed(item: bytes, result: bytes, size: int) -> _Held:
 
 
 def _run(source: Any, payload: bytes) -> bytes:
-    with serial_blas():
+    with serial_blas(), memory_reused():
         return _sealed(pickle.loads(payload)(source.item if isinstance(source, _Held) else source))
 
 
