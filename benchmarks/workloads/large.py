@@ -1,5 +1,6 @@
 """Data larger than memory: streamed from Parquet, and on a local Dask cluster."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,8 @@ def parquet_files(recipe: Recipe, rows: float, count: int) -> Path:
         frame = synthetic.predictors(recipe, rows / count, PREDICTORS)
         frame["y"] = synthetic.binary(recipe, frame.to_numpy() @ slopes - 0.5)
         frame.to_parquet(recipe.folder / f"part-{number:02}.parquet", compression=None, use_dictionary=False)
+    # Or the system would still be writing these while the fit is timed.
+    os.sync()
     return recipe.folder
 
 
