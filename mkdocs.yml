@@ -3,6 +3,7 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false
+extra_css: [site.css]
 markdown_extensions:
   - pymdownx.superfences
   - pymdownx.highlight: {noclasses: true}
