@@ -106,7 +106,7 @@ def measure(name: str, feature: Feature, job: Job, unit: float, limit: float) ->
 def warm_up(folder: Path) -> None:
     """Load what the features load on first use, so that no forked process has to."""
     for module in pkgutil.walk_packages(om.__path__, "oddsmith."):
-        if not module.name.startswith(("oddsmith.__main__", "oddsmith.large")):
+        if not module.name.startswith(("oddsmith.__main__", "oddsmith.data.large")):
             importlib.import_module(module.name)
     job, _ = timed_fit(CASES["logit"], 200, 1, folder)
     for name in ("report", "plot-forest", "cli-fit", "cli-predict"):

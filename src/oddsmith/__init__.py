@@ -8,13 +8,13 @@ from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning
 if TYPE_CHECKING:
     from oddsmith.api import fit as fit
     from oddsmith.api import sample as sample
-    from oddsmith.bayes.priors import LKJ as LKJ
-    from oddsmith.bayes.priors import Exponential as Exponential
-    from oddsmith.bayes.priors import HalfNormal as HalfNormal
-    from oddsmith.bayes.priors import HalfStudentT as HalfStudentT
-    from oddsmith.bayes.priors import Normal as Normal
-    from oddsmith.bayes.priors import StudentT as StudentT
     from oddsmith.data import read as read
+    from oddsmith.estimators.bayes.priors import LKJ as LKJ
+    from oddsmith.estimators.bayes.priors import Exponential as Exponential
+    from oddsmith.estimators.bayes.priors import HalfNormal as HalfNormal
+    from oddsmith.estimators.bayes.priors import HalfStudentT as HalfStudentT
+    from oddsmith.estimators.bayes.priors import Normal as Normal
+    from oddsmith.estimators.bayes.priors import StudentT as StudentT
     from oddsmith.families import Binomial as Binomial
     from oddsmith.families import Gaussian as Gaussian
     from oddsmith.families import Multinomial as Multinomial
@@ -33,20 +33,20 @@ if TYPE_CHECKING:
 # Names that load on first use, with their modules, so that importing the package stays quick.
 _LAZY = {
     "Binomial": "families",
-    "Exponential": "bayes.priors",
+    "Exponential": "estimators.bayes.priors",
     "Fit": "results.fit",
     "Gaussian": "families",
-    "HalfNormal": "bayes.priors",
-    "HalfStudentT": "bayes.priors",
-    "LKJ": "bayes.priors",
+    "HalfNormal": "estimators.bayes.priors",
+    "HalfStudentT": "estimators.bayes.priors",
+    "LKJ": "estimators.bayes.priors",
     "Multinomial": "families",
     "NegativeBinomial": "families",
-    "Normal": "bayes.priors",
+    "Normal": "estimators.bayes.priors",
     "OneVsRest": "families",
     "Ordinal": "families",
     "Poisson": "families",
     "SampledFit": "results.sampled",
-    "StudentT": "bayes.priors",
+    "StudentT": "estimators.bayes.priors",
     "compare": "results.comparison",
     "crosstab": "standalone.cross_table",
     "fit": "api",

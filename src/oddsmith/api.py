@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from oddsmith.data.large.sources import load, load_in_memory, plan_for, require_memory
 from oddsmith.data.names import Selection
 from oddsmith.diagnostics import Note, OddsmithWarning
-from oddsmith.estimation.problem import prepare
-from oddsmith.estimation.request import Request
 from oddsmith.families import Family, named_family
 from oddsmith.formula import is_nested
 from oddsmith.inference.fitting import fit_problem
-from oddsmith.large.sources import load, load_in_memory, plan_for, require_memory
+from oddsmith.model.problem import prepare
+from oddsmith.model.request import Request
 from oddsmith.results.fit import Fit
 from oddsmith.runtime import serial_blas
 
 if TYPE_CHECKING:
-    from oddsmith.bayes.priors import Prior
+    from oddsmith.estimators.bayes.priors import Prior
     from oddsmith.results.sampled import SampledFit
 
 
@@ -96,8 +96,8 @@ def sample(
         seed: Gives the same draws again, on any number of cores.
         sheet: The sheet of an Excel file, by name or position.
     """
-    from oddsmith.bayes.joint import require_priors
-    from oddsmith.bayes.posterior import Sampling, sample_posterior
+    from oddsmith.estimators.bayes.joint import require_priors
+    from oddsmith.estimators.bayes.posterior import Sampling, sample_posterior
     from oddsmith.progress import announcing_compilation
     from oddsmith.results.sampled import SampledFit
 

@@ -13,14 +13,14 @@ from oddsmith.data import load_table
 from oddsmith.data.columns import Array
 from oddsmith.data.labels import plain
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, import_extra, listing, require_choice
-from oddsmith.estimation.problem import prepare
-from oddsmith.estimation.request import Request
 from oddsmith.families import Family, named_family
 from oddsmith.formula.syntax import Name
 from oddsmith.inference.fitting import fit_problem
-from oddsmith.inference.prediction.forecast import Scene
 from oddsmith.inference.prediction.predictions import CROSSING, mean_values
+from oddsmith.inference.prediction.predictor import PredictionBlock
 from oddsmith.inference.prediction.sources import rows_of, source_of
+from oddsmith.model.problem import prepare
+from oddsmith.model.request import Request
 from oddsmith.results.fit import Fit
 from oddsmith.results.saved import from_bytes, to_bytes
 from oddsmith.runtime import serial_blas
@@ -82,23 +82,28 @@ class Classifier(ClassifierMixin, BaseEstimator):
         separated coefficients grow along the one direction that the fit has kept.
         """
         check_is_fitted(self)
-        forecast = self.fit_._forecast("known")
-        source = source_of(self.fit_._problem, forecast, self._columns(X, reset=False))
+        predictor = self.fit_._forecast("known")
+        source = source_of(self.fit_._problem, predictor, self._columns(X, reset=False))
         if source.used is not None:
             first = np.setdiff1d(np.arange(source.given), source.used)[0]
             raise OddsmithError(f"X has missing values (NaN), first in row {first}. {_IMPUTE}")
-        distribution = forecast.model.distribution
+        distribution = predictor.model.distribution
         levels = distribution.outcome.levels
 
         def of_chunk(chunk: Any) -> Array:
             rows = rows_of(chunk)
-            scenes = (Scene(forecast, rows.span(span)) for span in forecast.spans(len(rows), len(levels)))
-            return np.concatenate([mean_values(scene, distribution.responses) for scene in scenes], axis=1)
+            blocks = (
+                PredictionBlock(predictor, rows.span(span))
+                for span in predictor.spans(len(rows), len(levels))
+            )
+            return np.concatenate([mean_values(block, distribution.responses) for block in blocks], axis=1)
 
         # A class whose rows all had no weight is not among the levels, and keeps a probability of 0.
-        places = {plain(label): place for place, label in enumerate(self.classes_)}
+        indices = {plain(label): place for place, label in enumerate(self.classes_)}
         out = np.zeros((len(self.classes_), source.given))
-        out[[places[level] for level in levels]] = np.concatenate(list(source.executor.map(of_chunk)), axis=1)
+        out[[indices[level] for level in levels]] = np.concatenate(
+            list(source.executor.map(of_chunk)), axis=1
+        )
         if (undefined := np.isnan(out).any(axis=0)).any():
             cause = CROSSING if distribution.ordered_sets else "predictors at which the model is undefined"
             raise OddsmithError(f"Row {undefined.argmax()} of X has {cause}. Use a simpler family.")
@@ -198,7 +203,7 @@ def _fitted(request: Request, columns: dict[str, Any], may_switch: bool) -> Fit:
     """The fit that is asked for, or if that is separated and it `may_switch`, the one by Firth's method."""
     names, everything = request.wanted()
     problem = prepare(request, load_table(columns, names, everything=everything))
-    for note in problem.census.notes:
+    for note in problem.sample.notes:
         if note.kind == "missing":
             raise OddsmithError(f"X has missing values (NaN) in {listing(note.terms)}. {_IMPUTE}")
     fitted = fit_problem(problem)

@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.special import expit, logit
 
 import oddsmith as om
-from oddsmith.bayes.pointwise import leave_one_out
+from oddsmith.estimators.bayes.pointwise import leave_one_out
 
 FIGURES = ["estimate", "std_error", "conf_low", "conf_high"]
 
@@ -197,8 +197,8 @@ def test_arviz_reads_the_export():
 def test_no_matrix_of_draws_by_rows_is_held(monkeypatch):
     """With the pieces made small, so that a small fit has many."""
     monkeypatch.setenv("ODDSMITH_THREADS", "1")
-    monkeypatch.setattr("oddsmith.inference.prediction.forecast._BLOCK_VALUES", 50_000)
-    monkeypatch.setattr("oddsmith.bayes.pointwise._PIECE_VALUES", 20_000)
+    monkeypatch.setattr("oddsmith.inference.prediction.predictor._BLOCK_VALUES", 50_000)
+    monkeypatch.setattr("oddsmith.estimators.bayes.pointwise._PIECE_VALUES", 20_000)
     fit, data = trial(), RESPIRATORY
     fit.predict(data.head()), births().loo()
     tracemalloc.start()

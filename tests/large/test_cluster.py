@@ -10,7 +10,7 @@ import pytest
 
 import oddsmith as om
 from oddsmith.cli import main
-from oddsmith.large.cluster import OnCluster
+from oddsmith.data.large.cluster import OnCluster
 
 FORMULA = "y ~ x + z + site"
 
@@ -61,7 +61,7 @@ def test_an_unreadable_file_is_named(frame, client, tmp_path):
 
 
 def test_workers_read_files(frame, cluster_client, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("oddsmith.large.remote._PARTITION_ROWS", 300)
+    monkeypatch.setattr("oddsmith.data.large.remote._PARTITION_ROWS", 300)
     frame[:1000].to_parquet(tmp_path / "a.parquet", row_group_size=200)
     frame[1000:].to_csv(tmp_path / "b.csv", index=False)
     fit = om.fit(FORMULA, tmp_path / "*", scheduler=cluster_client)

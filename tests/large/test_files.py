@@ -11,9 +11,9 @@ import pytest
 
 import oddsmith as om
 from oddsmith.cli import main
+from oddsmith.data.large import agreement, reading, spool
+from oddsmith.data.large.limit import parse_limit
 from oddsmith.design.partitioned import Partitioned
-from oddsmith.large import agreement, reading, spool
-from oddsmith.large.limit import parse_limit
 
 FORMULA = "y ~ x + z + site"
 

@@ -15,7 +15,7 @@ from oddsmith.cli.printing import print_json, print_text
 from oddsmith.data import to_frame
 from oddsmith.design.rows import missing_values
 from oddsmith.diagnostics import OddsmithError, require_choice
-from oddsmith.estimation.request import Request
+from oddsmith.model.request import Request
 
 
 def compare(

@@ -22,8 +22,8 @@ from oddsmith.cli.printing import Sections, print_json, print_text, show
 from oddsmith.data import to_frame
 from oddsmith.data.columns import Level
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
-from oddsmith.estimation.request import Request
 from oddsmith.formula import as_factor
+from oddsmith.model.request import Request
 from oddsmith.present.document import printable
 from oddsmith.results.fit import Fit
 

@@ -66,7 +66,7 @@ def predict(
         memory_limit: Stream the data if the used columns exceed this, such as 2GB.
         scheduler: The address of a Dask scheduler, whose workers read the files and do the work.
     """
-    from oddsmith.large.output import write_frames
+    from oddsmith.data.large.output import write_frames
     from oddsmith.results.saved import load
 
     fit, keywords = load(model), target.keywords()

@@ -34,9 +34,9 @@ class Selection:
         if len(place) < len(names):
             for name, count in Counter(names).items():
                 if count > 1 and name in selected:
-                    places = listing(number for number, other in enumerate(names, 1) if other == name)
+                    indices = listing(number for number, other in enumerate(names, 1) if other == name)
                     raise OddsmithError(
-                        f"The column name {name!r} is a duplicate: columns {places} have it. "
+                        f"The column name {name!r} is a duplicate: columns {indices} have it. "
                         "Give each column its own name."
                     )
         return selected

@@ -13,8 +13,8 @@ def located(kind: str, place: str | int, rows: Any) -> pd.MultiIndex:
     """Labels for the `rows` of one file or partition."""
     rows = rows.to_flat_index() if isinstance(rows, pd.MultiIndex) else pd.Index(rows)
     codes, distinct = (np.arange(len(rows), dtype=np.int32), rows) if rows.is_unique else rows.factorize()
-    places = np.zeros(len(rows), np.int8)
-    return pd.MultiIndex([[place], distinct], [places, codes], names=ORIGINS[kind], verify_integrity=False)
+    indices = np.zeros(len(rows), np.int8)
+    return pd.MultiIndex([[place], distinct], [indices, codes], names=ORIGINS[kind], verify_integrity=False)
 
 
 def joined_labels(parts: Sequence[pd.MultiIndex], several_files: bool) -> pd.Index:
@@ -24,6 +24,6 @@ def joined_labels(parts: Sequence[pd.MultiIndex], several_files: bool) -> pd.Ind
     if not several_files:
         return rows
     codes, files = pd.factorize(np.array([part.levels[0][0] for part in parts], object))
-    places = np.repeat(codes.astype(code_type(len(files))), list(map(len, parts)))
+    indices = np.repeat(codes.astype(code_type(len(files))), list(map(len, parts)))
     numbers = pd.RangeIndex(rows.max() + 1)
-    return pd.MultiIndex([files, numbers], [places, rows], names=ORIGINS["file"], verify_integrity=False)
+    return pd.MultiIndex([files, numbers], [indices, rows], names=ORIGINS["file"], verify_integrity=False)

@@ -62,7 +62,7 @@ class Partitions(ABC, Generic[Item]):
     ) -> "Partitions[New]":
         """For each (places, extra), the `join` of what `cut` takes from the items at those places."""
         items = list(self.map(lambda item: item))
-        return Listed([join([cut(items[place], extra) for place in places]) for places, extra in steps])
+        return Listed([join([cut(items[place], extra) for place in indices]) for indices, extra in steps])
 
     def sum(self, function: Callable[[Item], Sequence[Any]]) -> list[Any]:
         """The sums of the numbers or new arrays that `function` returns for each item."""

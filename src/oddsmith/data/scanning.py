@@ -215,8 +215,8 @@ def _regular_copy(rows: Iterator[Row], layout: Layout, folder: Path) -> _Source:
         csv.writer(file, lineterminator="\n").writerows(
             [*map(cells.__getitem__, positions), number] for number, cells in grid.body(rows, layout, notes)
         )
-    places = {name: place for place, name in enumerate(layout.positions)}
-    return _Source(path, Dialect("utf-8", ","), 0, len(places) + 1, places, is_copy=True, notes=notes)
+    indices = {name: place for place, name in enumerate(layout.positions)}
+    return _Source(path, Dialect("utf-8", ","), 0, len(indices) + 1, indices, is_copy=True, notes=notes)
 
 
 def _consume_typed(

@@ -54,18 +54,18 @@ def shuffled(parcels: Partitions[Parcel], spans: Sequence[range]) -> Partitions[
     while True:
         steps: list[tuple[Sequence[int], range]] = []
         narrower, bounds = [], []
-        for wide, places in ranges:
+        for wide, indices in ranges:
             count = min(_FAN, len(wide))
             for start, stop in pairwise(wide.start + len(wide) * k // count for k in range(count + 1)):
                 # Data that are already sorted have few parcels for each range, and so need few moves.
-                sources = [at for at in places if spans[at].start < stop and start < spans[at].stop]
-                size = count if stop - start > 1 else len(places)
+                sources = [at for at in indices if spans[at].start < stop and start < spans[at].stop]
+                size = count if stop - start > 1 else len(indices)
                 batches = [sources[k : k + size] for k in range(0, len(sources), size)]
                 narrower.append((range(start, stop), list(range(len(steps), len(steps) + len(batches)))))
                 steps += [(batch, range(start, stop)) for batch in batches]
                 bounds += [_hull([spans[at] for at in batch]) for batch in batches]
         parcels = parcels.recombined(steps, Parcel.cut, Parcel.joined)
-        ranges, spans = [(wide, places) for wide, places in narrower if places], bounds
+        ranges, spans = [(wide, indices) for wide, indices in narrower if indices], bounds
         if all(len(wide) == 1 for wide, _ in ranges):
             return parcels
 

@@ -94,8 +94,8 @@ class Executor(ABC):
         def draw(chunk: Chunk) -> Chunk:
             # One row from each stretch: unlike a fixed stride, this cannot fall in step with the data.
             count = int(np.ceil(share * len(chunk)))
-            places = (np.arange(count) + np.random.default_rng(len(chunk)).random(count)) / max(count, 1)
-            return chunk.take(np.minimum((places * len(chunk)).astype(np.intp), len(chunk) - 1))
+            indices = (np.arange(count) + np.random.default_rng(len(chunk)).random(count)) / max(count, 1)
+            return chunk.take(np.minimum((indices * len(chunk)).astype(np.intp), len(chunk) - 1))
 
         drawn = list(self.map(draw))
         if size < 1000 * len(drawn):

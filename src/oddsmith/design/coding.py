@@ -14,7 +14,7 @@ from oddsmith.design import loops
 from oddsmith.design.matrix import Matrix
 from oddsmith.design.variables import Encoding, Schema, Values
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.formula import Side, Term, Variable
+from oddsmith.formula import RightHandSide, Term, Variable
 
 MOST_COEFFICIENTS = 12_000
 INTERCEPT = "Intercept"
@@ -93,7 +93,7 @@ class _Slot:
 class Coding:
     """The columns of one right-hand side. `scales` multiplies each row of the schema's numbers."""
 
-    side: Side
+    side: RightHandSide
     schema: Schema
     scales: Array
 
@@ -148,7 +148,7 @@ class Coding:
         for piece in self.pieces:
             factors, cells, bases, stride = [], [0], [(start, [])], 1  # type: ignore[var-annotated]
             for (encoding, first), size in zip(piece.operands, piece.sizes, strict=True):
-                row = self.schema.places[encoding.variable]
+                row = self.schema.indices[encoding.variable]
                 if encoding.levels:
                     factors.append((row, stride, first))
                     cells = [cell + stride * k for k in range(size) for cell in cells]
@@ -185,7 +185,7 @@ class Coding:
         )
 
 
-def code_terms(side: Side, schema: Schema) -> Iterator[Piece]:
+def code_terms(side: RightHandSide, schema: Schema) -> Iterator[Piece]:
     """Columns that span each term once, with no redundancy that the formula alone would cause.
 
     A term spans one subspace for each subset of its factors. Those that no earlier term has covered

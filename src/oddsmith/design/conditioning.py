@@ -38,7 +38,7 @@ class Columns:
 
     coding: Coding
     kept: Array
-    mended: Array
+    residualised: Array
     mix: Array
     aliased: Array
     relations: Array
@@ -51,26 +51,26 @@ class Columns:
     def only(self, wanted: Array) -> "Columns":
         """The columns that the mask over the coding's columns selects, in the coding's order."""
         kept = np.sort(self.kept[wanted[self.kept]])
-        mended, aliased = wanted[self.kept[self.mended]], wanted[self.aliased]
-        places = np.searchsorted(kept, self.kept[self.mended[mended]])
+        residualised, aliased = wanted[self.kept[self.residualised]], wanted[self.aliased]
+        indices = np.searchsorted(kept, self.kept[self.residualised[residualised]])
         return Columns(
-            self.coding, kept, places, self.mix[mended], self.aliased[aliased], self.relations[aliased]
+            self.coding, kept, indices, self.mix[residualised], self.aliased[aliased], self.relations[aliased]
         )
 
     @cached_property
     def plan(self) -> Plan:
         position = np.full(len(self.coding.names), -1)
         position[self.kept] = np.arange(len(self.kept))
-        position[self.kept[self.mended]] = -1
+        position[self.kept[self.residualised]] = -1
         if position.tolist() == list(range(len(position))):
             return self.coding.whole
         return self.coding.plan(position, len(self.kept))
 
     def matrix(self, values: Values, start: int, stop: int) -> Matrix:
         matrix = self.plan.matrix(values, start, stop)
-        if not len(self.mended):
+        if not len(self.residualised):
             return matrix
-        return matrix.with_dense(self.combined(self.mix, values, start, stop), self.mended)
+        return matrix.with_dense(self.combined(self.mix, values, start, stop), self.residualised)
 
     def combined(self, mixes: Array, values: Values, start: int, stop: int) -> Array:
         """Combinations of the coding's scaled columns, (len(mixes), rows)."""
@@ -80,7 +80,7 @@ class Columns:
         return out
 
     def gram(self, executor: Executor) -> Array:
-        size = max(BLOCK_DOUBLES // (len(self.plan.slots) + len(self.mended) + 1), 500)
+        size = max(BLOCK_DOUBLES // (len(self.plan.slots) + len(self.residualised) + 1), 500)
 
         def of_chunk(chunk: Chunk) -> list[Array]:
             half = np.zeros((len(self.kept), len(self.kept)))
@@ -118,14 +118,14 @@ def condition(coding: Coding, order: Array, executor: Executor, farthest: float 
     while True:
         lengths = np.sqrt(gram.diagonal())
         noise = np.zeros(len(lengths))
-        noise[columns.mended] = _ROUNDING * (np.abs(columns.mix) @ norms)
+        noise[columns.residualised] = _ROUNDING * (np.abs(columns.mix) @ norms)
         if (lengths <= noise).any():
             columns = _without(columns, lengths <= noise)
             gram = gram[np.ix_(lengths > noise, lengths > noise)]
             continue
         factor, strong = factored(gram)
         if strong.all():
-            return _rescaled(columns, np.sqrt(executor.rows) / lengths[columns.mended])
+            return _rescaled(columns, np.sqrt(executor.rows) / lengths[columns.residualised])
         columns = _mended(columns, factor, strong)
         gram = columns.gram(executor)
 
@@ -140,13 +140,13 @@ def _mixes(columns: Columns, working: Array) -> Array:
     """Combinations of working columns, one to a row, as combinations of the coding's columns."""
     mixes = np.zeros((len(working), len(columns.coding.names)))
     mixes[:, columns.kept] = working
-    mixes[:, columns.kept[columns.mended]] = 0
-    return mixes + working[:, columns.mended] @ columns.mix
+    mixes[:, columns.kept[columns.residualised]] = 0
+    return mixes + working[:, columns.residualised] @ columns.mix
 
 
-def _units(places: Array, size: int) -> Array:
-    rows = np.zeros((len(places), size))
-    rows[np.arange(len(places)), places] = 1
+def _units(indices: Array, size: int) -> Array:
+    rows = np.zeros((len(indices), size))
+    rows[np.arange(len(indices)), indices] = 1
     return rows
 
 
@@ -156,17 +156,17 @@ def _mended(columns: Columns, factor: Array, strong: Array) -> Columns:
     residuals = _units(weak, len(strong))
     triangle, loadings = factor[np.ix_(strong, strong)], factor[np.ix_(weak, strong)]
     residuals[:, strong] = -blas.dtrsm(1.0, triangle, loadings, side=1, lower=1)
-    others = strong[columns.mended]
+    others = strong[columns.residualised]
     mix = np.concatenate([columns.mix[others], _mixes(columns, residuals)])
-    return replace(columns, mended=np.concatenate([columns.mended[others], weak]), mix=mix)
+    return replace(columns, residualised=np.concatenate([columns.residualised[others], weak]), mix=mix)
 
 
 def _without(columns: Columns, gone: Array) -> Columns:
-    stays = ~gone[columns.mended]
+    stays = ~gone[columns.residualised]
     return Columns(
         columns.coding,
         columns.kept[~gone],
-        (np.cumsum(~gone) - 1)[columns.mended[stays]],
+        (np.cumsum(~gone) - 1)[columns.residualised[stays]],
         columns.mix[stays],
         np.concatenate([columns.aliased, columns.kept[gone]]),
         np.concatenate([columns.relations, _mixes(columns, _units(np.flatnonzero(gone), len(gone)))]),

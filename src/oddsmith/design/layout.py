@@ -17,9 +17,9 @@ from oddsmith.design.coding import Coding
 from oddsmith.design.conditioning import BLOCK_DOUBLES, Columns, condition
 from oddsmith.design.matrix import Matrix
 from oddsmith.design.parts import Part
-from oddsmith.design.predictors import Predictors
+from oddsmith.design.predictors import LinearPredictors
 from oddsmith.design.variables import Schema, Values
-from oddsmith.formula import Side, Term
+from oddsmith.formula import RightHandSide, Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Section:
     def stop(self) -> int:
         return self.start + self.width * self.part.copies
 
-    def places(self, copy: int) -> Array:
+    def indices(self, copy: int) -> Array:
         return self.start + copy * self.width + np.arange(self.width)
 
     def matrix(self, values: Values, start: int, stop: int) -> Matrix:
@@ -80,28 +80,28 @@ class Layout:
     def block_rows(self) -> int:
         count = sum(section.part.predictors for section in self.sections)
         slots = sum(
-            len(section.columns.plan.slots) + len(section.columns.mended) for section in self.sections
+            len(section.columns.plan.slots) + len(section.columns.residualised) for section in self.sections
         )
         # A block should fit a core's cache, but short ones spend their time in Python, once for each pair.
         return max(
             BLOCK_DOUBLES // (slots + count * (count + 1)), min(1500, 2_000_000 // (slots + count**2)), 50
         )
 
-    def predictors(self, values: Values, start: int, stop: int, levels: Array | None) -> Predictors:
+    def predictors(self, values: Values, start: int, stop: int, levels: Array | None) -> LinearPredictors:
         """The rows' predictors, given their outcome `levels`. With None, every set has its own."""
         matrices: list[tuple[Matrix, int]] = []
         offsets = {}
         for section in self.sections:
             part, matrix = section.part, section.matrix(values, start, stop)
             if part.side.offsets:
-                rows = [self.schema.places[variable] for variable in part.side.offsets]
+                rows = [self.schema.indices[variable] for variable in part.side.offsets]
                 offsets[len(matrices)] = values.numbers[rows, start:stop].sum(axis=0)
             if part.picks is None or levels is None:
                 matrices += [(matrix, section.start + k * section.width) for k in range(part.copies)]
             else:
                 chosen = part.picks.take(levels.astype(np.intp), axis=1)
                 matrices += [(matrix.picked(sets, part.copies), section.start) for sets in chosen]
-        return Predictors(matrices, offsets, self.size)
+        return LinearPredictors(matrices, offsets, self.size)
 
     @cached_property
     def coefficients(self) -> list[Coefficient]:
@@ -115,27 +115,27 @@ class Layout:
 
     @cached_property
     def _map(self) -> tuple[Array, Array, Array]:
-        """reported = scales * (working, with those at `mended` spread out by the rows of `mix`)."""
-        scales, mended, mixes = np.empty(self.size), [], []
+        """reported = scales * (working, with those at `residualised` spread out by the rows of `mix`)."""
+        scales, residualised, mixes = np.empty(self.size), [], []
         hosts = {section.part.name: section for section in self.sections}
         for section in self.sections:
             part, columns = section.part, section.columns
             own = columns.coding.column_scales[columns.kept] * part.unit
             own[0:1] *= -1 if part.threshold else 1
             scales[section.start : section.stop] = np.tile(own, part.copies)
-            for copy in range(part.copies if len(columns.mended) else 0):
-                mix = np.zeros((len(columns.mended), self.size))
-                mix[:, section.places(copy)] = columns.mix[:, columns.kept]
+            for copy in range(part.copies if len(columns.residualised) else 0):
+                mix = np.zeros((len(columns.residualised), self.size))
+                mix[:, section.indices(copy)] = columns.mix[:, columns.kept]
                 if part.beside:
                     host = hosts[part.beside]
                     mix[:, host.start : host.stop] = np.tile(
                         columns.mix[:, host.columns.kept], host.part.copies
                     )
-                mended.append(section.places(copy)[columns.mended])
+                residualised.append(section.indices(copy)[columns.residualised])
                 mixes.append(mix)
         if not mixes:
             return scales, np.zeros(0, np.intp), np.zeros((0, self.size))
-        return scales, np.concatenate(mended), np.concatenate(mixes)
+        return scales, np.concatenate(residualised), np.concatenate(mixes)
 
     @property
     def scales(self) -> Array:
@@ -144,43 +144,43 @@ class Layout:
 
     def reported(self, working: Array) -> Array:
         """T working, along the first axis. Anything past the layout's own coefficients is left out."""
-        scales, mended, mix = self._map
+        scales, residualised, mix = self._map
         spread = np.array(working[: self.size])
-        if len(mended):
-            spread[mended] = 0
-            spread += mix.T @ working[mended]
+        if len(residualised):
+            spread[residualised] = 0
+            spread += mix.T @ working[residualised]
         return (spread.T * scales).T
 
     def variances(self, covariance: Array) -> Array:
         """The diagonal of T covariance T'."""
-        scales, mended, _ = self._map
-        if len(mended):
+        scales, residualised, _ = self._map
+        if len(residualised):
             return self.reported(self.reported(covariance).T).diagonal()
         return covariance.diagonal()[: self.size] * scales**2
 
     def moved(self, directions: Array) -> Array:
         """T directions, with an exact zero wherever a reported coefficient moves only by rounding error."""
-        scales, mended, mix = self._map
+        scales, residualised, mix = self._map
         sizes = np.abs(directions[: self.size])
-        sizes += np.abs(mix.T) @ sizes[mended]
+        sizes += np.abs(mix.T) @ sizes[residualised]
         moves = self.reported(directions)
         return np.where(np.abs(moves.T) > 1e-8 * sizes.T * np.abs(scales), moves.T, 0.0).T
 
     def working(self, reported: Array) -> Array:
         """The inverse of `reported`, for one vector."""
-        scales, mended, mix = self._map
+        scales, residualised, mix = self._map
         working = reported / scales
-        if len(mended):
-            own = np.linalg.solve(mix[:, mended].T, working[mended])
+        if len(residualised):
+            own = np.linalg.solve(mix[:, residualised].T, working[residualised])
             working -= mix.T @ own
-            working[mended] = own
+            working[residualised] = own
         return working
 
     def pulled_back(self, rows: Array) -> Array:
         """rows T: linear combinations of reported coefficients, as combinations of working ones."""
-        scales, mended, mix = self._map
+        scales, residualised, mix = self._map
         out = rows * scales
-        out[:, mended] = out @ mix.T
+        out[:, residualised] = out @ mix.T
         return out
 
     def with_constants(self, constants: Sequence[Array | float]) -> Array:
@@ -252,7 +252,7 @@ def _tempered(scales: Array, pilot: Executor) -> Array:
 def lay_out(parts: Sequence[Part], schema: Schema, scales: Array, executor: Executor) -> Layout:
     """Code each part's side, and drop or mend the columns that the rows call for."""
     sections: list[Section] = []
-    done: dict[tuple[Side, bytes, float | None], Columns] = {}
+    done: dict[tuple[RightHandSide, bytes, float | None], Columns] = {}
     if any(part.side.terms for part in parts):
         scales = _tempered(
             scales, executor.pilot(sum(e.width + len(e.levels) for e in schema.encodings.values()))

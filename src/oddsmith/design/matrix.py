@@ -57,8 +57,8 @@ class Matrix:
     def add_square(self, weights: Array, start: int, out: Array) -> None:
         """Add to `out` so that out + out' gains X' W X at (start, start)."""
         if len(self.columns) > _WIDE and (weights >= 0).all():
-            roots, places = self.values[: len(self.columns)] * np.sqrt(weights / 2), start + self.columns
-            out[places[:, None], places] += roots @ roots.T
+            roots, indices = self.values[: len(self.columns)] * np.sqrt(weights / 2), start + self.columns
+            out[indices[:, None], indices] += roots @ roots.T
         else:
             self._add_dense(self, weights, start, start, out)
         self._add_sparse(self, weights, start, start, 1.0, True, out)

@@ -58,7 +58,7 @@ class Partitioned(Executor):
         parcels = shuffled(keyed.replaced(dealt)[0], [range(count)] * len(sizes))
         return parcels.sum(lambda parcel: summary(pooled([(parcel.arrays[0], parcel.arrays[1].T)])))
 
-    def places(self, width: int) -> tuple[Any, Array | None]:
+    def indices(self, width: int) -> tuple[Any, Array | None]:
         """All the labels and the positions of the usable rows, if `width` numbers for each fit in memory."""
         from oddsmith.data.origins import joined_labels
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from oddsmith.data.columns import Array
-from oddsmith.formula import Side, Term
+from oddsmith.formula import RightHandSide, Term
 
-CONSTANT = Side(intercept=True)
+CONSTANT = RightHandSide(intercept=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Part:
     """
 
     name: str
-    side: Side = CONSTANT
+    side: RightHandSide = CONSTANT
     sets: tuple[str, ...] = ()
     picks: Array | None = None
     terms: tuple[Term, ...] | None = None

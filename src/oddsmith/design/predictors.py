@@ -9,7 +9,7 @@ from oddsmith.design.matrix import Matrix
 
 
 @dataclass(frozen=True, eq=False)
-class Predictors:
+class LinearPredictors:
     """For each predictor its matrix and its first coefficient among `size`; `offsets` by predictor."""
 
     matrices: list[tuple[Matrix, int]]

@@ -120,13 +120,13 @@ class Schema:
         return cls(encodings)
 
     @cached_property
-    def places(self) -> dict[Variable, int]:
+    def indices(self) -> dict[Variable, int]:
         """Each variable's first row in `Values.numbers`, or a factor's row in `Values.codes`."""
-        places, numbers, codes = {}, 0, 0
+        indices, numbers, codes = {}, 0, 0
         for variable, encoding in self.encodings.items():
-            places[variable] = codes if encoding.levels else numbers
+            indices[variable] = codes if encoding.levels else numbers
             numbers, codes = numbers + encoding.width, codes + bool(encoding.levels)
-        return places
+        return indices
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -140,7 +140,7 @@ class Schema:
         codes = np.empty((sum(bool(encoding.levels) for encoding in encodings), len(table)), np.int16)
         squares = np.empty(len(numbers))
         with np.errstate(all="ignore"):
-            for encoding, place in zip(encodings, self.places.values(), strict=True):
+            for encoding, place in zip(encodings, self.indices.values(), strict=True):
                 if encoding.levels:
                     codes[place] = encoding.codes(table)
                     continue
@@ -156,7 +156,7 @@ class Schema:
         held: dict[str, Column] = {}
         for variable, encoding in self.encodings.items():
             if is_bare(variable, table):
-                column, place = table.columns[variable.text], self.places[variable]
+                column, place = table.columns[variable.text], self.indices[variable]
                 if not encoding.levels:
                     held[variable.text] = values.numbers[place]
                 elif isinstance(column, Factor):

@@ -15,7 +15,7 @@ from oddsmith.families.ordinal.adjacent import Adjacent
 from oddsmith.families.ordinal.cumulative import Cumulative
 from oddsmith.families.ordinal.splits import Splits
 from oddsmith.families.ordinal.stereotype import Stereotype
-from oddsmith.formula import Side, Term
+from oddsmith.formula import RightHandSide, Term
 
 
 def are_kin(one: Distribution, other: Distribution) -> bool:
@@ -65,7 +65,7 @@ def parallel_terms(distribution: Distribution) -> tuple[Term, ...] | None:
 def with_nonparallel(family: Family, terms: Sequence[Term]) -> Family:
     """An ordinal family in which just these terms differ among the cuts."""
     assert isinstance(family, Ordinal)
-    return replace(family, nonparallel=Side(True, tuple(terms)).text if terms else None)
+    return replace(family, nonparallel=RightHandSide(True, tuple(terms)).text if terms else None)
 
 
 def split_at_cuts(distribution: Distribution) -> Splits | None:
@@ -74,6 +74,6 @@ def split_at_cuts(distribution: Distribution) -> Splits | None:
         return None
     right = distribution.parts[0].side
     parts = Splits.parts_for(
-        distribution.outcome, right, {"nonparallel": Side(True, right.terms)}, distribution.link
+        distribution.outcome, right, {"nonparallel": RightHandSide(True, right.terms)}, distribution.link
     )
     return Splits(distribution.outcome, parts, distribution.link)

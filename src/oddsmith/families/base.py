@@ -12,7 +12,7 @@ from oddsmith.data.columns import Array, Level, Table
 from oddsmith.design.parts import Part
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families.outcomes import Outcome
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
 
 # A predictor that moves less than this along a separating direction stays finite.
 STILL = 1e-8
@@ -34,7 +34,9 @@ class Family(ABC):
         return {}
 
     @abstractmethod
-    def bind(self, outcome: Outcome, right: Side, sides: Mapping[str, Side]) -> "Distribution":
+    def bind(
+        self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide]
+    ) -> "Distribution":
         """The distribution of this outcome, or an error that says why the family does not suit it."""
 
 
@@ -235,8 +237,8 @@ class Categorical(Distribution):
     @property
     def ranks(self) -> Array:
         """A score from 0 to 1 for each level, by whose expected value rows are sorted to check the fit."""
-        places = np.arange(len(self.levels))
-        return places / places[-1] if self.ordered else 1.0 * (places > 0)
+        indices = np.arange(len(self.levels))
+        return indices / indices[-1] if self.ordered else 1.0 * (indices > 0)
 
     def shares(self, y: Array, weights: Array) -> Array:
         """Each level's share of the rows, kept above zero since they may be only a sample."""
@@ -282,8 +284,8 @@ class Categorical(Distribution):
     def responses(self, full: Array) -> Iterator[Output]:
         every = np.arange(len(full))
         for level in range(len(self.levels)):
-            places = self.picked(every, level)
-            yield *self.response(level, full[places]), places
+            indices = self.picked(every, level)
+            yield *self.response(level, full[indices]), indices
 
     def probabilities(self, full: Array) -> Array:
         """The probability of every level, (levels, n), from predictors with nothing picked."""

@@ -12,7 +12,7 @@ from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.families.base import Categorical, Family, Output
 from oddsmith.families.links import LOGIT, Link, tails
 from oddsmith.families.outcomes import Outcome, choose_event
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
 
 
@@ -26,7 +26,7 @@ class Binomial(Family):
     def __post_init__(self) -> None:
         Link(self.link)
 
-    def bind(self, outcome: Outcome, right: Side, sides: Mapping[str, Side]) -> "Binary":
+    def bind(self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide]) -> "Binary":
         levels = outcome.levels
         if len(levels) != 2:
             raise OddsmithError(

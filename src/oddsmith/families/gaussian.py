@@ -12,7 +12,7 @@ from oddsmith.design.parts import Part
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families.base import Distribution, Family
 from oddsmith.families.outcomes import Outcome
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
 
 
@@ -24,7 +24,7 @@ class Gaussian(Family):
 
     categorical = False
 
-    def bind(self, outcome: Outcome, right: Side, sides: Mapping[str, Side]) -> "Normal":
+    def bind(self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide]) -> "Normal":
         sigma = Part("dispersion", parameter="sigma", logged=True, delayed=True)
         return Normal(outcome, (Part("main", right, unit=outcome.spread), sigma), self.reml)
 

@@ -13,7 +13,7 @@ from oddsmith.diagnostics import listing
 from oddsmith.families.base import Categorical, Family, Output
 from oddsmith.families.outcomes import Outcome, arrange_levels, refuse_offsets, require_few_levels
 from oddsmith.families.softmax import against_others, handicaps, softmax
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
 
 
@@ -24,7 +24,9 @@ class Multinomial(Family):
     levels: Sequence[Level] | None = None
     reference: Level | None = None
 
-    def bind(self, outcome: Outcome, right: Side, sides: Mapping[str, Side]) -> "BaselineLogit":
+    def bind(
+        self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide]
+    ) -> "BaselineLogit":
         require_few_levels(outcome, "multinomial")
         refuse_offsets(right, "multinomial")
         levels = arrange_levels(outcome, self.levels)

@@ -13,7 +13,7 @@ from oddsmith.families.base import Categorical, Family
 from oddsmith.families.binomial import Binary
 from oddsmith.families.links import Link, tails
 from oddsmith.families.outcomes import Outcome, arrange_levels, refuse_offsets, require_few_levels
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
 
 
@@ -27,7 +27,9 @@ class OneVsRest(Family):
     def __post_init__(self) -> None:
         Link(self.link)
 
-    def bind(self, outcome: Outcome, right: Side, sides: Mapping[str, Side]) -> "SeparateBinaries":
+    def bind(
+        self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide]
+    ) -> "SeparateBinaries":
         require_few_levels(outcome, "one-vs-rest")
         refuse_offsets(right, "one-vs-rest")
         levels, link = arrange_levels(outcome, self.levels), Link(self.link)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from oddsmith.data.columns import Level
 from oddsmith.design.levels import find_level, match_level
 from oddsmith.diagnostics import OddsmithError, listing
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
 
 # For families with a predictor for each level, whose work grows with the square of the levels.
 MOST_LEVELS = 200
@@ -78,7 +78,7 @@ def require_few_levels(outcome: Outcome, model: str, most: int = MOST_LEVELS) ->
         )
 
 
-def refuse_offsets(right: Side, model: str) -> None:
+def refuse_offsets(right: RightHandSide, model: str) -> None:
     if right.offsets:
         raise OddsmithError(
             f"An offset has no meaning in a {model} model. Remove offset({right.offsets[0].text})."

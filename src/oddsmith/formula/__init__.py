@@ -2,14 +2,14 @@
 
 from oddsmith.formula.evaluation import Basis, State, evaluate, first_row, learn
 from oddsmith.formula.reading import is_nested, mentions, parse_formula, parse_side, parse_variable
-from oddsmith.formula.terms import Formula, GroupTerm, Side, Term, Variable
+from oddsmith.formula.terms import Formula, GroupTerm, RightHandSide, Term, Variable
 from oddsmith.formula.values import as_factor
 
 __all__ = [
     "Basis",
     "Formula",
     "GroupTerm",
-    "Side",
+    "RightHandSide",
     "State",
     "Term",
     "Variable",

@@ -203,18 +203,18 @@ class _Interpreter:
             raise OddsmithError(
                 f"{holder} holds labels and {_name(node)} holds numbers, so they cannot be compared."
             )
-        return self.places([np.asarray(value).item()], levels, holder)[0]
+        return self.indices([np.asarray(value).item()], levels, holder)[0]
 
     def among(self, value: Value, name: str, choices: tuple[Level, ...]) -> Value:
         if isinstance(value, Factor):
-            chosen = set(self.places(choices, value.levels, name))
+            chosen = set(self.indices(choices, value.levels, name))
             x = per_level(value, [place in chosen for place in range(len(value.levels))])
             return truths(x == 1, x)
         x = np.asarray(numbers(value, name))
         wanted = [numbers(choice, repr(choice)) for choice in choices]
         return truths(np.isin(x, np.array(wanted, x.dtype if x.dtype.kind == "f" else None)), x)
 
-    def places(self, labels: Sequence[Level], levels: Sequence[Level], holder: str) -> list[int]:
+    def indices(self, labels: Sequence[Level], levels: Sequence[Level], holder: str) -> list[int]:
         return find_labels(labels, levels)
 
     def ordered(self, node: Node) -> Value:
@@ -223,10 +223,10 @@ class _Interpreter:
             return self.value(node)
         levels = self.state[order_key(node)]
         factor = as_factor(self.column(node)).without_unused()
-        places = find_labels(factor.levels, levels)
-        if -1 in places:
-            raise unknown(f"level of {_name(node)}", factor.levels[places.index(-1)], levels)
-        return Factor(np.array([*places, -1])[factor.codes], tuple(levels), ordered=True)
+        indices = find_labels(factor.levels, levels)
+        if -1 in indices:
+            raise unknown(f"level of {_name(node)}", factor.levels[indices.index(-1)], levels)
+        return Factor(np.array([*indices, -1])[factor.codes], tuple(levels), ordered=True)
 
     def learnt(self, call: Call, transform: Transform, x: Array) -> list[float]:
         return self.state[call.text]
@@ -269,11 +269,11 @@ class _Learner(_Interpreter):
             for child in node.children:
                 self.visit(child)
 
-    def places(self, labels: Sequence[Level], levels: Sequence[Level], holder: str) -> list[int]:
-        places = super().places(labels, levels, holder)
-        if -1 in places:
-            raise unknown(f"level of {holder}", labels[places.index(-1)], levels)
-        return places
+    def indices(self, labels: Sequence[Level], levels: Sequence[Level], holder: str) -> list[int]:
+        indices = super().indices(labels, levels, holder)
+        if -1 in indices:
+            raise unknown(f"level of {holder}", labels[indices.index(-1)], levels)
+        return indices
 
     def ordered(self, node: Node) -> Value:
         value = self.value(node)

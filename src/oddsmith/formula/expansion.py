@@ -19,7 +19,7 @@ from oddsmith.formula.syntax import (
     Prefix,
     shortened,
 )
-from oddsmith.formula.terms import GroupTerm, Side, Term, Variable
+from oddsmith.formula.terms import GroupTerm, RightHandSide, Term, Variable
 
 # Terms in order of appearance, as the texts of their variables. The key ignores the variables' order.
 _Terms: TypeAlias = dict[frozenset[str], tuple[str, ...]]
@@ -37,7 +37,7 @@ class _Sum:
     terms: _Terms = field(default_factory=dict)
     intercept: bool | None = None
     offsets: dict[Variable, None] = field(default_factory=dict)
-    groups: dict[tuple[Side, Term], GroupTerm] = field(default_factory=dict)
+    groups: dict[tuple[RightHandSide, Term], GroupTerm] = field(default_factory=dict)
 
 
 class Expander:
@@ -52,10 +52,12 @@ class Expander:
         self.work = 0
         self.characters = 0
 
-    def side(self, node: Node) -> Side:
+    def side(self, node: Node) -> RightHandSide:
         total = self.expand(node)
         terms = self.ordered(total.terms, node)
-        return Side(total.intercept is not False, terms, tuple(total.offsets), tuple(total.groups.values()))
+        return RightHandSide(
+            total.intercept is not False, terms, tuple(total.offsets), tuple(total.groups.values())
+        )
 
     def ordered(self, terms: _Terms, node: Node) -> tuple[Term, ...]:
         # A few long names can recur in thousands of terms, each of which gets a label.
@@ -224,9 +226,9 @@ class Expander:
         if not (intercept or terms):
             raise Mistake(left.position, "This group term has no effects. For an intercept write (1 | g).")
         if bar.operators == ("|",):
-            blocks = [Side(intercept, terms)]
+            blocks = [RightHandSide(intercept, terms)]
         else:
-            blocks = [Side(True)] * intercept + [Side(False, (term,)) for term in terms]
+            blocks = [RightHandSide(True)] * intercept + [RightHandSide(False, (term,)) for term in terms]
 
         self.grouping = True
         groupings = self.ordered(self.factor(right).terms, right)

@@ -9,7 +9,7 @@ from oddsmith.formula.expansion import Expander
 from oddsmith.formula.functions import checked, is_basis
 from oddsmith.formula.parser import locating, parse
 from oddsmith.formula.syntax import Call, Mistake, Name, Node, shortened
-from oddsmith.formula.terms import Formula, Side, Term, Variable, columns_of
+from oddsmith.formula.terms import Formula, RightHandSide, Term, Variable, columns_of
 
 # What . stands for until the data's columns are known.
 _PLACEHOLDER = "\0"
@@ -38,7 +38,7 @@ def parse_formula(text: str, names: tuple[str, ...] = ()) -> Formula:
     return formula
 
 
-def parse_side(text: str, names: tuple[str, ...] = ()) -> Side:
+def parse_side(text: str, names: tuple[str, ...] = ()) -> RightHandSide:
     """Read a right-hand side, with or without a leading `~`."""
     formula = _complete(text, names)
     if formula.responses:

@@ -82,7 +82,7 @@ class Term:
 class GroupTerm:
     """Correlated `effects` that vary over the combinations of `factors`."""
 
-    effects: "Side"
+    effects: "RightHandSide"
     factors: tuple[Variable, ...]
 
     @property
@@ -95,7 +95,7 @@ class GroupTerm:
 
 
 @dataclass(frozen=True)
-class Side:
+class RightHandSide:
     """A right-hand side. Terms come by degree, then as written; `offsets` are the arguments of offset()."""
 
     intercept: bool
@@ -130,7 +130,7 @@ class Formula:
     """An outcome, or several from cbind(), and a right-hand side."""
 
     responses: tuple[Variable, ...]
-    right: Side
+    right: RightHandSide
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

@@ -9,14 +9,14 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, InMemory
 from oddsmith.diagnostics import OddsmithError, require_whole
+from oddsmith.estimators.multilevel.variances import components
 from oddsmith.inference.coefficients import natural
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.fitting import fit_problem
 from oddsmith.inference.likelihood_ratios import require_converged
-from oddsmith.inference.prediction.forecast import Forecast, Scene
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
 from oddsmith.inference.prediction.simulation import drawn_outcomes, generator
 from oddsmith.inference.prediction.sources import rows_of
-from oddsmith.multilevel.variances import components
 from oddsmith.progress import tracked
 
 _MOST_REPLICATES, _MOST_ROWS = 100_000, 20_000_000
@@ -33,7 +33,7 @@ def estimates(fitted: Fitted) -> pd.Series:
     return pd.Series(values, names)
 
 
-def replicates(fitted: Fitted, forecast: Forecast, count: int, seed: int | None) -> pd.DataFrame:
+def replicates(fitted: Fitted, predictor: Predictor, count: int, seed: int | None) -> pd.DataFrame:
     """The `estimates` of each replicate whose fit converged."""
     problem, distribution = fitted.problem, fitted.model.distribution
     require_whole("n, the number of replicates,", count, 2, _MOST_REPLICATES)
@@ -47,15 +47,19 @@ def replicates(fitted: Fitted, forecast: Forecast, count: int, seed: int | None)
     if executor.weight > _MOST_ROWS:
         raise OddsmithError(f"A bootstrap takes at most {_MOST_ROWS:,} observations. Use table().")
     chunks = list(executor.map(_repeated))
-    scenes, point, rows = [Scene(forecast, rows_of(chunk)) for chunk in chunks], forecast.points[0], []
+    blocks, point, rows = (
+        [PredictionBlock(predictor, rows_of(chunk)) for chunk in chunks],
+        predictor.points[0],
+        [],
+    )
     random = generator(seed)
     for _ in tracked(range(count), count, "Bootstrap"):
-        world, drawn = forecast.groups.drawn(point, random), []
-        for chunk, scene in zip(chunks, scenes, strict=True):
-            scene.nodes = world.on(scene.rows)
+        world, drawn = predictor.groups.drawn(point, random), []
+        for chunk, block in zip(chunks, blocks, strict=True):
+            block.nodes = world.on(block.rows)
             trials = chunk.response.sum(axis=0) if distribution.outcome.grouped else None
             with np.errstate(all="ignore"):
-                y = np.ascontiguousarray(drawn_outcomes(distribution, scene.linear(point), trials, random))
+                y = np.ascontiguousarray(drawn_outcomes(distribution, block.linear(point), trials, random))
             cache: dict[Any, Any] | None = None if chunk.cache is None else {}
             drawn.append(replace(chunk, outcomes=y.reshape(chunk.outcomes.shape), cache=cache))
         if (found := _refitted(fitted, drawn)) is not None:

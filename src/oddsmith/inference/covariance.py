@@ -10,12 +10,12 @@ import scipy.linalg
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Keyed
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimation.likelihood import Likelihood
-from oddsmith.estimation.model import Block, Model
-from oddsmith.estimation.objective import Estimate
-from oddsmith.estimation.request import Request
+from oddsmith.estimators.objective import Estimate
 from oddsmith.formula import as_factor
 from oddsmith.inference.dispersion import scatter
+from oddsmith.model.blocks import Block, Model
+from oddsmith.model.likelihood import Likelihood
+from oddsmith.model.request import Request
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +99,8 @@ def _with_correlations(likelihood: Likelihood, inverse: Array, meat: Array) -> A
     """
     (section,) = likelihood.model.layout.sections
     factors = []
-    for places in map(section.places, range(section.part.copies)):
-        own = np.ix_(places, places)
+    for indices in map(section.indices, range(section.part.copies)):
+        own = np.ix_(indices, indices)
         root = _power(inverse[own], 0.5)
         factors.append(root @ _power(root @ meat[own] @ root, -0.5) @ root)
     scaling = scipy.linalg.block_diag(*factors)

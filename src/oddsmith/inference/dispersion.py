@@ -7,8 +7,8 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import Note
-from oddsmith.estimation.likelihood import Likelihood
 from oddsmith.inference.wald import one_sided
+from oddsmith.model.likelihood import Likelihood
 
 
 @dataclass(frozen=True)

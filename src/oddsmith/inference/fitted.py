@@ -8,16 +8,16 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import Note
-from oddsmith.estimation.likelihood import Likelihood
-from oddsmith.estimation.model import Model
-from oddsmith.estimation.null import null_deviance
-from oddsmith.estimation.objective import Estimate, Objective
-from oddsmith.estimation.problem import Problem
+from oddsmith.estimators.null_model import null_deviance
+from oddsmith.estimators.objective import Estimate, Objective
 from oddsmith.inference.covariance import Covariance
 from oddsmith.inference.dispersion import overdispersion_advice
+from oddsmith.model.blocks import Model
+from oddsmith.model.likelihood import Likelihood
+from oddsmith.model.problem import Problem
 
 if TYPE_CHECKING:
-    from oddsmith.multilevel.effects import GroupEffects
+    from oddsmith.estimators.multilevel.effects import GroupEffects
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Fitted:
 def observed_cells(problem: Problem) -> float:
     """How many free numbers were observed: one a row, or with grouped counts one fewer than the levels."""
     outcome = problem.model.distribution.outcome
-    return problem.census.nobs * (len(outcome.levels) - 1 if outcome.grouped else 1)
+    return problem.sample.nobs * (len(outcome.levels) - 1 if outcome.grouped else 1)
 
 
 def residual_df(problem: Problem) -> float:

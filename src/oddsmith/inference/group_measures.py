@@ -11,10 +11,10 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimation.model import Model
-from oddsmith.estimation.problem import Problem
+from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.inference.prediction.sources import frequencies
-from oddsmith.multilevel.structure import Structure
+from oddsmith.model.blocks import Model
+from oddsmith.model.problem import Problem
 
 _LOGISTIC_VARIANCE = np.pi**2 / 3
 

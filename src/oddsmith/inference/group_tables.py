@@ -4,6 +4,11 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.data.columns import Array
+from oddsmith.estimators.multilevel.effects import GroupEffects
+from oddsmith.estimators.multilevel.marginal import Marginal
+from oddsmith.estimators.multilevel.profile import profile_interval
+from oddsmith.estimators.multilevel.structure import Structure
+from oddsmith.estimators.multilevel.variances import components
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.group_measures import (
     Measure,
@@ -15,11 +20,6 @@ from oddsmith.inference.group_measures import (
 )
 from oddsmith.inference.likelihood_ratios import require_converged, warn_of_failures
 from oddsmith.inference.wald import critical_value
-from oddsmith.multilevel.effects import GroupEffects
-from oddsmith.multilevel.marginal import Marginal
-from oddsmith.multilevel.profile import profile_interval
-from oddsmith.multilevel.structure import Structure
-from oddsmith.multilevel.variances import components
 from oddsmith.progress import tracked
 
 

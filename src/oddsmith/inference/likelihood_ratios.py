@@ -8,12 +8,12 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, listing
-from oddsmith.estimation.objective import Estimate, Objective
+from oddsmith.estimators.objective import Estimate, Objective
 from oddsmith.inference.fitted import Fitted
 
 
 @dataclass(frozen=True, eq=False)
-class Summit:
+class Baseline:
     """An objective with its maximum. Twice a fall from it, over `dispersion`, is a χ² or, on `df`, an F."""
 
     objective: Objective
@@ -22,7 +22,7 @@ class Summit:
     df: float
 
     @classmethod
-    def of(cls, fitted: Fitted, purpose: str, remedy: str = "") -> "Summit":
+    def of(cls, fitted: Fitted, purpose: str, remedy: str = "") -> "Baseline":
         """The summit of a fit, or an error that says why `purpose` cannot be served."""
         covariance = fitted.covariance
         if covariance.sandwich:

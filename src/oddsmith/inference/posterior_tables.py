@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from oddsmith.bayes.draws import statistics
-from oddsmith.bayes.posterior import Posterior
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import require_choice
+from oddsmith.estimators.bayes.draws import statistics
+from oddsmith.estimators.bayes.posterior import Posterior
+from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.inference.group_measures import (
     Measure,
     explained_shares,
@@ -17,10 +18,9 @@ from oddsmith.inference.group_measures import (
     median_ratio,
     needs_groups,
 )
-from oddsmith.inference.prediction.forecast import equal_tails
+from oddsmith.inference.prediction.predictor import equal_tails
 from oddsmith.inference.testing.combinations import Hypotheses
 from oddsmith.inference.wald import require_level
-from oddsmith.multilevel.structure import Structure
 
 # R² takes a pass over the rows for each draw, and its median needs no more than these.
 _DRAWS_FOR_SHARES = 1000
@@ -98,10 +98,10 @@ def _structure(posterior: Posterior, purpose: str) -> Structure:
 def variance_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
     _structure(posterior, "variances()")
     labels = []
-    for own in posterior.places.terms:
+    for own in posterior.indices.terms:
         labels += [(own.label, name, "sd") for name in own.term.names]
         labels += [(own.label, ", ".join(pair), "corr") for pair in own.pairs]
-    draws, mixing = _pooled(posterior, slice(posterior.places.coefficients, None))
+    draws, mixing = _pooled(posterior, slice(posterior.indices.coefficients, None))
     return pd.DataFrame(labels, columns=["group", "term", "kind"]).assign(
         **summarised(draws, ci, level), **mixing
     )
@@ -110,7 +110,7 @@ def variance_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
 def effects_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
     _structure(posterior, "group_effects()")
     frames = []
-    for own in posterior.places.terms:
+    for own in posterior.indices.terms:
         levels = pd.Series(posterior.labels[own.term.grouping].names(), dtype=object)
         effects = own.effects_of(posterior.draws.pooled)
         for place, name in enumerate(own.term.names):
@@ -126,10 +126,10 @@ def _as_parameters(posterior: Posterior, structure: Structure) -> Array:
     """The draws in the form of a maximum-likelihood fit's parameters: the coefficients, then Λ's entries."""
     points = posterior.draws.pooled
     roots = np.zeros((len(points), structure.effects, structure.effects))
-    for own, span in zip(posterior.places.terms, structure.spans, strict=True):
+    for own, span in zip(posterior.indices.terms, structure.spans, strict=True):
         working = np.linalg.solve(structure.basis[span, span], own.root(points))
         roots[:, span, span] = np.linalg.qr(working.mT).R.mT
-    return np.column_stack([points[:, : posterior.places.coefficients], roots[:, *structure.entries]])
+    return np.column_stack([points[:, : posterior.indices.coefficients], roots[:, *structure.entries]])
 
 
 def _measure_table(

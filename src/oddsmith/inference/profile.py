@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.estimation.objective import Estimate
+from oddsmith.estimators.objective import Estimate
 from oddsmith.inference.coefficients import wald_table
 from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.likelihood_ratios import Summit, is_linear, warn_of_failures
+from oddsmith.inference.likelihood_ratios import Baseline, is_linear, warn_of_failures
 from oddsmith.inference.wald import critical_value, two_sided
 from oddsmith.progress import tracked
 
@@ -22,20 +22,20 @@ _TOLERANCE = 1e-7
 class Profile:
     """The highest likelihood as a function of one linear combination of the parameters."""
 
-    summit: Summit
+    baseline: Baseline
 
     @classmethod
     def of(cls, fitted: Fitted) -> "Profile":
-        return cls(Summit.of(fitted, "A profile interval", 'Use ci="wald".'))
+        return cls(Baseline.of(fitted, "A profile interval", 'Use ci="wald".'))
 
     @cached_property
     def _inverse(self) -> Array:
-        return self.summit.estimate.space.inverse(self.summit.estimate.information)
+        return self.baseline.estimate.space.inverse(self.baseline.estimate.information)
 
     @cached_property
     def _is_smooth(self) -> bool:
         """Whether the summit is an ordinary one, with no parameter at infinity and no walls near it."""
-        estimate, model = self.summit.estimate, self.summit.objective.likelihood.model
+        estimate, model = self.baseline.estimate, self.baseline.objective.likelihood.model
         return (
             estimate.limits is None and not len(estimate.space.rows) and not model.distribution.ordered_sets
         )
@@ -44,8 +44,8 @@ class Profile:
         """The bounds of row @ parameters, whose estimate is finite if `limit` is 0. NaN means failure."""
         if np.isnan(limit):
             return -np.inf, np.inf
-        row = np.pad(row, (0, len(self.summit.estimate.parameters) - len(row)))
-        reach = float(critical_value(level, self.summit.df) * np.sqrt(self.summit.dispersion))
+        row = np.pad(row, (0, len(self.baseline.estimate.parameters) - len(row)))
+        reach = float(critical_value(level, self.baseline.df) * np.sqrt(self.baseline.dispersion))
         return -self._upper(-row, reach, -limit), self._upper(row, reach, limit)
 
     def _upper(self, row: Array, reach: float, limit: float) -> float:
@@ -61,7 +61,7 @@ class Profile:
         Each step goes to the bound of the local quadratic model, whose inverse curvature V starts as the
         summit's and learns by BFGS: d = V (g + λ row), with λ² = (2 (f - target) + g'Vg) / row'V row.
         """
-        objective, estimate = self.summit.objective, self.summit.estimate
+        objective, estimate = self.baseline.objective, self.baseline.estimate
         point, value, gradient = estimate.parameters, estimate.value, 0 * row
         target, inverse = value - reach**2 / 2, self._inverse
         for _ in range(30):
@@ -87,13 +87,15 @@ class Profile:
     @cached_property
     def _constant(self) -> float:
         """What an estimate's value has that the objective's evaluations leave out."""
-        return self.summit.estimate.value - self.summit.objective(self.summit.estimate.parameters, 1).value
+        return (
+            self.baseline.estimate.value - self.baseline.objective(self.baseline.estimate.parameters, 1).value
+        )
 
     def _by_refits(self, row: Array, reach: float, finite: bool) -> float:
         """Bracket the bound with refits, and then close in on it."""
         from scipy.optimize import brentq
 
-        objective, top = self.summit.objective, self.summit.estimate
+        objective, top = self.baseline.objective, self.baseline.estimate
         # Working parameters are of order 1, so this is a large change.
         unit = float(np.linalg.norm(row))
         start = float(row @ top.parameters) if finite else 0.0
@@ -137,20 +139,20 @@ def profile_table(fitted: Fitted, level: float) -> dict[str, Array]:
     columns, profile = wald_table(fitted, level), Profile.of(fitted)
     if is_linear(fitted):
         return _with_exact_sigma(columns, fitted.covariance.df, level)
-    layout, summit = fitted.model.layout, profile.summit
-    limits = np.zeros(layout.size) if summit.estimate.limits is None else summit.estimate.limits
-    signs = np.sign(np.where(limits == 0, layout.reported(summit.estimate.parameters), limits))
+    layout, baseline = fitted.model.layout, profile.baseline
+    limits = np.zeros(layout.size) if baseline.estimate.limits is None else baseline.estimate.limits
+    signs = np.sign(np.where(limits == 0, layout.reported(baseline.estimate.parameters), limits))
     failed = []
     for place, entry in enumerate(tracked(layout.coefficients, len(layout.coefficients), "Profile")):
         row = layout.pulled_back(np.eye(1, layout.size, place))
         low, high = profile.interval(row[0], level, limits[place])
         untested = entry.owner.logged or np.isnan(limits[place])
-        root = 0.0 if untested else signs[place] * np.sqrt(summit.statistic(summit.restricted(row)))
+        root = 0.0 if untested else signs[place] * np.sqrt(baseline.statistic(baseline.restricted(row)))
         columns["conf_low"][place], columns["conf_high"][place], columns["statistic"][place] = low, high, root
         if np.isnan([low, high, root]).any():
             failed.append(layout.names[place])
     warn_of_failures(failed)
-    return columns | {"p_value": two_sided(columns["statistic"], summit.df)}
+    return columns | {"p_value": two_sided(columns["statistic"], baseline.df)}
 
 
 def _with_exact_sigma(columns: dict[str, Array], df: float, level: float) -> dict[str, Array]:

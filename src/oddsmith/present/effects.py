@@ -12,10 +12,10 @@ from oddsmith.design.coding import Piece
 from oddsmith.design.layout import Section
 from oddsmith.design.parts import Part
 from oddsmith.diagnostics import OddsmithError, unknown
-from oddsmith.estimation.problem import Problem
-from oddsmith.formula import Side, Term
+from oddsmith.formula import RightHandSide, Term
 from oddsmith.inference.testing.variants import variant
-from oddsmith.present.subject import Subject
+from oddsmith.model.problem import Problem
+from oddsmith.present.fit_view import FitView
 
 COEFFICIENT = "Coefficient"
 # The section of the formula's own coefficients, where they are one set.
@@ -88,10 +88,10 @@ class Effect:
     def key(self) -> tuple[object, ...]:
         return self.section, self.name, self.level
 
-    def meaning(self, subject: Subject) -> str:
+    def meaning(self, view: FitView) -> str:
         """What the effect acts on, such as "odds of low = 1"."""
-        sets = tuple(subject.level(subject.distribution.outcome.name, own) for own in self.part.sets)
-        return subject.worded.meaning(replace(self.part, sets=sets) if sets else self.part, self.copy)
+        sets = tuple(view.level(view.distribution.outcome.name, own) for own in self.part.sets)
+        return view.worded.meaning(replace(self.part, sets=sets) if sets else self.part, self.copy)
 
 
 def capitalised(text: str) -> str:
@@ -99,18 +99,18 @@ def capitalised(text: str) -> str:
 
 
 def effects_of(
-    subject: Subject, ci: str | None = None, level: float = 0.95, per: Mapping[str, float] | None = None
+    view: FitView, ci: str | None = None, level: float = 0.95, per: Mapping[str, float] | None = None
 ) -> list[Effect]:
     """Every coefficient of a term, in the order of the table. Intercepts and thresholds are not among them."""
     lines = [
         line
-        for section in subject.problem.model.layout.sections
+        for section in view.problem.model.layout.sections
         for copy in range(section.part.copies)
-        for line in _lines(subject, section, copy)
+        for line in _lines(view, section, copy)
     ]
     steps = _steps(lines, per)
     tables = {
-        ratio: subject.table(ratio, ci, level).reindex(columns=_FIGURES).to_numpy(float)
+        ratio: view.table(ratio, ci, level).reindex(columns=_FIGURES).to_numpy(float)
         for ratio in {line.is_ratio for line in lines}
     }
 
@@ -139,28 +139,28 @@ def _steps(lines: list[Effect], per: Mapping[str, float] | None) -> Mapping[str,
     return per or {}
 
 
-def _lines(subject: Subject, section: Section, copy: int) -> Iterator[Effect]:
+def _lines(view: FitView, section: Section, copy: int) -> Iterator[Effect]:
     part, column = section.part, 0
-    places = dict(zip(section.columns.kept.tolist(), section.places(copy).tolist(), strict=True))
+    indices = dict(zip(section.columns.kept.tolist(), section.indices(copy).tolist(), strict=True))
     for piece in section.columns.coding.pieces:
-        own = [places.get(column + k) for k in range(piece.width)]
+        own = [indices.get(column + k) for k in range(piece.width)]
         column += piece.width
         if piece.term is None or not part.takes(piece.term):
             continue
-        if levels := _levels(subject, piece):
+        if levels := _levels(view, piece):
             label = piece.term.label
-            names = [subject.level(label, level) for level in levels]
+            names = [view.level(label, level) for level in levels]
             reference = names[0] if len(own) < len(levels) else None
             for code, place in enumerate([None] * (len(levels) - len(own)) + own):
-                yield Effect(part, copy, piece.term, subject.name(label), names[code], code, reference, place)
+                yield Effect(part, copy, piece.term, view.name(label), names[code], code, reference, place)
         else:
             basis = any(encoding.suffixes for encoding, _ in piece.operands)
             for cell, place in zip(piece.cells(), own, strict=True):
-                name = _cell_name(subject, piece, cell)
+                name = _cell_name(view, piece, cell)
                 yield Effect(part, copy, piece.term, name, place=place, is_basis=basis)
 
 
-def _levels(subject: Subject, piece: Piece) -> tuple[object, ...]:
+def _levels(view: FitView, piece: Piece) -> tuple[object, ...]:
     """The levels of a main effect. A column of two values a unit apart, such as 0 and 1, reads as a factor."""
     assert piece.term is not None
     if len(piece.term.variables) > 1 or not piece.operands:
@@ -168,17 +168,17 @@ def _levels(subject: Subject, piece: Piece) -> tuple[object, ...]:
     ((encoding, _),) = piece.operands
     if encoding.levels or encoding.variable.columns != (encoding.variable.label,):
         return encoding.levels
-    values = subject.foci[encoding.variable.label].levels
+    values = view.foci[encoding.variable.label].levels
     return values if len(values) == 2 and np.ptp(np.array(values, float)) == 1 else ()
 
 
-def _cell_name(subject: Subject, piece: Piece, cell: tuple[int, ...]) -> str:
+def _cell_name(view: FitView, piece: Piece, cell: tuple[int, ...]) -> str:
     names = []
     for (encoding, _), place in zip(piece.operands, cell, strict=True):
         label = encoding.variable.label
-        name = subject.name(label)
+        name = view.name(label)
         if encoding.levels:
-            name += f" = {subject.level(label, encoding.levels[place])}"
+            name += f" = {view.level(label, encoding.levels[place])}"
         names.append(f"{name}[{encoding.suffixes[place]}]" if encoding.suffixes else name)
     return " × ".join(names)
 
@@ -188,19 +188,19 @@ def columns_of(term: Term) -> frozenset[str]:
 
 
 def effects_by_model(
-    subjects: Mapping[str, Subject], ci: str | None, level: float, per: Mapping[str, float] | None
+    subjects: Mapping[str, FitView], ci: str | None, level: float, per: Mapping[str, float] | None
 ) -> dict[str, list[Effect]]:
     """A step is for the models that have its term. One that no model has is refused by the first."""
     terms = {
-        name: {term.label for part in subject.distribution.parts for term in part.side.terms}
-        for name, subject in subjects.items()
+        name: {term.label for part in view.distribution.parts for term in part.side.terms}
+        for name, view in subjects.items()
     }
     found = {}
-    for name, subject in subjects.items():
+    for name, view in subjects.items():
         others, steps = set().union(*terms.values()) - terms[name], per
         if isinstance(per, Mapping):
             steps = {term: step for term, step in per.items() if term not in others}
-        found[name] = effects_of(subject, ci, level, steps)
+        found[name] = effects_of(view, ci, level, steps)
     return found
 
 
@@ -213,17 +213,17 @@ class Line:
     effect: Effect | None = None
 
 
-def outline(effects: Iterable[tuple[Subject, Effect]]) -> Iterator[Line]:
+def outline(effects: Iterable[tuple[FitView, Effect]]) -> Iterator[Line]:
     """Each effect once, however many models have it, under the headings of its section and its factor."""
-    nested: dict[object, dict[str, dict[object, tuple[Subject, Effect]]]] = {}
-    for subject, effect in effects:
+    nested: dict[object, dict[str, dict[object, tuple[FitView, Effect]]]] = {}
+    for view, effect in effects:
         named = nested.setdefault(effect.section, {}).setdefault(effect.name, {})
-        named.setdefault(effect.key, (subject, effect))
+        named.setdefault(effect.key, (view, effect))
     firsts = [next(pair for own in names.values() for pair in own.values()) for names in nested.values()]
     mixed = len({effect.measure for _, effect in firsts}) > 1
-    for names, (subject, first) in zip(nested.values(), firsts, strict=True):
+    for names, (view, first) in zip(nested.values(), firsts, strict=True):
         if len(nested) > 1 or first.section != MAIN:
-            yield Line(capitalised(first.meaning(subject)) + f": {first.measure.lower()}s" * mixed, "section")
+            yield Line(capitalised(first.meaning(view)) + f": {first.measure.lower()}s" * mixed, "section")
         for name, own in names.items():
             found = [effect for _, effect in own.values()]
             yield from (Line(name, "plain", effect) for effect in found if effect.level is None)
@@ -234,19 +234,19 @@ def outline(effects: Iterable[tuple[Subject, Effect]]) -> Iterator[Line]:
 
 
 def crude_effects(
-    subject: Subject, ci: str | None, level: float, per: Mapping[str, float] | None
+    view: FitView, ci: str | None, level: float, per: Mapping[str, float] | None
 ) -> dict[tuple[object, ...], Effect]:
     """By key, each main effect from a model of its columns alone, on the same rows. NaN if that has no fit."""
-    subject.problem.rows("A crude ratio")
-    if subject.refit is None:
+    view.problem.rows("A crude ratio")
+    if view.refit is None:
         raise OddsmithError(
             "Crude ratios are for fits by maximum likelihood, on their own rows. Leave out crude."
         )
-    terms = (term for part in subject.distribution.parts for term in part.side.terms)
+    terms = (term for part in view.distribution.parts for term in part.side.terms)
     found: dict[tuple[object, ...], Effect] = {}
     for columns in dict.fromkeys(columns_of(term) for term in terms if len(term.variables) == 1):
         try:
-            alone = subject.refit(_alone(subject.problem, columns))
+            alone = view.refit(_alone(view.problem, columns))
         except OddsmithError:
             continue
         if alone.converged:
@@ -259,7 +259,7 @@ def crude_effects(
 def _alone(problem: Problem, columns: frozenset[str]) -> Problem:
     """The model with only the main effects of these columns, in every part. Offsets and groups stay."""
 
-    def narrowed(side: Side) -> Side:
+    def narrowed(side: RightHandSide) -> RightHandSide:
         terms = tuple(t for t in side.terms if len(t.variables) == 1 and columns_of(t) == columns)
         # Without an intercept the first factor supplies one, and the others are compared with a reference.
         factors = [t for t in side.terms if len(t.variables) == 1 and encodings[t.variables[0]].levels]

@@ -10,10 +10,10 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.rows import as_numbers
 from oddsmith.formula import as_factor
-from oddsmith.inference.prediction.counterfactuals import Focus
+from oddsmith.inference.prediction.counterfactuals import FocalVariable
 from oddsmith.inference.prediction.sources import frequencies, rows_of
 from oddsmith.inference.wald import critical_value
-from oddsmith.present.subject import Subject
+from oddsmith.present.fit_view import FitView
 
 _SURVEYED_ROWS = 20_000
 
@@ -25,19 +25,19 @@ class Split:
     A factor that the model has encoded is found at `place` among a chunk's codes.
     """
 
-    focus: Focus
+    focus: FocalVariable
     place: int | None = None
     edges: Array | None = None
 
     @classmethod
-    def of(cls, subject: Subject, focus: Focus, bins: int = 10) -> "Split":
-        schema = subject.problem.model.layout.schema
+    def of(cls, view: FitView, focus: FocalVariable, bins: int = 10) -> "Split":
+        schema = view.problem.model.layout.schema
         if focus.levels:
             coded = (
                 v for v, e in schema.encodings.items() if v.label == focus.name and e.levels == focus.levels
             )
-            return cls(focus, next((schema.places[variable] for variable in coded), None))
-        values = subject.unweighted(_SURVEYED_ROWS).gathered(cls(focus).numbers)
+            return cls(focus, next((schema.indices[variable] for variable in coded), None))
+        values = view.unweighted(_SURVEYED_ROWS).gathered(cls(focus).numbers)
         distinct = np.unique(values)
         if len(distinct) > bins:
             distinct = np.unique(np.quantile(values, np.linspace(0, 1, bins + 1)[1:], method="inverted_cdf"))
@@ -57,9 +57,9 @@ class Split:
             return chunk.values.codes[self.place]
         return as_factor(rows_of(chunk).table.columns[self.focus.name]).recoded(self.focus.levels).codes
 
-    def names(self, subject: Subject) -> list[str]:
+    def names(self, view: FitView) -> list[str]:
         if self.edges is None:
-            return [subject.level(self.focus.name, level) for level in self.focus.levels]
+            return [view.level(self.focus.name, level) for level in self.focus.levels]
         if not len(self.edges):
             return ["all"]
         between = (f"over {low:g} to {high:g}" for low, high in zip(self.edges, self.edges[1:], strict=False))
@@ -113,11 +113,11 @@ def cell_codes(splits: Sequence[Split], chunk: Chunk) -> Array:
     return codes
 
 
-def observe(subject: Subject, splits: Sequence[Split]) -> Observed:
-    cells, levels = math.prod(split.count for split in splits), len(subject.distribution.outcome.levels)
-    surveyed = subject.problem.request.sampling_weights is not None
+def observe(view: FitView, splits: Sequence[Split]) -> Observed:
+    cells, levels = math.prod(split.count for split in splits), len(view.distribution.outcome.levels)
+    surveyed = view.problem.request.sampling_weights is not None
     binned = next((split for split in splits if split.edges is not None), None)
-    offsets = [subject.problem.model.layout.schema.places[variable] for variable in subject.exposure]
+    offsets = [view.problem.model.layout.schema.indices[variable] for variable in view.exposure]
 
     def sums(chunk: Chunk, codes: Array, weights: Array | None) -> Array:
         y = chunk.response
@@ -146,6 +146,6 @@ def observe(subject: Subject, splits: Sequence[Split]) -> Observed:
             exposures = np.bincount(codes, each * frequencies(chunk), cells)
         return [weighted, sums(chunk, codes, None) if surveyed else weighted.copy(), along, exposures]
 
-    weighted, plain, along, exposures = subject.rows.sum(of_chunk)
+    weighted, plain, along, exposures = view.rows.sum(of_chunk)
     with np.errstate(invalid="ignore"):
         return Observed(weighted[0], weighted[1:], plain[0], plain[1:], along / weighted[0], exposures)

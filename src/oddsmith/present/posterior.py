@@ -6,8 +6,8 @@ from itertools import groupby
 
 import pandas as pd
 
-from oddsmith.bayes.posterior import Posterior
 from oddsmith.diagnostics import Note, listing
+from oddsmith.estimators.bayes.posterior import Posterior
 from oddsmith.inference.posterior_tables import coefficient_table, variance_table
 from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, number
 from oddsmith.present.multilevel import conditional_remarks, group_sizes
@@ -55,7 +55,7 @@ def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
     if posterior.structure is not None:
         names = {"conf_low": f"{100 * level:g}% low", "conf_high": f"{100 * level:g}% high"}
         table = variance_table(posterior, "quantile", level).drop(columns=["group", "kind"])
-        table["term"] = posterior.places.variance_names
+        table["term"] = posterior.indices.variance_names
         grids.append(Grid(table.rename(columns=names), "Group effects"))
     priors = pd.DataFrame(_prior_facts(posterior), columns=["Parameter", "Prior"])
     centred = any(belief.on == "centred" for belief in posterior.prior.beliefs)

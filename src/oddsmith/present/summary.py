@@ -7,9 +7,9 @@ import pandas as pd
 
 from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import Note, listing
-from oddsmith.estimation.problem import Problem
 from oddsmith.inference.coefficients import as_frame, wald_table
 from oddsmith.inference.fitted import Fitted
+from oddsmith.model.problem import Problem
 from oddsmith.present.document import Document, Facts, Grid, Paragraph, amount, number
 
 _TITLES = {
@@ -25,7 +25,7 @@ _TITLES = {
 
 def model_facts(problem: Problem) -> list[tuple[str, str]]:
     """What was modelled, and on which rows."""
-    request, census, layout = problem.request, problem.census, problem.model.layout
+    request, sample, layout = problem.request, problem.sample, problem.model.layout
     sides = {} if request.family is None else request.family.sides()
     facts = [
         ("Formula", problem.formula.text),
@@ -42,13 +42,13 @@ def model_facts(problem: Problem) -> list[tuple[str, str]]:
     }
     if references := [f"{e.variable.label} = {e.levels[0]}" for e in factors if e in compared]:
         facts.append(("References", listing(references)))
-    rows = amount(census.nobs)
+    rows = amount(sample.nobs)
     if request.weights is not None:
-        rows += f", from {census.rows:,} rows weighted by {request.weights}"
+        rows += f", from {sample.rows:,} rows weighted by {request.weights}"
     if request.sampling_weights is not None:
         rows += f", with sampling weights {request.sampling_weights}"
-    if census.rows < census.given:
-        rows += f" ({census.given - census.rows:,} of {census.given:,} rows dropped; see the notes)"
+    if sample.rows < sample.given:
+        rows += f" ({sample.given - sample.rows:,} of {sample.given:,} rows dropped; see the notes)"
     return [*facts, ("Observations", rows)]
 
 
@@ -63,19 +63,19 @@ def coefficient_grids(
         groups.setdefault(entry.owner.name if pooled or entry.is_ancillary else f"={entry.part}", []).append(
             place
         )
-    for key, places in groups.items():
-        first, frame = entries[places[0]], table.iloc[places].drop(columns="part")
+    for key, indices in groups.items():
+        first, frame = entries[indices[0]], table.iloc[indices].drop(columns="part")
         title = _TITLES.get(key.removeprefix("="), "")
         if first.owner.sets and key.startswith("="):
             title = f"{'Cut' if first.owner.threshold else 'Level'} {first.part}"
         elif first.owner.sets and not first.owner.threshold:
-            frame["term"] = [entries[place].part for place in places]
+            frame["term"] = [entries[place].part for place in indices]
         if first.is_ancillary:
             frame = frame.drop(columns=["df", "statistic", "p_value"], errors="ignore")
         elif first.owner.ratio != "exp(estimate)":
             low = list(frame.columns).index("conf_low")
-            frame.insert(low, first.owner.ratio, ratios["estimate"].iloc[places])
-            frame[["conf_low", "conf_high"]] = ratios[["conf_low", "conf_high"]].iloc[places]
+            frame.insert(low, first.owner.ratio, ratios["estimate"].iloc[indices])
+            frame[["conf_low", "conf_high"]] = ratios[["conf_low", "conf_high"]].iloc[indices]
         percent = f"{100 * level:g}%"
         yield Grid(
             frame.rename(columns={"conf_low": f"{percent} low", "conf_high": f"{percent} high"}), title

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
 from oddsmith.diagnostics import Note, OddsmithError
-from oddsmith.estimation.problem import Problem
 from oddsmith.families import Family
+from oddsmith.model.problem import Problem
 from oddsmith.present.document import Printable
 
 
@@ -47,7 +47,7 @@ class Result(Printable):
     @property
     def nobs(self) -> float:
         """The number of rows used, or the sum of their frequency weights."""
-        nobs = self._problem.census.nobs
+        nobs = self._problem.sample.nobs
         return int(nobs) if nobs == int(nobs) else nobs
 
     @property

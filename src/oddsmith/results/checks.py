@@ -20,10 +20,10 @@ class Checks(Predictions):
         from oddsmith.inference.checks.goodness import assess
         from oddsmith.inference.checks.residuals import residual_quantiles
 
-        forecast = self._forecast("known")
+        predictor = self._forecast("known")
         with serial_blas():
-            found = assess(self._fitted, forecast, bins)
-            residuals = residual_quantiles(forecast, self._problem.rows())
+            found = assess(self._fitted, predictor, bins)
+            residuals = residual_quantiles(predictor, self._problem.rows())
         return GoodnessOfFit(found.tests, found.r_squared, found.calibration, residuals, found.notes)
 
     def influence(self) -> Influence:

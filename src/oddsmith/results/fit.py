@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.diagnostics import require_choice
-from oddsmith.estimation.problem import Problem
 from oddsmith.inference.coefficients import as_frame, natural, wald_table
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.fitting import fit_problem
+from oddsmith.model.problem import Problem
 from oddsmith.present.document import Document
 from oddsmith.present.summary import summary
 from oddsmith.results.base import Result

@@ -6,7 +6,7 @@ import pandas as pd
 
 from oddsmith.diagnostics import require_choice
 from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.prediction.forecast import Forecast
+from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.wald import require_level
 from oddsmith.results.predictions import Predictions
 from oddsmith.runtime import serial_blas
@@ -20,13 +20,13 @@ class Multilevel(Predictions):
 
     _fitted: Fitted
 
-    def _forecast(self, groups: str) -> Forecast:
+    def _forecast(self, groups: str) -> Predictor:
         fitted = self._fitted
         if fitted.groups is None or groups == "typical":
-            return Forecast.of(fitted)
+            return Predictor.of(fitted)
         from oddsmith.inference.prediction.group_forecast import Averaged
 
-        return Forecast.of(
+        return Predictor.of(
             fitted, Averaged(fitted.groups, fitted.model.distribution, known=groups == "known")
         )
 

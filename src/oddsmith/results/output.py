@@ -4,15 +4,15 @@ import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from oddsmith.estimation.problem import Problem
 from oddsmith.inference.wald import require_level
+from oddsmith.model.problem import Problem
 from oddsmith.results.predictions import Predictions
 from oddsmith.runtime import serial_blas
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from oddsmith.present.subject import Subject
+    from oddsmith.present.fit_view import FitView
     from oddsmith.present.tables.publication import PublicationTable
 
 Labels = Mapping[str, str] | None
@@ -28,12 +28,12 @@ class Output(Predictions):
     # How another problem is fitted in the same way, where that is quick enough to be done unasked.
     _refit: "Callable[[Problem], Output] | None" = None
 
-    def _subject(self, labels: Labels = None) -> "Subject":
-        from oddsmith.present.subject import Subject, require_labels
+    def _subject(self, labels: Labels = None) -> "FitView":
+        from oddsmith.present.fit_view import FitView, require_labels
 
         refit = self._refit if self._problem.executor is not None else None
         again = None if refit is None else lambda problem: refit(problem)._subject(labels)
-        return Subject(self, self._problem, self._forecast, again, require_labels(labels))
+        return FitView(self, self._problem, self._forecast, again, require_labels(labels))
 
     def plot(
         self,
@@ -60,9 +60,9 @@ class Output(Predictions):
         """
         from oddsmith.present.plots import KINDS, drawing, plot_named, show
 
-        draw, level, subject = plot_named(KINDS, kind, options), require_level(level), self._subject(labels)
-        subject = subject if data is None else subject.on(data)
-        return show(drawing(draw, subject, level, options), ax, to, subject.problem.inputs)
+        draw, level, view = plot_named(KINDS, kind, options), require_level(level), self._subject(labels)
+        view = view if data is None else view.on(data)
+        return show(drawing(draw, view, level, options), ax, to, view.problem.inputs)
 
     def ratio_table(
         self,
@@ -108,5 +108,5 @@ class Output(Predictions):
         from oddsmith.present.report import write_report
         from oddsmith.present.report.contents import Settings, of_fit
 
-        subject, settings = self._subject(labels), Settings(title, ci, require_level(level), per)
-        write_report(path, lambda: of_fit(subject, settings), self._problem.inputs)
+        view, settings = self._subject(labels), Settings(title, ci, require_level(level), per)
+        write_report(path, lambda: of_fit(view, settings), self._problem.inputs)

@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
+from oddsmith.data.large.paths import files_of
 from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning, require_choice
-from oddsmith.inference.prediction.forecast import Forecast
 from oddsmith.inference.prediction.predictions import predict, predict_in_parts, require_threshold, target_of
+from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.sources import source_of
 from oddsmith.inference.wald import require_level
-from oddsmith.large.paths import files_of
 from oddsmith.present.checks import Classification
 from oddsmith.results.base import Result
 
@@ -24,9 +24,9 @@ class Predictions(Result):
     or `"population"` for the average over all groups that there could be."""
 
     @abstractmethod
-    def _forecast(self, groups: str) -> Forecast: ...
+    def _forecast(self, groups: str) -> Predictor: ...
 
-    def _forecast_for(self, groups: str) -> Forecast:
+    def _forecast_for(self, groups: str) -> Predictor:
         require_choice("groups", groups, ("known", "typical", "population"))
         for note in self._notes:
             if note.kind == "convergence":
@@ -73,22 +73,22 @@ class Predictions(Result):
             memory_limit: As in `fit`, for `data`.
             scheduler: As in `fit`, for `data`.
         """
-        forecast, level = self._forecast_for(groups), require_level(level)
-        target = target_of(forecast.model, kind, counts)
+        predictor, level = self._forecast_for(groups), require_level(level)
+        target = target_of(predictor.model, kind, counts)
         if kind in ("zero", "count"):
             self._require_distribution("probabilities of counts")
         if threshold is not None and kind != "class":
             raise OddsmithError('threshold decides between classes. Add kind="class".')
-        cut = require_threshold(forecast.model, threshold)
+        cut = require_threshold(predictor.model, threshold)
         source = partial(
-            source_of, self._problem, forecast, data, memory_limit=memory_limit, scheduler=scheduler
+            source_of, self._problem, predictor, data, memory_limit=memory_limit, scheduler=scheduler
         )
         if to is None:
-            return predict(forecast, source(), target, level if interval else None, cut)
-        from oddsmith.large.output import write_frames
+            return predict(predictor, source(), target, level if interval else None, cut)
+        from oddsmith.data.large.output import write_frames
 
         def frames() -> Iterator[pd.DataFrame]:
-            yield from predict_in_parts(forecast, source(), target, level if interval else None, cut)
+            yield from predict_in_parts(predictor, source(), target, level if interval else None, cut)
 
         return write_frames(frames(), to, (*self._problem.inputs, *files_of(data)))
 
@@ -119,8 +119,8 @@ class Predictions(Result):
         """
         from oddsmith.inference.prediction.margins import margins
 
-        forecast = self._forecast_for(groups)
-        return margins(self._problem, forecast, terms, at, by, kind, data, require_level(level))
+        predictor = self._forecast_for(groups)
+        return margins(self._problem, predictor, terms, at, by, kind, data, require_level(level))
 
     def classification(
         self, data: Any = None, threshold: float | None = None, *, level: float = 0.95, groups: str = "known"
@@ -135,15 +135,15 @@ class Predictions(Result):
         """
         from oddsmith.inference.checks.classification import measures, roc_table, score
 
-        forecast, level, request = self._forecast_for(groups), require_level(level), self._problem.request
-        distribution = forecast.model.distribution
+        predictor, level, request = self._forecast_for(groups), require_level(level), self._problem.request
+        distribution = predictor.model.distribution
         if not (levels := list(distribution.outcome.levels)):
             raise OddsmithError(
                 f"{distribution.outcome.name!r} is a number, with no classes. Use goodness_of_fit."
             )
-        cut = require_threshold(forecast.model, threshold)
-        source = source_of(self._problem, forecast, data, outcome=True, weighted=True)
-        scores, notes = score(forecast, source.executor, cut), []
+        cut = require_threshold(predictor.model, threshold)
+        source = source_of(self._problem, predictor, data, outcome=True, weighted=True)
+        scores, notes = score(predictor, source.executor, cut), []
         if left_out := source.given - source.executor.rows if data is not None else 0:
             notes.append(
                 Note("missing", (), f"Left out {left_out:,} rows with a missing value or no weight.")
@@ -157,8 +157,8 @@ class Predictions(Result):
             pd.DataFrame(
                 scores.confusion, pd.Index(levels, name="observed"), pd.Index(levels, name="predicted")
             ),
-            measures(forecast, scores, level, independent),
-            roc_table(forecast, scores),
+            measures(predictor, scores, level, independent),
+            roc_table(predictor, scores),
             cut if len(distribution.outputs) == 1 else None,
             tuple(notes),
         )
@@ -177,13 +177,13 @@ class Predictions(Result):
         """
         from oddsmith.inference.prediction.simulation import simulate
 
-        forecast = self._forecast_for(groups)
+        predictor = self._forecast_for(groups)
         self._require_distribution("distribution to draw from")
         # Rows of one group share its new effects.
         extra = self._problem.formula.right.columns if groups == "population" else ()
-        counted = forecast.model.distribution.outcome.grouped
-        source = source_of(self._problem, forecast, data, outcome=counted, extra=extra)
-        return simulate(forecast, source, n, seed)
+        counted = predictor.model.distribution.outcome.grouped
+        source = source_of(self._problem, predictor, data, outcome=counted, extra=extra)
+        return simulate(predictor, source, n, seed)
 
     def residuals(self, kind: str | None = None, *, seed: int | None = None) -> pd.DataFrame:
         """Each row's residuals, with the data's index and NaN in the rows that were dropped.

@@ -9,13 +9,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from oddsmith.bayes.export import to_arviz
-from oddsmith.bayes.pointwise import LeftOut, leave_one_out
-from oddsmith.bayes.posterior import Posterior, reported
-from oddsmith.bayes.prior_draws import prior_points
 from oddsmith.diagnostics import OddsmithWarning
+from oddsmith.estimators.bayes.export import to_arviz
+from oddsmith.estimators.bayes.pointwise import LeftOut, leave_one_out
+from oddsmith.estimators.bayes.posterior import Posterior, reported
+from oddsmith.estimators.bayes.prior_draws import prior_points
 from oddsmith.inference import posterior_tables
-from oddsmith.inference.prediction.forecast import Forecast
+from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.sampled_groups import forecast_of
 from oddsmith.inference.prediction.simulation import generator, simulate
 from oddsmith.inference.prediction.sources import Source, source_of
@@ -50,7 +50,7 @@ class SampledFit(Output):
     def document(self, level: float = 0.95) -> Document:
         return posterior_summary(self._posterior, level)
 
-    def _forecast(self, groups: str) -> Forecast:
+    def _forecast(self, groups: str) -> Predictor:
         return forecast_of(self._posterior, groups)
 
     @property
@@ -75,7 +75,7 @@ class SampledFit(Output):
 
     @property
     def _coefficient_draws(self) -> pd.DataFrame:
-        return self.draws().iloc[:, 2 : 2 + self._posterior.places.coefficients]
+        return self.draws().iloc[:, 2 : 2 + self._posterior.indices.coefficients]
 
     def priors(self) -> pd.DataFrame:
         """Each parameter's `prior`, whether it is the `default`, and what it is `on`, if not the term itself."""
@@ -139,15 +139,15 @@ class SampledFit(Output):
         posterior = self._posterior
         points = prior_points(posterior, n, generator(seed, "prior"))
         return pd.DataFrame(
-            reported(posterior.model.layout, posterior.places, points), columns=posterior.names
+            reported(posterior.model.layout, posterior.indices, points), columns=posterior.names
         )
 
     def prior_predictive(self, n: int = 100, data: Any = None, *, seed: int | None = None) -> pd.DataFrame:
         """As `posterior_predictive`, from the prior alone. The outcomes set only the defaults' scale."""
         points = prior_points(self._posterior, n, generator(seed, "prior"))
-        forecast = replace(self._forecast("known"), points=points)
-        counted = forecast.model.distribution.outcome.grouped
-        return simulate(forecast, source_of(self._problem, forecast, data, outcome=counted), n, seed)
+        predictor = replace(self._forecast("known"), points=points)
+        counted = predictor.model.distribution.outcome.grouped
+        return simulate(predictor, source_of(self._problem, predictor, data, outcome=counted), n, seed)
 
     def posterior_predictive(
         self, n: int = 100, data: Any = None, *, seed: int | None = None

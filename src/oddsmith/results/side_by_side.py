@@ -16,7 +16,7 @@ from oddsmith.results.output import Labels, Output, Steps
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from oddsmith.present.subject import Subject
+    from oddsmith.present.fit_view import FitView
     from oddsmith.present.tables.publication import PublicationTable
 
 
@@ -26,7 +26,7 @@ class SideBySide(Printable):
 
     fits: Mapping[str, Output]
 
-    def _subjects(self, labels: Labels) -> "dict[str, Subject]":
+    def _subjects(self, labels: Labels) -> "dict[str, FitView]":
         return {name: fit._subject(labels) for name, fit in self.fits.items()}
 
     def _inputs(self) -> list[Any]:
@@ -55,7 +55,7 @@ class SideBySide(Printable):
         from oddsmith.present.tables.ratios import model_table
 
         subjects, level, digits = self._subjects(labels), require_level(level), require_digits(digits)
-        sampled = any(subject.is_sampled for subject in subjects.values())
+        sampled = any(view.is_sampled for view in subjects.values())
         comparison = "" if sampled else self._comparison()
         return model_table(subjects, comparison, ci, level, per, digits, p_values, title)
 

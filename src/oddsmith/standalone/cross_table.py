@@ -140,8 +140,8 @@ class _Contrasts:
 
 def _frame(labels: dict[str, tuple[Level, ...]], *parts: Columns) -> pd.DataFrame:
     """One row for each combination of the labels, with the values of the parts end to end."""
-    places = np.indices([len(levels) for levels in labels.values()]).reshape(len(labels), -1)
-    named = {name: pd.Index(labels[name])[place] for name, place in zip(labels, places, strict=True)}
+    indices = np.indices([len(levels) for levels in labels.values()]).reshape(len(labels), -1)
+    named = {name: pd.Index(labels[name])[place] for name, place in zip(labels, indices, strict=True)}
     values = {name: np.concatenate([part[name].ravel() for part in parts]) for name in parts[0]}
     return pd.DataFrame(named | values)
 

@@ -10,11 +10,11 @@ from cyclopts import Parameter
 
 from oddsmith.cli.flags import panel
 from oddsmith.data.columns import Table
+from oddsmith.data.large.sources import load_in_memory, plan_for
 from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError, listing
-from oddsmith.estimation.request import Request
 from oddsmith.families import FAMILIES, Family, named_family
-from oddsmith.large.sources import load_in_memory, plan_for
+from oddsmith.model.request import Request
 
 Formula = Annotated[str, Parameter(allow_leading_hyphen=True)]
 

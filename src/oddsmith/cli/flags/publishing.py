@@ -8,9 +8,9 @@ from typing import Any
 
 from oddsmith.cli.flags import panel
 from oddsmith.cli.flags.output import IntervalOptions
+from oddsmith.data.large.paths import files_of
 from oddsmith.data.writing import require_writable
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.large.paths import files_of
 from oddsmith.results.output import Output
 from oddsmith.results.side_by_side import SideBySide
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
-from oddsmith.bayes.priors import PRIORS, Prior
 from oddsmith.cli.flags import panel
 from oddsmith.diagnostics import OddsmithError, listing, unknown
+from oddsmith.estimators.bayes.priors import PRIORS, Prior
 
 _PRIOR = re.compile(r"(.+)[=~]\s*(\w+)\s*\(([^()]*)\)", re.DOTALL)
 _LONGEST = 1000

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from oddsmith.cli.flags import panel
+from oddsmith.data.large.paths import files_of
 from oddsmith.data.writing import require_writable
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.large.paths import files_of
 from oddsmith.results.base import Result
 
 

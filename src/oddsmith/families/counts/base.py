@@ -14,7 +14,7 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.families.base import Distribution, Family, Output
 from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN, floored
 from oddsmith.families.outcomes import Outcome
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
 
 _NO_INFLATION = (
     "The data show no extra zeros, in all rows or in some, so there the fit is that of the plain model."
@@ -37,7 +37,9 @@ class CountFamily(Family):
     def sides(self) -> dict[str, str]:
         return {name: text for name in ("zero", "hurdle") if (text := getattr(self, name)) is not None}
 
-    def parts(self, outcome: Outcome, right: Side, sides: Mapping[str, Side], *own: Part) -> tuple[Part, ...]:
+    def parts(
+        self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide], *own: Part
+    ) -> tuple[Part, ...]:
         parts = (Part("main", right, ratio="Rate ratio"), *own)
         if not sides:
             return parts

@@ -13,7 +13,7 @@ from oddsmith.families.counts.special import log_excess, stirling
 from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN, floored, inflate, truncate
 from oddsmith.families.elementary import exp
 from oddsmith.families.outcomes import Outcome
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
 
 _THETA = Part(
@@ -29,7 +29,9 @@ _REMEMBERED = 256
 class NegativeBinomial(CountFamily):
     """Overdispersed counts, with variance mu + mu² / theta. Theta is estimated with the coefficients."""
 
-    def bind(self, outcome: Outcome, right: Side, sides: Mapping[str, Side]) -> "NegativeBinomialCounts":
+    def bind(
+        self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide]
+    ) -> "NegativeBinomialCounts":
         return NegativeBinomialCounts(outcome, self.parts(outcome, right, sides, _THETA), self.form)
 
 

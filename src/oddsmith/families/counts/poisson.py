@@ -12,7 +12,7 @@ from oddsmith.families.counts.special import log_excess, stirling
 from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN, floored, inflate, truncate
 from oddsmith.families.elementary import exp
 from oddsmith.families.outcomes import Outcome
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
 
 _LOG_FACTORIALS = np.array([math.lgamma(k + 1) for k in range(256)])
@@ -21,7 +21,9 @@ _LOG_FACTORIALS = np.array([math.lgamma(k + 1) for k in range(256)])
 class Poisson(CountFamily):
     """Counts whose variance equals their mean. Write `offset(log(exposure))` in the formula for rates."""
 
-    def bind(self, outcome: Outcome, right: Side, sides: Mapping[str, Side]) -> "PoissonCounts":
+    def bind(
+        self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide]
+    ) -> "PoissonCounts":
         return PoissonCounts(outcome, self.parts(outcome, right, sides), self.form)
 
 

@@ -13,7 +13,7 @@ from oddsmith.families.ordinal.cumulative import Cumulative
 from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.families.ordinal.stereotype import Stereotype
 from oddsmith.families.outcomes import Outcome, arrange_levels, require_few_levels
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
 
 MODELS: dict[str, type[Ordered]] = {
     "cumulative": Cumulative,
@@ -52,7 +52,7 @@ class Ordinal(Family):
     def sides(self) -> dict[str, str]:
         return {name: text for name in ("nonparallel", "scale") if (text := getattr(self, name)) is not None}
 
-    def bind(self, outcome: Outcome, right: Side, sides: Mapping[str, Side]) -> Ordered:
+    def bind(self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide]) -> Ordered:
         model = MODELS[self.model]
         require_few_levels(outcome, self.model, model.most_levels)
         if self.levels is None and not outcome.ordered and any(isinstance(x, str) for x in outcome.levels):

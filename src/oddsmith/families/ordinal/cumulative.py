@@ -18,7 +18,7 @@ from oddsmith.families.elementary import exp, expm1, log1p
 from oddsmith.families.links import LOGIT, Link, tails
 from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.families.outcomes import Outcome
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
 
 
@@ -102,7 +102,7 @@ class Cumulative(Ordered):
 
     @classmethod
     def parts_for(
-        cls, outcome: Outcome, right: Side, sides: Mapping[str, Side], link: Link
+        cls, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide], link: Link
     ) -> tuple[Part, ...]:
         index, cuts = super().parts_for(outcome, right, sides, link)
         below = np.arange(len(outcome.levels)) - 1
@@ -152,8 +152,8 @@ class Cumulative(Ordered):
         every = np.arange(len(full))
         for level in range(len(self.levels) - 1):
             # The lowest level's probability is that of lying below whichever upper cut it is given.
-            places = self.picked(every, level)
-            yield *self.response(0, full[places]), places
+            indices = self.picked(every, level)
+            yield *self.response(0, full[indices]), indices
 
     def recession(self, y: Array) -> tuple[Array, Array]:
         count = len(self.parts) + 1

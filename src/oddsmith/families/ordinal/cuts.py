@@ -13,7 +13,7 @@ from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.families.base import Categorical, Output
 from oddsmith.families.links import Link
 from oddsmith.families.outcomes import MOST_LEVELS, Outcome
-from oddsmith.formula import Side, Term
+from oddsmith.formula import RightHandSide, Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +27,9 @@ class Ordered(Categorical):
 
     @classmethod
     def parts_for(
-        cls, outcome: Outcome, right: Side, sides: Mapping[str, Side], link: Link
+        cls, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide], link: Link
     ) -> tuple[Part, ...]:
-        asked = sides.get("nonparallel", Side(intercept=True))
+        asked = sides.get("nonparallel", RightHandSide(intercept=True))
         # By label, so that race also names C(race).
         known = {_labels(term): term for term in right.terms}
         strangers = [term.text for term in asked.terms if _labels(term) not in known]
@@ -65,12 +65,12 @@ class Ordered(Categorical):
 
     def cumulatives(self, full: Array) -> Iterator[Output]:
         outputs = list(self.responses(full))
-        values, gradients, places = (np.array(each) for each in zip(*outputs, strict=True))
+        values, gradients, indices = (np.array(each) for each in zip(*outputs, strict=True))
         below, rising = values.cumsum(axis=0)[:-1], gradients.cumsum(axis=0)[:-1]
         # Near 1 the sum of the gradients cancels, while that of the levels above does not.
         falling = gradients[::-1].cumsum(axis=0)[-2::-1]
         slopes = np.where(below[:, None] < 0.5, rising, -falling)
-        return zip(np.minimum(below, 1.0), slopes, places, strict=False)
+        return zip(np.minimum(below, 1.0), slopes, indices, strict=False)
 
 
 def _labels(term: Term) -> frozenset[str]:

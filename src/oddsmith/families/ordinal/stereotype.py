@@ -16,7 +16,7 @@ from oddsmith.families.links import Link
 from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.families.outcomes import Outcome
 from oddsmith.families.softmax import softmax
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
 
 
@@ -70,7 +70,7 @@ class Stereotype(Ordered):
 
     @classmethod
     def parts_for(
-        cls, outcome: Outcome, right: Side, sides: Mapping[str, Side], link: Link
+        cls, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide], link: Link
     ) -> tuple[Part, ...]:
         labels = tuple(map(str, outcome.levels[1:]))
         index = Part("main", right, intercept=False, ratio=link.ratio, multiplies=len(labels) > 1)

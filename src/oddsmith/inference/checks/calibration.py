@@ -12,7 +12,7 @@ from oddsmith.design.variables import Values
 from oddsmith.families.base import Categorical
 from oddsmith.inference.checks.residuals import of_chunk as residuals_of
 from oddsmith.inference.checks.tallies import Tally, compared, decimals_for, log_odds
-from oddsmith.inference.prediction.forecast import Forecast
+from oddsmith.inference.prediction.predictor import Predictor
 
 _MOST_CELLS = 5_000_000
 
@@ -48,11 +48,11 @@ def _beside(counts: Array, probabilities: Array) -> Array:
     return np.concatenate([counts, probabilities * counts.sum(axis=0)])
 
 
-def over_patterns(forecast: Forecast, executor: Executor) -> Discrepancy | None:
+def over_patterns(predictor: Predictor, executor: Executor) -> Discrepancy | None:
     """Pearson's χ² and the deviance, with equal rows of predictors pooled. None if there are too many to hold."""
     from scipy.special import xlogy
 
-    levels, seen = len(forecast.model.distribution.outcome.levels), np.zeros(0, np.uint64)
+    levels, seen = len(predictor.model.distribution.outcome.levels), np.zeros(0, np.uint64)
     if executor.rows * levels > _MOST_CELLS:
         for keys in executor.map(lambda chunk: pd.unique(_fingerprints(chunk.values))):
             if len(seen := pd.unique(np.concatenate([seen, keys]))) * levels > _MOST_CELLS:
@@ -60,8 +60,8 @@ def over_patterns(forecast: Forecast, executor: Executor) -> Discrepancy | None:
 
     def tallied(chunk: Chunk) -> Tally:
         return Tally.joined(
-            Tally.of(_fingerprints(scene.rows.values), _beside(counts, probabilities))
-            for scene, counts, probabilities in compared(forecast, chunk)
+            Tally.of(_fingerprints(block.rows.values), _beside(counts, probabilities))
+            for block, counts, probabilities in compared(predictor, chunk)
         )
 
     observed, expected = np.split(Tally.joined(executor.map(tallied)).sums, 2)
@@ -70,31 +70,31 @@ def over_patterns(forecast: Forecast, executor: Executor) -> Discrepancy | None:
     return Discrepancy(statistics, (levels - 1) * observed.shape[1], float(np.mean(expected < 5)))
 
 
-def over_rows(forecast: Forecast, executor: Executor) -> Discrepancy:
+def over_rows(predictor: Predictor, executor: Executor) -> Discrepancy:
     """For counts, where each row is a cell of its own."""
 
     def of_chunk(chunk: Chunk) -> list[float]:
-        gaps, pearson, deviance = residuals_of(forecast, ("response", "pearson", "deviance"), chunk)
+        gaps, pearson, deviance = residuals_of(predictor, ("response", "pearson", "deviance"), chunk)
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
         return [weights @ pearson**2, weights @ deviance**2, weights @ (chunk.response - gaps < 5)]
 
     pearson, deviance, sparse = executor.sum(of_chunk)
-    fixed = {"Deviance": deviance} if forecast.model.distribution.has_fixed_variance else {}
+    fixed = {"Deviance": deviance} if predictor.model.distribution.has_fixed_variance else {}
     return Discrepancy({"Pearson": pearson, **fixed}, executor.weight, sparse / executor.weight)
 
 
-def over_bins(forecast: Forecast, executor: Executor, bins: int) -> tuple[Discrepancy, pd.DataFrame]:
+def over_bins(predictor: Predictor, executor: Executor, bins: int) -> tuple[Discrepancy, pd.DataFrame]:
     """Hosmer and Lemeshow's statistic, in Fagerland and Hosmer's forms for more levels, with its table.
 
     Rows are cut at the quantiles of their expected rank. Equal rows stay together, so there can be fewer bins.
     """
-    distribution = cast(Categorical, forecast.model.distribution)
+    distribution = cast(Categorical, predictor.model.distribution)
     ranks, decimals = distribution.ranks, decimals_for(executor.rows)
 
     def risks(chunk: Chunk) -> Tally:
         return Tally.joined(
             Tally.of(log_odds(ranks @ probabilities, decimals), [counts.sum(axis=0)])
-            for _, counts, probabilities in compared(forecast, chunk)
+            for _, counts, probabilities in compared(predictor, chunk)
         )
 
     # A quantile between two values parts the rows as the lower of them does.
@@ -105,7 +105,7 @@ def over_bins(forecast: Forecast, executor: Executor, bins: int) -> tuple[Discre
     def binned(chunk: Chunk) -> Tally:
         return Tally.joined(
             Tally.of(np.searchsorted(edges, log_odds(ranks @ chances, decimals)), _beside(counts, chances))
-            for _, counts, chances in compared(forecast, chunk)
+            for _, counts, chances in compared(predictor, chunk)
         )
 
     observed, expected = np.split(Tally.joined(executor.map(binned)).sums, 2)

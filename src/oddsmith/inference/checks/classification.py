@@ -11,8 +11,8 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.inference.checks.tallies import Tally, compared, decimals_for, joined_columns, log_odds
-from oddsmith.inference.prediction.forecast import Forecast
 from oddsmith.inference.prediction.predictions import likeliest, unanswerable, warn_unanswered
+from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.wald import critical_value
 
 # With more levels than this, no ROC curve is traced for each.
@@ -28,8 +28,8 @@ class Scores:
     curves: list[Tally]
 
 
-def score(forecast: Forecast, executor: Executor, threshold: float) -> Scores:
-    distribution = forecast.model.distribution
+def score(predictor: Predictor, executor: Executor, threshold: float) -> Scores:
+    distribution = predictor.model.distribution
     size, shown = len(distribution.outcome.levels), list(distribution.outputs)
     traced = shown if len(shown) <= _MOST_CURVES else []
     decimals = decimals_for(executor.rows * len(shown))
@@ -37,8 +37,8 @@ def score(forecast: Forecast, executor: Executor, threshold: float) -> Scores:
     def of_chunk(chunk: Chunk) -> tuple[Array, float, list[Tally], Counter[str]]:
         confusion, error, unanswered = np.zeros((size, size)), 0.0, Counter[str]()
         curves = []
-        for scene, counts, probabilities in compared(forecast, chunk):
-            masks = unanswerable(scene)
+        for block, counts, probabilities in compared(predictor, chunk):
+            masks = unanswerable(block)
             unanswered.update({reason: int(mask.sum()) for reason, mask in masks.items()})
             if (gone := np.logical_or.reduce([*masks.values()])).any():
                 counts, probabilities = counts[:, ~gone], probabilities[:, ~gone]
@@ -92,9 +92,9 @@ def _area(curve: Tally, reach: float) -> tuple[float, float, float]:
     return area, np.maximum(area - half, 0), np.minimum(area + half, 1)
 
 
-def measures(forecast: Forecast, scores: Scores, level: float, independent: bool) -> pd.DataFrame:
+def measures(predictor: Predictor, scores: Scores, level: float, independent: bool) -> pd.DataFrame:
     """The measures, each level's against all the others. Intervals need `independent` observations."""
-    distribution, table = forecast.model.distribution, scores.confusion
+    distribution, table = predictor.model.distribution, scores.confusion
     reach, total = float(critical_value(level)) if independent else np.nan, table.sum()
     observed, predicted = table.sum(axis=1), table.sum(axis=0)
 
@@ -116,9 +116,9 @@ def measures(forecast: Forecast, scores: Scores, level: float, independent: bool
     return frame.astype({"measure": str, "estimate": float, "conf_low": float, "conf_high": float})
 
 
-def roc_table(forecast: Forecast, scores: Scores) -> pd.DataFrame:
+def roc_table(predictor: Predictor, scores: Scores) -> pd.DataFrame:
     """What each threshold would give, from one above every prediction down to the lowest."""
-    distribution, frames = forecast.model.distribution, []
+    distribution, frames = predictor.model.distribution, []
     for j, curve in zip(distribution.outputs, scores.curves, strict=False):
         passed = np.pad(curve.sums[:, ::-1].cumsum(axis=1), [(0, 0), (1, 0)])
         with np.errstate(all="ignore"):

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.diagnostics import Note, require_whole
-from oddsmith.estimation.maximum import MaximumLikelihood
-from oddsmith.estimation.null import null_likelihood
+from oddsmith.estimators.maximum_likelihood import MaximumLikelihood
+from oddsmith.estimators.null_model import null_likelihood
 from oddsmith.inference.checks.calibration import Discrepancy, over_bins, over_patterns, over_rows
 from oddsmith.inference.fitted import Fitted, observed_cells, residual_df
-from oddsmith.inference.likelihood_ratios import Summit, as_columns, is_linear, require_converged
-from oddsmith.inference.prediction.forecast import Forecast
+from oddsmith.inference.likelihood_ratios import Baseline, as_columns, is_linear, require_converged
+from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.inference.testing.hypotheses import wald_statistic
 from oddsmith.inference.testing.submodels import Submodels
@@ -36,10 +36,10 @@ def _against_null(fitted: Fitted) -> dict[str, object]:
     if fitted.covariance.sandwich or fitted.model.distribution.estimated_scale:
         statistic, den_df = wald_statistic(fitted, rows)
         return {"test": "Null model, Wald", **as_columns(statistic, len(rows), den_df)}
-    summit = Summit.of(fitted, "goodness_of_fit")
+    baseline = Baseline.of(fitted, "goodness_of_fit")
     df = len(rows) + (fitted.model.distribution.idle if len(rows) else 0)
-    statistic = summit.statistic(summit.restricted(rows))
-    return {"test": "Null model, likelihood ratio", **as_columns(statistic, df, summit.df)}
+    statistic = baseline.statistic(baseline.restricted(rows))
+    return {"test": "Null model, likelihood ratio", **as_columns(statistic, df, baseline.df)}
 
 
 def _r_squared(fitted: Fitted) -> dict[str, float]:
@@ -72,7 +72,7 @@ def _why_no_reference(fitted: Fitted) -> str | None:
     return None if fitted.model.distribution.joint else "the levels have separate models"
 
 
-def assess(fitted: Fitted, forecast: Forecast, bins: int) -> Assessment:
+def assess(fitted: Fitted, predictor: Predictor, bins: int) -> Assessment:
     require_whole("bins", bins, 3, 1000)
     problem, distribution = fitted.problem, fitted.model.distribution
     executor, grouped = problem.rows("goodness_of_fit"), bool(problem.formula.right.groups)
@@ -93,18 +93,18 @@ def assess(fitted: Fitted, forecast: Forecast, bins: int) -> Assessment:
 
     parameters = observed_cells(problem) - residual_df(problem)
     if distribution.outcome.levels:
-        patterns = None if grouped else over_patterns(forecast, executor)
+        patterns = None if grouped else over_patterns(predictor, executor)
         if patterns is not None:
             add(patterns, patterns.cells - parameters, "5")
         elif not grouped:
             message = "No Pearson and Deviance tests: the predictors form millions of cells."
             notes.append(Note("withheld", ("Pearson", "Deviance"), message))
-        binned, calibration = over_bins(forecast, executor, bins)
+        binned, calibration = over_bins(predictor, executor, bins)
         # A model with a coefficient for each cell fits every bin exactly, which is no evidence for it.
         saturated = patterns is not None and patterns.cells <= parameters
         add(binned, 0 if saturated else binned.cells, "1")
     elif not (distribution.estimated_scale or grouped):
-        counts = over_rows(forecast, executor)
+        counts = over_rows(predictor, executor)
         if distribution.has_fixed_variance:
             add(counts, counts.cells - parameters, "5")
         else:

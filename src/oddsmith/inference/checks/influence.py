@@ -11,13 +11,13 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import Layout
-from oddsmith.design.predictors import Predictors
+from oddsmith.design.predictors import LinearPredictors
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimation.model import Model
 from oddsmith.families.base import Categorical
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.likelihood_ratios import require_converged
 from oddsmith.inference.prediction.sources import Source
+from oddsmith.model.blocks import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,13 +56,13 @@ class _Contributions:
         distribution = cast(Categorical, self.model.distribution)
         score, information = np.zeros(full.shape), np.zeros((len(full), *full.shape))
         for level, count in enumerate(counts):
-            places = distribution.picked(np.arange(len(full)), level)
-            own, bend = self._single(np.full(len(count), float(level)), full[places])
-            np.add.at(score, places, np.where(count > 0, count * own, 0.0))
-            np.add.at(information, (places[:, None], places), np.where(count > 0, count * bend, 0.0))
+            indices = distribution.picked(np.arange(len(full)), level)
+            own, bend = self._single(np.full(len(count), float(level)), full[indices])
+            np.add.at(score, indices, np.where(count > 0, count * own, 0.0))
+            np.add.at(information, (indices[:, None], indices), np.where(count > 0, count * bend, 0.0))
         return score, information
 
-    def of(self, chunk: Chunk) -> Iterator[tuple[Predictors, Array, Array, Array | float]]:
+    def of(self, chunk: Chunk) -> Iterator[tuple[LinearPredictors, Array, Array, Array | float]]:
         """Block by block: the predictors, g, W, and how often each row occurs."""
         model, grouped = self.model, chunk.response.ndim == 2
         parts = model.distribution.parts
@@ -121,7 +121,7 @@ def influence(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame]:
     require_converged(fitted, "influence")
     rows = _Contributions(model, fitted.estimate.parameters, problem.request.sampling_weights is not None)
     (half,) = source.executor.sum(rows.half_information)
-    known = model.places(section.part.logged for section in model.layout.sections)
+    known = model.indices(section.part.logged for section in model.layout.sections)
     space = fitted.estimate.space.holding(known, np.zeros(len(known)))
     inverse = space.inverse(half + half.T)
     pieces = source.executor.map(lambda chunk: rows.measures(inverse, chunk))
@@ -146,8 +146,8 @@ def _inflation(layout: Layout, inverse: Array, finite: Array) -> pd.DataFrame:
             sides.setdefault(side, {}).setdefault(entry.source.label, []).append(place)
     rows = []
     for side, terms in sides.items():
-        places = np.concatenate([*terms.values()])
-        own = covariance[np.ix_(places, places)]
+        indices = np.concatenate([*terms.values()])
+        own = covariance[np.ix_(indices, indices)]
         correlation = own / np.sqrt(np.outer(own.diagonal(), own.diagonal()))
         try:
             precision = np.linalg.inv(correlation)

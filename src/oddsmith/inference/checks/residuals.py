@@ -10,13 +10,13 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError, require_choice
-from oddsmith.estimation.problem import Problem
 from oddsmith.families.base import Categorical, Distribution
 from oddsmith.inference.checks.tallies import Tally, decimals_for, joined_columns, observed_counts
-from oddsmith.inference.prediction.forecast import Forecast, Scene
 from oddsmith.inference.prediction.predictions import complements, mean_values
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
 from oddsmith.inference.prediction.simulation import generator
 from oddsmith.inference.prediction.sources import Source, rows_of
+from oddsmith.model.problem import Problem
 
 KINDS = ("response", "pearson", "deviance", "quantile")
 
@@ -52,18 +52,18 @@ def _of_levels(distribution: Categorical, kind: str, counts: Array, chances: Arr
     return np.array([upto - (counts * chances).sum(axis=0), upto])
 
 
-def _expected(scene: Scene, function: Callable[[Array], Array]) -> Array:
+def _expected(block: PredictionBlock, function: Callable[[Array], Array]) -> Array:
     """A function of the predictors at the estimate, or its posterior mean."""
-    if scene.forecast.covariance is not None:
-        return function(scene.linear(scene.forecast.points[0]))
-    return mean_values(scene, lambda eta: [(function(eta), eta, eta)])[0]
+    if block.predictor.covariance is not None:
+        return function(block.linear(block.predictor.points[0]))
+    return mean_values(block, lambda eta: [(function(eta), eta, eta)])[0]
 
 
-def _of_numbers(distribution: Distribution, kind: str, y: Array, scene: Scene) -> Array:
+def _of_numbers(distribution: Distribution, kind: str, y: Array, block: PredictionBlock) -> Array:
     def repeated(values: Array, eta: Array) -> Array:
         return np.resize(values, eta.shape[1])
 
-    mean = _expected(scene, lambda eta: distribution.response(0, eta)[0])
+    mean = _expected(block, lambda eta: distribution.response(0, eta)[0])
     gaps = y - mean
     if kind == "response":
         return gaps[None]
@@ -73,30 +73,30 @@ def _of_numbers(distribution: Distribution, kind: str, y: Array, scene: Scene) -
             """Over posterior draws, the spread of the means adds to the variance."""
             return distribution.variance(eta) + (distribution.response(0, eta)[0] - repeated(mean, eta)) ** 2
 
-        return _standardised(gaps, _expected(scene, square))[None]
+        return _standardised(gaps, _expected(block, square))[None]
     if kind == "deviance":
-        squares = _expected(scene, lambda eta: distribution.deviance(repeated(y, eta), eta))
+        squares = _expected(block, lambda eta: distribution.deviance(repeated(y, eta), eta))
         return np.copysign(np.sqrt(np.maximum(squares, 0)), gaps)[None]
     is_count = np.isfinite(distribution.bounds[0])
-    below = _expected(scene, lambda eta: distribution.cdf(repeated(y - is_count, eta), eta))
-    return np.array([below, _expected(scene, lambda eta: distribution.cdf(repeated(y, eta), eta))])
+    below = _expected(block, lambda eta: distribution.cdf(repeated(y - is_count, eta), eta))
+    return np.array([below, _expected(block, lambda eta: distribution.cdf(repeated(y, eta), eta))])
 
 
-def of_chunk(forecast: Forecast, kinds: Sequence[str], chunk: Chunk) -> Array:
+def of_chunk(predictor: Predictor, kinds: Sequence[str], chunk: Chunk) -> Array:
     """The residuals of each kind in turn, (columns, n). A quantile is still P(Y < y) and P(Y <= y)."""
-    distribution, rows, pieces = forecast.model.distribution, rows_of(chunk), []
+    distribution, rows, pieces = predictor.model.distribution, rows_of(chunk), []
     levels = len(distribution.outcome.levels)
     with np.errstate(all="ignore"):
-        for span in forecast.spans(len(rows), levels):
-            scene = Scene(forecast, rows.span(span))
+        for span in predictor.spans(len(rows), levels):
+            block = PredictionBlock(predictor, rows.span(span))
             if levels:
                 counts, chances = (
                     observed_counts(chunk, span, levels),
-                    mean_values(scene, distribution.responses),
+                    mean_values(block, distribution.responses),
                 )
                 each = partial(_of_levels, cast(Categorical, distribution), counts=counts, chances=chances)
             else:
-                each = partial(_of_numbers, distribution, y=chunk.response[span], scene=scene)
+                each = partial(_of_numbers, distribution, y=chunk.response[span], block=block)
             pieces.append(np.concatenate([each(kind) for kind in kinds]))
     return np.concatenate(pieces, axis=1)
 
@@ -119,10 +119,10 @@ def randomised(below: Array, upto: Array, random: np.random.Generator) -> Array:
     return ndtri(np.clip(chance, 2.0**-53, 1 - 2.0**-53))
 
 
-def residuals(problem: Problem, forecast: Forecast, kind: str | None, seed: int | None) -> pd.DataFrame:
+def residuals(problem: Problem, predictor: Predictor, kind: str | None, seed: int | None) -> pd.DataFrame:
     require_choice("kind", kind or KINDS[0], KINDS)
     source, random = Source.fitted(problem, "residuals"), generator(seed, "residuals")
-    obstacle, distribution = why_no_quantiles(problem), forecast.model.distribution
+    obstacle, distribution = why_no_quantiles(problem), predictor.model.distribution
     if obstacle and kind == "quantile":
         raise OddsmithError(f'{obstacle} Use kind="pearson".')
     kinds = [kind] if kind else KINDS[: 3 if obstacle else 4]
@@ -134,7 +134,7 @@ def residuals(problem: Problem, forecast: Forecast, kind: str | None, seed: int 
     ]
 
     def pieces() -> Iterator[Array]:
-        for piece in source.executor.map(partial(of_chunk, forecast, kinds)):
+        for piece in source.executor.map(partial(of_chunk, predictor, kinds)):
             if kinds[-1] == "quantile":
                 piece[-2], piece = randomised(piece[-2], piece[-1], random), piece[:-1]
             yield piece
@@ -142,16 +142,16 @@ def residuals(problem: Problem, forecast: Forecast, kind: str | None, seed: int 
     return source.frame(names, pieces())
 
 
-def residual_quantiles(forecast: Forecast, executor: Executor) -> pd.DataFrame:
+def residual_quantiles(predictor: Predictor, executor: Executor) -> pd.DataFrame:
     """The five-number summary of each kind of residual that is one number for a row, and is not random."""
-    distribution = forecast.model.distribution
+    distribution = predictor.model.distribution
     kinds = KINDS[:3] if len(distribution.outputs) == 1 else KINDS[2:3]
     decimals, units = decimals_for(executor.rows), distribution.parts[0].unit
 
     def tallied(chunk: Chunk) -> list[Tally]:
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
         # Rounded as arcsinh, so that outliers keep their leading digits and add few keys.
-        keys = np.round(np.arcsinh(of_chunk(forecast, kinds, chunk) / scales[:, None]), decimals)
+        keys = np.round(np.arcsinh(of_chunk(predictor, kinds, chunk) / scales[:, None]), decimals)
         return [Tally.of(row, [weights]) for row in keys]
 
     scales = np.array([1.0 if kind == "pearson" else units for kind in kinds])

@@ -7,8 +7,8 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
-from oddsmith.inference.prediction.forecast import Forecast, Scene
 from oddsmith.inference.prediction.predictions import mean_values
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
 from oddsmith.inference.prediction.sources import rows_of
 
 # Beyond this many values, keys are rounded coarsely, so that a tally stays small however many rows there are.
@@ -24,8 +24,8 @@ class Tally:
 
     @classmethod
     def of(cls, keys: Array, columns: Iterable[Array]) -> "Tally":
-        distinct, places = np.unique(keys, return_inverse=True)
-        return cls(distinct, np.array([np.bincount(places, column, len(distinct)) for column in columns]))
+        distinct, indices = np.unique(keys, return_inverse=True)
+        return cls(distinct, np.array([np.bincount(indices, column, len(distinct)) for column in columns]))
 
     @classmethod
     def joined(cls, tallies: Iterable["Tally"]) -> "Tally":
@@ -37,10 +37,10 @@ class Tally:
         The first sums say how often each key occurs.
         """
         ends = np.cumsum(self.sums[0])
-        places = np.maximum(ends[-1] - 1, 0) * shares
-        whole = np.floor(places + 1e-9)
+        indices = np.maximum(ends[-1] - 1, 0) * shares
+        whole = np.floor(indices + 1e-9)
         low, high = (np.minimum(np.searchsorted(ends, at + 1e-9), len(ends) - 1) for at in (whole, whole + 1))
-        return self.keys[low], self.keys[high], np.maximum(places - whole, 0)
+        return self.keys[low], self.keys[high], np.maximum(indices - whole, 0)
 
 
 def joined_columns(rows: Iterable[Sequence[Tally]]) -> list[Tally]:
@@ -82,11 +82,11 @@ def observed_counts(chunk: Chunk, span: slice, levels: int) -> Array:
     return 1.0 * (np.arange(levels)[:, None] == chunk.response[span])
 
 
-def compared(forecast: Forecast, chunk: Chunk) -> Iterator[tuple[Scene, Array, Array]]:
+def compared(predictor: Predictor, chunk: Chunk) -> Iterator[tuple[PredictionBlock, Array, Array]]:
     """Block by block, the weighted counts (levels, n) and the probabilities of the levels."""
-    distribution, rows = forecast.model.distribution, rows_of(chunk)
+    distribution, rows = predictor.model.distribution, rows_of(chunk)
     levels = len(distribution.outcome.levels)
-    for span in forecast.spans(len(rows), levels):
-        scene, counts = Scene(forecast, rows.span(span)), observed_counts(chunk, span, levels)
+    for span in predictor.spans(len(rows), levels):
+        block, counts = PredictionBlock(predictor, rows.span(span)), observed_counts(chunk, span, levels)
         weighted = counts if chunk.weights is None else counts * chunk.weights[span]
-        yield scene, weighted, mean_values(scene, distribution.responses)
+        yield block, weighted, mean_values(block, distribution.responses)

@@ -1,8 +1,8 @@
 """Fitting a problem in the way that its formula calls for."""
 
-from oddsmith.estimation.problem import Problem
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.fitting.single_level import fit_single_level
+from oddsmith.model.problem import Problem
 
 
 def fit_problem(problem: Problem) -> Fitted:

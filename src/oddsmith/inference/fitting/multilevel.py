@@ -8,28 +8,28 @@ import numpy as np
 from oddsmith.data.partitions import Partitions
 from oddsmith.design.partitioned import Partitioned
 from oddsmith.diagnostics import Note, OddsmithError, listing
-from oddsmith.estimation.notes import aliasing_notes, estimate_notes
-from oddsmith.estimation.objective import Estimate
-from oddsmith.estimation.problem import Problem
-from oddsmith.estimation.request import Request
-from oddsmith.estimation.subspace import Subspace
-from oddsmith.inference.covariance import Covariance
-from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.satterthwaite import Satterthwaite
-from oddsmith.multilevel.approximation import (
+from oddsmith.estimators.multilevel.approximation import (
     allows_quadrature,
     marginal_likelihood,
     maximise_accurately,
     prefers_quadrature,
 )
-from oddsmith.multilevel.curvature import linear_information
-from oddsmith.multilevel.effects import GroupEffects, conditional_effects
-from oddsmith.multilevel.grouping import Labels, group_rows
-from oddsmith.multilevel.identification import require_identified
-from oddsmith.multilevel.marginal import Linear, Marginal
-from oddsmith.multilevel.shard import Shard, Shards
-from oddsmith.multilevel.structure import Structure
-from oddsmith.multilevel.variances import boundary_notes
+from oddsmith.estimators.multilevel.curvature import linear_information
+from oddsmith.estimators.multilevel.effects import GroupEffects, conditional_effects
+from oddsmith.estimators.multilevel.grouping import Labels, group_rows
+from oddsmith.estimators.multilevel.identification import require_identified
+from oddsmith.estimators.multilevel.marginal import Linear, Marginal
+from oddsmith.estimators.multilevel.shard import Shard, Shards
+from oddsmith.estimators.multilevel.structure import Structure
+from oddsmith.estimators.multilevel.variances import boundary_notes
+from oddsmith.estimators.notes import aliasing_notes, estimate_notes
+from oddsmith.estimators.objective import Estimate
+from oddsmith.inference.covariance import Covariance
+from oddsmith.inference.fitted import Fitted
+from oddsmith.inference.satterthwaite import Satterthwaite
+from oddsmith.model.problem import Problem
+from oddsmith.model.request import Request
+from oddsmith.optimize.subspace import Subspace
 
 # With less information than this in an average group, about that of ten balanced binary rows,
 # Laplace's approximation visibly understates a standard deviation.
@@ -43,7 +43,7 @@ def fit_multilevel(problem: Problem) -> Fitted:
 
 def _divided(problem: Problem) -> tuple[Structure, Partitions[Shard], tuple[Labels, ...]]:
     if isinstance(problem.executor, Partitioned):
-        from oddsmith.multilevel.dealing import dealt_shards
+        from oddsmith.estimators.multilevel.repartition import dealt_shards
 
         return dealt_shards(problem, problem.executor)
     rows = group_rows(problem)
@@ -70,7 +70,7 @@ def _fit(
         structure, conditional_effects(shards, labels, model, estimate.parameters), objective.points
     )
     notes = (
-        *problem.census.notes,
+        *problem.sample.notes,
         *aliasing_notes(model.layout),
         *estimate_notes(likelihood, estimate),
         *boundary_notes(structure, estimate.parameters),

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimation.firth import Firth
-from oddsmith.estimation.maximum import MaximumLikelihood
-from oddsmith.estimation.notes import aliasing_notes, estimate_notes
-from oddsmith.estimation.objective import Estimate
-from oddsmith.estimation.problem import Problem
+from oddsmith.estimators.firth import Firth
+from oddsmith.estimators.maximum_likelihood import MaximumLikelihood
+from oddsmith.estimators.notes import aliasing_notes, estimate_notes
+from oddsmith.estimators.objective import Estimate
 from oddsmith.inference.covariance import covariance_of
 from oddsmith.inference.fitted import Fitted, residual_df
+from oddsmith.model.problem import Problem
 
 
 def fit_single_level(problem: Problem) -> Fitted:
@@ -28,7 +28,7 @@ def fit_single_level(problem: Problem) -> Fitted:
     limit = replace(likelihood, model=replace(problem.model, direction=estimate.direction))
     covariance = covariance_of(problem.request, limit, estimate, residual_df(problem))
     notes = (
-        *problem.census.notes,
+        *problem.sample.notes,
         *aliasing_notes(problem.model.layout),
         *estimate_notes(likelihood, estimate),
     )
@@ -37,7 +37,7 @@ def fit_single_level(problem: Problem) -> Fitted:
 
 def _with_unbiased_scale(problem: Problem, estimate: Estimate) -> Estimate:
     """Divide the residual sum of squares by its degrees of freedom, as `lm` does. The log-likelihood stays."""
-    share = residual_df(problem) / problem.census.nobs
+    share = residual_df(problem) / problem.sample.nobs
     parameters = estimate.parameters.copy()
     parameters[-1] -= np.log(share) / 2
     return replace(estimate, parameters=parameters, information=estimate.information * share)

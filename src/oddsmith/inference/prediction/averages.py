@@ -10,12 +10,12 @@ from oddsmith.data.columns import Array, Factor, Level, Table
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.formula import as_factor
-from oddsmith.inference.prediction.forecast import Forecast, Quantity, Rows, Scene, room
 from oddsmith.inference.prediction.predictions import CROSSING, NOT_ESTIMABLE, unanswerable
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, Quantity, Rows, room
 from oddsmith.inference.prediction.sources import frequencies, rows_of
 
 # What to average for a block of rows: a sum of predictions, each of some scene and times some factor.
-Addend = tuple[Scene, Quantity, float | Array]
+Addend = tuple[PredictionBlock, Quantity, float | Array]
 Probe = Callable[[Rows], Iterable[Addend]]
 
 NO_SLOPE = "a value at which a transform has no slope"
@@ -78,72 +78,72 @@ class Strata:
 class Averages:
     """`values` (probes, draws, strata, outputs), and for one estimate `jacobian` (probes, strata, outputs, P).
 
-    `loose` (probes, strata, outputs) is the share of the rows whose prediction lies at a limit, and
+    `null_directions` (probes, strata, outputs) is the share of the rows whose prediction lies at a limit, and
     `reasons` says why any value is NaN.
     """
 
     values: Array
     jacobian: Array
-    loose: Array
+    null_directions: Array
     reasons: frozenset[str]
 
 
 class _Totals:
     """Weighted sums over one chunk's rows, each by (probes, outputs, strata) after any draws."""
 
-    def __init__(self, forecast: Forecast, strata: Strata, shape: tuple[int, int, int], width: int) -> None:
-        self.forecast, self.strata = forecast, strata
-        self.values, self.jacobian = np.zeros((len(forecast.points), *shape)), np.zeros((*shape, width))
-        self.loose, self.faults = np.zeros(shape), np.zeros(len(REASONS))
+    def __init__(self, predictor: Predictor, strata: Strata, shape: tuple[int, int, int], width: int) -> None:
+        self.predictor, self.strata = predictor, strata
+        self.values, self.jacobian = np.zeros((len(predictor.points), *shape)), np.zeros((*shape, width))
+        self.null_directions, self.faults = np.zeros(shape), np.zeros(len(REASONS))
 
     def add(self, probe: int, parts: Sequence[Addend], codes: Array, counts: Array) -> None:
-        forecast, strata = self.forecast, self.strata
-        for scene, quantity, factor in parts:
+        predictor, strata = self.predictor, self.strata
+        for block, quantity, factor in parts:
             weights = counts * factor
-            for reason, mask in (unanswerable(scene) | {NO_SLOPE: np.isnan(factor)}).items():
+            for reason, mask in (unanswerable(block) | {NO_SLOPE: np.isnan(factor)}).items():
                 if mask.any():
                     self.faults[REASONS.index(reason)], weights = 1, np.where(mask, np.nan, weights)
-            if forecast.covariance is None:
-                sums = scene.over_draws(quantity, strata.summing(codes, weights))
+            if predictor.covariance is None:
+                sums = block.over_draws(quantity, strata.summing(codes, weights))
                 self.values[:, probe] += np.concatenate(list(sums))
                 continue
-            for place, output in enumerate(scene.outputs(quantity, forecast.points[0])):
-                value, gradient, places = output
+            for place, output in enumerate(block.outputs(quantity, predictor.points[0])):
+                value, gradient, indices = output
                 self.values[0, probe, place] += strata.sums(codes, value, weights)
                 if strata.levels:
-                    scene.chosen(places).add_by_group(gradient * weights, codes, self.jacobian[probe, place])
+                    block.chosen(indices).add_by_group(gradient * weights, codes, self.jacobian[probe, place])
                 else:
-                    scene.chosen(places).add_transposed(gradient * weights, self.jacobian[probe, place, 0])
-                if forecast.loose is not None:
-                    mask = scene.is_loose(output, room(value, forecast.model.distribution.bounds))
-                    self.loose[probe, place] += strata.sums(codes, mask, counts) / len(parts)
+                    block.chosen(indices).add_transposed(gradient * weights, self.jacobian[probe, place, 0])
+                if predictor.null_directions is not None:
+                    mask = block.is_loose(output, room(value, predictor.model.distribution.bounds))
+                    self.null_directions[probe, place] += strata.sums(codes, mask, counts) / len(parts)
 
 
-def averages(forecast: Forecast, executor: Executor, strata: Strata, probes: Sequence[Probe]) -> Averages:
-    width = 0 if forecast.covariance is None else forecast.points.shape[1]
-    shape = len(probes), len(forecast.model.distribution.outputs), strata.count
-    if math.prod(shape) * (width + len(forecast.points)) > _MOST_VALUES:
+def averages(predictor: Predictor, executor: Executor, strata: Strata, probes: Sequence[Probe]) -> Averages:
+    width = 0 if predictor.covariance is None else predictor.points.shape[1]
+    shape = len(probes), len(predictor.model.distribution.outputs), strata.count
+    if math.prod(shape) * (width + len(predictor.points)) > _MOST_VALUES:
         raise OddsmithError(
             f"That would take {math.prod(shape):,} averages at once. Choose fewer terms, or fewer groups in by."
         )
 
     def of_chunk(chunk: Chunk) -> list[Array]:
-        totals, sizes = _Totals(forecast, strata, shape, width), np.zeros(strata.count)
+        totals, sizes = _Totals(predictor, strata, shape, width), np.zeros(strata.count)
         whole, counts = rows_of(chunk), frequencies(chunk)
         with np.errstate(all="ignore"):
-            for span in forecast.spans(len(whole), shape[1]):
+            for span in predictor.spans(len(whole), shape[1]):
                 rows = whole.span(span)
                 codes = strata.codes(rows.table)
                 sizes += np.bincount(codes, counts[span], strata.count)
                 for place, probe in enumerate(probes):
                     totals.add(place, list(probe(rows)), codes, counts[span])
-        return [totals.values, totals.jacobian, totals.loose, sizes, totals.faults]
+        return [totals.values, totals.jacobian, totals.null_directions, sizes, totals.faults]
 
-    values, jacobian, loose, sizes, faults = executor.sum(of_chunk)
+    values, jacobian, null_directions, sizes, faults = executor.sum(of_chunk)
     with np.errstate(all="ignore"):
         return Averages(
             (values / sizes).transpose(1, 0, 3, 2),
             (jacobian / sizes[:, None]).transpose(0, 2, 1, 3),
-            (loose / sizes).transpose(0, 2, 1),
+            (null_directions / sizes).transpose(0, 2, 1),
             frozenset(reason for reason, fault in zip(REASONS, faults, strict=True) if fault),
         )

@@ -19,13 +19,13 @@ from oddsmith.design.levels import find_level, match_level
 from oddsmith.design.rows import as_numbers
 from oddsmith.design.variables import Encoding, Schema, Values
 from oddsmith.diagnostics import OddsmithError, listing, unknown
-from oddsmith.inference.prediction.forecast import Rows
+from oddsmith.inference.prediction.predictor import Rows
 
 _MOST_SETTINGS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
-class Focus:
+class FocalVariable:
     """A predictor whose effect is wanted: a data column, or a `derived` factor such as `age > 30`.
 
     It is compared across its `levels`, reference first. With none it is a number. `span` is a number's range.
@@ -37,20 +37,20 @@ class Focus:
     span: tuple[float, float] = (0.5, 2.0)
 
 
-def foci_of(layout: Layout) -> dict[str, Focus]:
+def foci_of(layout: Layout) -> dict[str, FocalVariable]:
     """Each predictor of the model, by name. Offsets are not among them."""
-    foci: dict[str, Focus] = {}
+    foci: dict[str, FocalVariable] = {}
     for variable in (v for s in layout.sections for term in s.part.side.terms for v in term.variables):
         encoding = layout.schema.encodings[variable]
         if encoding.levels:
             derived = None if variable.columns == (variable.label,) else encoding
-            foci[variable.label] = Focus(variable.label, encoding.levels, derived)
+            foci[variable.label] = FocalVariable(variable.label, encoding.levels, derived)
         else:
-            foci |= {name: foci.get(name, Focus(name)) for name in variable.columns}
+            foci |= {name: foci.get(name, FocalVariable(name)) for name in variable.columns}
     return foci
 
 
-def surveyed(foci: Sequence[Focus], executor: Executor) -> list[Focus]:
+def surveyed(foci: Sequence[FocalVariable], executor: Executor) -> list[FocalVariable]:
     """The foci with what the rows show of the numbers among them. Two values count as levels."""
     names = [focus.name for focus in foci if not focus.levels]
 
@@ -63,7 +63,7 @@ def surveyed(foci: Sequence[Focus], executor: Executor) -> list[Focus]:
         for name, values in zip(names, found, strict=True):
             seen[name] |= values
 
-    def informed(focus: Focus) -> Focus:
+    def informed(focus: FocalVariable) -> FocalVariable:
         values = sorted({0, 1} if seen[focus.name] in ({0}, {1}) else seen[focus.name])
         if isinstance(values[0], str):
             return replace(focus, levels=tuple(values))
@@ -123,7 +123,7 @@ def _reencoded(schema: Schema, rows: Rows, changed: Mapping[str, Column], factor
     """The rows with other raw columns. Without `factors`, a step leaves each row's levels as they are."""
     table = replace(rows.table, columns={**rows.table.columns, **changed})
     numbers, codes = rows.values.numbers.copy(), rows.values.codes.copy()
-    for encoding, place in zip(schema.encodings.values(), schema.places.values(), strict=True):
+    for encoding, place in zip(schema.encodings.values(), schema.indices.values(), strict=True):
         if changed.keys().isdisjoint(encoding.variable.columns):
             continue
         if not encoding.levels:
@@ -156,11 +156,11 @@ def with_values(schema: Schema, rows: Rows, setting: Mapping[str, Level]) -> Row
     return _reencoded(schema, rows, changed) if changed else rows
 
 
-def at_level(schema: Schema, rows: Rows, focus: Focus, place: int) -> Rows:
+def at_level(schema: Schema, rows: Rows, focus: FocalVariable, place: int) -> Rows:
     if focus.derived is None:
         return with_values(schema, rows, {focus.name: focus.levels[place]})
     codes = rows.values.codes.copy()
-    codes[schema.places[focus.derived.variable]] = place
+    codes[schema.indices[focus.derived.variable]] = place
     return Rows(rows.table, Values(rows.values.numbers, codes))
 
 
@@ -168,7 +168,7 @@ def raised(schema: Schema, rows: Rows, name: str, amount: float) -> Rows:
     return _reencoded(schema, rows, {name: as_numbers(rows.table.columns[name], name, "its values") + amount})
 
 
-def straddling(layout: Layout, rows: Rows, focus: Focus) -> tuple[Rows, Rows, Array]:
+def straddling(layout: Layout, rows: Rows, focus: FocalVariable) -> tuple[Rows, Rows, Array]:
     """The rows a small step below and above, and the distance between. It is NaN where there is no slope.
 
     A row's step shrinks until no variable moves by much of its size, as log(x) would near 0.

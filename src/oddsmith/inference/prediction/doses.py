@@ -11,20 +11,20 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Executor
 from oddsmith.diagnostics import OddsmithError, listing, unknown
-from oddsmith.estimation.problem import Problem
 from oddsmith.inference.prediction.averages import Averages, Strata, averages
-from oddsmith.inference.prediction.counterfactuals import Focus, foci_of, settings_of, surveyed
-from oddsmith.inference.prediction.forecast import Forecast, bounded_interval
+from oddsmith.inference.prediction.counterfactuals import FocalVariable, foci_of, settings_of, surveyed
 from oddsmith.inference.prediction.margins import Probes, Setting
 from oddsmith.inference.prediction.predictions import NOT_ESTIMABLE
+from oddsmith.inference.prediction.predictor import Predictor, bounded_interval
 from oddsmith.inference.prediction.sources import source_of
 from oddsmith.inference.wald import critical_value
+from oddsmith.model.problem import Problem
 
 # The quantiles of the draws' doses at which their curves are traced again.
 _SHARES = (0, 0.002, 0.025, 0.15, 0.5, 0.85, 0.975, 0.998, 1)
 
 
-def _dose_of(problem: Problem, term: str | None, fixed: Setting, rows: Executor | None) -> Focus:
+def _dose_of(problem: Problem, term: str | None, fixed: Setting, rows: Executor | None) -> FocalVariable:
     """The dose, with the range that it has in the `rows`."""
     numbers = [f for f in foci_of(problem.model.layout).values() if not f.levels and f.name not in fixed]
     if not numbers:
@@ -60,11 +60,13 @@ def _bracket(gap: Callable[[float], float], low: float, high: float, what: str) 
     raise OddsmithError(f"The curve never reaches {what}. Choose another p.")
 
 
-def _curve(forecast: Forecast, executor: Executor, focus: Focus, setting: Setting, dose: float) -> Averages:
-    return averages(forecast, executor, Strata({}), [Probes(forecast, {**setting, focus.name: dose}).mean])
+def _curve(
+    predictor: Predictor, executor: Executor, focus: FocalVariable, setting: Setting, dose: float
+) -> Averages:
+    return averages(predictor, executor, Strata({}), [Probes(predictor, {**setting, focus.name: dose}).mean])
 
 
-def _takes_only_positive(curve: Callable[[float], Averages], focus: Focus) -> bool:
+def _takes_only_positive(curve: Callable[[float], Averages], focus: FocalVariable) -> bool:
     if np.isnan(curve(focus.span[1]).values).any():
         raise OddsmithError(f"There is no curve to solve: the rows have {NOT_ESTIMABLE}.")
     try:
@@ -74,9 +76,9 @@ def _takes_only_positive(curve: Callable[[float], Averages], focus: Focus) -> bo
 
 
 def _solved(
-    forecast: Forecast,
+    predictor: Predictor,
     executor: Executor,
-    focus: Focus,
+    focus: FocalVariable,
     setting: Setting,
     chances: Sequence[float],
     level: float,
@@ -87,8 +89,11 @@ def _solved(
     @cache
     def curve(dose: float) -> tuple[float, Array | None]:
         """The probability, and its gradient unless it lies at a limit."""
-        found = _curve(forecast, executor, focus, setting, dose)
-        return found.values.item(), None if found.loose.item() > 1 - 1e-9 else found.jacobian.ravel()
+        found = _curve(predictor, executor, focus, setting, dose)
+        return (
+            found.values.item(),
+            None if found.null_directions.item() > 1 - 1e-9 else found.jacobian.ravel(),
+        )
 
     def defined(dose: float) -> float:
         try:
@@ -96,7 +101,7 @@ def _solved(
         except OddsmithError:
             return np.nan
 
-    positive = _takes_only_positive(partial(_curve, forecast, executor, focus, setting), focus)
+    positive = _takes_only_positive(partial(_curve, predictor, executor, focus, setting), focus)
     to_dose, ends = (np.exp, np.log(focus.span)) if positive else (float, focus.span)
 
     def gap(chance: float, point: float) -> float:
@@ -116,15 +121,15 @@ def _solved(
         steps = (high - low) * 0.1 ** np.arange(1, 30)
         step = next((step for step in steps if abs(gap(chance, root + step)) < near), np.nan)
         slope = (gap(0, root + step) - gap(0, root - step)) / (to_dose(root + step) - to_dose(root - step))
-        dose, error = to_dose(root), np.sqrt(gradient @ forecast.covariance @ gradient) / abs(slope)
-        reach, bounds = critical_value(level, forecast.df) * error, (0 if positive else -np.inf, np.inf)
+        dose, error = to_dose(root), np.sqrt(gradient @ predictor.covariance @ gradient) / abs(slope)
+        reach, bounds = critical_value(level, predictor.df) * error, (0 if positive else -np.inf, np.inf)
         yield [dose, error, *map(float, bounded_interval(np.array(dose), reach, bounds))]
 
 
 def _from_draws(
-    forecast: Forecast,
+    predictor: Predictor,
     executor: Executor,
-    focus: Focus,
+    focus: FocalVariable,
     setting: Setting,
     chances: Sequence[float],
     level: float,
@@ -133,7 +138,7 @@ def _from_draws(
 
     Every draw's curve is traced on one grid, made finer where the doses lie, and interpolated as a logit.
     """
-    curve = partial(_curve, forecast, executor, focus, setting)
+    curve = partial(_curve, predictor, executor, focus, setting)
     to_dose, ends = (
         (np.exp, np.log(focus.span)) if _takes_only_positive(curve, focus) else (np.array, focus.span)
     )
@@ -165,12 +170,12 @@ def _from_draws(
             )
         grid = np.union1d(grid, np.quantile(doses[passes == 1], _SHARES))
         doses = to_dose(crossings(grid, chance)[1][passes == 1])
-        yield [*map(float, (forecast.summary(doses, level) | {"estimate": np.median(doses)}).values())]
+        yield [*map(float, (predictor.summary(doses, level) | {"estimate": np.median(doses)}).values())]
 
 
 def effective_dose(
     problem: Problem,
-    forecast: Forecast,
+    predictor: Predictor,
     term: str | None,
     p: float | Sequence[float],
     at: Mapping[str, Any] | None,
@@ -178,8 +183,11 @@ def effective_dose(
     level: float,
 ) -> pd.DataFrame:
     """Solves P(dose) = p."""
-    layout = forecast.model.layout
-    if len(forecast.model.distribution.outcome.levels) != 2 or len(forecast.model.distribution.outputs) != 1:
+    layout = predictor.model.layout
+    if (
+        len(predictor.model.distribution.outcome.levels) != 2
+        or len(predictor.model.distribution.outputs) != 1
+    ):
         raise OddsmithError("An effective dose is for a binomial model. Use margins with at for this one.")
     chances = list(np.atleast_1d(np.asarray(p, object)))
     if not chances or not all(isinstance(chance, Real) and 0 < float(chance) < 1 for chance in chances):
@@ -187,20 +195,20 @@ def effective_dose(
     settings = settings_of(layout.schema, at)
     seen = problem.executor
     if seen is None and data is not None:
-        seen = source_of(problem, forecast, data, weighted=True).executor
+        seen = source_of(problem, predictor, data, weighted=True).executor
     focus, rows = _dose_of(problem, term, settings[0], seen), []
     if (
         data is None
-        and not forecast.groups.columns
+        and not predictor.groups.columns
         and {*settings[0], focus.name} >= {*layout.schema.columns}
     ):
         # Nothing differs between the rows, so one stands for them all.
         data = {name: [value] for name, value in (settings[0] | {focus.name: focus.span[1]}).items()}
-    executor = source_of(problem, forecast, data, weighted=True).executor
-    solve = _from_draws if forecast.covariance is None else _solved
+    executor = source_of(problem, predictor, data, weighted=True).executor
+    solve = _from_draws if predictor.covariance is None else _solved
     for setting in settings:
         with np.errstate(all="ignore"):
-            results = zip(chances, solve(forecast, executor, focus, setting, chances, level), strict=True)
+            results = zip(chances, solve(predictor, executor, focus, setting, chances, level), strict=True)
             rows += [[*setting.values(), focus.name, chance, *figures] for chance, figures in results]
     return pd.DataFrame(
         rows, columns=[*settings[0], "term", "p", "estimate", "std_error", "conf_low", "conf_high"]

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.data.columns import Array
-from oddsmith.design.predictors import Predictors
+from oddsmith.design.predictors import LinearPredictors
+from oddsmith.estimators.multilevel.effects import GroupEffects
+from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.families import Distribution
 from oddsmith.formula.terms import columns_of
-from oddsmith.inference.prediction.forecast import Groups, Node, Rows
-from oddsmith.multilevel.effects import GroupEffects
-from oddsmith.multilevel.structure import Structure
+from oddsmith.inference.prediction.predictor import Groups, Node, Rows
 
 # About how many nodes an average over several predictors' effects may have.
 _NODES = 1_024
@@ -45,11 +45,11 @@ class Averaged(Groups):
         structure = self.groups.structure
         design = structure.design(rows.values)
         addition = np.zeros((structure.loaded, len(rows)))
-        for span, effects, places in zip(
+        for span, effects, indices in zip(
             structure.grouping_spans, self.groups.effects, self.found(rows), strict=True
         ):
-            addition += np.einsum("ken,ne->kn", design[:, span], effects.modes[places]) * (places >= 0)
-            design[:, span] *= places < 0
+            addition += np.einsum("ken,ne->kn", design[:, span], effects.modes[indices]) * (indices >= 0)
+            design[:, span] *= indices < 0
         return addition, structure.basis.T @ design
 
     def on(self, rows: Rows) -> Callable[[Array], Iterable[Node]]:
@@ -70,16 +70,20 @@ class Averaged(Groups):
 
         return nodes
 
-    def covariances(self, rows: Rows, predictors: Predictors, places: Array, covariance: Array) -> Array:
+    def covariances(
+        self, rows: Rows, predictors: LinearPredictors, indices: Array, covariance: Array
+    ) -> Array:
         """A known group's modes move with the parameters, and are uncertain even given those."""
         if not self.known:
-            return super().covariances(rows, predictors, places, covariance)
+            return super().covariances(rows, predictors, indices, covariance)
         structure, count = self.groups.structure, len(rows)
-        design = np.zeros((len(places), structure.effects, count))
-        design[places < structure.loaded] = structure.design(rows.values)[places[places < structure.loaded]]
+        design = np.zeros((len(indices), structure.effects, count))
+        design[indices < structure.loaded] = structure.design(rows.values)[
+            indices[indices < structure.loaded]
+        ]
         jacobian, out = (
-            np.zeros((len(places), count, len(covariance))),
-            np.zeros((len(places), len(places), count)),
+            np.zeros((len(indices), count, len(covariance))),
+            np.zeros((len(indices), len(indices), count)),
         )
         for own, (matrix, start) in zip(jacobian, predictors.matrices, strict=True):
             matrix.add_by_group(np.ones(count), np.arange(count), start, own)
@@ -182,11 +186,11 @@ def identities(structure: Structure, rows: Rows) -> list[tuple[Array, Array]]:
     for grouping in structure.groupings:
         hashes = np.zeros(len(rows), np.uint64)
         for factor in grouping.factors(rows.table):
-            used, places = np.unique(factor.codes, return_inverse=True)
+            used, indices = np.unique(factor.codes, return_inverse=True)
             labels = np.array(
                 [str(factor.levels[code]) if code >= 0 else "" for code in used.tolist()], object
             )
-            hashes = pd.util.hash_array(hashes) ^ pd.util.hash_array(labels)[places]
+            hashes = pd.util.hash_array(hashes) ^ pd.util.hash_array(labels)[indices]
         found.append(np.unique(hashes, return_inverse=True))
     return found
 
@@ -196,7 +200,7 @@ def hashed_normals(structure: Structure, found: list[tuple[Array, Array]], keys:
     from scipy.special import ndtri
 
     normals = []
-    for span, (hashes, places) in zip(structure.grouping_spans, found, strict=True):
+    for span, (hashes, indices) in zip(structure.grouping_spans, found, strict=True):
         bits = pd.util.hash_array((hashes ^ keys[span, None]).ravel()) >> 12
-        normals.append(ndtri((bits + 0.5) / 2**52).reshape(-1, len(hashes))[:, places])
+        normals.append(ndtri((bits + 0.5) / 2**52).reshape(-1, len(hashes))[:, indices])
     return np.concatenate(normals)

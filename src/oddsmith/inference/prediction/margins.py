@@ -14,11 +14,10 @@ from oddsmith.data.columns import Array, Level
 from oddsmith.design.chunks import Executor
 from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_choice, unknown
-from oddsmith.estimation.problem import Problem
 from oddsmith.families.base import Output
 from oddsmith.inference.prediction.averages import Addend, Averages, Probe, Strata, averages
 from oddsmith.inference.prediction.counterfactuals import (
-    Focus,
+    FocalVariable,
     at_level,
     foci_of,
     raised,
@@ -27,10 +26,11 @@ from oddsmith.inference.prediction.counterfactuals import (
     surveyed,
     with_values,
 )
-from oddsmith.inference.prediction.forecast import Forecast, Rows, Scene, bounded_interval
+from oddsmith.inference.prediction.position import PredictionBlock, Predictor, Rows, bounded_interval
 from oddsmith.inference.prediction.predictions import CROSSING, unanswerable
 from oddsmith.inference.prediction.sources import names_in, source_of
 from oddsmith.inference.wald import critical_value, wald_columns
+from oddsmith.model.problem import Problem
 
 Setting = Mapping[str, Level]
 _OWN_COLUMNS = (
@@ -61,72 +61,72 @@ class Effect:
 class Probes:
     """What can be averaged at one setting. It holds no rows, so that it can be sent to them."""
 
-    forecast: Forecast
+    predictor: Predictor
     setting: Setting
 
     @property
     def _layout(self) -> Layout:
-        return self.forecast.model.layout
+        return self.predictor.model.layout
 
     def _set(self, rows: Rows) -> Rows:
         return with_values(self._layout.schema, rows, self.setting)
 
     def _addend(self, rows: Rows, factor: float | Array = 1.0) -> Addend:
-        return Scene(self.forecast, rows), self.forecast.model.distribution.predicted, factor
+        return PredictionBlock(self.predictor, rows), self.predictor.model.distribution.predicted, factor
 
     def mean(self, rows: Rows) -> Iterator[Addend]:
         yield self._addend(self._set(rows))
 
-    def level(self, focus: Focus, place: int, rows: Rows) -> Iterator[Addend]:
+    def level(self, focus: FocalVariable, place: int, rows: Rows) -> Iterator[Addend]:
         yield self._addend(at_level(self._layout.schema, self._set(rows), focus, place))
 
-    def one_more(self, focus: Focus, rows: Rows) -> Iterator[Addend]:
+    def one_more(self, focus: FocalVariable, rows: Rows) -> Iterator[Addend]:
         yield self._addend(raised(self._layout.schema, self._set(rows), focus.name, 1.0))
 
-    def slope(self, focus: Focus, rows: Rows) -> Iterator[Addend]:
+    def slope(self, focus: FocalVariable, rows: Rows) -> Iterator[Addend]:
         rows = self._set(rows)
         low, high, distance = straddling(self._layout, rows, focus)
-        if self.forecast.model.distribution.ordered_sets:
+        if self.predictor.model.distribution.ordered_sets:
             (low, stayed_low), (high, stayed_high) = (self._uncrossed(rows, end) for end in (low, high))
             distance = distance * (2 - stayed_low - stayed_high) / 2
         yield from (self._addend(high, 1 / distance), self._addend(low, -1 / distance))
 
     def _uncrossed(self, rows: Rows, stepped: Rows) -> tuple[Rows, Array]:
         """A row at which two cuts touch has a slope on one side only, so it takes no step across them."""
-        crossed = unanswerable(Scene(self.forecast, stepped))[CROSSING]
+        crossed = unanswerable(PredictionBlock(self.predictor, stepped))[CROSSING]
         numbers = np.where(crossed, rows.values.numbers, stepped.values.numbers)
         return Rows(stepped.table, replace(stepped.values, numbers=numbers)), crossed
 
     def predictor_slope(self, place: int, step: float, rows: Rows) -> Iterator[Addend]:
-        scene, responses, _ = self._addend(self._set(rows))
+        block, responses, _ = self._addend(self._set(rows))
 
         def moved(amount: float, full: Array) -> Iterator[Output]:
             full[place] += amount
             yield from responses(full)
 
-        yield from ((scene, partial(moved, amount), 1 / (2 * amount)) for amount in (step, -step))
+        yield from ((block, partial(moved, amount), 1 / (2 * amount)) for amount in (step, -step))
 
 
 @dataclass(frozen=True, eq=False)
 class _Study:
     """The effects of one `kind` over some rows. `reasons` gathers why any of them are NaN."""
 
-    forecast: Forecast
+    predictor: Predictor
     executor: Executor
     strata: Strata
     kind: str
     reasons: set[str] = field(default_factory=set)
 
     def _averages(self, probes: Sequence[Probe]) -> Averages:
-        found = averages(self.forecast, self.executor, self.strata, probes)
+        found = averages(self.predictor, self.executor, self.strata, probes)
         self.reasons.update(found.reasons)
         return found
 
-    def effects(self, foci: Sequence[Focus], setting: Setting) -> Iterator[Effect]:
-        probes = Probes(self.forecast, setting)
+    def effects(self, foci: Sequence[FocalVariable], setting: Setting) -> Iterator[Effect]:
+        probes = Probes(self.predictor, setting)
         if not foci:
             found = self._averages([probes.mean])
-            yield Effect("", "", found.values[0], found.jacobian[0], found.loose[0] > 1 - 1e-9)
+            yield Effect("", "", found.values[0], found.jacobian[0], found.null_directions[0] > 1 - 1e-9)
         shortcuts = self._linear_slopes(foci, probes) if self.kind == "difference" else {}
         for focus in foci:
             if focus.levels:
@@ -138,11 +138,13 @@ class _Study:
             else:
                 yield shortcuts.get(focus.name) or self._slope(focus, probes)
 
-    def _compared(self, focus: Focus, labels: Sequence[str], probes: Sequence[Probe]) -> Iterator[Effect]:
+    def _compared(
+        self, focus: FocalVariable, labels: Sequence[str], probes: Sequence[Probe]
+    ) -> Iterator[Effect]:
         found = self._averages(probes)
-        values, jacobian, loose = found.values, found.jacobian, found.loose
+        values, jacobian, null_directions = found.values, found.jacobian, found.null_directions
         # Rows that lie at a limit whatever the level add nothing; a level that puts rows there has no error.
-        unknowable = (loose > loose.min(axis=0) + 1e-9) | (loose > 1 - 1e-9)
+        unknowable = (null_directions > null_directions.min(axis=0) + 1e-9) | (null_directions > 1 - 1e-9)
         for k, label in enumerate(labels):
             either = unknowable[k] | unknowable[0]
             if self.kind == "mean":
@@ -154,40 +156,44 @@ class _Study:
                 logs = jacobian[k] / values[k, 0, ..., None] - jacobian[0] / values[0, 0, ..., None]
                 yield Effect(focus.name, f"{label} / {labels[0]}", values[k] / values[0], logs, either)
 
-    def _slope(self, focus: Focus, probes: Probes) -> Effect:
-        found, layout = self._averages([partial(probes.slope, focus)]), self.forecast.model.layout
-        values, loose = found.values[0], found.loose[0]
-        if self.forecast.loose is not None:
-            free = np.abs(layout.moved(self.forecast.loose)).sum(axis=1)
+    def _slope(self, focus: FocalVariable, probes: Probes) -> Effect:
+        found, layout = self._averages([partial(probes.slope, focus)]), self.predictor.model.layout
+        values, null_directions = found.values[0], found.null_directions[0]
+        if self.predictor.null_directions is not None:
+            free = np.abs(layout.moved(self.predictor.null_directions)).sum(axis=1)
             terms = (
                 c.source for c, moves in zip(layout.coefficients, free, strict=True) if moves and c.source
             )
             if any(focus.name in variable.columns for term in terms for variable in term.variables):
                 # An infinite coefficient makes a step, which has no slope.
-                values = np.where(loose > 0, np.nan, values)
-        return Effect(focus.name, "slope", values, found.jacobian[0], loose > 1 - 1e-9)
+                values = np.where(null_directions > 0, np.nan, values)
+        return Effect(focus.name, "slope", values, found.jacobian[0], null_directions > 1 - 1e-9)
 
-    def _linear_slopes(self, foci: Sequence[Focus], probes: Probes) -> dict[str, Effect]:
+    def _linear_slopes(self, foci: Sequence[FocalVariable], probes: Probes) -> dict[str, Effect]:
         """Where a number enters only as itself, its slope is the sum of coefficient × slope in the predictor.
 
         So one pass for each predictor serves all such numbers, however many there are.
         """
-        forecast, layout = self.forecast, self.forecast.model.layout
-        if forecast.loose is not None or forecast.model.distribution.ordered_sets or any(layout.aliased()):
+        predictor, layout = self.predictor, self.predictor.model.layout
+        if (
+            predictor.null_directions is not None
+            or predictor.model.distribution.ordered_sets
+            or any(layout.aliased())
+        ):
             return {}
         entries = _linear_entries(layout, [focus.name for focus in foci if not focus.levels])
         units = [section.part.unit for section in layout.sections for _ in range(section.part.copies)]
-        used = sorted({predictor for own in entries.values() for predictor in own})
+        used = sorted({position for own in entries.values() for position in own})
         if not 0 < len(used) <= len(entries):
             return {}
         found = self._averages([partial(probes.predictor_slope, k, 1e-4 * units[k]) for k in used])
-        reported, effects = layout.reported(forecast.points.T), {}
+        reported, effects = layout.reported(predictor.points.T), {}
         for name, own in entries.items():
-            which, places = [used.index(k) for k in own], np.array([*own.values()])
-            values = np.einsum("kd,kdso->dso", reported[places], found.values[which])
-            jacobian = np.einsum("k,ksop->sop", reported[places, 0], found.jacobian[which])
-            if forecast.covariance is not None:
-                rows = layout.pulled_back(1.0 * (places[:, None] == np.arange(layout.size)))
+            which, indices = [used.index(k) for k in own], np.array([*own.values()])
+            values = np.einsum("kd,kdso->dso", reported[indices], found.values[which])
+            jacobian = np.einsum("k,ksop->sop", reported[indices, 0], found.jacobian[which])
+            if predictor.covariance is not None:
+                rows = layout.pulled_back(1.0 * (indices[:, None] == np.arange(layout.size)))
                 jacobian[..., : layout.size] += np.einsum("kso,kp->sop", found.values[which, 0], rows)
             effects[name] = Effect(name, "slope", values, jacobian, np.zeros(values.shape[1:], bool))
         return effects
@@ -202,39 +208,39 @@ def _linear_entries(layout: Layout, names: Sequence[str]) -> dict[str, dict[int,
     tangled += [v for v in layout.schema.encodings if v.columns != (v.label,)]
     excluded = {name for variable in tangled for name in variable.columns}
     entries: dict[str, dict[int, int]] = {name: {} for name in names if name not in excluded}
-    sets = (section.places(copy) for section in layout.sections for copy in range(section.part.copies))
-    for predictor, places in enumerate(sets):
-        for place in places.tolist():
+    sets = (section.indices(copy) for section in layout.sections for copy in range(section.part.copies))
+    for position, indices in enumerate(sets):
+        for place in indices.tolist():
             if (term := layout.coefficients[place].source) and term.label in entries:
-                entries[term.label][predictor] = place
+                entries[term.label][position] = place
     return entries
 
 
-def _columns(forecast: Forecast, effect: Effect, kind: str, level: float) -> dict[str, Array]:
+def _columns(predictor: Predictor, effect: Effect, kind: str, level: float) -> dict[str, Array]:
     """The figures of an effect's rows: by stratum, then by output."""
     values = effect.values.reshape(len(effect.values), -1)
-    if forecast.covariance is None:
-        columns = forecast.summary(values, level)
+    if predictor.covariance is None:
+        columns = predictor.summary(values, level)
         return columns | {"estimate": np.median(values, axis=0)} if kind == "ratio" else columns
-    (estimate,), bounds = values, forecast.model.distribution.bounds
+    (estimate,), bounds = values, predictor.model.distribution.bounds
     jacobian = effect.jacobian.reshape(len(estimate), -1)
-    error = np.sqrt(np.maximum(((jacobian @ forecast.covariance) * jacobian).sum(axis=1), 0))
+    error = np.sqrt(np.maximum(((jacobian @ predictor.covariance) * jacobian).sum(axis=1), 0))
     error[effect.undetermined.ravel() | np.isnan(estimate)] = np.nan
     if kind == "mean":
-        low, high = bounded_interval(estimate, critical_value(level, forecast.df) * error, bounds)
+        low, high = bounded_interval(estimate, critical_value(level, predictor.df) * error, bounds)
         return {"estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
     if kind == "ratio":
-        columns = wald_columns(np.log(estimate), error, level, forecast.df)
+        columns = wald_columns(np.log(estimate), error, level, predictor.df)
         ends = {name: np.exp(columns[name]) for name in ("conf_low", "conf_high")}
         return columns | ends | {"estimate": estimate, "std_error": estimate * error}
-    columns = wald_columns(estimate, error, level, forecast.df)
+    columns = wald_columns(estimate, error, level, predictor.df)
     widest = np.inf if effect.contrast == "slope" else bounds[1] - bounds[0]
     return columns | {name: np.clip(columns[name], -widest, widest) for name in ("conf_low", "conf_high")}
 
 
 def _chosen(
     layout: Layout, terms: Sequence[str], kind: str, setting: Setting, executor: Executor
-) -> list[Focus]:
+) -> list[FocalVariable]:
     known = foci_of(layout)
     spelt = {v.text: v.label for v in layout.schema.encodings if v.label in known} | {
         name: name for name in known
@@ -262,7 +268,7 @@ def _chosen(
 
 def margins(
     problem: Problem,
-    forecast: Forecast,
+    predictor: Predictor,
     terms: str | Sequence[str] | None,
     at: Mapping[str, Any] | None,
     by: str | Sequence[str] | None,
@@ -271,7 +277,7 @@ def margins(
     level: float,
 ) -> pd.DataFrame:
     require_choice("kind", kind, ("difference", "ratio", "mean"))
-    layout, distribution = forecast.model.layout, forecast.model.distribution
+    layout, distribution = predictor.model.layout, predictor.model.distribution
     if kind == "ratio" and distribution.bounds[0] < 0:
         raise OddsmithError('Ratios are for probabilities and counts. Use kind="difference".')
     settings, by = settings_of(layout.schema, at), names_in("by", by)
@@ -284,9 +290,9 @@ def margins(
         raise OddsmithError(
             f"{absent[0]!r} is not in the model, so the fit does not hold it. Give data as well."
         )
-    executor = source_of(problem, forecast, data, weighted=True, extra=by).executor
+    executor = source_of(problem, predictor, data, weighted=True, extra=by).executor
     foci = _chosen(layout, names_in("terms", terms), kind, settings[0], problem.executor or executor)
-    study = _Study(forecast, executor, Strata.of(by, executor), kind)
+    study = _Study(predictor, executor, Strata.of(by, executor), kind)
     levels = distribution.outcome.levels
     outcomes = [levels[j] for j in distribution.outputs] if levels else [distribution.outcome.name]
     cells = list(product(*study.strata.levels.values(), outcomes))
@@ -298,7 +304,7 @@ def margins(
                 labels += [
                     (*setting.values(), *cell[:-1], effect.term, effect.contrast, cell[-1]) for cell in cells
                 ]
-                figures.append(_columns(forecast, effect, kind, level))
+                figures.append(_columns(predictor, effect, kind, level))
     for reason in sorted(study.reasons):
         message = f"Some of the rows that margins averages have {reason}. Those results are NaN."
         warnings.warn(message, OddsmithWarning, stacklevel=3)

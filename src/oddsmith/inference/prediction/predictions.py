@@ -15,11 +15,17 @@ from oddsmith.data.origins import joined_labels
 from oddsmith.design.chunks import Chunk, InMemory
 from oddsmith.design.partitioned import Partitioned, Placed
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_choice
-from oddsmith.estimation.model import Model
 from oddsmith.families.base import STILL, Output
-from oddsmith.inference.prediction.forecast import Forecast, Quantity, Scene, bounded_interval, room
+from oddsmith.inference.prediction.predictor import (
+    PredictionBlock,
+    Predictor,
+    Quantity,
+    bounded_interval,
+    room,
+)
 from oddsmith.inference.prediction.sources import Source, rows_of
 from oddsmith.inference.wald import critical_value
+from oddsmith.model.blocks import Model
 
 KINDS = ("response", "class", "cumulative", "linear", "zero", "count")
 COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
@@ -79,20 +85,20 @@ def _varying_predictors(model: Model) -> Iterator[tuple[int, str]]:
         first += part.copies
 
 
-def _predictors(places: Sequence[int], full: Array) -> Iterator[Output]:
-    return ((full[k], np.ones((1, full.shape[1])), np.array([k])) for k in places)
+def _predictors(indices: Sequence[int], full: Array) -> Iterator[Output]:
+    return ((full[k], np.ones((1, full.shape[1])), np.array([k])) for k in indices)
 
 
 def values_of(outputs: Sequence[Output]) -> Array:
     return np.array([value for value, _, _ in outputs])
 
 
-def mean_values(scene: Scene, quantity: Quantity) -> Array:
+def mean_values(block: PredictionBlock, quantity: Quantity) -> Array:
     """Every output (outputs, n) at the estimate, or its posterior mean."""
-    points = scene.forecast.points
-    if scene.forecast.covariance is not None:
-        return values_of(scene.outputs(quantity, points[0]))
-    return np.divide(sum(scene.over_draws(quantity, partial(np.sum, axis=0))), len(points))
+    points = block.predictor.points
+    if block.predictor.covariance is not None:
+        return values_of(block.outputs(quantity, points[0]))
+    return np.divide(sum(block.over_draws(quantity, partial(np.sum, axis=0))), len(points))
 
 
 def complements(probabilities: Array) -> Array:
@@ -101,38 +107,41 @@ def complements(probabilities: Array) -> Array:
     return np.where(likely, np.where(likely, 0.0, probabilities).sum(axis=0), 1 - probabilities)
 
 
-def _rests(scene: Scene, target: Target, values: Array) -> Array:
+def _rests(block: PredictionBlock, target: Target, values: Array) -> Array:
     """1 - values, from the other levels where the difference would round to nothing."""
-    distribution = scene.forecast.model.distribution
+    distribution = block.predictor.model.distribution
     if target.kind == "cumulative":
-        return mean_values(scene, distribution.responses)[::-1].cumsum(axis=0)[-2::-1]
+        return mean_values(block, distribution.responses)[::-1].cumsum(axis=0)[-2::-1]
     if target.kind == "response" and len(values) > 1:
         return complements(values)
     return 1 - values
 
 
-def _by_delta_method(scene: Scene, target: Target, level: float | None) -> Array:
+def _by_delta_method(block: PredictionBlock, target: Target, level: float | None) -> Array:
     """The estimates, and with a `level` the rest of `COLUMNS`, as (columns, outputs, n)."""
-    forecast, (point,) = scene.forecast, scene.forecast.points
-    outputs = scene.outputs(target.quantity, point)
+    predictor, (point,) = block.predictor, block.predictor.points
+    outputs = block.outputs(target.quantity, point)
     values = values_of(outputs)
-    if level is None and forecast.loose is None:
+    if level is None and predictor.null_directions is None:
         return values[None]
-    out, rests = np.repeat(values[None], len(COLUMNS) if level else 1, axis=0), _rests(scene, target, values)
+    out, rests = np.repeat(values[None], len(COLUMNS) if level else 1, axis=0), _rests(block, target, values)
     for own, output, rest in zip(out.transpose(1, 0, 2), outputs, rests, strict=True):
-        value, _, places = output
+        value, _, indices = output
         if level is not None:
-            own[1], reach = scene.std_error(output), critical_value(level, forecast.df)
-            if len(scene.predictors.matrices) == len(places) == 1 and target.kind == "response":
+            own[1], reach = block.std_error(output), critical_value(level, predictor.df)
+            if len(block.predictors.matrices) == len(indices) == 1 and target.kind == "response":
                 # One predictor decides the value, so the ends of its own interval carry over exactly.
-                shift = reach * np.sqrt(np.maximum(scene.covariances(places)[0], 0))
+                shift = reach * np.sqrt(np.maximum(block.covariances(indices)[0], 0))
                 for end, moved in ((2, -shift), (3, shift)):
-                    own[end] = scene.outputs(partial(_shifted, target.quantity, moved), point)[0][0]
+                    own[end] = block.outputs(partial(_shifted, target.quantity, moved), point)[0][0]
             else:
                 own[2:] = bounded_interval(value, reach * own[1], target.bounds, rest)
         slope = room(value, target.bounds, rest)
-        if (loose := scene.is_loose(output, slope)).any():
-            own[0, loose], own[1:, loose] = _limits(scene, target, output, slope)[loose], np.nan
+        if (null_directions := block.is_loose(output, slope)).any():
+            own[0, null_directions], own[1:, null_directions] = (
+                _limits(block, target, output, slope)[null_directions],
+                np.nan,
+            )
     return out
 
 
@@ -140,30 +149,30 @@ def _shifted(quantity: Quantity, shift: Array, full: Array) -> Iterable[Output]:
     return quantity(full + shift)
 
 
-def _limits(scene: Scene, target: Target, output: Output, slope: Array) -> Array:
+def _limits(block: PredictionBlock, target: Target, output: Output, slope: Array) -> Array:
     """For values that the loose moves affect: the limit where there is one, else NaN."""
-    value, _, places = output
-    model = scene.forecast.model
+    value, _, indices = output
+    model = block.predictor.model
     if target.kind != "linear":
         return np.where(slope < 1e-6, value, np.where(value > 1e50, np.inf, np.nan))
-    drift = 0 * value if model.direction is None else scene.predictors.product(model.direction)[places[0]]
+    drift = 0 * value if model.direction is None else block.predictors.product(model.direction)[indices[0]]
     return np.where(np.abs(drift) > STILL, np.copysign(np.inf, drift), np.nan)
 
 
-def _from_draws(scene: Scene, target: Target, level: float | None) -> Array:
-    forecast = scene.forecast
+def _from_draws(block: PredictionBlock, target: Target, level: float | None) -> Array:
+    predictor = block.predictor
     if level is None:
-        return mean_values(scene, target.quantity)[None]
-    draws = np.concatenate(list(scene.over_draws(target.quantity)))
-    return np.array(list(forecast.summary(draws, level).values()))
+        return mean_values(block, target.quantity)[None]
+    draws = np.concatenate(list(block.over_draws(target.quantity)))
+    return np.array(list(predictor.summary(draws, level).values()))
 
 
-def unanswerable(scene: Scene) -> dict[str, Array]:
+def unanswerable(block: PredictionBlock) -> dict[str, Array]:
     """Masks of the rows that have no prediction, by the reason."""
-    model = scene.forecast.model
-    masks: dict[str, Array] = {NOT_ESTIMABLE: ~model.layout.is_estimable(scene.rows.values)}
+    model = block.predictor.model
+    masks: dict[str, Array] = {NOT_ESTIMABLE: ~model.layout.is_estimable(block.rows.values)}
     if model.distribution.ordered_sets:
-        masks[CROSSING] = np.isnan(mean_values(scene, model.distribution.responses).sum(axis=0))
+        masks[CROSSING] = np.isnan(mean_values(block, model.distribution.responses).sum(axis=0))
     return masks
 
 
@@ -181,17 +190,17 @@ def likeliest(probabilities: Array, threshold: float) -> Array:
 
 
 def _of_chunk(
-    forecast: Forecast, target: Target, level: float | None, threshold: float, chunk: Chunk
+    predictor: Predictor, target: Target, level: float | None, threshold: float, chunk: Chunk
 ) -> tuple[Array, Counter[str]]:
-    method = _from_draws if forecast.covariance is None else _by_delta_method
+    method = _from_draws if predictor.covariance is None else _by_delta_method
     pieces, unanswered, rows = [], Counter[str](), rows_of(chunk)
-    for span in forecast.spans(len(rows), len(target.labels) * (len(forecast.points) if level else 1)):
-        scene = Scene(forecast, rows.span(span))
+    for span in predictor.spans(len(rows), len(target.labels) * (len(predictor.points) if level else 1)):
+        block = PredictionBlock(predictor, rows.span(span))
         with np.errstate(all="ignore"):
-            piece = method(scene, target, level).reshape(-1, len(scene.rows))
+            piece = method(block, target, level).reshape(-1, len(block.rows))
         if target.kind == "class":
             piece = np.where(np.isnan(piece).any(axis=0), np.nan, likeliest(piece, threshold))[None]
-        for reason, mask in unanswerable(scene).items():
+        for reason, mask in unanswerable(block).items():
             if target.kind != "linear" or reason == NOT_ESTIMABLE:
                 piece[:, mask] = np.nan
                 unanswered[reason] += int(mask.sum())
@@ -213,20 +222,20 @@ def require_threshold(model: Model, threshold: float | None) -> float:
 
 
 def predict(
-    forecast: Forecast, source: Source, target: Target, level: float | None, threshold: float
+    predictor: Predictor, source: Source, target: Target, level: float | None, threshold: float
 ) -> pd.DataFrame:
     """A row for each of the source's. With no `level`, only the estimates."""
-    frame, unanswered = _answers(forecast, source, target, level, threshold)
+    frame, unanswered = _answers(predictor, source, target, level, threshold)
     warn_unanswered(unanswered, _NO_PREDICTION)
     return frame
 
 
 def predict_in_parts(
-    forecast: Forecast, source: Source, target: Target, level: float | None, threshold: float
+    predictor: Predictor, source: Source, target: Target, level: float | None, threshold: float
 ) -> Iterator[pd.DataFrame]:
     """As `predict`, but for partitions a frame at a time."""
     if not isinstance(source.executor, Partitioned):
-        yield predict(forecast, source, target, level, threshold)
+        yield predict(predictor, source, target, level, threshold)
         return
     several_files, unanswered = source.executor.several_files, Counter[str]()
 
@@ -235,7 +244,7 @@ def predict_in_parts(
             [] if part.chunk is None else [part.chunk],
             joined_labels([part.labels], several_files),
         )
-        return _answers(forecast, Source(InMemory(chunks), labels, part.used), target, level, threshold)
+        return _answers(predictor, Source(InMemory(chunks), labels, part.used), target, level, threshold)
 
     for frame, counts in source.executor.placed.map(of_part):
         unanswered.update(counts)
@@ -244,13 +253,13 @@ def predict_in_parts(
 
 
 def _answers(
-    forecast: Forecast, source: Source, target: Target, level: float | None, threshold: float
+    predictor: Predictor, source: Source, target: Target, level: float | None, threshold: float
 ) -> tuple[pd.DataFrame, Counter[str]]:
     level = None if target.kind == "class" else level
     unanswered = Counter[str]()
 
     def pieces() -> Iterator[Array]:
-        for piece, counts in source.executor.map(partial(_of_chunk, forecast, target, level, threshold)):
+        for piece, counts in source.executor.map(partial(_of_chunk, predictor, target, level, threshold)):
             unanswered.update(counts)
             yield piece
 
@@ -263,7 +272,7 @@ def _answers(
         names = [*target.labels, *(f"{column}[{label}]" for column in others for label in target.labels)]
     frame = source.frame(names, pieces())
     if target.kind == "class":
-        distribution = forecast.model.distribution
+        distribution = predictor.model.distribution
         codes = frame["class"].fillna(-1).to_numpy(np.intp)
         frame["class"] = pd.Categorical.from_codes(
             codes, list(distribution.outcome.levels), distribution.ordered

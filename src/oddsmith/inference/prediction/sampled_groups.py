@@ -6,25 +6,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oddsmith.bayes.places import TermPlaces
-from oddsmith.bayes.posterior import Posterior
 from oddsmith.data.columns import Array
+from oddsmith.estimators.bayes.indices import TermPlaces
+from oddsmith.estimators.bayes.posterior import Posterior
+from oddsmith.estimators.multilevel.grouping import Labels
+from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.families import Distribution
 from oddsmith.formula.terms import columns_of
-from oddsmith.inference.prediction.forecast import Forecast, Groups, Node, Rows
 from oddsmith.inference.prediction.group_forecast import hashed_normals, identities, lower_roots, normal_rule
-from oddsmith.multilevel.grouping import Labels
-from oddsmith.multilevel.structure import Structure
+from oddsmith.inference.prediction.predictor import Groups, Node, Predictor, Rows
 
 
-def forecast_of(posterior: Posterior, groups: str) -> Forecast:
+def forecast_of(posterior: Posterior, groups: str) -> Predictor:
     effects = Groups()
     if posterior.structure is not None and groups != "typical":
-        places, typical = posterior.places, np.zeros(posterior.places.size)
-        typical[places.linear :] = posterior.draws.pooled[:, places.linear :].mean(axis=0)
+        indices, typical = posterior.indices, np.zeros(posterior.indices.size)
+        typical[indices.linear :] = posterior.draws.pooled[:, indices.linear :].mean(axis=0)
         labels = posterior.labels if groups == "known" else ()
-        effects = Sampled(posterior.model.distribution, posterior.structure, places.terms, labels, typical)
-    return Forecast(posterior.model, posterior.draws.pooled, groups=effects)
+        effects = Sampled(posterior.model.distribution, posterior.structure, indices.terms, labels, typical)
+    return Predictor(posterior.model, posterior.draws.pooled, groups=effects)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError, require_whole
 from oddsmith.families import Distribution
-from oddsmith.inference.prediction.forecast import Forecast, Scene
 from oddsmith.inference.prediction.predictions import CROSSING, NOT_ESTIMABLE, warn_unanswered
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
 from oddsmith.inference.prediction.sources import Source, rows_of
 
 _MOST_VALUES = 500_000_000
@@ -40,9 +40,9 @@ def drawn_outcomes(
     return np.where(valid, distribution.draw(np.where(valid, eta, 0.0), random), np.nan)[None]
 
 
-def simulate(forecast: Forecast, source: Source, count: int, seed: int | None) -> pd.DataFrame:
+def simulate(predictor: Predictor, source: Source, count: int, seed: int | None) -> pd.DataFrame:
     """`count` outcomes for each row. Each data set has one posterior draw, and one set of group effects."""
-    distribution, random = forecast.model.distribution, generator(seed)
+    distribution, random = predictor.model.distribution, generator(seed)
     outcome = distribution.outcome
     width = len(outcome.levels) if outcome.grouped else 1
     require_whole("n, the number of data sets to draw,", count, 1)
@@ -50,21 +50,21 @@ def simulate(forecast: Forecast, source: Source, count: int, seed: int | None) -
         raise OddsmithError(
             f"{count:,} data sets of this size would not fit in memory. Draw fewer at a time."
         )
-    points = forecast.points[np.resize(random.permutation(len(forecast.points)), count)]
-    worlds = [forecast.groups.drawn(point, random) for point in points]
+    points = predictor.points[np.resize(random.permutation(len(predictor.points)), count)]
+    worlds = [predictor.groups.drawn(point, random) for point in points]
     unanswered = Counter[str]()
 
     def pieces() -> Iterator[Array]:
         # One generator serves the chunks in turn, so that the draws do not depend on the threads.
         for whole, response in source.executor.map(lambda chunk: (rows_of(chunk), chunk.response)):
-            for span in forecast.spans(len(whole), count * width):
+            for span in predictor.spans(len(whole), count * width):
                 rows, out = whole.span(span), []
-                scene = Scene(replace(forecast, groups=worlds[0]), rows)
+                block = PredictionBlock(replace(predictor, groups=worlds[0]), rows)
                 trials = response[:, span].sum(axis=0) if outcome.grouped else None
                 for point, world in zip(points, worlds, strict=True):
-                    scene.nodes = scene.nodes if world is worlds[0] else world.on(rows)
-                    out.append(drawn_outcomes(distribution, scene.linear(point), trials, random))
-                piece, estimable = np.concatenate(out), forecast.model.layout.is_estimable(rows.values)
+                    block.nodes = block.nodes if world is worlds[0] else world.on(rows)
+                    out.append(drawn_outcomes(distribution, block.linear(point), trials, random))
+                piece, estimable = np.concatenate(out), predictor.model.layout.is_estimable(rows.values)
                 unanswered[CROSSING if outcome.levels else _TOO_LARGE] += int(
                     np.isnan(piece).any(axis=0).sum()
                 )

@@ -12,16 +12,16 @@ import pandas as pd
 from pandas.api.types import is_list_like, is_scalar
 
 from oddsmith.data.columns import Array, Table
+from oddsmith.data.large.sources import load, plan_for
 from oddsmith.data.names import Selection
 from oddsmith.data.partitions import Dataset
 from oddsmith.design.chunks import Chunk, Executor, InMemory, chunk_slices
 from oddsmith.design.partitioned import Partitioned, Placed
 from oddsmith.design.rows import missing_values, read_weights
 from oddsmith.diagnostics import OddsmithError, listing
-from oddsmith.estimation.problem import Problem
-from oddsmith.estimation.response import trials
-from oddsmith.inference.prediction.forecast import Forecast, Rows
-from oddsmith.large.sources import load, plan_for
+from oddsmith.inference.prediction.predictor import Predictor, Rows
+from oddsmith.model.problem import Problem
+from oddsmith.model.response import trials
 from oddsmith.runtime import in_threads
 
 
@@ -38,8 +38,8 @@ class Source:
 
     @classmethod
     def fitted(cls, problem: Problem, purpose: str) -> "Source":
-        executor, census = problem.rows(purpose), problem.census
-        return cls(executor, census.labels, census.used)
+        executor, sample = problem.rows(purpose), problem.sample
+        return cls(executor, sample.labels, sample.used)
 
     @property
     def given(self) -> int:
@@ -49,7 +49,7 @@ class Source:
         """Runs (columns, n) of the complete rows as a frame with the caller's index, and NaN in the others."""
         labels, used = self.labels, self.used
         if isinstance(self.executor, Partitioned):
-            labels, used = self.executor.places(len(names))
+            labels, used = self.executor.indices(len(names))
         out, start = np.full((len(names), len(labels)), np.nan), 0
         for piece in pieces:
             span = slice(start, start := start + piece.shape[1])
@@ -87,7 +87,7 @@ def _as_columns(data: Any) -> Any:
 
 def source_of(
     problem: Problem,
-    forecast: Forecast,
+    predictor: Predictor,
     data: Any,
     *,
     outcome: bool = False,
@@ -105,19 +105,19 @@ def source_of(
             raise OddsmithError("A saved model does not hold the rows that it was fitted to. Give data.")
         return Source.fitted(problem, "This")
     data = _as_columns(data)
-    model, response, column = forecast.model, problem.response, problem.request.weight_column
+    model, response, column = predictor.model, problem.response, problem.request.weight_column
     left = [name for variable in response.variables for name in variable.columns]
     needed = dict.fromkeys([*model.layout.schema.columns, *extra, *(left if outcome else [])])
     counted = weighted and not outcome and model.distribution.outcome.grouped
 
     def loaded(*others: Sequence[str]) -> Table | Dataset:
-        names = [*dict.fromkeys(chain(needed, forecast.groups.columns, *others))]
+        names = [*dict.fromkeys(chain(needed, predictor.groups.columns, *others))]
         try:
             return load(
                 plan_for(data, Selection(names, everything=not needed), None, memory_limit, scheduler)
             )
         except OddsmithError as error:
-            if any(f"no column {name!r}" in str(error) for name in {*forecast.groups.columns} - {*needed}):
+            if any(f"no column {name!r}" in str(error) for name in {*predictor.groups.columns} - {*needed}):
                 raise OddsmithError(f'{error} For rows of no known group, use groups="population".') from None
             raise
 

@@ -9,10 +9,10 @@ import pandas as pd
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import require_choice
-from oddsmith.estimation.objective import Estimate
+from oddsmith.estimators.objective import Estimate
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.likelihood_ratios import (
-    Summit,
+    Baseline,
     as_columns,
     is_linear,
     require_converged,
@@ -27,19 +27,19 @@ def anova(fitted: Fitted, test: str, part: str | None) -> pd.DataFrame:
     require_choice("test", test, ("auto", "lr", "wald"))
     require_converged(fitted, "anova")
     by_ratio = test == "lr" or (test == "auto" and _prefers_ratio(fitted))
-    summit = Summit.of(fitted, "A likelihood-ratio test", 'Use test="wald".') if by_ratio else None
-    summit = None if is_linear(fitted) else summit
+    baseline = Baseline.of(fitted, "A likelihood-ratio test", 'Use test="wald".') if by_ratio else None
+    baseline = None if is_linear(fitted) else baseline
     rows = [
         labels | row
         for labels, submodels in _scopes(fitted, part)
-        for row in (_wald_rows(fitted, submodels) if summit is None else _ratio_rows(summit, submodels))
+        for row in (_wald_rows(fitted, submodels) if baseline is None else _ratio_rows(baseline, submodels))
     ]
     table = pd.DataFrame(rows, columns=None if rows else ["term", "statistic", "df", "p_value"])
-    if summit is not None:
+    if baseline is not None:
         warn_of_failures(list(table["term"][table["statistic"].isna() & (table["df"] > 0)]))
-    name = "Wald" if summit is None else "likelihood-ratio"
+    name = "Wald" if baseline is None else "likelihood-ratio"
     table.attrs["test"] = f"{name} {'F' if 'den_df' in table else 'χ²'}"
-    if summit is not None and summit.estimate is not fitted.estimate:
+    if baseline is not None and baseline.estimate is not fitted.estimate:
         table.attrs["test"] += ", by maximum likelihood in place of REML"
     table.attrs["title"] = f"Tests of each term (type II, {table.attrs['test']})"
     return table
@@ -70,18 +70,20 @@ def _containing(submodels: Submodels, key: Key) -> frozenset[Key]:
     return frozenset(other for other in submodels.terms if other > key)
 
 
-def _ratio_rows(summit: Summit, submodels: Submodels) -> Iterator[dict[str, object]]:
-    model = summit.objective.likelihood.model
+def _ratio_rows(baseline: Baseline, submodels: Submodels) -> Iterator[dict[str, object]]:
+    model = baseline.objective.likelihood.model
 
     @cache
     def without(dropped: frozenset[Key]) -> tuple[Estimate, int]:
         rows = submodels.working(submodels.rows(dropped))
-        return summit.restricted(rows), len(rows) + _idle_parameters(submodels, rows, model.distribution.idle)
+        return baseline.restricted(rows), len(rows) + _idle_parameters(
+            submodels, rows, model.distribution.idle
+        )
 
     for key, label in submodels.terms.items():
         higher = _containing(submodels, key)
         (upper, before), (lower, after) = without(higher), without(higher | {key})
-        yield {"term": label, **as_columns(summit.statistic(lower, upper), after - before, summit.df)}
+        yield {"term": label, **as_columns(baseline.statistic(lower, upper), after - before, baseline.df)}
 
 
 def _idle_parameters(submodels: Submodels, rows: Array, idle: int) -> int:

@@ -86,26 +86,26 @@ class _Names:
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.places: dict[str, list[int]] = {}
+        self.indices: dict[str, list[int]] = {}
         for place, entry in enumerate(layout.coefficients):
             spellings = [entry.term, *([entry.source.label, entry.source.text] if entry.source else [])]
             for name in {*spellings, *(f"{entry.part}/{spelling}" for spelling in spellings)}:
-                self.places.setdefault(name, []).append(place)
-        self.places |= {name: [place] for place, name in enumerate(layout.names)}
+                self.indices.setdefault(name, []).append(place)
+        self.indices |= {name: [place] for place, name in enumerate(layout.names)}
         self.aliased = {name for part, own in layout.aliased() for name in (own, f"{part.name}/{own}")}
 
     def forms(self, name: str) -> Array:
         """A form for each coefficient that the name covers: a term's name covers all of its own."""
-        if name not in self.places:
+        if name not in self.indices:
             if name in self.aliased:
                 raise OddsmithError(f"{name} was dropped as aliased, so it has no coefficient to test.")
             raise unknown("coefficient", name, self.layout.names)
-        return 1.0 * (np.array(self.places[name])[:, None] == np.arange(self.layout.size + 1))
+        return 1.0 * (np.array(self.indices[name])[:, None] == np.arange(self.layout.size + 1))
 
     def form(self, name: str) -> Array:
         forms = self.forms(name)
         if len(forms) > 1:
-            choices = listing(self.layout.names[place] for place in self.places[name])
+            choices = listing(self.layout.names[place] for place in self.indices[name])
             raise OddsmithError(f"{name} stands for several coefficients. Name one of: {choices}.")
         return forms[0]
 
@@ -142,7 +142,7 @@ class _Names:
 
     def _tokens(self, text: str) -> Iterator[tuple[str, str]]:
         """Names may hold any character, so the longest known one goes first."""
-        present = [name for name in (*self.places, *self.aliased) if name in text]
+        present = [name for name in (*self.indices, *self.aliased) if name in text]
         known = "|".join(map(re.escape, sorted(present, key=len, reverse=True)))
         pattern = (
             rf"(?P<name>{known or '(?!)'})(?![\w.\[:|])|`(?P<quoted>[^`]*)`|(?P<number>{_NUMBER})(?![\w|])"

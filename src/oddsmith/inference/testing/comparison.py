@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimation.objective import Estimate
-from oddsmith.estimation.problem import Problem
+from oddsmith.estimators.objective import Estimate
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.likelihood_ratios import (
-    Summit,
+    Baseline,
     as_columns,
     boundary_tail,
     is_linear,
@@ -21,6 +20,7 @@ from oddsmith.inference.likelihood_ratios import (
 )
 from oddsmith.inference.testing.hypotheses import wald_statistic
 from oddsmith.inference.testing.nesting import Nesting, nesting, require_same_rows
+from oddsmith.model.problem import Problem
 
 
 def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
@@ -60,7 +60,7 @@ def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
 
 def criteria(largest: Fitted, loglik: float, size: int) -> dict[str, float]:
     """AIC and BIC. Under quasi-likelihood they are scaled by the largest model's dispersion, which counts too."""
-    request, nobs = largest.problem.request, largest.problem.census.nobs
+    request, nobs = largest.problem.request, largest.problem.sample.nobs
     misfit = np.nan if request.sampling_weights else -2 * loglik / largest.covariance.dispersion
     prefix, count = ("q", size + 1) if request.is_quasi else ("", size)
     return {
@@ -141,13 +141,13 @@ def nested_test(small: Fitted, large: Fitted, within: Nesting, scaled_by: Fitted
         assert within.rows is not None
         statistic, den_df = wald_statistic(large, within.rows, within.values)
         return {"test": "Wald" if large.covariance.sandwich else "F", **as_columns(statistic, df, den_df)}
-    summit, scale = (Summit.of(fitted, "A likelihood-ratio test") for fitted in (large, scaled_by))
+    baseline, scale = (Baseline.of(fitted, "A likelihood-ratio test") for fitted in (large, scaled_by))
     if needs_constraints(large):
         # Each fit has a penalty of its own, so the smaller is fitted again under the larger's.
         assert within.rows is not None
-        statistic = summit.statistic(summit.restricted(within.rows, within.values))
+        statistic = baseline.statistic(baseline.restricted(within.rows, within.values))
         return {"test": "penalised likelihood ratio", **as_columns(statistic, df)}
-    statistic = scale.statistic(_maximum(small), summit.estimate)
+    statistic = scale.statistic(_maximum(small), baseline.estimate)
     if within.boundary:
         p_value = boundary_tail(statistic, df)
         return {"test": "likelihood ratio at a boundary", **as_columns(statistic, df), "p_value": p_value}

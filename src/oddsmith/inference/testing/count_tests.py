@@ -13,7 +13,7 @@ from oddsmith.families.alternatives import are_kin, dispersion_pair, inflation_p
 from oddsmith.inference.dispersion import scatter
 from oddsmith.inference.fitted import Fitted, residual_df
 from oddsmith.inference.fitting import fit_problem
-from oddsmith.inference.likelihood_ratios import Summit, as_columns, require_converged
+from oddsmith.inference.likelihood_ratios import Baseline, as_columns, require_converged
 from oddsmith.inference.testing.comparison import nested_test
 from oddsmith.inference.testing.nesting import Nesting
 from oddsmith.inference.testing.variants import variant
@@ -50,7 +50,7 @@ def overdispersion(fitted: Fitted) -> pd.DataFrame:
         )
     has_ratio = request.method == "ml" and not (request.is_sandwich or request.is_quasi)
     if pair and (has_ratio or not by_moments):
-        Summit.of(fitted, purpose)
+        Baseline.of(fitted, purpose)
         rows.append(_boundary_test(*(_fit(fitted, family) for family in pair)))
     return pd.DataFrame(rows, columns=["test", "dispersion", *_TEST])
 
@@ -65,7 +65,7 @@ def excess_zeros(fitted: Fitted) -> pd.DataFrame:
         raise OddsmithError(f'{purpose} is for the "poisson" and "negbin" families.')
     if request.is_quasi or request.method != "ml":
         raise OddsmithError(f"{purpose} needs a plain likelihood. Leave out vcov and method.")
-    Summit.of(fitted, purpose)
+    Baseline.of(fitted, purpose)
     plain, outcome = _fit(fitted, pair[0]), fitted.model.distribution.outcome
     rows = [] if problem.formula.right.groups else [_zeros_against_expected(plain)]
     if outcome.lowest == 0 and outcome.highest > 1:

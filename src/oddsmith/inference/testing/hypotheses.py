@@ -8,10 +8,10 @@ import scipy.linalg
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimation.subspace import orthonormalised, sole_places
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.testing.combinations import Hypotheses
 from oddsmith.inference.wald import two_sided, wald_columns
+from oddsmith.optimize.subspace import orthonormalised, sole_places
 
 
 def _padded(fitted: Fitted, rows: Array) -> Array:
@@ -21,12 +21,12 @@ def _padded(fitted: Fitted, rows: Array) -> Array:
 
 def _is_finite(fitted: Fitted, rows: Array) -> Array:
     """Whether each combination of working coefficients stays put while separated ones run off."""
-    loose = fitted.estimate.loose
-    if loose is None:
+    null_directions = fitted.estimate.null_directions
+    if null_directions is None:
         return np.ones(len(rows), bool)
-    loose = loose[: rows.shape[1]]
-    sizes = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(loose, axis=0))
-    return (np.abs(rows @ loose) <= 1e-8 * sizes).all(axis=1)
+    null_directions = null_directions[: rows.shape[1]]
+    sizes = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(null_directions, axis=0))
+    return (np.abs(rows @ null_directions) <= 1e-8 * sizes).all(axis=1)
 
 
 def wald_statistic(
@@ -44,11 +44,11 @@ def wald_statistic(
         gaps = basis.T @ fitted.estimate.parameters
         if values is not None:
             gaps -= scipy.linalg.solve_triangular(triangle, values, trans="T")
-        if (places := sole_places(basis.T)) is None:
+        if (indices := sole_places(basis.T)) is None:
             spread = basis.T @ covariance.matrix @ basis
         else:
             signs = basis.sum(axis=0)
-            spread = covariance.matrix[np.ix_(places, places)] * signs * signs[:, None]
+            spread = covariance.matrix[np.ix_(indices, indices)] * signs * signs[:, None]
         factor, failed = scipy.linalg.lapack.dpotrf(spread, lower=1)
         has_variance = not failed and (factor.diagonal() ** 2 > 1e-11 * spread.diagonal()).all()
         if has_variance and _is_finite(fitted, basis.T[:, : rows.shape[1]]).all():

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from oddsmith.bayes.pointwise import LeftOut
 from oddsmith.diagnostics import Note, OddsmithError
-from oddsmith.estimation.problem import Problem
+from oddsmith.estimators.bayes.pointwise import LeftOut
 from oddsmith.inference.testing.comparison import model_label
 from oddsmith.inference.testing.nesting import require_same_rows
+from oddsmith.model.problem import Problem
 
 
 def require_comparable(problems: Sequence[Problem]) -> None:

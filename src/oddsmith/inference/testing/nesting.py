@@ -15,13 +15,13 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import Layout, Section
 from oddsmith.design.matrix import Matrix
-from oddsmith.design.predictors import Predictors
+from oddsmith.design.predictors import LinearPredictors
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimation.problem import Problem
 from oddsmith.families.alternatives import are_kin, is_special_case
 from oddsmith.families.outcomes import Outcome
 from oddsmith.formula import GroupTerm, Term
 from oddsmith.inference.testing.submodels import Key, key_of
+from oddsmith.model.problem import Problem
 
 # The share of a column's sum of squares that rounding error can leave unexplained.
 _ROUNDING = 1e-9
@@ -65,7 +65,7 @@ def require_same_rows(one: Problem, other: Problem) -> None:
     """Refuse two fits unless their outcomes and weights agree row by row."""
     for problem in (one, other):
         problem.rows("A comparison")
-    mine, theirs = one.census, other.census
+    mine, theirs = one.sample, other.sample
     remedy = "Drop the rows with a missing value in any of the models' columns, and fit them all to the rest."
     if mine.rows != theirs.rows:
         raise OddsmithError(f"The fits use different rows: {mine.rows:,} and {theirs.rows:,}. {remedy}")
@@ -87,8 +87,8 @@ def _outcomes(run: _Run, own: Outcome, standard: Outcome) -> Array:
     """The outcomes, coded as `standard` codes them."""
     y = run.chunk.response[..., run.start : run.stop]
     if own.levels and set(own.levels) == set(standard.levels):
-        places = np.array([standard.levels.index(level) for level in own.levels])
-        return y[np.argsort(places)] if own.grouped else places[y.astype(np.intp)]
+        indices = np.array([standard.levels.index(level) for level in own.levels])
+        return y[np.argsort(indices)] if own.grouped else indices[y.astype(np.intp)]
     if own.grouped or bool(own.levels) == bool(standard.levels):
         return y
     levels = [np.nan if isinstance(level, str) else level for level in own.levels or standard.levels]
@@ -123,8 +123,8 @@ def nesting(small: Problem, large: Problem) -> Nesting | None:
             return None
         for target, loading in () if special else zip(targets, loadings, strict=True):
             for copy in range(target.part.copies):
-                own = section.places(copy if target is host else 0)
-                embedding[np.ix_(target.places(copy), np.append(own, inner.size))] += loading
+                own = section.indices(copy if target is host else 0)
+                embedding[np.ix_(target.indices(copy), np.append(own, inner.size))] += loading
     names = {part.name for part in small.model.distribution.parts}
     new_part = any(part.boundary for part in large.model.distribution.parts if part.name not in names)
     new_variance = set().union(*map(_effects, larger_groups)) > set().union(*map(_effects, groups))
@@ -162,7 +162,7 @@ def _regressed(
                 _offset(small.model.layout, section, own) - _offset(large.model.layout, targets[0], theirs)
             ),
         ]
-        joined = Predictors(list(zip(matrices, starts, strict=False)), {}, len(half))
+        joined = LinearPredictors(list(zip(matrices, starts, strict=False)), {}, len(half))
         joined.add_half_gram(np.ones((len(matrices), len(matrices), count)), half)
     gram, known = half + half.T, starts[-3]
     scales = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
@@ -174,7 +174,7 @@ def _regressed(
 
 
 def _offset(layout: Layout, section: Section, run: _Run) -> Array:
-    rows = [layout.schema.places[variable] for variable in section.part.side.offsets]
+    rows = [layout.schema.indices[variable] for variable in section.part.side.offsets]
     return run.chunk.values.numbers[rows, run.start : run.stop].sum(axis=0, keepdims=True)
 
 

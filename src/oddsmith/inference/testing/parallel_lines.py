@@ -9,8 +9,7 @@ import pandas as pd
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimation.maximum import MaximumLikelihood
-from oddsmith.estimation.model import Block
+from oddsmith.estimators.maximum_likelihood import MaximumLikelihood
 from oddsmith.families.alternatives import parallel_terms, split_at_cuts, with_nonparallel
 from oddsmith.families.ordinal.splits import Splits
 from oddsmith.formula import Term
@@ -23,6 +22,7 @@ from oddsmith.inference.testing.comparison import needs_constraints, nested_test
 from oddsmith.inference.testing.hypotheses import wald_statistic
 from oddsmith.inference.testing.nesting import Nesting, nesting
 from oddsmith.inference.testing.variants import variant, with_distribution
+from oddsmith.model.blocks import Block
 
 OVERALL = "(all terms)"
 MOST_LEVELS = 50

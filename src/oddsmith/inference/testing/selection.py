@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.diagnostics import OddsmithError, require_choice, unknown
-from oddsmith.estimation.objective import Estimate
-from oddsmith.estimation.problem import Problem
+from oddsmith.estimators.objective import Estimate
 from oddsmith.families.alternatives import parallel_terms, with_nonparallel
-from oddsmith.formula import Side, parse_side
+from oddsmith.formula import RightHandSide, parse_side
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.fitting import fit_problem
-from oddsmith.inference.likelihood_ratios import Summit, warn_of_failures
+from oddsmith.inference.likelihood_ratios import Baseline, warn_of_failures
 from oddsmith.inference.prediction.sources import names_in
 from oddsmith.inference.testing.comparison import criteria
 from oddsmith.inference.testing.submodels import Key, Submodels, key_of
 from oddsmith.inference.testing.variants import variant
+from oddsmith.model.problem import Problem
 
 # The most subsets that are tried unasked, and at all.
 FEW_SUBSETS = 1 << 10
@@ -36,7 +36,7 @@ def select(
     require_choice("search", search, ("auto", "all", "stepwise"))
     column = f"q{criterion}" if fitted.problem.request.is_quasi else criterion
     main = Submodels.of_part(fitted.model.layout, fitted.model.layout.sections[0].part.name)
-    models = _Models(fitted, Summit.of(fitted, "Selection"), main, _kept(fitted, main, keep), column)
+    models = _Models(fitted, Baseline.of(fitted, "Selection"), main, _kept(fitted, main, keep), column)
     limit = {"auto": FEW_SUBSETS, "all": MOST_SUBSETS, "stepwise": 0}[search]
     subsets = list(islice(models.subsets(), limit + 1))
     if len(subsets) <= limit:
@@ -72,7 +72,7 @@ class _Models:
     """The subsets of `main`'s terms that hold `kept`. `rows` remembers each one that has been fitted."""
 
     fitted: Fitted
-    summit: Summit
+    baseline: Baseline
     main: Submodels
     kept: Subset
     column: str
@@ -97,7 +97,7 @@ class _Models:
 
     def climb(self) -> None:
         """From the whole model, drop or add the term that helps most, until none does."""
-        current, near = frozenset(self.main.terms), self.summit.estimate
+        current, near = frozenset(self.main.terms), self.baseline.estimate
         while True:
             moves = [
                 current ^ {key}
@@ -121,7 +121,7 @@ class _Models:
     def score(self, subset: Subset, near: Estimate | None = None) -> float:
         """The criterion, or infinity if the model would not converge."""
         if subset not in self.rows:
-            found, size = self._refit(subset, near or self.summit.estimate)
+            found, size = self._refit(subset, near or self.baseline.estimate)
             measures = criteria(self.fitted, found.loglik if found.converged else np.nan, size)
             self.rows[subset] = {"terms": replace(self._side(subset), offsets=(), groups=()).text, **measures}
         return float(np.nan_to_num(self.rows[subset][self.column], nan=np.inf))
@@ -133,9 +133,9 @@ class _Models:
             found = fit_problem(self.problem(subset)).estimate
             return found, len(found.parameters)
         rows = self.main.working(self.main.rows(self.main.terms.keys() - subset))
-        return self.summit.restricted(rows, near=near), len(near.parameters) - len(rows)
+        return self.baseline.restricted(rows, near=near), len(near.parameters) - len(rows)
 
-    def _side(self, subset: Subset) -> Side:
+    def _side(self, subset: Subset) -> RightHandSide:
         right = self.fitted.problem.formula.right
         return replace(right, terms=tuple(term for term in right.terms if key_of(term) in subset))
 

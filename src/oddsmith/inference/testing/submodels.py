@@ -18,8 +18,8 @@ import scipy.linalg
 from oddsmith.data.columns import Array
 from oddsmith.design.coding import Coding
 from oddsmith.design.layout import Layout, Section
-from oddsmith.estimation.subspace import orthonormalised, sole_places
 from oddsmith.formula import Term, Variable
+from oddsmith.optimize.subspace import orthonormalised, sole_places
 
 # A term is known by its variables' labels, so that race and C(race) in two parts are one term.
 Key: TypeAlias = frozenset[str]

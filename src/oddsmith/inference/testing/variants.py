@@ -10,13 +10,13 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor, InMemory, Result
 from oddsmith.design.layout import lay_out
 from oddsmith.design.variables import Schema, Values
-from oddsmith.estimation.model import Model
-from oddsmith.estimation.problem import Problem, count_columns, schema_variables
 from oddsmith.families import Distribution, Family
-from oddsmith.formula import Side
+from oddsmith.formula import RightHandSide
+from oddsmith.model.blocks import Model
+from oddsmith.model.problem import Problem, count_columns, schema_variables
 
 
-def variant(problem: Problem, family: Family, right: Side | None = None) -> Problem:
+def variant(problem: Problem, family: Family, right: RightHandSide | None = None) -> Problem:
     """The problem with another family of the same outcome, or fewer terms. It can use no new variable."""
     text = replace(problem.formula, right=right or problem.formula.right).text
     request = replace(problem.request, formula=text, family=family)
@@ -31,7 +31,7 @@ def with_distribution(problem: Problem, distribution: Distribution) -> Problem:
     needed = set(schema_variables(distribution))
     if len(needed) < len(schema.encodings):
         kept = [
-            (e, schema.places[variable]) for variable, e in schema.encodings.items() if variable in needed
+            (e, schema.indices[variable]) for variable, e in schema.encodings.items() if variable in needed
         ]
         numbers = np.array([place + k for encoding, place in kept for k in range(encoding.width)], np.intp)
         narrow = _Narrow(numbers, np.array([place for encoding, place in kept if encoding.levels], np.intp))

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 
 from oddsmith.data.writing import require_writable, write_atomically
 from oddsmith.diagnostics import OddsmithError, listing, require_choice
+from oddsmith.present.fit_view import FitView
 from oddsmith.present.plots import accuracy, curves, forest, frequencies, parameters, regions, residuals
 from oddsmith.present.plots.canvas import STYLE, Canvas
-from oddsmith.present.subject import Subject
 from oddsmith.present.tables.publication import PLOT_ENDINGS, require_ending
 from oddsmith.runtime import serial_blas
 
@@ -52,14 +52,14 @@ def plot_named(kinds: Mapping[str, Plot], kind: str, options: Iterable[str]) -> 
 
 
 def drawing(
-    plot: Plot, shown: Subject | Mapping[str, Subject], level: float, options: Mapping[str, Any]
+    plot: Plot, shown: FitView | Mapping[str, FitView], level: float, options: Mapping[str, Any]
 ) -> Drawing:
     """The plot with all but its canvas. That of a fit which did not converge says so."""
 
     def draw(canvas: Canvas) -> str:
-        for name, subject in shown.items() if isinstance(shown, Mapping) else [("the fit", shown)]:
-            if not subject.converged:
-                canvas.remarks.append(f"CAUTION: {name} {subject.failure}.")
+        for name, view in shown.items() if isinstance(shown, Mapping) else [("the fit", shown)]:
+            if not view.converged:
+                canvas.remarks.append(f"CAUTION: {name} {view.failure}.")
         return plot(shown, canvas, level, **options)
 
     return draw

@@ -11,18 +11,18 @@ from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.inference.checks.classification import measures
 from oddsmith.inference.checks.tallies import Tally
+from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import wilson
 from oddsmith.present.plots import choices
 from oddsmith.present.plots.canvas import COLOURS, GREY, Canvas, as_percent, palette
-from oddsmith.present.subject import Subject
 
 _CURVE_POINTS = 1200
 
 
-def _curves(subject: Subject, plot: str, groups: str) -> list[Tally]:
-    choices.require_levels(subject, plot)
-    if not (curves := subject.scores(groups).curves):
-        raise OddsmithError(f"{subject.outcome!r} has too many levels for this plot. Use classification().")
+def _curves(view: FitView, plot: str, groups: str) -> list[Tally]:
+    choices.require_levels(view, plot)
+    if not (curves := view.scores(groups).curves):
+        raise OddsmithError(f"{view.outcome!r} has too many levels for this plot. Use classification().")
     return curves
 
 
@@ -39,15 +39,13 @@ def _area(row: Any, interval: str) -> str:
     return "no AUC" if pd.isna(row.estimate) else f"AUC {row.estimate:.3f}{limits}"
 
 
-def roc(
-    subject: Subject, canvas: Canvas, level: float, *, outcomes: Any = None, groups: str = "known"
-) -> str:
-    curves, shown = _curves(subject, "A ROC curve", groups), choices.shown_outputs(subject, outcomes, canvas)
-    table = measures(subject.forecast(groups), subject.scores(groups), level, subject.is_independent)
-    areas, names = list(table[table["measure"] == "auc"].itertuples()), choices.output_names(subject)
+def roc(view: FitView, canvas: Canvas, level: float, *, outcomes: Any = None, groups: str = "known") -> str:
+    curves, shown = _curves(view, "A ROC curve", groups), choices.shown_outputs(view, outcomes, canvas)
+    table = measures(view.predictor(groups), view.scores(groups), level, view.is_independent)
+    areas, names = list(table[table["measure"] == "auc"].itertuples()), choices.output_names(view)
     several, entries = len(curves) > 1, []
     axes = canvas.axes(4.2, 4.1 + 0.19 * len(shown) + 0.15 * several)
-    for j, colour in zip(shown, palette(len(shown), subject.distribution.ordered), strict=True):
+    for j, colour in zip(shown, palette(len(shown), view.distribution.ordered), strict=True):
         passed = np.pad(curves[j].sums[:, ::-1].cumsum(axis=1), [(0, 0), (1, 0)])
         with np.errstate(invalid="ignore"):
             hits, alarms = passed / passed[:, -1:]
@@ -57,9 +55,9 @@ def roc(
         entries.append((drawn, f"{names[j]}: " * several + _area(areas[j], f"{100 * level:g}% CI")))
     _diagonal(axes, 1)
     canvas.label("1 − specificity", "Sensitivity")
-    canvas.legend(entries, f"{subject.outcome}, each level against the rest" * several)
-    choices.remark_on_groups(subject, groups, canvas)
-    return f"ROC curve{'s' * several} of the {choices.response_name(subject)}. The dashed line is chance."
+    canvas.legend(entries, f"{view.outcome}, each level against the rest" * several)
+    choices.remark_on_groups(view, groups, canvas)
+    return f"ROC curve{'s' * several} of the {choices.response_name(view)}. The dashed line is chance."
 
 
 def _binned(curve: Tally, bins: int) -> tuple[Array, Array, Array]:
@@ -74,7 +72,7 @@ def _binned(curve: Tally, bins: int) -> tuple[Array, Array, Array]:
 
 
 def calibration(
-    subject: Subject,
+    view: FitView,
     canvas: Canvas,
     level: float,
     *,
@@ -82,20 +80,20 @@ def calibration(
     bins: int = 10,
     groups: str = "population",
 ) -> str:
-    curves, bins = _curves(subject, "A calibration plot", groups), choices.require_bins(bins)
-    shown, names = choices.shown_outputs(subject, outcomes, canvas), choices.output_names(subject)
+    curves, bins = _curves(view, "A calibration plot", groups), choices.require_bins(bins)
+    shown, names = choices.shown_outputs(view, outcomes, canvas), choices.output_names(view)
     if len(curves) > 1:
-        panels = canvas.panels([subject.worded.outcome.at(names[j]) for j in shown], share="")
+        panels = canvas.panels([view.worded.outcome.at(names[j]) for j in shown], share="")
     else:
         panels = [canvas.axes(4.2, 4.1)]
     for axes, j in zip(panels, shown, strict=True):
         predicted, shares, sizes = _binned(curves[j], bins)
-        low, high = wilson(shares, sizes, level) if subject.is_independent else (shares, shares)
+        low, high = wilson(shares, sizes, level) if view.is_independent else (shares, shares)
         axes.vlines(predicted, low, high, COLOURS[0], linewidth=1.1, alpha=0.7)
         axes.plot(predicted, shares, "o", color=COLOURS[0], clip_on=False, markersize=4.5, zorder=3)
         _diagonal(axes, min(1.08 * max(predicted.max(), high.max(), 1e-6), 1))
-    event = "" if len(curves) > 1 else f" of {subject.worded.outcome.at(names[0])}"
+    event = "" if len(curves) > 1 else f" of {view.worded.outcome.at(names[0])}"
     canvas.label("Predicted probability", f"Observed share{event}")
-    choices.remark_on_groups(subject, groups, canvas)
-    bars = f", with {100 * level:g}% Wilson intervals" * subject.is_independent
+    choices.remark_on_groups(view, groups, canvas)
+    bars = f", with {100 * level:g}% Wilson intervals" * view.is_independent
     return f"Calibration: observed shares in bins of the prediction{bars}. They should lie near the line."

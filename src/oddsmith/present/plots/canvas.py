@@ -91,15 +91,15 @@ def name_ticks(axes: Axes, names: Sequence[str], inches: float, sequence: bool =
     needed = _CHARACTER * (max(map(len, names)) + 1.2) if sequence else 0.14
     stride = math.ceil(len(names) * needed / inches)
     # The last is always named, since it may be an open class.
-    places = [*range(0, len(names) - stride, stride), len(names) - 1]
-    shown, room = [names[place] for place in places], int(inches / len(places) / _CHARACTER) - 1
+    indices = [*range(0, len(names) - stride, stride), len(names) - 1]
+    shown, room = [names[place] for place in indices], int(inches / len(indices) / _CHARACTER) - 1
     if sequence:
-        axes.set_xticks(places, shown)
+        axes.set_xticks(indices, shown)
     elif all(len(name) <= 2 * room and max(map(len, name.split()), default=0) <= room for name in shown):
-        axes.set_xticks(places, [plain(name, max(room, 1), 3) for name in shown])
+        axes.set_xticks(indices, [plain(name, max(room, 1), 3) for name in shown])
     else:
         labels = [plain(name, 22, 1) for name in shown]
-        axes.set_xticks(places, labels, rotation=40, ha="right", rotation_mode="anchor")
+        axes.set_xticks(indices, labels, rotation=40, ha="right", rotation_mode="anchor")
 
 
 def _restyle(axes: Axes) -> None:
@@ -120,8 +120,8 @@ def _insets(axes: Axes, count: int, columns: int, heights: Sequence[float]) -> l
     width = (1 - across * (columns - 1)) / columns
     talls = np.array(heights) / sum(heights) * (1 - down * (len(heights) - 1))
     bottoms = 1 + down - np.cumsum(talls + down)
-    places = (divmod(place, columns) for place in range(count))
-    return [axes.inset_axes((k * (width + across), bottoms[row], width, talls[row])) for row, k in places]
+    indices = (divmod(place, columns) for place in range(count))
+    return [axes.inset_axes((k * (width + across), bottoms[row], width, talls[row])) for row, k in indices]
 
 
 class Canvas:

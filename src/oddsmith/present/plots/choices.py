@@ -8,22 +8,24 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.levels import find_level
 from oddsmith.diagnostics import OddsmithError, require_whole
-from oddsmith.inference.prediction.counterfactuals import Focus
+from oddsmith.inference.prediction.counterfactuals import FocalVariable
+from oddsmith.present.fit_view import FitView, as_list
 from oddsmith.present.observed import observe
 from oddsmith.present.plots.canvas import COLOURS, Canvas
-from oddsmith.present.subject import Subject, as_list
 
 MOST_SERIES = len(COLOURS)
 
 
-def predictor(subject: Subject, name: str | None, numeric: bool, besides: Sequence[Focus] = ()) -> Focus:
+def predictor(
+    view: FitView, name: str | None, numeric: bool, besides: Sequence[FocalVariable] = ()
+) -> FocalVariable:
     """The one named, or else the first that is a number if `numeric` and a factor if not, or else any."""
     if name is not None:
-        focus = subject.focus(str(name))
+        focus = view.focus(str(name))
         if focus in besides:
             raise OddsmithError(f"{focus.name!r} is named twice. Choose two different predictors.")
         return focus
-    free = [focus for focus in subject.foci.values() if focus not in besides]
+    free = [focus for focus in view.foci.values() if focus not in besides]
     if not free:
         raise OddsmithError("The model has too few predictors for this plot. Choose another kind.")
     return next((focus for focus in free if bool(focus.levels) != numeric), free[0])
@@ -39,12 +41,12 @@ def commonest(sizes: Array, name: str, canvas: Canvas, most: int = MOST_SERIES) 
     return sorted(present[np.argsort(-sizes[present], kind="stable")[:most]].tolist())
 
 
-def shown_outputs(subject: Subject, outcomes: Any, canvas: Canvas) -> list[int]:
+def shown_outputs(view: FitView, outcomes: Any, canvas: Canvas) -> list[int]:
     """Places among the distribution's `outputs`."""
-    outcome, count = subject.distribution.outcome, len(subject.distribution.outputs)
+    outcome, count = view.distribution.outcome, len(view.distribution.outputs)
     if not (named := as_list(outcomes)):
-        sizes = np.ones(count) if count <= MOST_SERIES else observe(subject, []).totals[:, 0]
-        return commonest(sizes, subject.outcome, canvas)
+        sizes = np.ones(count) if count <= MOST_SERIES else observe(view, []).totals[:, 0]
+        return commonest(sizes, view.outcome, canvas)
     if count == 1:
         raise OddsmithError(
             "outcomes chooses among the levels of a multinomial or ordinal model. Leave it out."
@@ -54,28 +56,26 @@ def shown_outputs(subject: Subject, outcomes: Any, canvas: Canvas) -> list[int]:
     return [outcome.levels.index(find_level(outcome.name, outcome.levels, level)) for level in named]
 
 
-def output_names(subject: Subject) -> list[str]:
-    levels = subject.outcome_levels
-    return [levels[output] for output in subject.distribution.outputs] if levels else [subject.outcome]
+def output_names(view: FitView) -> list[str]:
+    levels = view.outcome_levels
+    return [levels[output] for output in view.distribution.outputs] if levels else [view.outcome]
 
 
-def response_name(subject: Subject) -> str:
+def response_name(view: FitView) -> str:
     """What the model predicts, in running text."""
-    if not subject.outcome_levels:
-        return f"mean of {subject.outcome}"
-    event, *others = output_names(subject)
-    return (
-        f"probability of {'each level of ' + subject.outcome if others else subject.worded.outcome.at(event)}"
-    )
+    if not view.outcome_levels:
+        return f"mean of {view.outcome}"
+    event, *others = output_names(view)
+    return f"probability of {'each level of ' + view.outcome if others else view.worded.outcome.at(event)}"
 
 
-def require_levels(subject: Subject, plot: str) -> None:
-    if not subject.outcome_levels:
+def require_levels(view: FitView, plot: str) -> None:
+    if not view.outcome_levels:
         raise OddsmithError(f'{plot} is for an outcome with levels. Use the kind "residuals" or "curve".')
 
 
-def require_distribution(subject: Subject, plot: str) -> None:
-    if subject.problem.request.is_quasi:
+def require_distribution(view: FitView, plot: str) -> None:
+    if view.problem.request.is_quasi:
         raise OddsmithError(
             f"{plot} needs a distribution, which a quasi-likelihood fit lacks. Leave out vcov."
         )
@@ -85,13 +85,13 @@ def require_bins(bins: object) -> int:
     return require_whole("bins", bins, 2, 200)
 
 
-def remark_on_excerpt(whole: Subject, part: Subject, canvas: Canvas) -> None:
+def remark_on_excerpt(whole: FitView, part: FitView, canvas: Canvas) -> None:
     if part.rows.rows < whole.rows.rows:
         canvas.remarks.append(f"From an even sample of {part.rows.rows:,} of the {whole.rows.rows:,} rows.")
 
 
-def remark_on_groups(subject: Subject, groups: str, canvas: Canvas) -> None:
-    if subject.is_multilevel:
+def remark_on_groups(view: FitView, groups: str, canvas: Canvas) -> None:
+    if view.is_multilevel:
         canvas.remarks.append(
             {
                 "known": "Predictions include each group's own estimated effects.",

@@ -13,10 +13,11 @@ from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families.alternatives import with_other_links
 from oddsmith.inference.checks.tallies import observed_counts
-from oddsmith.inference.prediction.counterfactuals import Focus
+from oddsmith.inference.prediction.counterfactuals import FocalVariable
 from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.inference.testing.variants import variant
 from oddsmith.present.effects import capitalised
+from oddsmith.present.fit_view import FitView, as_list
 from oddsmith.present.observed import Split, cell_codes, observe
 from oddsmith.present.plots import choices
 from oddsmith.present.plots.canvas import (
@@ -30,7 +31,6 @@ from oddsmith.present.plots.canvas import (
     palette,
     plain,
 )
-from oddsmith.present.subject import Subject, as_list
 
 _MOST_LEVELS = 40
 _SURVEYED_ROWS = 20_000
@@ -40,38 +40,38 @@ _SURVEYED_ROWS = 20_000
 class _Sweep:
     """The values that a predictor takes in turn: those of a number, or places among a factor's levels."""
 
-    focus: Focus
+    focus: FocalVariable
     values: Sequence[Any]
 
     @property
     def settings(self) -> list[Any]:
         return [self.focus.levels[k] for k in self.values] if self.focus.levels else list(self.values)
 
-    def names(self, subject: Subject) -> list[str]:
+    def names(self, view: FitView) -> list[str]:
         if self.focus.levels:
-            return [subject.level(self.focus.name, level) for level in self.settings]
+            return [view.level(self.focus.name, level) for level in self.settings]
         return [f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}" for value in self.values]
 
 
-def _sweep(subject: Subject, focus: Focus, canvas: Canvas, along: bool) -> _Sweep:
+def _sweep(view: FitView, focus: FocalVariable, canvas: Canvas, along: bool) -> _Sweep:
     """A number runs over its range `along` the axis, and otherwise takes its quartiles."""
     if focus.levels:
-        sizes = observe(subject, [Split.of(subject, focus)]).sizes
+        sizes = observe(view, [Split.of(view, focus)]).sizes
         most = _MOST_LEVELS if along else choices.MOST_SERIES
-        return _Sweep(focus, choices.commonest(sizes, subject.name(focus.name), canvas, most))
-    values = subject.unweighted(_SURVEYED_ROWS).gathered(Split(focus).numbers)
+        return _Sweep(focus, choices.commonest(sizes, view.name(focus.name), canvas, most))
+    values = view.unweighted(_SURVEYED_ROWS).gathered(Split(focus).numbers)
     if not along:
         return _Sweep(
             focus, np.unique(np.quantile(values, [0.25, 0.5, 0.75], method="inverted_cdf")).tolist()
         )
-    count = 16 if subject.is_sampled else 40
+    count = 16 if view.is_sampled else 40
     # Quantiles add points where a skewed number, such as a dose, has its rows.
     dense = np.quantile(values, np.linspace(0, 1, count // 2)[1:-1])
     return _Sweep(focus, np.unique([*np.linspace(*focus.span, count), *dense]).tolist())
 
 
 def _fitted(
-    subject: Subject, sweeps: Sequence[_Sweep], at: Mapping[str, Any], level: float, groups: str
+    view: FitView, sweeps: Sequence[_Sweep], at: Mapping[str, Any], level: float, groups: str
 ) -> Array:
     """The estimates and limits, (3, x, by, outputs), averaged over the rows."""
     # A factor such as I(age > 30) is no column, so it can only be varied as a term.
@@ -80,7 +80,7 @@ def _fitted(
         raise OddsmithError("x and by cannot both be expressions. Add one of them to the data as a column.")
     columns = [sweep for sweep in sweeps if sweep not in derived]
     settings = {**at, **{sweep.focus.name: sweep.settings for sweep in columns}}
-    table = subject.margins([sweep.focus.name for sweep in derived], settings, "mean", level, groups)
+    table = view.margins([sweep.focus.name for sweep in derived], settings, "mean", level, groups)
     shape = [len(sweep.values) for sweep in columns] + [len(sweep.focus.levels) for sweep in derived]
     figures = table[["estimate", "conf_low", "conf_high"]].to_numpy(float).T.reshape(3, *shape, -1)
     if derived:
@@ -88,7 +88,7 @@ def _fitted(
     return figures if len(sweeps) > 1 else figures[:, :, None]
 
 
-def require_setting(at: object, varied: Sequence[Focus]) -> Mapping[str, Any]:
+def require_setting(at: object, varied: Sequence[FocalVariable]) -> Mapping[str, Any]:
     if not isinstance(at, Mapping | None) or any(np.ndim(value) for value in (at or {}).values()):
         raise OddsmithError('In a plot, at gives columns one value each, as in at={"age": 30}.')
     if both := [focus.name for focus in varied if focus.name in (at or {})]:
@@ -96,21 +96,21 @@ def require_setting(at: object, varied: Sequence[Focus]) -> Mapping[str, Any]:
     return at or {}
 
 
-def _with_links(subject: Subject, links: Any) -> dict[str, Subject]:
+def _with_links(view: FitView, links: Any) -> dict[str, FitView]:
     """The model fitted again with each of these links, or for True with all the others."""
     if not links:
         return {}
-    others = with_other_links(subject.problem.request.family, None if links is True else as_list(links))
-    if subject.refit is None or others is None:
+    others = with_other_links(view.problem.request.family, None if links is True else as_list(links))
+    if view.refit is None or others is None:
         raise OddsmithError("links is for a binomial or ordinal fit by maximum likelihood, on its own rows.")
-    return {name: subject.refit(variant(subject.problem, family)) for name, family in others.items()}
+    return {name: view.refit(variant(view.problem, family)) for name, family in others.items()}
 
 
-def _straight(subject: Subject, sweeps: Sequence[_Sweep]) -> Array:
+def _straight(view: FitView, sweeps: Sequence[_Sweep]) -> Array:
     """The least-squares line of the outcome on x alone, (x, by, outputs)."""
-    along, splits = sweeps[0], [Split.of(subject, sweep.focus) for sweep in sweeps[1:]]
-    centre, levels = np.mean(along.focus.span), len(subject.outcome_levels)
-    cells, outputs = splits[0].count if splits else 1, list(subject.distribution.outputs)
+    along, splits = sweeps[0], [Split.of(view, sweep.focus) for sweep in sweeps[1:]]
+    centre, levels = np.mean(along.focus.span), len(view.outcome_levels)
+    cells, outputs = splits[0].count if splits else 1, list(view.distribution.outputs)
     numbers = Split(along.focus).numbers
 
     def of_chunk(chunk: Chunk) -> list[Array]:
@@ -120,34 +120,34 @@ def _straight(subject: Subject, sweeps: Sequence[_Sweep]) -> Array:
         summed = ([sizes, sizes * x, sizes * x * x], y, y * x)
         return [np.array([np.bincount(codes, row, cells) for row in rows]) for rows in summed]
 
-    (size, first, second), totals, products = subject.rows.sum(of_chunk)
+    (size, first, second), totals, products = view.rows.sum(of_chunk)
     with np.errstate(all="ignore"):
         slopes = (size * products - first * totals) / (size * second - first**2)
         lines = (totals - slopes * first) / size + slopes * (np.array(along.values) - centre)[:, None, None]
     return lines.transpose(0, 2, 1)[:, sweeps[1].values if splits else [0]]
 
 
-def _averages_exposure(subject: Subject, sweeps: Sequence[_Sweep]) -> bool:
+def _averages_exposure(view: FitView, sweeps: Sequence[_Sweep]) -> bool:
     """Whether the curve is that of the mean exposure, so that observed counts must be brought to it too."""
-    columns = {name for offset in subject.exposure for name in offset.columns}
+    columns = {name for offset in view.exposure for name in offset.columns}
     return bool(columns) and columns.isdisjoint(sweep.focus.name for sweep in sweeps)
 
 
-def _seen(subject: Subject, sweeps: Sequence[_Sweep], bins: int) -> tuple[Array, Array, Array]:
+def _seen(view: FitView, sweeps: Sequence[_Sweep], bins: int) -> tuple[Array, Array, Array]:
     """The places and sizes (bins, by) of the cells, and their shares or means (bins, by, outputs)."""
-    splits = [Split.of(subject, sweep.focus, bins) for sweep in sweeps]
-    found, shape = observe(subject, splits), (splits[0].count, -1)
+    splits = [Split.of(view, sweep.focus, bins) for sweep in sweeps]
+    found, shape = observe(view, splits), (splits[0].count, -1)
     rows = sweeps[0].values if sweeps[0].focus.levels else range(shape[0])
     cells = np.ix_(rows, sweeps[1].values if len(sweeps) > 1 else [0])
     figures = found.means
-    if _averages_exposure(subject, sweeps):
+    if _averages_exposure(view, sweeps):
         figures = found.rates[None] * found.exposures.sum() / found.sizes.sum()
-    means = np.stack([figures[output].reshape(shape)[cells] for output in subject.distribution.outputs], -1)
+    means = np.stack([figures[output].reshape(shape)[cells] for output in view.distribution.outputs], -1)
     return found.centres.reshape(shape)[cells], found.sizes.reshape(shape)[cells], means
 
 
 def curve(
-    subject: Subject,
+    view: FitView,
     canvas: Canvas,
     level: float,
     *,
@@ -161,28 +161,28 @@ def curve(
     line: bool = False,
     groups: str = "population",
 ) -> str:
-    foci = [] if by is None else [subject.focus(str(by))]
-    foci.insert(0, along := choices.predictor(subject, x, True, foci))
-    setting, shown = require_setting(at, foci), choices.shown_outputs(subject, outcomes, canvas)
+    foci = [] if by is None else [view.focus(str(by))]
+    foci.insert(0, along := choices.predictor(view, x, True, foci))
+    setting, shown = require_setting(at, foci), choices.shown_outputs(view, outcomes, canvas)
     if (links or line) and not all(bool(focus.levels) == (focus is not along) for focus in foci):
         raise OddsmithError("links and line need a number as x, and a factor or nothing as by.")
-    sweeps = [_sweep(subject, focus, canvas, focus is along) for focus in foci]
-    fitted = _fitted(subject, sweeps, setting, level, groups)
+    sweeps = [_sweep(view, focus, canvas, focus is along) for focus in foci]
+    fitted = _fitted(view, sweeps, setting, level, groups)
     others = {
         f"{name} link": _fitted(other, sweeps, setting, level, groups)[0]
-        for name, other in _with_links(subject, links).items()
+        for name, other in _with_links(view, links).items()
     }
-    others |= {"Straight line": _straight(subject, sweeps)} if line else {}
-    series = sweeps[1].names(subject) if by else [""]
+    others |= {"Straight line": _straight(view, sweeps)} if line else {}
+    series = sweeps[1].names(view) if by else [""]
     if bins is None:
-        bins = int(np.clip(np.sqrt(subject.rows.weight / len(series)) / 1.5, 4, 15))
+        bins = int(np.clip(np.sqrt(view.rows.weight / len(series)) / 1.5, 4, 15))
     # Rows are not at the quartiles of a number, nor at the values in `at`.
     comparable = observed and not setting and all(focus.levels for focus in foci[1:])
-    seen = _seen(subject, sweeps, choices.require_bins(bins)) if comparable else None
+    seen = _seen(view, sweeps, choices.require_bins(bins)) if comparable else None
 
-    names, ordered = choices.output_names(subject), subject.distribution.ordered
+    names, ordered = choices.output_names(view), view.distribution.ordered
     apart = len(names) > 1 and (bool(by) or not 1 < len(shown) <= 4 or bool(along.levels))
-    titles = [subject.worded.outcome.at(names[j]) for j in shown] if apart else [""]
+    titles = [view.worded.outcome.at(names[j]) for j in shown] if apart else [""]
     tall = (
         0.9 + len(fitted[0]) * ((0.2 if len(fitted[0]) < 15 else 0.06) + 0.13 * len(series))
         if along.levels
@@ -207,27 +207,25 @@ def curve(
                 axes.plot(
                     sweeps[0].values, values[:, k, j], color=colour, linestyle=DASHES[rank], linewidth=1.2
                 )
-    _frame(subject, canvas, panels, sweeps[0], clipped=not line)
+    _frame(view, canvas, panels, sweeps[0], clipped=not line)
     keys = [names[j] for j in shown] if together else series
-    title = subject.outcome if together else subject.name(foci[1].name) if by else ""
-    _key(subject, canvas, level, keys, colours, list(others), seen is not None, title)
+    title = view.outcome if together else view.name(foci[1].name) if by else ""
+    _key(view, canvas, level, keys, colours, list(others), seen is not None, title)
     if setting:
-        held = ", ".join(
-            f"{subject.name(name)} = {subject.level(name, value)}" for name, value in setting.items()
-        )
+        held = ", ".join(f"{view.name(name)} = {view.level(name, value)}" for name, value in setting.items())
         canvas.remarks.append(f"With {held}.")
-    if seen is not None and _averages_exposure(subject, sweeps):
+    if seen is not None and _averages_exposure(view, sweeps):
         canvas.remarks.append("Fitted and observed counts are for the mean exposure.")
-    if len(subject.foci) > len(foci) + len(setting):
-        averaged = subject.averaged.rows.rows
-        sample = f" in a sample of {averaged:,} rows" * (averaged < subject.rows.rows)
+    if len(view.foci) > len(foci) + len(setting):
+        averaged = view.averaged.rows.rows
+        sample = f" in a sample of {averaged:,} rows" * (averaged < view.rows.rows)
         unadjusted = "; observed points are unadjusted" * (seen is not None)
         canvas.remarks.append(f"The fit is averaged over the other predictors{sample}{unadjusted}.")
-    choices.remark_on_groups(subject, groups, canvas)
-    versus = " and ".join(subject.name(focus.name) for focus in foci)
+    choices.remark_on_groups(view, groups, canvas)
+    versus = " and ".join(view.name(focus.name) for focus in foci)
     points_are = " Open points are observed, and larger where they have more rows." * (seen is not None)
-    what = f"The fitted {choices.response_name(subject)} by {versus}"
-    return f"{what}, with its {subject.interval(level)}.{points_are}"
+    what = f"The fitted {choices.response_name(view)} by {versus}"
+    return f"{what}, with its {view.interval(level)}.{points_are}"
 
 
 def _observed(axes: Axes, x: Array, y: Array, sizes: Array, colour: Any, marker: str) -> None:
@@ -255,28 +253,28 @@ def _dots(axes: Axes, shift: float, fitted: Array, points: Any, colour: Any, mar
         _observed(axes, points[2], y, points[1], colour, marker)
 
 
-def _frame(subject: Subject, canvas: Canvas, panels: Sequence[Axes], along: _Sweep, clipped: bool) -> None:
+def _frame(view: FitView, canvas: Canvas, panels: Sequence[Axes], along: _Sweep, clipped: bool) -> None:
     """The scales and the labels. A factor's levels go down the side, where long names have room."""
-    first, name, bounds = panels[0], subject.name(along.focus.name), subject.distribution.bounds
-    several = len(subject.distribution.outputs) > 1
-    response = "Probability" if several else capitalised(choices.response_name(subject))
+    first, name, bounds = panels[0], view.name(along.focus.name), view.distribution.bounds
+    several = len(view.distribution.outputs) > 1
+    response = "Probability" if several else capitalised(choices.response_name(view))
     if along.focus.levels:
-        first.set_yticks(range(len(along.values)), [plain(own, 30) for own in along.names(subject)])
+        first.set_yticks(range(len(along.values)), [plain(own, 30) for own in along.names(view)])
         first.set_ylim(len(along.values) - 0.5, -0.5)
-    scale, view = (first.xaxis, first.set_xlim) if along.focus.levels else (first.yaxis, first.set_ylim)
+    scale, set_limits = (first.xaxis, first.set_xlim) if along.focus.levels else (first.yaxis, first.set_ylim)
     low, high = scale.get_view_interval()
     if clipped and np.isfinite(bounds[0]):
-        view(0 if low < 0.4 * high else low, min(high, bounds[1]))
+        set_limits(0 if low < 0.4 * high else low, min(high, bounds[1]))
     for axes in panels:
         axes.grid(axis="x" if along.focus.levels else "y", color=PALE, linewidth=0.4)
         axes.set_axisbelow(True)
-    if subject.outcome_levels:
+    if view.outcome_levels:
         as_percent(scale)
     canvas.label(*((response, name) if along.focus.levels else (name, response)))
 
 
 def _key(
-    subject: Subject,
+    view: FitView,
     canvas: Canvas,
     level: float,
     names: Sequence[str],
@@ -291,17 +289,15 @@ def _key(
         for name, colour, marker in zip(names, colours, MARKERS, strict=False)
     ]
     if not several:
-        family: Any = subject.problem.request.family
+        family: Any = view.problem.request.family
         own = f"{family.link} link" if any(name.endswith("link") for name in others) else "Fitted"
-        entries = [(entries[0][0], f"{own} ({subject.interval(level)})")]
+        entries = [(entries[0][0], f"{own} ({view.interval(level)})")]
         if observed:
             entries.append(
                 (Line2D([], [], color=colours[0], marker="o", mfc="white", linestyle=""), "Observed")
             )
     elif not canvas.captioned:
-        canvas.remarks.append(
-            f"Fitted with {subject.interval(level)}{'; open points are observed' * observed}."
-        )
+        canvas.remarks.append(f"Fitted with {view.interval(level)}{'; open points are observed' * observed}.")
     for rank, name in enumerate(others):
         colour = GREY if several else COLOURS[rank + 1]
         entries.append((Line2D([], [], color=colour, linestyle=DASHES[rank], linewidth=1.2), name))

@@ -13,9 +13,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 from oddsmith.diagnostics import OddsmithError, unknown
 from oddsmith.present.effects import Effect, Line, columns_of, crude_effects, effects_by_model, outline
+from oddsmith.present.fit_view import FitView, as_list
 from oddsmith.present.plots.canvas import COLOURS, GREY, MARKERS, POINTS, WIDTH, Canvas, plain
 from oddsmith.present.rounding import with_interval
-from oddsmith.present.subject import Subject, as_list
 
 MOST_LINES = 150
 _LINE_INCHES = 0.205
@@ -28,7 +28,7 @@ Series = tuple[str, Mapping[tuple[object, ...], Effect]]
 
 
 def forest(
-    subject: Subject,
+    view: FitView,
     canvas: Canvas,
     level: float,
     *,
@@ -37,14 +37,14 @@ def forest(
     ci: str | None = None,
     crude: bool = False,
 ) -> str:
-    found = effects_by_model({"Adjusted": subject}, ci, level, per)
+    found = effects_by_model({"Adjusted": view}, ci, level, per)
     if crude:
-        found = {"Crude": list(crude_effects(subject, ci, level, per).values()), **found}
-    return _forest(dict.fromkeys(found, subject), found, canvas, level, terms)
+        found = {"Crude": list(crude_effects(view, ci, level, per).values()), **found}
+    return _forest(dict.fromkeys(found, view), found, canvas, level, terms)
 
 
 def forest_of_models(
-    subjects: Mapping[str, Subject],
+    subjects: Mapping[str, FitView],
     canvas: Canvas,
     level: float,
     *,
@@ -58,8 +58,8 @@ def forest_of_models(
 
 
 def _chosen(
-    pairs: list[tuple[Subject, Effect]], terms: list[str], canvas: Canvas
-) -> list[tuple[Subject, Effect]]:
+    pairs: list[tuple[FitView, Effect]], terms: list[str], canvas: Canvas
+) -> list[tuple[FitView, Effect]]:
     """The effects of the terms named. By default all but those of splines, and the first that fit."""
     if not pairs:
         raise OddsmithError("The model has no predictor, so there is no ratio to show. Use table().")
@@ -88,7 +88,7 @@ def _chosen(
 
 
 def _forest(
-    subjects: Mapping[str, Subject],
+    subjects: Mapping[str, FitView],
     found: Mapping[str, list[Effect]],
     canvas: Canvas,
     level: float,
@@ -109,13 +109,13 @@ def _forest(
     heights = [sum(_height(line, own) for line in lines) for lines, own in zip(blocks, series, strict=True)]
     inches = _LINE_INCHES * sum(heights) + 0.85 * len(blocks) + 0.3 * (len(found) > 1)
     panels = canvas.grid(len(blocks), 1, WIDTH, inches, [height + 1 for height in heights])
-    interval = " or ".join(dict.fromkeys(subject.interval(level) for subject in subjects.values()))
+    interval = " or ".join(dict.fromkeys(view.interval(level) for view in subjects.values()))
     for axes, lines, own in zip(panels, blocks, series, strict=True):
         _draw(axes, lines, own, interval)
     if len(found) > 1:
         handles = [Line2D([], [], color=COLOURS[k], marker=MARKERS[k]) for k in range(len(found))]
         canvas.legend(list(zip(handles, found, strict=True)), headed=True)
-    if any(subject.is_multilevel for subject in subjects.values()):
+    if any(view.is_multilevel for view in subjects.values()):
         canvas.remarks.append("With group terms, the estimates are conditional on the group.")
     measures, meanings = ({*own} for own in zip(*((e.measure, e.meaning(s)) for s, e in pairs), strict=True))
     what = f"{measures.pop().lower()}s" if len(measures) == 1 else "estimates"
@@ -236,5 +236,5 @@ def _mark(axes: Axes, marks: Sequence[tuple[int, Effect, float]], low: float, hi
         inside = (estimates >= low) & (estimates <= high)
         axes.plot(estimates[inside], y[inside], MARKERS[place], color=colour, markersize=5.5)
         for edge, arrow, beyond in ((low, "<", figures[:3] < low), (high, ">", figures[:3] > high)):
-            if len(places := y[beyond.any(axis=0)]):
-                axes.plot(np.full(len(places), edge), places, arrow, color=colour, clip_on=False)
+            if len(indices := y[beyond.any(axis=0)]):
+                axes.plot(np.full(len(indices), edge), indices, arrow, color=colour, clip_on=False)

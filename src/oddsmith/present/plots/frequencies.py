@@ -10,13 +10,13 @@ from matplotlib.ticker import MaxNLocator
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.inference.prediction.forecast import Scene, equal_tails
+from oddsmith.inference.prediction.predictor import PredictionBlock, equal_tails
 from oddsmith.inference.prediction.simulation import drawn_outcomes, generator
 from oddsmith.inference.prediction.sources import frequencies, rows_of
+from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import Split, cell_codes
 from oddsmith.present.plots import choices
 from oddsmith.present.plots.canvas import COLOURS, GREY, Canvas, name_ticks
-from oddsmith.present.subject import Subject
 
 _BAR = "#b9d5e8"
 _ROWS = 10_000
@@ -35,59 +35,57 @@ def _count_bins(counts: Array, most: int) -> tuple[Array, list[str]]:
     return edges, [*names, f"{edges[-1] + 1:,.0f}+"]
 
 
-def rootogram(
-    subject: Subject, canvas: Canvas, level: float, *, bins: int = 25, groups: str = "known"
-) -> str:
+def rootogram(view: FitView, canvas: Canvas, level: float, *, bins: int = 25, groups: str = "known") -> str:
     """Bars hang from the expected frequencies, on a square-root scale."""
-    if not subject.is_count:
+    if not view.is_count:
         raise OddsmithError('A rootogram is for counts. Use the kind "calibration" or "residuals".')
-    choices.require_distribution(subject, "A rootogram")
-    forecast, distribution = subject.forecast(groups, draws=20), subject.distribution
-    part = subject.excerpt(_ROWS // (4 if subject.is_sampled else 1))
+    choices.require_distribution(view, "A rootogram")
+    predictor, distribution = view.predictor(groups, draws=20), view.distribution
+    part = view.excerpt(_ROWS // (4 if view.is_sampled else 1))
     counts, weights = part.gathered(lambda chunk: np.array([chunk.response, frequencies(chunk)]))
     edges, names = _count_bins(counts, choices.require_bins(bins))
 
     def at_most(chunk: Chunk) -> list[Array]:
-        scene, own = Scene(forecast, rows_of(chunk)), frequencies(chunk)
+        block, own = PredictionBlock(predictor, rows_of(chunk)), frequencies(chunk)
         totals = np.zeros(len(edges))
         with np.errstate(all="ignore"):
-            for eta, node in (pair for point in forecast.points for pair in scene.mixture(point)):
+            for eta, node in (pair for point in predictor.points for pair in block.mixture(point)):
                 weighted = own * (1 if node is None else node.weight)
                 totals += [distribution.cdf(np.full(len(own), edge), eta) @ weighted for edge in edges]
-        return [totals / len(forecast.points)]
+        return [totals / len(predictor.points)]
 
     expected = np.sqrt(np.maximum(np.diff([0, *part.rows.sum(at_most)[0], weights.sum()]), 0))
     seen = np.sqrt(np.bincount(np.searchsorted(edges, counts), weights, len(names)))
-    axes, places = canvas.axes(), np.arange(len(names))
-    bars = axes.bar(places, seen, 0.85, expected - seen, color=_BAR, edgecolor=COLOURS[0], linewidth=0.5)
-    (drawn,) = axes.plot(places, expected, "o-", color=COLOURS[1], markersize=3.5, linewidth=1.3)
+    axes, indices = canvas.axes(), np.arange(len(names))
+    bars = axes.bar(indices, seen, 0.85, expected - seen, color=_BAR, edgecolor=COLOURS[0], linewidth=0.5)
+    (drawn,) = axes.plot(indices, expected, "o-", color=COLOURS[1], markersize=3.5, linewidth=1.3)
     axes.axhline(0, color=GREY, linewidth=0.8)
     axes.use_sticky_edges = False
     axes.margins(0.02, 0.04)
     name_ticks(axes, names, canvas.panel_inches, sequence=True)
-    canvas.label(subject.outcome, "Square root of the frequency")
+    canvas.label(view.outcome, "Square root of the frequency")
     canvas.legend([(bars, "Observed"), (drawn, "Expected")])
-    choices.remark_on_groups(subject, groups, canvas)
-    choices.remark_on_excerpt(subject, part, canvas)
+    choices.remark_on_groups(view, groups, canvas)
+    choices.remark_on_excerpt(view, part, canvas)
     return (
         "Rootogram. Each bar hangs from the expected frequency: one that ends below zero is a count that "
         "occurs more often than the model expects, and one that ends above it less often."
     )
 
 
-def _classes(subject: Subject, outcomes: Array, trials: Array | None, bins: int) -> tuple[Array, list[str]]:
+def _classes(view: FitView, outcomes: Array, trials: Array | None, bins: int) -> tuple[Array, list[str]]:
     """The upper ends of all the classes but the last, and the classes' names."""
-    if subject.is_count:
+    if view.is_count:
         return _count_bins(outcomes, bins)
     if trials is not None:
         steps = int(np.clip(np.median(trials), 1, bins))
         return (np.arange(steps) + 0.5) / steps, [f"{k / steps:.0%}" for k in range(steps + 1)]
-    if subject.outcome_levels:
-        if len(subject.outcome_levels) > _MOST_LEVELS:
+    if view.outcome_levels:
+        if len(view.outcome_levels) > _MOST_LEVELS:
             raise OddsmithError(
                 f'A predictive check has room for {_MOST_LEVELS} levels. Use the kind "curve".'
             )
-        return np.arange(len(subject.outcome_levels) - 1) + 0.5, subject.outcome_levels
+        return np.arange(len(view.outcome_levels) - 1) + 0.5, view.outcome_levels
     edges = np.asarray(MaxNLocator(bins, steps=[1, 2, 5, 10]).tick_values(outcomes.min(), outcomes.max()))[
         1:-1
     ]
@@ -96,7 +94,7 @@ def _classes(subject: Subject, outcomes: Array, trials: Array | None, bins: int)
 
 
 def predictive(
-    subject: Subject,
+    view: FitView,
     canvas: Canvas,
     level: float,
     *,
@@ -105,10 +103,10 @@ def predictive(
     groups: str = "known",
     seed: int = 0,
 ) -> str:
-    choices.require_distribution(subject, "A predictive check")
-    distribution, grouped = subject.distribution, subject.distribution.outcome.grouped
-    part, random = subject.unweighted(_ROWS).merged(), generator(seed, "predictive")
-    (chunk,), forecast = part.rows.map(lambda chunk: chunk), subject.forecast(groups, _REPLICATES)
+    choices.require_distribution(view, "A predictive check")
+    distribution, grouped = view.distribution, view.distribution.outcome.grouped
+    part, random = view.unweighted(_ROWS).merged(), generator(seed, "predictive")
+    (chunk,), predictor = part.rows.map(lambda chunk: chunk), view.predictor(groups, _REPLICATES)
     trials, event = chunk.response.sum(axis=0) if grouped else None, distribution.outputs[-1]
 
     def value(outcomes: Array) -> Array:
@@ -116,36 +114,38 @@ def predictive(
         return outcomes[event] / trials if grouped else outcomes.ravel()
 
     def replicate(point: Array) -> Array:
-        drawn = replace(forecast, groups=forecast.groups.drawn(point, random))
-        return value(drawn_outcomes(distribution, Scene(drawn, rows_of(chunk)).linear(point), trials, random))
+        drawn = replace(predictor, groups=predictor.groups.drawn(point, random))
+        return value(
+            drawn_outcomes(distribution, PredictionBlock(drawn, rows_of(chunk)).linear(point), trials, random)
+        )
 
-    edges, names = _classes(subject, value(chunk.response), trials, choices.require_bins(bins))
-    splits = [] if by is None else [Split.of(subject, subject.focus(str(by)), 4)]
+    edges, names = _classes(view, value(chunk.response), trials, choices.require_bins(bins))
+    splits = [] if by is None else [Split.of(view, view.focus(str(by)), 4)]
     cells, codes = splits[0].count if splits else 1, cell_codes(splits, chunk)
 
     def tally(values: Array) -> Array:
-        places = codes * len(names) + np.searchsorted(edges, values)
-        return np.bincount(places, ~np.isnan(values), cells * len(names)).reshape(cells, -1)
+        indices = codes * len(names) + np.searchsorted(edges, values)
+        return np.bincount(indices, ~np.isnan(values), cells * len(names)).reshape(cells, -1)
 
     seen = tally(value(chunk.response))
-    points = forecast.points[np.arange(_REPLICATES) % len(forecast.points)]
+    points = predictor.points[np.arange(_REPLICATES) % len(predictor.points)]
     replicates = np.array([tally(replicate(point)) for point in points])
     (low, high), middle = equal_tails(replicates, level), np.median(replicates, axis=0)
-    name = subject.name(splits[0].focus.name) if splits else ""
+    name = view.name(splits[0].focus.name) if splits else ""
     shown = choices.commonest(seen.sum(axis=1), name, canvas, 6)
-    titles = [f"{name}: {splits[0].names(subject)[cell]}" for cell in shown] if splits else [""]
+    titles = [f"{name}: {splits[0].names(view)[cell]}" for cell in shown] if splits else [""]
     for axes, cell in zip(canvas.panels(titles, share="y"), shown, strict=True):
-        places = np.arange(len(names))
-        axes.bar(places, seen[cell], 0.85, color=_BAR)
-        axes.vlines(places, low[cell], high[cell], COLOURS[1], linewidth=1.4)
-        axes.plot(places, middle[cell], "o", color=COLOURS[1], markersize=4, clip_on=False)
-        name_ticks(axes, names, canvas.panel_inches, sequence=grouped or not subject.outcome_levels)
-    canvas.label(f"Share of {subject.outcome_levels[event]} in a row" if grouped else subject.outcome, "Rows")
+        indices = np.arange(len(names))
+        axes.bar(indices, seen[cell], 0.85, color=_BAR)
+        axes.vlines(indices, low[cell], high[cell], COLOURS[1], linewidth=1.4)
+        axes.plot(indices, middle[cell], "o", color=COLOURS[1], markersize=4, clip_on=False)
+        name_ticks(axes, names, canvas.panel_inches, sequence=grouped or not view.outcome_levels)
+    canvas.label(f"Share of {view.outcome_levels[event]} in a row" if grouped else view.outcome, "Rows")
     simulated = Line2D([], [], color=COLOURS[1], marker="o", markersize=4)
     canvas.legend(
         [(Patch(color=_BAR), "Observed"), (simulated, f"Simulated: median, {100 * level:g}% range")]
     )
-    choices.remark_on_groups(subject, groups, canvas)
-    choices.remark_on_excerpt(subject, part, canvas)
-    source = "posterior" if subject.is_sampled else "fitted model"
+    choices.remark_on_groups(view, groups, canvas)
+    choices.remark_on_excerpt(view, part, canvas)
+    source = "posterior" if view.is_sampled else "fitted model"
     return f"Predictive check: the data against {_REPLICATES} data sets simulated from the {source}."

@@ -10,10 +10,10 @@ from scipy.ndimage import gaussian_filter1d
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError, require_choice, unknown
-from oddsmith.inference.prediction.forecast import equal_tails
+from oddsmith.inference.prediction.predictor import equal_tails
 from oddsmith.present.document import printable
+from oddsmith.present.fit_view import FitView, as_list
 from oddsmith.present.plots.canvas import COLOURS, GREY, INK, Canvas, palette, plain
-from oddsmith.present.subject import Subject, as_list
 
 _MOST_NAMED, _MOST_DRAWN = 40, 300
 _USUAL_PANELS, _MOST_PANELS = 12, 36
@@ -27,7 +27,7 @@ def _first(names: Sequence[object], most: int, what: str, canvas: Canvas) -> sli
 
 
 def group_effects(
-    subject: Subject,
+    view: FitView,
     canvas: Canvas,
     level: float,
     *,
@@ -35,9 +35,9 @@ def group_effects(
     terms: str | Sequence[str] | None = None,
 ) -> str:
     """A caterpillar plot for each effect of each grouping."""
-    if not subject.is_multilevel:
+    if not view.is_multilevel:
         raise OddsmithError("The model has no group terms. Add one, such as (1 | clinic), to the formula.")
-    table = subject.result.group_effects(level=level)
+    table = view.result.group_effects(level=level)
     for column, wanted in (("group", as_list(group)), ("term", as_list(terms))):
         for name in wanted:
             require_choice(column, name, table[column].unique())
@@ -45,7 +45,7 @@ def group_effects(
     sets = list(table.groupby(["group", "term"], sort=False))
     sets = sets[_first(sets, 6, "sets of effects", canvas)]
     named = max((len(own) for _, own in sets if len(own) <= _MOST_NAMED), default=0)
-    titles = [f"{subject.name(term)} by {subject.name(label)}" for (label, term), _ in sets]
+    titles = [f"{view.name(term)} by {view.name(label)}" for (label, term), _ in sets]
     panels = canvas.panels(titles, share="", height=max(1.0 + 0.16 * named, 3.0), most=2)
     for axes, ((label, _), own) in zip(panels, sets, strict=True):
         count, ranked = len(own), own.sort_values("estimate", kind="stable")
@@ -57,7 +57,7 @@ def group_effects(
         axes.axvline(0, color=GREY, linewidth=0.8, linestyle=(0, (4, 3)), zorder=1)
         axes.set_xlabel("Effect on the linear predictor")
         if few:
-            axes.set_yticks(ranks + 1, [plain(subject.level(label, name), 24, 1) for name in ranked["level"]])
+            axes.set_yticks(ranks + 1, [plain(view.level(label, name), 24, 1) for name in ranked["level"]])
             axes.set_ylim(0.3, count + 0.7)
         else:
             axes.set_ylabel(f"Rank among {count:,}")
@@ -67,11 +67,11 @@ def group_effects(
     return f"Each group's departure from the average, in rank order, with its {100 * level:g}% interval."
 
 
-def _draws(subject: Subject, terms: object, canvas: Canvas) -> tuple[pd.DataFrame, Array]:
+def _draws(view: FitView, terms: object, canvas: Canvas) -> tuple[pd.DataFrame, Array]:
     """The chosen parameters' draws, and each draw's chain. A factor's name covers its levels."""
-    if not subject.is_sampled:
+    if not view.is_sampled:
         raise OddsmithError("This plot shows posterior draws. Fit the model with sample.")
-    frame = subject.result.draws()
+    frame = view.result.draws()
     chains, frame = frame.iloc[:, 0].to_numpy(), frame.iloc[:, 2:]
     names = list(frame.columns)
 
@@ -80,7 +80,7 @@ def _draws(subject: Subject, terms: object, canvas: Canvas) -> tuple[pd.DataFram
 
     if not (wanted := as_list(terms)):
         # The variances come last and are the hardest to sample, so they are never the ones left out.
-        variances = names[len(subject.result.coef) :][: _USUAL_PANELS // 2]
+        variances = names[len(view.result.coef) :][: _USUAL_PANELS // 2]
         if len(names) > _USUAL_PANELS:
             canvas.remarks.append(f"Only {_USUAL_PANELS} of the {len(names):,} parameters are shown.")
             names = names[: _USUAL_PANELS - len(variances)] + variances
@@ -91,20 +91,20 @@ def _draws(subject: Subject, terms: object, canvas: Canvas) -> tuple[pd.DataFram
     return frame[chosen[_first(chosen, _MOST_PANELS, "parameters", canvas)]], chains
 
 
-def _titles(subject: Subject, draws: pd.DataFrame) -> list[str]:
+def _titles(view: FitView, draws: pd.DataFrame) -> list[str]:
     def title(name: str) -> str:
         term, bracket, level = name.removesuffix("]").partition("[")
-        if bracket and name.endswith("]") and (term in subject.labels or name in subject.labels):
-            return f"{subject.name(term)}: {subject.level(term, level)}"
-        return subject.name(name)
+        if bracket and name.endswith("]") and (term in view.labels or name in view.labels):
+            return f"{view.name(term)}: {view.level(term, level)}"
+        return view.name(name)
 
     return [title(printable(name)) for name in draws.columns]
 
 
-def trace(subject: Subject, canvas: Canvas, level: float, *, terms: str | Sequence[str] | None = None) -> str:
-    draws, chains = _draws(subject, terms, canvas)
+def trace(view: FitView, canvas: Canvas, level: float, *, terms: str | Sequence[str] | None = None) -> str:
+    draws, chains = _draws(view, terms, canvas)
     numbers = np.unique(chains)
-    colours, panels = palette(len(numbers)), canvas.panels(_titles(subject, draws), share="x", height=1.5)
+    colours, panels = palette(len(numbers)), canvas.panels(_titles(view, draws), share="x", height=1.5)
     for axes, (_, values) in zip(panels, draws.items(), strict=True):
         for number, colour in zip(numbers, colours, strict=True):
             own = values.to_numpy()[chains == number]
@@ -129,11 +129,9 @@ def _smoothed(values: Array) -> tuple[Array, Array]:
     )
 
 
-def density(
-    subject: Subject, canvas: Canvas, level: float, *, terms: str | Sequence[str] | None = None
-) -> str:
-    draws, _ = _draws(subject, terms, canvas)
-    panels = canvas.panels(_titles(subject, draws), share="", height=1.4 if draws.shape[1] > 1 else 3.0)
+def density(view: FitView, canvas: Canvas, level: float, *, terms: str | Sequence[str] | None = None) -> str:
+    draws, _ = _draws(view, terms, canvas)
+    panels = canvas.panels(_titles(view, draws), share="", height=1.4 if draws.shape[1] > 1 else 3.0)
     for axes, (_, column) in zip(panels, draws.items(), strict=True):
         values = column.to_numpy()
         (x, heights), (low, high), median = _smoothed(values), equal_tails(values, level), np.median(values)

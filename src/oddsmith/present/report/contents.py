@@ -12,13 +12,13 @@ from oddsmith.diagnostics import OddsmithError, OddsmithWarning, listing
 from oddsmith.families.alternatives import parallel_terms
 from oddsmith.present.document import Facts, Grid, Paragraph, amount, printable
 from oddsmith.present.effects import Effect, columns_of, effects_of
+from oddsmith.present.fit_view import FitView
 from oddsmith.present.plots import KINDS, KINDS_FOR_MODELS, drawing
 from oddsmith.present.plots.canvas import COLOURS
 from oddsmith.present.plots.residuals import has_quantiles
 from oddsmith.present.report import sheets
 from oddsmith.present.report.page import Block, Picture, Points, Report, Section, Text
 from oddsmith.present.report.reading import is_whole, reading
-from oddsmith.present.subject import Subject
 from oddsmith.present.summary import model_facts
 from oddsmith.present.tables.ratios import model_table, ratio_table
 
@@ -42,13 +42,13 @@ class Settings:
     per: Mapping[str, float] | None
 
 
-def _is_large(subject: Subject) -> bool:
-    cost = subject.problem.model.layout.size * (_GROUP_COST if subject.is_multilevel else 1)
-    return subject.problem.census.rows * cost > _MOST_WORK
+def _is_large(view: FitView) -> bool:
+    cost = view.problem.model.layout.size * (_GROUP_COST if view.is_multilevel else 1)
+    return view.problem.sample.rows * cost > _MOST_WORK
 
 
-def _picture(subject: Subject, settings: Settings, kind: str, **options: Any) -> Picture:
-    return Picture(kind, drawing(KINDS[kind], subject, settings.level, options))
+def _picture(view: FitView, settings: Settings, kind: str, **options: Any) -> Picture:
+    return Picture(kind, drawing(KINDS[kind], view, settings.level, options))
 
 
 def _attempt(what: str, blocks: Callable[[], Iterable[Block | None]]) -> list[Block]:
@@ -63,14 +63,14 @@ def _attempt(what: str, blocks: Callable[[], Iterable[Block | None]]) -> list[Bl
     return [*found, *(Text(printable(message)) for message in said)]
 
 
-def of_fit(subject: Subject, settings: Settings) -> Report:
-    effects = effects_of(subject, settings.ci, settings.level, settings.per)
-    facts, *summary = subject.result.document(settings.level).blocks
+def of_fit(view: FitView, settings: Settings) -> Report:
+    effects = effects_of(view, settings.ci, settings.level, settings.per)
+    facts, *summary = view.result.document(settings.level).blocks
     remarks = [block.content for block in summary if isinstance(block, Paragraph)]
     notes = [printable(remark.removeprefix("Note: ")) for remark in remarks if remark.startswith("Note: ")]
-    if not subject.has_rows:
+    if not view.has_rows:
         notes.append("A saved model holds no rows, so the data, the curves and the checks are left out.")
-    elif _is_large(subject) and not subject.is_sampled:
+    elif _is_large(view) and not view.is_sampled:
         notes.append(
             "With data of this size the report fits no further models. ratio_table() gives crude estimates, "
             "anova() likelihood-ratio tests, and goodness_of_fit() the tests of fit on all the rows."
@@ -78,32 +78,30 @@ def of_fit(subject: Subject, settings: Settings) -> Report:
     grids = [block for block in summary if not isinstance(block, Paragraph)]
     asides = [Text(remark) for remark in remarks if remark.startswith("A centred prior")]
     if settings.ci in ("profile", "hdi"):
-        asides.append(
-            Text(f"These tables have {'equal-tailed' if subject.is_sampled else 'Wald'} intervals.")
-        )
+        asides.append(Text(f"These tables have {'equal-tailed' if view.is_sampled else 'Wald'} intervals."))
     sections = [
         Section("Model", [sheets.sheet_of(facts)]),
-        Section("Data", _data(subject)),
-        Section("Estimates", list(_estimates(subject, effects, settings))),
-        Section("In plain words", reading(subject, effects, settings.level)),
-        Section("Fitted values", list(_fitted_values(subject, effects, settings))),
-        Section("Groups", list(_groups(subject, settings))),
-        Section("Tests", [] if subject.is_sampled else list(_tests(subject, bool(effects)))),
-        Section("Checks", list(_checks(subject, settings))),
+        Section("Data", _data(view)),
+        Section("Estimates", list(_estimates(view, effects, settings))),
+        Section("In plain words", reading(view, effects, settings.level)),
+        Section("Fitted values", list(_fitted_values(view, effects, settings))),
+        Section("Groups", list(_groups(view, settings))),
+        Section("Tests", [] if view.is_sampled else list(_tests(view, bool(effects)))),
+        Section("Checks", list(_checks(view, settings))),
         Section("Notes", [Points(notes)] * bool(notes)),
         Section("All parameters", [*map(_parameters, grids), *asides]),
     ]
     return Report(
-        printable(settings.title or f"{subject.outcome}: {_model_name(subject)}"),
-        printable(f"{subject.problem.formula.text}, {amount(subject.problem.census.nobs)} observations"),
-        [printable(note.message) for note in subject.result.notes if note.kind in _GRAVE],
+        printable(settings.title or f"{view.outcome}: {_model_name(view)}"),
+        printable(f"{view.problem.formula.text}, {amount(view.problem.sample.nobs)} observations"),
+        [printable(note.message) for note in view.result.notes if note.kind in _GRAVE],
         sections,
     )
 
 
-def _model_name(subject: Subject) -> str:
-    kinds = ["multilevel"] * subject.is_multilevel + ["Bayesian"] * subject.is_sampled
-    return subject.distribution.title + f" ({', '.join(kinds)})" * bool(kinds)
+def _model_name(view: FitView) -> str:
+    kinds = ["multilevel"] * view.is_multilevel + ["Bayesian"] * view.is_sampled
+    return view.distribution.title + f" ({', '.join(kinds)})" * bool(kinds)
 
 
 def _parameters(block: Grid | Facts) -> Block:
@@ -117,16 +115,16 @@ def _parameters(block: Grid | Facts) -> Block:
     return sheets.sheet_of(block, printable(block.title) or "Coefficients", *notes)
 
 
-def _data(subject: Subject) -> list[Block]:
-    census, files = subject.problem.census, [path.name for path in subject.problem.inputs]
-    if not subject.has_rows:
+def _data(view: FitView) -> list[Block]:
+    sample, files = view.problem.sample, [path.name for path in view.problem.inputs]
+    if not view.has_rows:
         return []
     source = f" in {listing(files, 3)}" * bool(files)
     used = (
-        f"All {census.rows:,}" if census.rows == census.given else f"{census.rows:,} of the {census.given:,}"
+        f"All {sample.rows:,}" if sample.rows == sample.given else f"{sample.rows:,} of the {sample.given:,}"
     )
-    said = [f"{used} rows{source} were used.", *(note.message for note in census.notes)]
-    return [Text(printable(" ".join(said))), sheets.data_sheet(subject)]
+    said = [f"{used} rows{source} were used.", *(note.message for note in sample.notes)]
+    return [Text(printable(" ".join(said))), sheets.data_sheet(view)]
 
 
 def _forest_terms(effects: Sequence[Effect]) -> list[str]:
@@ -143,18 +141,18 @@ def _forest_terms(effects: Sequence[Effect]) -> list[str]:
     return [term for term, own in keys.items() if (lines := lines + len(own)) <= _FOREST_LINES]
 
 
-def _estimates(subject: Subject, effects: list[Effect], settings: Settings) -> Iterator[Block]:
+def _estimates(view: FitView, effects: list[Effect], settings: Settings) -> Iterator[Block]:
     if not effects:
         return
-    crude = False if _is_large(subject) else None
-    yield sheets.shortened(ratio_table(subject, crude, settings.ci, settings.level, settings.per, 2).sheet)
+    crude = False if _is_large(view) else None
+    yield sheets.shortened(ratio_table(view, crude, settings.ci, settings.level, settings.per, 2).sheet)
     if terms := _forest_terms(effects):
-        yield _picture(subject, settings, "forest", terms=terms, per=settings.per, ci=settings.ci)
+        yield _picture(view, settings, "forest", terms=terms, per=settings.per, ci=settings.ci)
 
 
-def _curves(subject: Subject, effects: list[Effect]) -> Iterator[dict[str, str]]:
+def _curves(view: FitView, effects: list[Effect]) -> Iterator[dict[str, str]]:
     """Interactions and bent effects first, since the table cannot show them; then the other numbers."""
-    seen, foci = set[str](), subject.foci
+    seen, foci = set[str](), view.foci
     for effect in sorted(effects, key=lambda effect: (-len(effect.term.variables), is_whole(effect))):
         names = [v.label if v.label in foci else v.columns[0] for v in effect.term.variables]
         names = sorted(dict.fromkeys(names), key=lambda name: bool(foci[name].levels))[:2]
@@ -165,35 +163,34 @@ def _curves(subject: Subject, effects: list[Effect]) -> Iterator[dict[str, str]]
         yield {"x": next(iter(foci))}
 
 
-def _fitted_values(subject: Subject, effects: list[Effect], settings: Settings) -> Iterator[Block]:
-    if not (subject.has_rows and effects):
+def _fitted_values(view: FitView, effects: list[Effect], settings: Settings) -> Iterator[Block]:
+    if not (view.has_rows and effects):
         return
     # For a linear model of whole effects, these would repeat the coefficients.
-    if not (subject.distribution.estimated_scale and all(map(is_whole, effects))):
+    if not (view.distribution.estimated_scale and all(map(is_whole, effects))):
         yield from _attempt(
-            "average effects", lambda: [sheets.average_sheet(subject, settings.level, settings.per or {})]
+            "average effects", lambda: [sheets.average_sheet(view, settings.level, settings.per or {})]
         )
     tangled = len({columns_of(effect.term) for effect in effects if not is_whole(effect)})
-    for options in list(_curves(subject, effects))[: min(max(tangled, 2), _MOST_CURVES)]:
-        yield _picture(subject, settings, "curve", **options)
-    if subject.distribution.ordered and len(subject.outcome_levels) > 2:
-        yield _picture(subject, settings, "cumulative")
+    for options in list(_curves(view, effects))[: min(max(tangled, 2), _MOST_CURVES)]:
+        yield _picture(view, settings, "curve", **options)
+    if view.distribution.ordered and len(view.outcome_levels) > 2:
+        yield _picture(view, settings, "cumulative")
 
 
-def _groups(subject: Subject, settings: Settings) -> Iterator[Block]:
-    if subject.is_multilevel:
-        yield sheets.variance_sheet(subject, settings.level)
-        yield _picture(subject, settings, "groups")
+def _groups(view: FitView, settings: Settings) -> Iterator[Block]:
+    if view.is_multilevel:
+        yield sheets.variance_sheet(view, settings.level)
+        yield _picture(view, settings, "groups")
 
 
-def _tests(subject: Subject, has_terms: bool) -> Iterator[Block]:
-    fit, distribution, large = subject.result, subject.distribution, _is_large(subject)
+def _tests(view: FitView, has_terms: bool) -> Iterator[Block]:
+    fit, distribution, large = view.result, view.distribution, _is_large(view)
 
     def terms() -> Iterator[Block]:
-        table = fit.anova("wald" if large or not subject.has_rows else "auto")
+        table = fit.anova("wald" if large or not view.has_rows else "auto")
         table["term"] = [
-            " × ".join(map(subject.name, term.split(":"))) if subject.labels else term
-            for term in table["term"]
+            " × ".join(map(view.name, term.split(":"))) if view.labels else term for term in table["term"]
         ]
         note = "Each term is tested given all the others, except the interactions that contain it (type II)."
         yield sheets.tests_sheet(table, f"Tests of the terms: {table.attrs['test']}", note)
@@ -204,70 +201,68 @@ def _tests(subject: Subject, has_terms: bool) -> Iterator[Block]:
 
     if has_terms:
         yield from _attempt("tests of the terms", terms)
-    if large or not subject.has_rows:
+    if large or not view.has_rows:
         return
-    if len(subject.outcome_levels) > 2 and parallel_terms(distribution):
-        if (len(subject.outcome_levels) - 1) * subject.problem.model.layout.sections[0].stop > _MOST_FREED:
+    if len(view.outcome_levels) > 2 and parallel_terms(distribution):
+        if (len(view.outcome_levels) - 1) * view.problem.model.layout.sections[0].stop > _MOST_FREED:
             yield Text("The model is too large to test each cut here. proportional_odds() does that.")
         else:
             yield from _attempt("test of proportional odds", proportional_odds)
-    if subject.is_count or (distribution.has_fixed_variance and not subject.is_multilevel):
+    if view.is_count or (distribution.has_fixed_variance and not view.is_multilevel):
         said = "A small p-value means more variation than the model without a dispersion parameter allows."
         yield from _attempt(
             "test of overdispersion",
             lambda: [sheets.tests_sheet(fit.overdispersion(), "Overdispersion", said)],
         )
-    if subject.is_count and not subject.problem.request.is_quasi:
+    if view.is_count and not view.problem.request.is_quasi:
         said = "A small p-value means more zeros than the model without a zero part expects."
         yield from _attempt(
             "test of excess zeros", lambda: [sheets.tests_sheet(fit.excess_zeros(), "Excess zeros", said)]
         )
 
 
-def _goodness(subject: Subject) -> Iterator[Block]:
-    found = subject.result.goodness_of_fit()
+def _goodness(view: FitView) -> Iterator[Block]:
+    found = view.result.goodness_of_fit()
     said = "The null model has no predictors. In any other test, a small p-value is a sign of poor fit."
     yield sheets.tests_sheet(found.tests, "Goodness of fit", said, *(note.message for note in found.notes))
     yield from (sheets.sheet_of(block) for block in found.document().blocks if isinstance(block, Facts))
 
 
-def _checks(subject: Subject, settings: Settings) -> Iterator[Block]:
-    if subject.is_sampled:
-        yield from (_picture(subject, settings, kind) for kind in ("trace", "density"))
-    if not subject.has_rows:
+def _checks(view: FitView, settings: Settings) -> Iterator[Block]:
+    if view.is_sampled:
+        yield from (_picture(view, settings, kind) for kind in ("trace", "density"))
+    if not view.has_rows:
         return
-    if not (subject.is_sampled or _is_large(subject)):
-        yield from _attempt("tests of fit", lambda: _goodness(subject))
-    levels, whole = subject.outcome_levels, subject
-    subject = whole.excerpt(_CHECKED_ROWS // (10 if whole.is_sampled else 1))
-    if subject.rows.rows < whole.rows.rows:
+    if not (view.is_sampled or _is_large(view)):
+        yield from _attempt("tests of fit", lambda: _goodness(view))
+    levels, whole = view.outcome_levels, view
+    view = whole.excerpt(_CHECKED_ROWS // (10 if whole.is_sampled else 1))
+    if view.rows.rows < whole.rows.rows:
         yield Text(
-            f"The checks below use an even sample of {subject.rows.rows:,} of the {whole.rows.rows:,} rows."
+            f"The checks below use an even sample of {view.rows.rows:,} of the {whole.rows.rows:,} rows."
         )
     if levels:
         # Estimated group effects would flatter the model, and would be unknown for a new group.
-        notes = ["Predictions are averaged over the population of groups."] * subject.is_multilevel
+        notes = ["Predictions are averaged over the population of groups."] * view.is_multilevel
         yield from _attempt(
-            "classification", lambda: [sheets.accuracy_sheet(subject, "population", settings.level, *notes)]
+            "classification", lambda: [sheets.accuracy_sheet(view, "population", settings.level, *notes)]
         )
-        yield from (_picture(subject, settings, kind, groups="population") for kind in ("roc", "calibration"))
-    if subject.is_count and not subject.problem.request.is_quasi:
-        yield _picture(subject, settings, "rootogram")
-    yield _picture(subject, settings, "residuals")
-    if has_quantiles(subject) and (not levels or subject.distribution.outcome.grouped):
-        yield _picture(subject, settings, "qq")
-    if subject.is_sampled:
+        yield from (_picture(view, settings, kind, groups="population") for kind in ("roc", "calibration"))
+    if view.is_count and not view.problem.request.is_quasi:
+        yield _picture(view, settings, "rootogram")
+    yield _picture(view, settings, "residuals")
+    if has_quantiles(view) and (not levels or view.distribution.outcome.grouped):
+        yield _picture(view, settings, "qq")
+    if view.is_sampled:
         # Any model with an intercept reproduces the overall shares of the levels.
-        by = next(
-            (name for name, focus in subject.foci.items() if focus.levels), next(iter(subject.foci), None)
-        )
-        yield _picture(subject, settings, "predictive", by=by if levels else None)
+        by = next((name for name, focus in view.foci.items() if focus.levels), next(iter(view.foci), None))
+        yield _picture(view, settings, "predictive", by=by if levels else None)
 
 
-def of_models(subjects: Mapping[str, Subject], comparison: pd.DataFrame | str, settings: Settings) -> Report:
+def of_models(subjects: Mapping[str, FitView], comparison: pd.DataFrame | str, settings: Settings) -> Report:
     table = model_table(subjects, comparison, settings.ci, settings.level, settings.per, 2, False, None)
     estimates: list[Block] = [sheets.shortened(table.sheet)]
-    terms = _forest_terms([effect for subject in subjects.values() for effect in effects_of(subject)])
+    terms = _forest_terms([effect for view in subjects.values() for effect in effects_of(view)])
     if terms and len(subjects) <= len(COLOURS):
         options = {"terms": terms, "per": settings.per, "ci": settings.ci}
         estimates.append(
@@ -284,10 +279,10 @@ def of_models(subjects: Mapping[str, Subject], comparison: pd.DataFrame | str, s
         )
     facts = [
         replace(
-            sheets.sheet_of(Facts([("Model", _model_name(subject)), *model_facts(subject.problem)])),
+            sheets.sheet_of(Facts([("Model", _model_name(view)), *model_facts(view.problem)])),
             title=name,
         )
-        for name, subject in subjects.items()
+        for name, view in subjects.items()
     ]
     notes = [
         (printable(f"{name}: {n.message}"), n.kind) for name, s in subjects.items() for n in s.result.notes

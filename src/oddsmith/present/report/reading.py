@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from oddsmith.diagnostics import listing
 from oddsmith.present.document import printable
 from oddsmith.present.effects import Effect, columns_of
+from oddsmith.present.fit_view import FitView
 from oddsmith.present.report.page import Block, Points, Text
 from oddsmith.present.rounding import rounded
-from oddsmith.present.subject import Subject
 
 _MOST_SENTENCES = 20
 _MOST_LEVELS = 8
@@ -27,25 +27,25 @@ def is_whole(effect: Effect) -> bool:
     return not tangled
 
 
-def _change(subject: Subject, effect: Effect) -> str:
-    name = subject.name(effect.term.label)
+def _change(view: FitView, effect: Effect) -> str:
+    name = view.name(effect.term.label)
     if effect.level is None:
         return f"An increase of {effect.per:,g} in {name}"
     return f"{name} = {effect.level}, compared with {effect.reference},"
 
 
-def _sentence(subject: Subject, effect: Effect, level: float) -> str:
-    change, meaning = _change(subject, effect), effect.meaning(subject)
+def _sentence(view: FitView, effect: Effect, level: float) -> str:
+    change, meaning = _change(view, effect), effect.meaning(view)
     if effect.place is None:
         return f"{change} cannot be told apart from the other terms, and has no estimate."
     if not effect.is_finite:
         return f"{change} has no finite estimate of its effect on the {meaning}. See the note on separation."
     estimate, low, high = rounded([effect.estimate, effect.low, effect.high], effect.null)
-    limits = "no interval" if math.isnan(effect.low) else f"{subject.interval(level)} {low} to {high}"
+    limits = "no interval" if math.isnan(effect.low) else f"{view.interval(level)} {low} to {high}"
     higher = "higher" if effect.estimate > effect.null else "lower"
     if effect.is_ratio:
         finding = f"{estimate} times the {meaning} ({limits})"
-    elif subject.distribution.estimated_scale:
+    elif view.distribution.estimated_scale:
         finding = f"a difference of {estimate} in the {meaning} ({limits})"
     else:
         finding = (
@@ -55,11 +55,11 @@ def _sentence(subject: Subject, effect: Effect, level: float) -> str:
     return f"{change} is associated with {finding}.{unsure * bool(effect.low <= effect.null <= effect.high)}"
 
 
-def _unread(subject: Subject, effects: Sequence[Effect]) -> Iterator[str]:
+def _unread(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
     """Why some predictors have no sentence."""
     for effect in effects:
-        term, curve = effect.term, "curves" if subject.has_rows else "predictions"
-        names = [subject.name(name) for variable in term.variables for name in variable.columns]
+        term, curve = effect.term, "curves" if view.has_rows else "predictions"
+        names = [view.name(name) for variable in term.variables for name in variable.columns]
         if len(term.variables) > 1:
             yield (
                 f"The model has an interaction of {' and '.join(dict.fromkeys(names))}: the effect of one "
@@ -75,20 +75,20 @@ def _unread(subject: Subject, effects: Sequence[Effect]) -> Iterator[str]:
             yield f"With no intercept, each level of {listing(names)} has its own baseline, and is no comparison."
 
 
-def _caveats(subject: Subject, effects: Sequence[Effect]) -> Iterator[str]:
+def _caveats(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
     if len({columns_of(effect.term) for effect in effects}) > 1:
         yield "Each comparison holds the model's other predictors fixed."
-    if subject.is_multilevel:
-        groups = subject.problem.formula.right.groups
-        names = " and ".join(dict.fromkeys(subject.name(group.label) for group in groups))
+    if view.is_multilevel:
+        groups = view.problem.formula.right.groups
+        names = " and ".join(dict.fromkeys(view.name(group.label) for group in groups))
         yield f"The estimates are conditional on {names}: they compare rows with the same group effects."
-        if subject.outcome_levels:
+        if view.outcome_levels:
             yield "Averaged over the groups, the effects tend to be weaker."
-        if varying := dict.fromkeys(subject.name(t.label) for group in groups for t in group.effects.terms):
+        if varying := dict.fromkeys(view.name(t.label) for group in groups for t in group.effects.terms):
             yield f"The effect of {listing(varying)} varies by group, and is given for a typical one."
     if any(effect.measure == "Odds ratio" for effect in effects):
         yield "An odds ratio is not a ratio of probabilities: for a common outcome the two can differ widely."
-    if not subject.distribution.estimated_scale and not all(effect.is_ratio for effect in effects):
+    if not view.distribution.estimated_scale and not all(effect.is_ratio for effect in effects):
         yield "A coefficient here is on the scale of the link: its sign can be read, but it is not a ratio."
     if len({effect.part.name for effect in effects} - {"main", "threshold"}):
         yield "Each statement concerns one part of the model. The parts act on the outcome together."
@@ -97,23 +97,23 @@ def _caveats(subject: Subject, effects: Sequence[Effect]) -> Iterator[str]:
     yield "These are associations. Whether they are causal depends on the design of the study."
 
 
-def reading(subject: Subject, effects: Sequence[Effect], level: float) -> list[Block]:
+def reading(view: FitView, effects: Sequence[Effect], level: float) -> list[Block]:
     if not effects:
         return []
-    if not subject.converged:
-        return [Text(f"The fit {subject.failure}, so its estimates are not put in words. See the notes.")]
+    if not view.converged:
+        return [Text(f"The fit {view.failure}, so its estimates are not put in words. See the notes.")]
     wide = {effect.term for effect in effects if (effect.code or 0) >= _MOST_LEVELS}
     compared = (
         e for e in effects if is_whole(e) and (e.level is None or (e.reference is not None and e.code))
     )
     read = [effect for effect in compared if effect.term not in wide]
-    points = [_sentence(subject, effect, level) for effect in read[:_MOST_SENTENCES]]
+    points = [_sentence(view, effect, level) for effect in read[:_MOST_SENTENCES]]
     if len(read) > _MOST_SENTENCES:
         points.append(
             f"The other {len(read) - _MOST_SENTENCES:,} estimates in the table are read in the same way."
         )
     if wide:
-        names = listing(dict.fromkeys(subject.name(e.term.label) for e in effects if e.term in wide))
+        names = listing(dict.fromkeys(view.name(e.term.label) for e in effects if e.term in wide))
         points.append(f"The many levels of {names} are in the table.")
-    points += list(dict.fromkeys(_unread(subject, effects)))[:_MOST_SENTENCES]
-    return [Points([printable(point) for point in points]), Text(" ".join(_caveats(subject, effects)))]
+    points += list(dict.fromkeys(_unread(view, effects)))[:_MOST_SENTENCES]
+    return [Points([printable(point) for point in points]), Text(" ".join(_caveats(view, effects)))]

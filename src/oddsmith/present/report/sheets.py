@@ -13,10 +13,10 @@ from oddsmith.inference.checks.classification import measures
 from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.present.document import Facts, Grid, amount, printable
 from oddsmith.present.effects import capitalised
+from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import Split, observe
 from oddsmith.present.plots.choices import response_name
 from oddsmith.present.rounding import NO_FIGURE, percent, rounded, short_p_value
-from oddsmith.present.subject import Subject
 from oddsmith.present.tables.sheet import Row, Sheet
 
 MOST_ROWS = 300
@@ -75,9 +75,9 @@ def _figure(value: float, spread: float) -> str:
     return text.replace("-", "−")
 
 
-def _moments(subject: Subject, names: Sequence[str]) -> Array:
+def _moments(view: FitView, names: Sequence[str]) -> Array:
     """The mean, standard deviation, lowest and highest value (4, columns); the outcome last, if a number."""
-    splits, numeric = [Split(subject.foci[name]) for name in names], not subject.outcome_levels
+    splits, numeric = [Split(view.foci[name]) for name in names], not view.outcome_levels
 
     def of_chunk(chunk: Chunk) -> Array:
         weights, found = frequencies(chunk), []
@@ -86,7 +86,7 @@ def _moments(subject: Subject, names: Sequence[str]) -> Array:
             found.append([size, mean, (values - mean) ** 2 @ weights, values.min(), values.max()])
         return np.array(found).reshape(-1, 5).T
 
-    sizes, means, squares, lowest, highest = np.stack(list(subject.rows.map(of_chunk)), axis=1)
+    sizes, means, squares, lowest, highest = np.stack(list(view.rows.map(of_chunk)), axis=1)
     mean = (sizes * means).sum(axis=0) / (size := sizes.sum(axis=0))
     variance = (squares + sizes * (means - mean) ** 2).sum(axis=0) / np.maximum(size - 1, 1)
     return np.array([mean, np.sqrt(variance), lowest.min(axis=0), highest.max(axis=0)])
@@ -101,11 +101,11 @@ def _levels(name: str, labels: Sequence[str], counts: Array, sizes: Array) -> It
         yield Row([label, f"{amount(count)} ({percent(share)})"], "level")
 
 
-def data_sheet(subject: Subject) -> Sheet:
+def data_sheet(view: FitView) -> Sheet:
     """The outcome and each predictor, in the rows that were used."""
-    foci = list(subject.foci.values())[:_MOST_DESCRIBED]
+    foci = list(view.foci.values())[:_MOST_DESCRIBED]
     names = [focus.name for focus in foci if not focus.levels]
-    moments = _moments(subject, names).T
+    moments = _moments(view, names).T
 
     def numbers(name: str, mean: float, spread: float, *ends: float) -> Row:
         whole = all(end == int(end) for end in ends)
@@ -113,21 +113,21 @@ def data_sheet(subject: Subject) -> Sheet:
         return Row([name, f"{_figure(mean, spread)} ({_figure(spread, spread)})", span])
 
     rows = [Row(["Outcome"], "section")]
-    if subject.outcome_levels:
-        seen = observe(subject, [])
-        rows += _levels(subject.outcome, subject.outcome_levels, seen.tallies[:, 0], seen.totals[:, 0])
+    if view.outcome_levels:
+        seen = observe(view, [])
+        rows += _levels(view.outcome, view.outcome_levels, seen.tallies[:, 0], seen.totals[:, 0])
     else:
-        rows.append(numbers(subject.outcome, *moments[-1]))
-    rows += [Row(["Predictors"], "section")] * bool(foci)
+        rows.append(numbers(view.outcome, *moments[-1]))
+    rows += [Row(["LinearPredictors"], "section")] * bool(foci)
     for focus in foci:
         if focus.levels:
-            seen = observe(subject, [split := Split.of(subject, focus)])
-            rows += _levels(subject.name(focus.name), split.names(subject), seen.counts, seen.sizes)
+            seen = observe(view, [split := Split.of(view, focus)])
+            rows += _levels(view.name(focus.name), split.names(view), seen.counts, seen.sizes)
         else:
-            rows.append(numbers(subject.name(focus.name), *moments[names.index(focus.name)]))
-    notes = [f"Only the first {len(foci)} predictors are shown."] * (len(foci) < len(subject.foci))
-    notes += ["Each trial counts as one observation."] * subject.distribution.outcome.grouped
-    if subject.problem.request.sampling_weights:
+            rows.append(numbers(view.name(focus.name), *moments[names.index(focus.name)]))
+    notes = [f"Only the first {len(foci)} predictors are shown."] * (len(foci) < len(view.foci))
+    notes += ["Each trial counts as one observation."] * view.distribution.outcome.grouped
+    if view.problem.request.sampling_weights:
         notes.append("Counts are unweighted; shares and means are weighted.")
     header = [["Variable"], ["n (%) or mean (SD)"], ["Range"]]
     shown = 3 if any(len(row.cells) > 2 for row in rows) else 2
@@ -141,20 +141,18 @@ def _estimate(row: pd.Series, scale: float = 1.0, digits: int = 2) -> str:
     return estimate if low == high == NO_FIGURE else f"{estimate} ({low} to {high})"
 
 
-def average_sheet(subject: Subject, level: float, per: Mapping[str, float]) -> Sheet | None:
+def average_sheet(view: FitView, level: float, per: Mapping[str, float]) -> Sheet | None:
     """Average differences and slopes of the probabilities or the mean, which are right for every kind of term."""
     foci = [
-        focus
-        for focus in subject.foci.values()
-        if len(focus.levels) != 1 and len(focus.levels) <= _MOST_LEVELS
+        focus for focus in view.foci.values() if len(focus.levels) != 1 and len(focus.levels) <= _MOST_LEVELS
     ]
-    outputs = len(subject.distribution.outputs)
+    outputs = len(view.distribution.outputs)
     if not foci or outputs > 5 or len(foci) > _MOST_DESCRIBED:
         return None
-    table = subject.margins([focus.name for focus in foci], {}, "difference", level)
-    shares, rows = bool(subject.outcome_levels), list[Row]()
+    table = view.margins([focus.name for focus in foci], {}, "difference", level)
+    shares, rows = bool(view.outcome_levels), list[Row]()
     for focus in foci:
-        own, name = table[table["term"] == focus.name], subject.name(focus.name)
+        own, name = table[table["term"] == focus.name], view.name(focus.name)
         step = 1 if focus.levels else per.get(focus.name, 1)
         cells = [
             _estimate(row, 100 * step, 1) if shares else _estimate(row, step) for _, row in own.iterrows()
@@ -162,49 +160,49 @@ def average_sheet(subject: Subject, level: float, per: Mapping[str, float]) -> S
         if not focus.levels:
             rows.append(Row([f"{name}, per {'unit' if step == 1 else f'{step:,g}'}", *cells]))
             continue
-        reference, *others = (subject.level(focus.name, each) for each in focus.levels)
+        reference, *others = (view.level(focus.name, each) for each in focus.levels)
         rows += [Row([name]), Row([reference, *["reference"] * outputs], "level")]
         rows += [Row([label, *cells[k * outputs :][:outputs]], "level") for k, label in enumerate(others)]
     unit = "Percentage points" if shares else "Difference"
-    tops = [subject.worded.outcome.at(own) for own in subject.outcome_levels] if outputs > 1 else [unit]
-    count = subject.averaged.rows.rows
-    over = "the rows used" if count == subject.rows.rows else f"an even sample of {count:,} rows"
+    tops = [view.worded.outcome.at(own) for own in view.outcome_levels] if outputs > 1 else [unit]
+    count = view.averaged.rows.rows
+    over = "the rows used" if count == view.rows.rows else f"an even sample of {count:,} rows"
     notes = [
         f"Differences{' in percentage points' * shares}, averaged over {over}"
-        f"{' and over the population of groups' * subject.is_multilevel}. For a number, the average slope."
+        f"{' and over the population of groups' * view.is_multilevel}. For a number, the average slope."
     ]
-    header = [["Predictor"], *([top, f"({subject.interval(level)})"] for top in tops)]
-    title = f"Average effects on the {response_name(subject)}"
+    header = [["Predictor"], *([top, f"({view.interval(level)})"] for top in tops)]
+    title = f"Average effects on the {response_name(view)}"
     return Sheet(title, header, [False] + [True] * outputs, rows, notes)
 
 
-def accuracy_sheet(subject: Subject, groups: str, level: float, *notes: str) -> Sheet:
-    table = measures(subject.forecast(groups), subject.scores(groups), level, subject.is_independent)
-    binary, rows = len(subject.distribution.outputs) == 1, []
+def accuracy_sheet(view: FitView, groups: str, level: float, *notes: str) -> Sheet:
+    table = measures(view.predictor(groups), view.scores(groups), level, view.is_independent)
+    binary, rows = len(view.distribution.outputs) == 1, []
     for _, row in table.iterrows():
         name = {"auc": "AUC", "brier": "Brier score"}.get(row["measure"], capitalised(row["measure"]))
         if row["outcome"] is not None and not binary:
-            if row["measure"] != "auc" or len(subject.outcome_levels) > _MOST_LEVELS:
+            if row["measure"] != "auc" or len(view.outcome_levels) > _MOST_LEVELS:
                 continue
-            name += f", {subject.level(subject.distribution.outcome.name, row['outcome'])} against the rest"
+            name += f", {view.level(view.distribution.outcome.name, row['outcome'])} against the rest"
         rows.append(Row([name, _estimate(row, digits=3)]))
     rule = "an event where its probability is at least 50%" if binary else "its likeliest level"
     said = f"A row is classed as {rule}. These are the fitted rows, so new ones will tend to do worse."
-    header = [["Measure"], ["Estimate" + f" ({100 * level:g}% CI)" * subject.is_independent]]
+    header = [["Measure"], ["Estimate" + f" ({100 * level:g}% CI)" * view.is_independent]]
     return Sheet("Classification", header, [False, True], rows, [said, *notes])
 
 
-def variance_sheet(subject: Subject, level: float) -> Sheet:
+def variance_sheet(view: FitView, level: float) -> Sheet:
     rows = [
         Row(
             [
-                subject.name(row["group"]),
-                f"{_KINDS[row['kind']]} of {subject.name(row['term'])}",
+                view.name(row["group"]),
+                f"{_KINDS[row['kind']]} of {view.name(row['term'])}",
                 _estimate(row),
             ]
         )
-        for _, row in subject.result.variances(level=level).iterrows()
+        for _, row in view.result.variances(level=level).iterrows()
     ]
-    header = [["Grouping"], ["Parameter"], [f"Estimate ({subject.interval(level)})"]]
+    header = [["Grouping"], ["Parameter"], [f"Estimate ({view.interval(level)})"]]
     note = "Standard deviations are on the scale of the linear predictor."
     return Sheet("Variation between groups", header, [False, False, True], rows, [note])

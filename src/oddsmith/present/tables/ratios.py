@@ -19,9 +19,9 @@ from oddsmith.present.effects import (
     effects_of,
     outline,
 )
+from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import Observed, Split, observe
 from oddsmith.present.rounding import NO_FIGURE, percent, rounded, short_p_value, with_interval
-from oddsmith.present.subject import Subject
 from oddsmith.present.tables.publication import PublicationTable
 from oddsmith.present.tables.sheet import Row, Sheet
 
@@ -31,7 +31,7 @@ _FOOTNOTED = ("separation", "convergence", "overdispersion", "aliased", "boundar
 
 
 def ratio_table(
-    subject: Subject,
+    view: FitView,
     crude: bool | None,
     ci: str | None,
     level: float,
@@ -39,19 +39,19 @@ def ratio_table(
     digits: int,
     title: str | None = None,
 ) -> PublicationTable:
-    effects = effects_of(subject, ci, level, per)
+    effects = effects_of(view, ci, level, per)
     if not effects:
         raise OddsmithError("The model has no predictor, so there is no ratio to show. Use table().")
     adjusts = len({columns_of(effect.term) for effect in effects}) > 1
     if crude is None:
-        crude = adjusts and subject.has_rows and subject.refit is not None
-    columns = {"Crude": crude_effects(subject, ci, level, per)} if crude else {}
+        crude = adjusts and view.has_rows and view.refit is not None
+    columns = {"Crude": crude_effects(view, ci, level, per)} if crude else {}
     columns["Adjusted" if adjusts else "Model" if crude else ""] = {effect.key: effect for effect in effects}
-    count_header, counts = _counts(subject, effects) if subject.has_rows else ([], lambda effect: [])
-    tested = not subject.is_sampled
+    count_header, counts = _counts(view, effects) if view.has_rows else ([], lambda effect: [])
+    tested = not view.is_sampled
     header = [["Term"], *count_header]
     for name in columns:
-        header += _estimate_header(name, subject, effects, level, tested)
+        header += _estimate_header(name, view, effects, level, tested)
 
     def cells(effect: Effect) -> list[str]:
         found = [column.get(effect.key) for column in columns.values()]
@@ -59,14 +59,14 @@ def ratio_table(
         return [*counts(effect), *(cell for own in found for cell in _cells(own, digits, tested, blank))]
 
     notes = [
-        *_model_notes(subject, effects),
-        *_reading_notes([subject], effects),
-        _interval_note(subject, ci),
+        *_model_notes(view, effects),
+        *_reading_notes([view], effects),
+        _interval_note(view, ci),
     ]
     if crude:
-        kept = " It keeps the group terms." if subject.is_multilevel else ""
+        kept = " It keeps the group terms." if view.is_multilevel else ""
         notes.append(f"A crude estimate comes from a model of that predictor alone, on the same rows.{kept}")
-    if subject.has_rows and subject.problem.request.sampling_weights:
+    if view.has_rows and view.problem.request.sampling_weights:
         notes.append("Counts are unweighted; shares, means and estimates are weighted.")
     measures = {effect.measure for effect in effects}
     what = f"{measures.pop().lower()}s" if len(measures) == 1 else "estimates"
@@ -74,18 +74,18 @@ def ratio_table(
         f"{'Crude and adjusted ' if crude and adjusts else 'Adjusted ' if adjusts else ''}{what}".capitalize()
     )
     sheet = Sheet(
-        f"{name} for {subject.outcome}" if title is None else printable(title),
+        f"{name} for {view.outcome}" if title is None else printable(title),
         header,
         [False] + [True] * (len(header) - 1),
-        list(_rows([(subject, effect) for effect in effects], cells)),
-        [*notes, *_footnotes(subject)],
+        list(_rows([(view, effect) for effect in effects], cells)),
+        [*notes, *_footnotes(view)],
     )
     frame = _frame({name.lower() or "model": column for name, column in columns.items()})
-    return PublicationTable(sheet, frame, subject.problem.inputs)
+    return PublicationTable(sheet, frame, view.problem.inputs)
 
 
 def model_table(
-    subjects: Mapping[str, Subject],
+    subjects: Mapping[str, FitView],
     comparison: pd.DataFrame | str,
     ci: str | None,
     level: float,
@@ -99,10 +99,10 @@ def model_table(
     criteria = compared.filter(["aic", "bic", "qaic", "qbic"]).dropna(axis=1).rename(columns=str.upper)
     found = effects_by_model(subjects, ci, level, per)
     columns = {name: {effect.key: effect for effect in effects} for name, effects in found.items()}
-    tested = {name: p_values and not subject.is_sampled for name, subject in subjects.items()}
+    tested = {name: p_values and not view.is_sampled for name, view in subjects.items()}
     header = [["Term"]]
-    for name, subject in subjects.items():
-        header += _estimate_header(name, subject, found[name], level, tested[name])
+    for name, view in subjects.items():
+        header += _estimate_header(name, view, found[name], level, tested[name])
 
     def cells(effect: Effect) -> list[str]:
         return [
@@ -115,10 +115,10 @@ def model_table(
         spread = ([value, ""][: 1 + tested[name]] for name, value in zip(subjects, values, strict=True))
         return Row([label, *(cell for own in spread for cell in own)], "total")
 
-    variation = [_variation(subject, digits) for subject in subjects.values()]
+    variation = [_variation(view, digits) for view in subjects.values()]
     rows = [
         *_rows([(subjects[name], effect) for name in subjects for effect in found[name]], cells),
-        total("Observations", [amount(subject.problem.census.nobs) for subject in subjects.values()]),
+        total("Observations", [amount(view.problem.sample.nobs) for view in subjects.values()]),
         *(
             total(key, [own.get(key, "") for own in variation])
             for key in {k: 0 for own in variation for k in own}
@@ -126,8 +126,8 @@ def model_table(
         *(total(str(name), [rounded([value], 0, 1)[0] for value in own]) for name, own in criteria.items()),
     ]
     described: dict[str, list[str]] = {}
-    for name, subject in subjects.items():
-        for note in (*_model_notes(subject, found[name]), _interval_note(subject, ci), *_footnotes(subject)):
+    for name, view in subjects.items():
+        for note in (*_model_notes(view, found[name]), _interval_note(view, ci), *_footnotes(view)):
             described.setdefault(note, []).append(name)
     # What holds for all the models comes first, or it would read as part of a note on some of them.
     notes = [note for note, names in described.items() if len(names) == len(subjects)]
@@ -135,27 +135,25 @@ def model_table(
     for names, run in groupby((note for note in described if note not in notes), described.get):
         notes.append(f"{listing(names or ())}: {' '.join(run)}")
     notes += [compared.attrs["note"]] if "note" in compared.attrs else []
-    outcomes = listing(dict.fromkeys(subject.outcome for subject in subjects.values()))
+    outcomes = listing(dict.fromkeys(view.outcome for view in subjects.values()))
     title = f"Models of {outcomes}" if title is None else printable(title)
     sheet = Sheet(title, header, [False] + [True] * (len(header) - 1), rows, notes)
-    inputs = tuple(path for subject in subjects.values() for path in subject.problem.inputs)
+    inputs = tuple(path for view in subjects.values() for path in view.problem.inputs)
     return PublicationTable(sheet, _frame(columns), inputs)
 
 
-def _rows(effects: Sequence[tuple[Subject, Effect]], cells: Callable[[Effect], list[str]]) -> Iterator[Row]:
+def _rows(effects: Sequence[tuple[FitView, Effect]], cells: Callable[[Effect], list[str]]) -> Iterator[Row]:
     for line in outline(effects):
         yield Row([line.label, *([] if line.effect is None else cells(line.effect))], line.style)
 
 
 def _estimate_header(
-    name: str, subject: Subject, effects: Sequence[Effect], level: float, tested: bool
+    name: str, view: FitView, effects: Sequence[Effect], level: float, tested: bool
 ) -> list[list[str]]:
     measures = {effect.measure for effect in effects} or {COEFFICIENT}
     measure = measures.pop() if len(measures) == 1 else "Estimate" if COEFFICIENT in measures else "Ratio"
     short = {"Odds ratio": "OR", "Rate ratio": "RR"}.get(measure, measure)
-    lines = (
-        [name, f"{short} ({subject.interval(level)})"] if name else [measure, f"({subject.interval(level)})"]
-    )
+    lines = [name, f"{short} ({view.interval(level)})"] if name else [measure, f"({view.interval(level)})"]
     return [lines, ["p"]][: 1 + tested]
 
 
@@ -165,15 +163,15 @@ def _cells(effect: Effect | None, digits: int, tested: bool, blank: str = "") ->
 
 
 def _counts(
-    subject: Subject, effects: Sequence[Effect]
+    view: FitView, effects: Sequence[Effect]
 ) -> tuple[list[list[str]], Callable[[Effect], list[str]]]:
     """The headers of the columns of counts, and an effect's cells in them."""
-    distribution, levels = subject.distribution, [str(own) for own in subject.distribution.outcome.levels]
+    distribution, levels = view.distribution, [str(own) for own in view.distribution.outcome.levels]
     by_level = bool(levels) and all(effect.section[1] in levels for effect in effects)
 
     @cache
     def observed(label: str | None) -> Observed:
-        return observe(subject, [] if label is None else [Split.of(subject, subject.foci[label])])
+        return observe(view, [] if label is None else [Split.of(view, view.foci[label])])
 
     def cells(effect: Effect) -> list[str]:
         if len(effect.term.variables) > 1:
@@ -192,36 +190,36 @@ def _counts(
     header = [["N"]]
     if any(effect.code is not None for effect in effects):
         if not levels:
-            header.append(["Rate of" if subject.exposure else "Mean of", subject.outcome])
+            header.append(["Rate of" if view.exposure else "Mean of", view.outcome])
         elif by_level or len(distribution.outputs) == 1:
-            event = subject.worded.outcome.at(subject.outcome_levels[distribution.outputs[0]])
+            event = view.worded.outcome.at(view.outcome_levels[distribution.outputs[0]])
             header.append(["In that level" if by_level else event, "n (%)"])
     return header, cells
 
 
-def _variation(subject: Subject, digits: int) -> dict[str, str]:
-    if not subject.is_multilevel:
+def _variation(view: FitView, digits: int) -> dict[str, str]:
+    if not view.is_multilevel:
         return {}
     return {
         printable(
-            f"{'SD' if own.kind == 'sd' else 'Correlation'} of {own.term} by {subject.name(own.group)}"
+            f"{'SD' if own.kind == 'sd' else 'Correlation'} of {own.term} by {view.name(own.group)}"
         ): rounded([own.estimate], 0, digits)[0]
-        for own in subject.result.variances().itertuples()
+        for own in view.result.variances().itertuples()
     }
 
 
-def _model_notes(subject: Subject, effects: Sequence[Effect]) -> Iterator[str]:
-    yield f"{subject.distribution.title}, {amount(subject.problem.census.nobs)} observations."
+def _model_notes(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
+    yield f"{view.distribution.title}, {amount(view.problem.sample.nobs)} observations."
     if {effect.section for effect in effects} == {MAIN}:
         first = effects[0]
         what = f"{first.measure}s are for the" if first.is_ratio else "A positive coefficient means a higher"
-        yield f"{what} {first.meaning(subject)}."
-    if subject.is_multilevel:
-        groups = listing(dict.fromkeys(subject.name(g.label) for g in subject.problem.formula.right.groups))
+        yield f"{what} {first.meaning(view)}."
+    if view.is_multilevel:
+        groups = listing(dict.fromkeys(view.name(g.label) for g in view.problem.formula.right.groups))
         yield f"Estimates are conditional on the effects of {groups}."
 
 
-def _reading_notes(subjects: Sequence[Subject], effects: Sequence[Effect]) -> Iterator[str]:
+def _reading_notes(subjects: Sequence[FitView], effects: Sequence[Effect]) -> Iterator[str]:
     numbers = [e for e in effects if e.level is None and len(e.term.variables) == 1 and not e.is_basis]
     if any(effect.per == 1 for effect in numbers):
         yield f"For a number, the estimate is per unit{' unless stated' * any(e.per != 1 for e in numbers)}."
@@ -233,26 +231,26 @@ def _reading_notes(subjects: Sequence[Subject], effects: Sequence[Effect]) -> It
         yield "A term in an interaction (×) is given where the others in it are 0 or at their reference."
     if bare := dict.fromkeys(e.name for e in effects if e.level is not None and e.reference is None):
         yield f"With no intercept, each level of {listing(bare)} has its own baseline and is not a comparison."
-    if len({subject.distribution.latent_variance for subject in subjects} - {None}) > 1:
+    if len({view.distribution.latent_variance for view in subjects} - {None}) > 1:
         yield "Estimates under different links are on different scales."
 
 
-def _interval_note(subject: Subject, ci: str | None) -> str:
-    if subject.is_sampled:
+def _interval_note(view: FitView, ci: str | None) -> str:
+    if view.is_sampled:
         kind = "highest-density" if ci == "hdi" else "equal-tailed"
         return f"Ratios are posterior medians, and coefficients means. CrI is the {kind} credible interval."
-    request = subject.problem.request
+    request = view.problem.request
     errors = ""
     if request.cluster is not None:
-        errors = f", with errors clustered by {subject.name(request.cluster)}"
+        errors = f", with errors clustered by {view.name(request.cluster)}"
     elif request.is_sandwich or request.is_quasi:
         errors = f", with {'robust' if request.is_sandwich else 'quasi-likelihood'} errors"
     method = " Estimates use Firth's penalty." if request.method == "firth" else ""
     return f"CI is the {'profile-likelihood' if ci == 'profile' else 'Wald'} confidence interval{errors}.{method}"
 
 
-def _footnotes(subject: Subject) -> list[str]:
-    return [printable(note.message) for note in subject.result.notes if note.kind in _FOOTNOTED]
+def _footnotes(view: FitView) -> list[str]:
+    return [printable(note.message) for note in view.result.notes if note.kind in _FOOTNOTED]
 
 
 def _frame(columns: Mapping[str, Column]) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from typing import Any
 
 from oddsmith.data.writing import write_atomically
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimation.problem import Problem
+from oddsmith.model.problem import Problem
 from oddsmith.results.base import Result
 from oddsmith.results.fit import Fit
 from oddsmith.results.saved.entries import Entry

@@ -109,7 +109,7 @@ class Entry:
         self.require(0 < len(distinct) == len(levels), "one or more distinct levels")
         return levels
 
-    def places(self, size: int, count: int | None = None) -> Array:
+    def indices(self, size: int, count: int | None = None) -> Array:
         """Positions among `size` things."""
         values = self.array(count)
         holds = ((values >= 0) & (values < size) & (values == np.rint(values))).all()

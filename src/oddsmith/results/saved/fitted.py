@@ -4,17 +4,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oddsmith.estimation.objective import Estimate
-from oddsmith.estimation.problem import Problem
-from oddsmith.estimation.subspace import Subspace
+from oddsmith.estimators.objective import Estimate
 from oddsmith.inference.covariance import Covariance
 from oddsmith.inference.fitted import Deviances, Fitted, Remembered
+from oddsmith.model.problem import Problem
+from oddsmith.optimize.subspace import Subspace
 from oddsmith.results.saved.coefficients import check_coefficients, record_coefficients
 from oddsmith.results.saved.entries import Entry, array, number
 from oddsmith.results.saved.problem import record_notes, restore_notes
 
 if TYPE_CHECKING:
-    from oddsmith.multilevel.effects import GroupEffects
+    from oddsmith.estimators.multilevel.effects import GroupEffects
 
 _DEVIANCES = ("residual", "residual_df", "null", "null_df")
 
@@ -27,7 +27,7 @@ def record_fitted(fitted: Fitted) -> dict[str, Any]:
     limit = {
         "coefficients": array(estimate.limits),
         "direction": array(estimate.direction),
-        "undetermined": array(None if estimate.loose is None else estimate.loose.T),
+        "undetermined": array(None if estimate.null_directions is None else estimate.null_directions.T),
     }
     return {
         "method": fitted.method,
@@ -80,7 +80,7 @@ def _restore_estimate(entry: Entry, coefficients: int, size: int) -> Estimate:
         Subspace.whole(size),
         converged,
         direction=limit["direction"].array(coefficients) if limit["direction"] else None,
-        loose=limit["undetermined"].array(None, size).T.copy() if limit["undetermined"] else None,
+        null_directions=limit["undetermined"].array(None, size).T.copy() if limit["undetermined"] else None,
         limits=limits,
     )
 

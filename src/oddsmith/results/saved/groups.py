@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.columns import Factor
-from oddsmith.estimation.problem import Problem
+from oddsmith.estimators.multilevel.effects import Effects, GroupEffects
+from oddsmith.estimators.multilevel.grouping import Labels, coded_terms
+from oddsmith.estimators.multilevel.structure import Grouping, Structure, Varying
 from oddsmith.formula import Term
-from oddsmith.multilevel.effects import Effects, GroupEffects
-from oddsmith.multilevel.grouping import Labels, coded_terms
-from oddsmith.multilevel.structure import Grouping, Structure, Varying
+from oddsmith.model.problem import Problem
 from oddsmith.results.saved.entries import Entry, array, labels
 from oddsmith.results.saved.variables import record_variable, restore_state
 
@@ -60,7 +60,7 @@ def _restore_grouping(by: Term, entry: Entry) -> tuple[Grouping, Labels]:
     keys = []
     for own in found:
         levels = own["levels"].levels()
-        codes = own["places"].places(len(levels), count) if len(found) > 1 else np.arange(len(levels))
+        codes = own["places"].indices(len(levels), count) if len(found) > 1 else np.arange(len(levels))
         own["levels"].require(len(codes) == count, "one for each group")
         keys.append(Factor(codes, levels))
     steps = np.diff([key.codes for key in keys])

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.bayes.defaults import Belief
-from oddsmith.bayes.draws import Draws, Mixing
-from oddsmith.bayes.joint import JointPrior
-from oddsmith.bayes.places import Places
-from oddsmith.bayes.posterior import Posterior
-from oddsmith.bayes.priors import PRIORS
 from oddsmith.diagnostics import listing
-from oddsmith.estimation.problem import Problem
-from oddsmith.multilevel.grouping import Labels
-from oddsmith.multilevel.structure import Structure
+from oddsmith.estimators.bayes.defaults import PriorAssignment
+from oddsmith.estimators.bayes.draws import Draws, Mixing
+from oddsmith.estimators.bayes.indices import Places
+from oddsmith.estimators.bayes.joint import JointPrior
+from oddsmith.estimators.bayes.posterior import Posterior
+from oddsmith.estimators.bayes.priors import PRIORS
+from oddsmith.estimators.multilevel.grouping import Labels
+from oddsmith.estimators.multilevel.structure import Structure
+from oddsmith.model.problem import Problem
 from oddsmith.results.saved.coefficients import check_coefficients, record_coefficients
 from oddsmith.results.saved.entries import Entry, array
 from oddsmith.results.saved.problem import record_notes, restore_notes
@@ -24,7 +24,7 @@ _MIXING = ("rhat", "ess_bulk", "ess_tail")
 
 
 def record_posterior(posterior: Posterior) -> dict[str, Any]:
-    layout, draws, places = posterior.problem.model.layout, posterior.draws, posterior.places
+    layout, draws, indices = posterior.problem.model.layout, posterior.draws, posterior.indices
     points = draws.points
     terms = [
         {
@@ -32,7 +32,7 @@ def record_posterior(posterior: Posterior) -> dict[str, Any]:
             "correlations": array(points[..., own.correlations]) if own.pairs else None,
             "effects": array(own.effects_of(points)),
         }
-        for own in places.terms
+        for own in indices.terms
     ]
     return {
         # As text, since a seed can be longer than the integers that other readers of JSON keep.
@@ -57,9 +57,9 @@ def restore_posterior(
 ) -> Posterior:
     layout = problem.model.layout
     entry.require(problem.model.distribution.joint and layout.size, "absent for this model")
-    places = Places(layout.size, structure)
-    draws = _restore_draws(places, entry["draws"])
-    names, supports = [*layout.names, *places.variance_names], _supports(problem, places)
+    indices = Places(layout.size, structure)
+    draws = _restore_draws(indices, entry["draws"])
+    names, supports = [*layout.names, *indices.variance_names], _supports(problem, indices)
     beliefs = tuple(map(_restore_belief, names, supports, entry["priors"].items(len(names))))
     prior = JointPrior(entry["prior_combinations"].array(layout.size, layout.size), beliefs)
     check_coefficients(layout, draws.pooled, entry["coefficients"])
@@ -71,12 +71,12 @@ def restore_posterior(
     )
 
 
-def _restore_draws(places: Places, entry: Entry) -> Draws:
-    parameters = entry["parameters"].array(None, None, places.coefficients)
+def _restore_draws(indices: Places, entry: Entry) -> Draws:
+    parameters = entry["parameters"].array(None, None, indices.coefficients)
     chains, count = shape = parameters.shape[:2]
     entry["parameters"].require(chains and count > 1, "two or more draws")
-    pieces = [(slice(places.coefficients), parameters)]
-    for own, term in zip(places.terms, entry["group_terms"].items(len(places.terms)), strict=True):
+    pieces = [(slice(indices.coefficients), parameters)]
+    for own, term in zip(indices.terms, entry["group_terms"].items(len(indices.terms)), strict=True):
         sds = term["sds"].array(*shape, own.term.size)
         term["sds"].require((sds >= 0).all(), "zero or more")
         pieces += [(own.sds, sds), (own.effects, term["effects"].array(*shape, *own.shape))]
@@ -85,7 +85,7 @@ def _restore_draws(places: Places, entry: Entry) -> Draws:
             term["correlations"].require((np.abs(correlations) < 1 + 1e-9).all(), "from -1 to 1")
             pieces.append((own.correlations, correlations))
     # Only now is the size known to be that of numbers that the file really holds.
-    points = np.empty((*shape, places.size))
+    points = np.empty((*shape, indices.size))
     for span, values in pieces:
         points[..., span] = values.reshape(*shape, -1)
     steps = entry["steps"].array(*shape)
@@ -94,23 +94,23 @@ def _restore_draws(places: Places, entry: Entry) -> Draws:
     return Draws(points, diverging != 0, steps.astype(int), energy)
 
 
-def _supports(problem: Problem, places: Places) -> Sequence[str]:
+def _supports(problem: Problem, indices: Places) -> Sequence[str]:
     """What each prior must be a distribution of."""
     supports = ["positive" if own.owner.logged else "real" for own in problem.model.layout.coefficients]
-    for own in places.terms:
+    for own in indices.terms:
         supports += ["positive"] * own.term.size + ["correlation"] * len(own.pairs)
     return supports
 
 
-def _record_belief(belief: Belief) -> dict[str, Any]:
+def _record_belief(belief: PriorAssignment) -> dict[str, Any]:
     prior = {"name": type(belief.prior).__name__, **vars(belief.prior)}
     return {"parameter": belief.name, "prior": prior, "default": bool(belief.default), "on": belief.on}
 
 
-def _restore_belief(name: str, support: str, entry: Entry) -> Belief:
+def _restore_belief(name: str, support: str, entry: Entry) -> PriorAssignment:
     entry["parameter"].expect(name)
     prior, suited = entry["prior"], [key for key, kind in PRIORS.items() if kind.support == support]
     prior["name"].require(prior["name"].text() in suited, f"one of {listing(suited)}")
     kind = PRIORS[prior["name"].text()]
     arguments = {field.name: prior[field.name].number() for field in fields(kind)}
-    return Belief(name, kind(**arguments), entry["default"].flag(), entry["on"].text())
+    return PriorAssignment(name, kind(**arguments), entry["default"].flag(), entry["on"].text())

@@ -17,14 +17,14 @@ from oddsmith.design.layout import Layout, Section
 from oddsmith.design.parts import Part
 from oddsmith.design.variables import Schema
 from oddsmith.diagnostics import Note, OddsmithError, listing
-from oddsmith.estimation.census import Census
-from oddsmith.estimation.model import Model
-from oddsmith.estimation.problem import Problem, count_columns, schema_variables
-from oddsmith.estimation.request import Request
-from oddsmith.estimation.response import Response
 from oddsmith.families import FAMILIES, Distribution, Family
 from oddsmith.families.outcomes import Outcome
 from oddsmith.formula import Formula
+from oddsmith.model.blocks import Model
+from oddsmith.model.estimation_sample import EstimationSample
+from oddsmith.model.problem import Problem, count_columns, schema_variables
+from oddsmith.model.request import Request
+from oddsmith.model.response import Response
 from oddsmith.results.saved.entries import Entry, array, label, labels, number
 from oddsmith.results.saved.variables import record_variable, restore_encoding, restore_state
 
@@ -38,13 +38,17 @@ _TEXT_OPTIONS = ("method", "weights", "sampling_weights", "vcov", "cluster")
 
 
 def record_problem(problem: Problem) -> dict[str, Any]:
-    request, census, layout = problem.request, problem.census, problem.model.layout
+    request, sample, layout = problem.request, problem.sample, problem.model.layout
     options = {name: getattr(request, name) for name in (*_TEXT_OPTIONS, "quadrature")}
     return {
         "formula": problem.formula.text,
         "family": _record_family(request.family),
         "options": {name: value for name, value in options.items() if value is not None},
-        "rows": {"given": int(census.given), "used": int(census.rows), "observations": number(census.nobs)},
+        "rows": {
+            "given": int(sample.given),
+            "used": int(sample.rows),
+            "observations": number(sample.nobs),
+        },
         "outcome": _record_outcome(problem.response, problem.model.distribution),
         "variables": _record_variables(layout),
         "parts": [_record_section(layout, section) for section in layout.sections],
@@ -65,9 +69,9 @@ def restore_problem(entry: Entry) -> Problem:
         "given with a range for counts, and with a unit for other numbers",
     )
     rows, given = entry["rows"], entry["rows"]["given"].whole(1)
-    census = Census(given, rows["used"].whole(1, given), rows["observations"].positive(), ())
+    sample = EstimationSample(given, rows["used"].whole(1, given), rows["observations"].positive(), ())
     model = Model(distribution, _restore_layout(distribution, entry))
-    return Problem(request, formula, response, model, census, executor=None)
+    return Problem(request, formula, response, model, sample, executor=None)
 
 
 def record_notes(notes: Iterable[Note]) -> list[dict[str, Any]]:
@@ -142,7 +146,7 @@ def _record_variables(layout: Layout) -> list[dict[str, Any]]:
         | (
             {"levels": labels(encoding.levels)}
             if encoding.levels
-            else {"multipliers": array(scales[schema.places[variable] :][: encoding.width])}
+            else {"multipliers": array(scales[schema.indices[variable] :][: encoding.width])}
         )
         for variable, encoding in schema.encodings.items()
     ]
@@ -178,7 +182,7 @@ def _record_section(layout: Layout, section: Section) -> dict[str, Any]:
         "columns": columns.coding.names,
         "kept": columns.kept.tolist(),
         "scales": array(layout.scales[section.start :][: section.width]),
-        "replaced": _record_combinations(columns.kept[columns.mended], columns.mix),
+        "replaced": _record_combinations(columns.kept[columns.residualised], columns.mix),
         "aliased": _record_combinations(columns.aliased, columns.relations),
     }
 
@@ -189,7 +193,7 @@ def _restore_columns(part: Part, coding: Coding, entry: Entry) -> Columns:
     entry["beside"].expect(part.beside)
     entry["columns"].expect(coding.names)
     width = len(coding.names)
-    kept = entry["kept"].places(width)
+    kept = entry["kept"].indices(width)
     replaced, mix = _restore_combinations(entry["replaced"], width)
     aliased, relations = _restore_combinations(entry["aliased"], width)
     taken = [column for column, term in enumerate(coding.terms) if part.takes(term)]
@@ -206,7 +210,7 @@ def _record_combinations(columns: Array, weights: Array) -> dict[str, Any] | Non
 def _restore_combinations(entry: Entry, width: int) -> tuple[Array, Array]:
     if not entry:
         return np.zeros(0, np.intp), np.zeros((0, width))
-    columns = entry["columns"].places(width)
+    columns = entry["columns"].indices(width)
     weights = entry["weights"].array(len(columns), width)
     entry.require(weights[np.arange(len(columns)), columns].all(), "combinations that hold their own columns")
     return columns, weights

@@ -1,1 +1,0 @@
-"""From a request and a table to the maximum of a likelihood."""

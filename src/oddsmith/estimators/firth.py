@@ -1,0 +1,78 @@
+"""Firth's method: the likelihood times Jeffreys' prior, the root of the expected information's determinant."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.estimators.objective import Estimate, Objective
+from oddsmith.estimators.starting_values import warm_start
+from oddsmith.optimize.newton import Evaluation, newton, quasi_newton
+from oddsmith.optimize.subspace import Subspace
+
+
+@dataclass(frozen=True, eq=False)
+class Firth(Objective):
+    def __post_init__(self) -> None:
+        if not self.likelihood.model.distribution.has_firth:
+            raise OddsmithError(
+                'method="firth" is for binomial, multinomial, ordinal and Poisson models with no zero, scale '
+                "or score part and no cuts that can cross. For this one, om.sample gives finite estimates."
+            )
+
+    @property
+    def kind(self) -> str:
+        return "Firth's penalised likelihood"
+
+    def __call__(self, parameters: Array, order: int) -> Evaluation:
+        """The information returned is the expected one, which is close to the penalised likelihood's own."""
+        model = self.likelihood.model
+        distribution = model.distribution
+        with np.errstate(all="ignore"):
+            loglik, information = self.likelihood.expected_information(parameters)
+        factor, failed = lapack.dpotrf(information, lower=1)
+        if failed or not np.isfinite(loglik + factor.trace()):
+            return Evaluation(-np.inf, 0 * parameters, information)
+        covariance = Subspace.whole(len(parameters)).inverse(information)
+
+        def of_chunk(chunk: Chunk) -> list[Array]:
+            """The score, plus half of trace(J V J' dW/deta) pulled back through J."""
+            score = np.zeros(len(parameters))
+            with np.errstate(all="ignore"):
+                for block in model.blocks(chunk):
+                    gradient = distribution.derivatives(block.y, block.predictors.linear(parameters), 1)[1]
+                    block.predictors.add_transposed(block.weighted(gradient), score)
+                    spread = None
+                    for y, predictors in model.scenarios(block):
+                        if spread is None or predictors is not block.predictors:
+                            eta, spread = predictors.linear(parameters), predictors.covariances(covariance)
+                        pull = distribution.information_slope(y, eta, spread) / 2
+                        predictors.add_transposed(block.weighted(pull), score)
+            return [score]
+
+        (score,) = self.likelihood.executor.sum(of_chunk)
+        return Evaluation(loglik + np.log(factor.diagonal()).sum(), score, information)
+
+    def maximise(
+        self, space: Subspace | None = None, start: Array | None = None, guess: Array | None = None
+    ) -> Estimate:
+        likelihood = self.likelihood
+        space = space or Subspace.whole(likelihood.model.layout.size)
+        if start is None or guess is None:
+            start = warm_start(likelihood, space, ridge=0.3)[0] if start is None else start
+            # The plain maximum, if it is finite, is close by and far cheaper to find.
+            rough = newton(likelihood, start, space, 1e-4, patient=False, iterations=8)
+            if rough.status != "converged" or np.abs(rough.step).sum() > 0.01:
+                rough = newton(self, start, space, 0.1, iterations=30)
+            start, guess = rough.point, rough.evaluation.information
+        assert guess is not None
+        ascent = quasi_newton(self, start, space, likelihood.tolerance, guess)
+        value, information = ascent.evaluation.value + likelihood.constant, ascent.evaluation.information
+        assert information is not None
+        penalty = np.linalg.slogdet(information)[1] / 2 if np.isfinite(value) else 0.0
+        return Estimate(
+            ascent.point, value, value - penalty, information, space, ascent.status == "converged"
+        )

@@ -1,0 +1,178 @@
+"""Exact detection of separation, by a small linear program.
+
+Each observation allows only moves d of the coefficients with a . d >= 0, for a few normals a that its
+family gives. If some allowed move has a . d > 0 anywhere, the likelihood rises along it for ever.
+
+The program never sees all the rows. Constraints that are not suspected must hold as equalities, which
+leaves few directions, and the others are added only when a solution breaks them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import blas
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk
+from oddsmith.design.conditioning import skipping_cholesky
+from oddsmith.estimators.ordered_thresholds import first_wall
+from oddsmith.families.base import STILL
+from oddsmith.model.blocks import Block, Model
+from oddsmith.model.likelihood import Likelihood
+from oddsmith.optimize.subspace import Subspace
+
+_BROKEN = STILL / 10
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    """`direction` is strict on every constraint that can be. The columns of `null_directions` span all such directions,
+    and are the identity in the rows `pivots`. `limits` is as in `Estimate`."""
+
+    direction: Array
+    null_directions: Array
+    pivots: Array
+    limits: Array
+
+
+def _margins(block: Block, normals: Array, move: Array) -> Array:
+    return np.einsum("ckn,kn->cn", normals, block.predictors.product(move))
+
+
+def strict(model: Model, block: Block, leads: Sequence[Array] | None) -> tuple[Array, Array, Array]:
+    """A block's normals, which are free, and which of those any of `leads` moves; with None, all of them."""
+    normals, free = model.distribution.recession(block.y)
+    if leads is None:
+        return normals, free, free
+    moved = np.any([_margins(block, normals, lead) > STILL for lead in leads], axis=0)
+    return normals, free, free & moved
+
+
+def _null_space(
+    likelihood: Likelihood, space: Subspace, leads: Sequence[Array] | None
+) -> tuple[Array, Array]:
+    """A basis of the moves that leave alone each constraint that `leads` do, and its pivots."""
+    model = likelihood.model
+
+    def quiet(block: Block) -> Array:
+        normals, _, moved = strict(model, block, leads)
+        return np.einsum("ckn,cmn->kmn", normals * ~moved[:, None], normals)
+
+    gram = space.reduced(likelihood.gram(quiet))
+    if not len(gram):
+        return np.zeros((model.layout.size, 0)), np.zeros(0, np.intp)
+    factor, strong = skipping_cholesky(gram, 1e-11 * gram.diagonal() + 1e-20)
+    basis = np.zeros((len(gram), (~strong).sum()))
+    basis[~strong] = np.eye(basis.shape[1])
+    if strong.any() and basis.size:
+        triangle, loadings = factor[np.ix_(strong, strong)], factor[np.ix_(~strong, strong)]
+        basis[strong] = -blas.dtrsm(1.0, triangle, loadings, side=1, lower=1).T
+    basis = space.expanded(basis)
+    basis[np.abs(basis) < 1e-10] = 0
+    return basis, space.free[~strong]
+
+
+class _Cone:
+    """The allowed moves within the span of `basis`, known through the constraints met so far."""
+
+    def __init__(self, likelihood: Likelihood, basis: Array, cuts: Array) -> None:
+        self.likelihood, self.basis, self.cuts = likelihood, basis, cuts
+
+    def furthest(self, aim: Array) -> Array | None:
+        """An allowed move that goes as far along `aim`, in the basis's coordinates, as a box permits."""
+        from scipy.optimize import linprog
+
+        tolerances = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+        aim = aim / (np.abs(aim).max() or 1.0)
+        for _ in range(500):
+            known = -self.cuts @ self.basis
+            found = linprog(-aim, known, np.zeros(len(known)), bounds=(-1, 1), options=tolerances)
+            if not found.success or -found.fun < 1e-10:
+                return None
+            broken = self._broken(self.basis @ found.x)
+            if not len(broken):
+                return self.basis @ found.x
+            self.cuts = np.concatenate([self.cuts, broken])
+        return None
+
+    def _broken(self, move: Array) -> Array:
+        """The normals of the constraints that the move breaks most."""
+        model, most = self.likelihood.model, 20 + 2 * self.basis.shape[1]
+
+        def worst(normals: list[Array]) -> Array:
+            joined = np.concatenate(normals)
+            return joined[np.unique(joined @ move, return_index=True)[1][:most]]
+
+        def of_chunk(chunk: Chunk) -> Array:
+            found = [np.zeros((0, len(move)))]
+            for block in model.blocks(chunk):
+                normals, free = model.distribution.recession(block.y)
+                margins = _margins(block, normals, move)
+                shortfall = np.where(free, -margins, np.abs(margins))
+                rows = np.flatnonzero(shortfall.max(axis=0) > _BROKEN)
+                if len(rows):
+                    rows = rows[np.unique(-shortfall.max(axis=0)[rows], return_index=True)[1][:most]]
+                    which, every = shortfall.argmax(axis=0), np.arange(len(block))
+                    vectors = normals[which, :, every].T * -np.sign(margins[which, every])
+                    found.append(block.predictors.rows(np.ascontiguousarray(vectors), rows))
+            return worst(found)
+
+        found = list(self.likelihood.executor.map(of_chunk))
+        if model.distribution.ordered_sets:
+            wall = first_wall(self.likelihood, 0 * move, move)[1]
+            found += [] if wall is None else [wall[None]]
+        return worst(found)
+
+
+def _slack(likelihood: Likelihood, leads: Sequence[Array] | None, direction: Array) -> tuple[Array, int, int]:
+    """The sum of the suspected normals that `direction` does not move, their number, and the number it moves."""
+    model = likelihood.model
+
+    def of_chunk(chunk: Chunk) -> tuple[Array, int, int]:
+        total, left, done = np.zeros(len(direction)), 0, 0
+        for block in model.blocks(chunk):
+            normals, free, suspected = strict(model, block, leads)
+            moved = free & (_margins(block, normals, direction) > STILL)
+            waiting = suspected & ~moved
+            block.predictors.add_transposed(np.einsum("ckn,cn->kn", normals, 1.0 * waiting, order="C"), total)
+            left, done = left + int(waiting.sum()), done + int(moved.sum())
+        return total, left, done
+
+    total, left, done = likelihood.executor.sum(of_chunk)
+    return total, left, done
+
+
+def find_separation(
+    likelihood: Likelihood, space: Subspace, step: Array | None, known: Separation | None
+) -> Separation | None:
+    """Any separation beyond the `known` one among the constraints that `step` moves; with None, among all."""
+    direction = np.zeros(likelihood.model.layout.size) if known is None else known.direction
+    leads = None if step is None else [step * STILL / 1e-3, direction]
+    basis, _ = _null_space(likelihood, space, leads)
+    if basis.shape[1] <= (0 if known is None else len(known.pivots)):
+        return None
+    cone, widened = _Cone(likelihood, basis, np.zeros((0, len(direction)))), False
+    total, left, done = _slack(likelihood, leads, direction)
+    while left and (move := cone.furthest(total @ basis)) is not None:
+        total, left, now = _slack(likelihood, leads, direction + move)
+        if now <= done:
+            break
+        direction, done, widened = direction + move, now, True
+    if not widened:
+        return None
+    null_directions, pivots = _null_space(likelihood, space, [direction])
+    return Separation(
+        direction, null_directions, pivots, _limits(_Cone(likelihood, null_directions, cone.cuts), direction)
+    )
+
+
+def _limits(cone: _Cone, direction: Array) -> Array:
+    """A coefficient's sign is open if some allowed move takes it against `direction`."""
+    layout = cone.likelihood.model.layout
+    reach, signs = layout.moved(cone.basis), np.sign(layout.moved(direction))
+    affected = reach.any(axis=1)
+    for place in np.flatnonzero(affected) if reach.shape[1] > 1 else ():
+        if signs[place] and (move := cone.furthest(-signs[place] * reach[place])) is not None:
+            signs[signs * layout.moved(np.where(np.abs(move) > _BROKEN, move, 0.0)) < 0] = 0
+    return np.where(affected, np.where(signs == 0, np.nan, np.copysign(np.inf, signs)), 0.0)

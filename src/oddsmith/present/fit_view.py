@@ -1,0 +1,241 @@
+"""A result as plots, tables and reports see it, and the bounded views of its rows that they draw on."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array, Table
+from oddsmith.data.large.paths import files_of
+from oddsmith.data.partitions import joined
+from oddsmith.design.chunks import Chunk, Executor, InMemory
+from oddsmith.diagnostics import OddsmithError, require_choice, unknown
+from oddsmith.families import Distribution
+from oddsmith.formula import Variable
+from oddsmith.inference.checks.classification import Scores, score
+from oddsmith.inference.prediction.counterfactuals import FocalVariable, foci_of, surveyed
+from oddsmith.inference.prediction.margins import margins
+from oddsmith.inference.prediction.predictor import Predictor
+from oddsmith.inference.prediction.sources import rows_of, source_of
+from oddsmith.model.problem import Problem
+from oddsmith.present.document import printable
+
+Made = TypeVar("Made")
+
+# Enough for a band on a plot. Every draw costs a pass over the rows.
+_PLOTTED_DRAWS = 400
+_AVERAGED_ROWS = 4000
+_AVERAGED_ROWS_WITH_DRAWS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class FitView:
+    """`result` offers the public methods. `refit` fits another problem in the same way, if that can be done.
+
+    `labels` has the user's names for columns, and for levels as in `race[2]`.
+    """
+
+    result: Any
+    problem: Problem
+    forecaster: Callable[[str], Predictor]
+    refit: Callable[[Problem], "FitView"] | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def distribution(self) -> Distribution:
+        return self.problem.model.distribution
+
+    @property
+    def is_sampled(self) -> bool:
+        return hasattr(self.result, "draws")
+
+    @property
+    def converged(self) -> bool:
+        return all(note.kind != "convergence" for note in self.result.notes)
+
+    @property
+    def failure(self) -> str:
+        """What to say of a fit that has not `converged`. A sampler's note may only ask for more draws."""
+        return "failed a check of its sampling" if self.is_sampled else "did not converge"
+
+    @property
+    def is_multilevel(self) -> bool:
+        return bool(self.problem.formula.right.groups)
+
+    @property
+    def has_rows(self) -> bool:
+        return self.problem.executor is not None
+
+    @property
+    def is_count(self) -> bool:
+        return self.distribution.bounds == (0, np.inf)
+
+    @property
+    def exposure(self) -> tuple[Variable, ...]:
+        """The offsets that make a count's model one of its rate. They add up to the log of a row's exposure."""
+        return self.problem.formula.right.offsets if self.is_count else ()
+
+    def interval(self, level: float) -> str:
+        """The short name of an interval."""
+        return f"{100 * level:g}% {'CrI' if self.is_sampled else 'CI'}"
+
+    def name(self, label: str) -> str:
+        return printable(self.labels.get(label, label))
+
+    def level(self, label: str, level: object) -> str:
+        return printable(self.labels.get(f"{label}[{level}]", level))
+
+    @property
+    def outcome(self) -> str:
+        return self.name(self.distribution.outcome.name)
+
+    @property
+    def outcome_levels(self) -> list[str]:
+        return [self.level(self.distribution.outcome.name, own) for own in self.distribution.outcome.levels]
+
+    @cached_property
+    def worded(self) -> Distribution:
+        """The distribution with the user's labels in its outcome, for its phrases alone."""
+        outcome = replace(self.distribution.outcome, name=self.outcome, levels=tuple(self.outcome_levels))
+        return replace(self.distribution, outcome=outcome)
+
+    @cached_property
+    def foci(self) -> dict[str, FocalVariable]:
+        """The predictors. Where there are rows to show it, a number with two values has them as levels."""
+        foci = [*foci_of(self.problem.model.layout).values()]
+        return {f.name: f for f in (surveyed(foci, self.problem.rows()) if self.has_rows else foci)}
+
+    def focus(self, name: str) -> FocalVariable:
+        spelt = {variable.text: variable.label for variable in self.problem.model.layout.schema.encodings}
+        if (found := self.foci.get(name) or self.foci.get(spelt.get(name, ""))) is None:
+            raise unknown("predictor", name, self.foci)
+        return found
+
+    @property
+    def rows(self) -> Executor:
+        if self.problem.executor is None:
+            raise OddsmithError("This plot needs rows, which a saved model does not hold. Give data.")
+        return self.problem.executor
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether a count of rows has a binomial error."""
+        request = self.problem.request
+        return not (request.cluster or request.sampling_weights or request.is_quasi or self.is_multilevel)
+
+    def on(self, data: Any) -> "FitView":
+        """The same estimates with other rows, which have their outcomes."""
+        source = source_of(self.problem, self.forecaster("known"), data, outcome=True, weighted=True)
+        inputs = (*self.problem.inputs, *files_of(data))
+        return replace(
+            self, problem=replace(self.problem, executor=source.executor, inputs=inputs), refit=None
+        )
+
+    def predictor(self, groups: str, draws: int = _PLOTTED_DRAWS) -> Predictor:
+        """With only as many posterior draws as a picture needs."""
+        require_choice("groups", groups, ("known", "typical", "population"))
+        whole = self.forecaster(groups)
+        return replace(whole, points=np.ascontiguousarray(whole.points[:: -(-len(whole.points) // draws)]))
+
+    def table(self, ratios: bool, ci: str | None, level: float) -> pd.DataFrame:
+        """The result's own table. It is kept, since profile intervals are dear and a report needs them often."""
+        options = {"level": level} | ({} if ci is None else {"ci": ci})
+        return self._once((ratios, str(ci), level), lambda: self.result.table(ratios, **options))
+
+    def scores(self, groups: str) -> Scores:
+        """Observed against predicted levels. One pass over the rows serves every plot and table of them."""
+        return self._once(groups, lambda: score(self.predictor(groups), self.rows, 0.5))
+
+    def excerpt(self, size: int) -> "FitView":
+        """The subject with about `size` of its rows at most, in memory, and the same ones every time."""
+        if self.rows.rows <= size and isinstance(self.rows, InMemory):
+            return self
+        share = min(size / self.rows.rows, 1.0)
+
+        def drawn(chunk: Chunk) -> Chunk:
+            return _taken(chunk, _spaced(np.full(len(chunk), share)), True)
+
+        return self._once(("excerpt", size), lambda: self._of(self.rows.map(drawn)))
+
+    def unweighted(self, size: int) -> "FitView":
+        """An excerpt in which each row is repeated as often as its weight says, or in proportion to it."""
+        if not self._once(
+            "weighted", lambda: any(list(self.rows.map(lambda chunk: chunk.weights is not None)))
+        ):
+            return self.excerpt(size)
+        total = self.rows.weight
+        repeats = self.problem.request.sampling_weights is None
+        share = min(max(total * repeats, self.rows.rows), size) / total
+
+        def repeated(chunk: Chunk) -> Chunk:
+            assert chunk.weights is not None
+            return _taken(chunk, _spaced(chunk.weights * share), False)
+
+        return self._once(("unweighted", size), lambda: self._of(self.rows.map(repeated)))
+
+    def _once(self, key: object, make: Callable[[], Made]) -> Made:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+    @cached_property
+    def _made(self) -> dict[object, Any]:
+        return {}
+
+    def merged(self) -> "FitView":
+        """An excerpt with its rows in one chunk."""
+        return self._of(self.rows.map(lambda chunk: chunk))
+
+    def _of(self, chunks: Iterable[Chunk]) -> "FitView":
+        pieces = list(chunks)
+        tables, whole = [rows_of(piece).table for piece in pieces], Chunk.joined(pieces)
+        columns = {name: joined([table.columns[name] for table in tables]) for name in tables[0].columns}
+        executor = InMemory([replace(whole, table=Table(columns, np.arange(len(whole))))])
+        sample = replace(self.problem.sample, labels=None, used=None)
+        return replace(self, problem=replace(self.problem, executor=executor, sample=sample))
+
+    @property
+    def averaged(self) -> "FitView":
+        """The rows over which curves are averaged."""
+        return self.excerpt(_AVERAGED_ROWS_WITH_DRAWS if self.is_sampled else _AVERAGED_ROWS)
+
+    def margins(
+        self, terms: Sequence[str], at: Mapping[str, Any], kind: str, level: float, groups: str = "population"
+    ) -> pd.DataFrame:
+        return margins(self.averaged.problem, self.predictor(groups), terms, at, None, kind, None, level)
+
+    def gathered(self, function: Callable[[Chunk], Array]) -> Array:
+        """A value for each row, along the last axis. It is for excerpts."""
+        return np.concatenate(list(self.rows.map(function)), axis=-1)
+
+
+def require_labels(labels: object) -> Mapping[str, str]:
+    if not isinstance(labels, Mapping | None):
+        raise OddsmithError('labels maps names to text, as in labels={"lwt": "Weight", "race[2]": "Black"}.')
+    return labels or {}
+
+
+def as_list(given: Any) -> list[Any]:
+    """An option that takes one name or several."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
+
+
+def _spaced(expected: Array) -> Array:
+    """Row numbers, each `expected` times on average and exactly so where that is whole.
+
+    One comes from each unit stretch: unlike a fixed stride, this cannot fall in step with the data.
+    """
+    ends = np.cumsum(expected)
+    marks = np.arange(np.ceil(ends[-1])) + np.random.default_rng(len(ends)).random(int(np.ceil(ends[-1])))
+    return np.searchsorted(ends, marks[marks < ends[-1]], side="right")
+
+
+def _taken(chunk: Chunk, rows: Array, weighted: bool) -> Chunk:
+    table = Table({name: column[rows] for name, column in rows_of(chunk).table.columns.items()}, rows)
+    taken = replace(chunk.take(rows), table=table)
+    return taken if weighted else replace(taken, weights=None)
