@@ -27,7 +27,8 @@ _BROKEN = STILL / 10
 
 @dataclass(frozen=True, eq=False)
 class Separation:
-    """`direction` is strict on every constraint that can be. The columns of `null_directions` span all such directions,
+    """`direction` is strict on every constraint that can be. The columns of `null_directions`
+    span all such directions,
     and are the identity in the rows `pivots`. `limits` is as in `Estimate`."""
 
     direction: Array

@@ -49,7 +49,8 @@ class Average:
 class _Inner:
     """The rule over the innermost groups, whose rows are divided at `bounds` and belong to `owners`.
 
-    `scales` (groups, d, d) are their blocks of L'⁻¹, which lie at `indices`. `slopes` (M, d, n) say how z moves the
+    `scales` (groups, d, d) are their blocks of L'⁻¹, which lie at `indices`.
+    `slopes` (M, d, n) say how z moves the
     rows' predictors.
     """
 
