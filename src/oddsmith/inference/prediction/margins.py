@@ -26,8 +26,8 @@ from oddsmith.inference.prediction.counterfactuals import (
     surveyed,
     with_values,
 )
-from oddsmith.inference.prediction.position import PredictionBlock, Predictor, Rows, bounded_interval
 from oddsmith.inference.prediction.predictions import CROSSING, unanswerable
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, Rows, bounded_interval
 from oddsmith.inference.prediction.sources import names_in, source_of
 from oddsmith.inference.wald import critical_value, wald_columns
 from oddsmith.model.problem import Problem
