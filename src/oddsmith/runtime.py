@@ -14,18 +14,17 @@ import scipy.linalg  # noqa: F401 - its BLAS must be loaded before threadpoolctl
 from threadpoolctl import ThreadpoolController
 
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.kernel_cache import keep_on_disk
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile with Numba: no GIL, IEEE division, and cached on disk where a folder can be written."""
-    options = {"nogil": True, "error_model": "numpy", **options}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:
-        return numba.njit(function, **options)
+    """Compile with Numba: no GIL, IEEE division, and kept on disk where a folder can be written."""
+    kernel = numba.njit(function, **{"nogil": True, "error_model": "numpy", **options})
+    keep_on_disk(kernel)
+    return kernel
 
 
 # Sums may be reordered, so that loops use vector instructions; infinities and NaN keep their meaning.
