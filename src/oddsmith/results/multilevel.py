@@ -24,11 +24,10 @@ class Multilevel(Predictions):
         fitted = self._fitted
         if fitted.groups is None or groups == "typical":
             return Predictor.of(fitted)
-        from oddsmith.inference.prediction.group_forecast import Averaged
+        from oddsmith.inference.prediction.random_effects import EstimatedEffects
 
-        return Predictor.of(
-            fitted, Averaged(fitted.groups, fitted.model.distribution, known=groups == "known")
-        )
+        effects = EstimatedEffects.of(fitted.groups, fitted.model.distribution, known=groups == "known")
+        return Predictor.of(fitted, effects)
 
     def variances(self, ci: str = "wald", level: float = 0.95) -> pd.DataFrame:
         """The standard deviations and correlations of the group effects.

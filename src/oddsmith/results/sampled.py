@@ -16,7 +16,7 @@ from oddsmith.estimators.bayes.posterior import Posterior, reported
 from oddsmith.estimators.bayes.prior_draws import prior_points
 from oddsmith.inference import posterior_tables
 from oddsmith.inference.prediction.predictor import Predictor
-from oddsmith.inference.prediction.sampled_groups import forecast_of
+from oddsmith.inference.prediction.random_effects import SampledEffects
 from oddsmith.inference.prediction.simulation import generator, simulate
 from oddsmith.inference.prediction.sources import Source, source_of
 from oddsmith.inference.testing.combinations import read_hypotheses
@@ -51,7 +51,11 @@ class SampledFit(Output):
         return posterior_summary(self._posterior, level)
 
     def _forecast(self, groups: str) -> Predictor:
-        return forecast_of(self._posterior, groups)
+        posterior = self._posterior
+        predictor = Predictor(posterior.model, posterior.draws.pooled)
+        if posterior.structure is None or groups == "typical":
+            return predictor
+        return replace(predictor, groups=SampledEffects.of(posterior, known=groups == "known"))
 
     @property
     def seed(self) -> int:
