@@ -50,7 +50,7 @@ def frame_table(data: Any, selection: Selection) -> Table:
     return typed_table(sources, pd.RangeIndex(len(frame)))
 
 
-def typed_table(sources: Mapping[str, Any], row_labels: Any) -> Table:
+def typed_table(sources: Mapping[str, Any], row_labels: Any, selection: Selection | None = None) -> Table:
     """A table from each library's own columns. Dates are still datetime64."""
 
     def convert(name: str) -> Column:

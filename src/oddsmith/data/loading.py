@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,11 +25,24 @@ def load_table(
 
     Dates become days since 1970-01-01 and durations days.
     """
-    table = _load(data, Selection(wanted, everything), sheet)
-    columns = {name: in_days(column) for name, column in table.columns.items()}
-    arrays = {name: column for name, column in table.columns.items() if not isinstance(column, Factor)}
-    dates = tuple(name for name, column in arrays.items() if column.dtype.kind == "M")
-    return Table(columns, table.row_labels, table.notes, dates)
+    return load_selection(data, Selection(wanted, everything), sheet)
+
+
+def load_selection(data: Any, selection: Selection, sheet: str | int | None = None) -> Table:
+    """As `load_table`, with all that the selection says of how to read the columns."""
+    return dates_in_days(_load(data, selection, sheet))
+
+
+def dates_in_days(table: Table) -> Table:
+    """The table with its dates and durations as days, and its dates marked in the codebook."""
+    kinds = {
+        name: column.dtype.kind for name, column in table.columns.items() if not isinstance(column, Factor)
+    }
+    days = {name: in_days(table.columns[name]) for name, kind in kinds.items() if kind in "mM"}
+    if not days:
+        return table
+    dates = {name: replace(table.description(name), is_date=True) for name in days if kinds[name] == "M"}
+    return replace(table, columns={**table.columns, **days}, codebook={**table.codebook, **dates})
 
 
 def read(
@@ -84,7 +98,7 @@ def _load(data: Any, selection: Selection, sheet: str | int | None) -> Table:
         table = frame_table(data, selection)
     factors = ((name, column) for name, column in table.columns.items() if isinstance(column, Factor))
     notes = [note for name, factor in factors for note in label_notes(name, factor)]
-    return Table(table.columns, table.row_labels, (*table.notes, *notes))
+    return replace(table, notes=(*table.notes, *notes)) if notes else table
 
 
 def in_days(column: Column) -> Column:

@@ -1,9 +1,10 @@
 """Which columns of a frame or file are the ones asked for."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
+from oddsmith.data.columns import Spelling
 from oddsmith.data.spelling import tidy
 from oddsmith.diagnostics import OddsmithError, listing, unknown
 
@@ -17,12 +18,19 @@ def folded(name: str) -> str:
 class Selection:
     """The names asked for, and whether all the other columns come too.
 
-    A text file's column among the `identifiers` stays labels if numbers would lose its leading zeros.
+    Attributes:
+        identifiers: Columns of a text file that stay labels if numbers would lose their leading zeros.
+        codes: Columns that only tell rows apart. They stay labels if numbers would merge two of them.
+        labels: Columns whose text is taken as it stands, since a fit has read them as labels.
+        spellings: How a fit's own file wrote each column, for cells that can be read in two ways.
     """
 
     wanted: Sequence[str]
     everything: bool = False
     identifiers: Sequence[str] = ()
+    codes: Collection[str] = ()
+    labels: Collection[str] = ()
+    spellings: Mapping[str, Spelling] = field(default_factory=dict)
 
     def positions(self, names: Sequence[str]) -> dict[str, int]:
         """Each selected name with its place among `names`."""
