@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from oddsmith.families import Poisson as Poisson
     from oddsmith.results.comparison import compare as compare
     from oddsmith.results.fit import Fit as Fit
+    from oddsmith.results.loading import load as load
     from oddsmith.results.sampled import SampledFit as SampledFit
-    from oddsmith.results.saved import load as load
     from oddsmith.results.side_by_side import side_by_side as side_by_side
     from oddsmith.standalone.cross_table import crosstab as crosstab
     from oddsmith.standalone.growth import growth_curve as growth_curve
@@ -51,7 +51,7 @@ _LAZY = {
     "crosstab": "standalone.cross_table",
     "fit": "api",
     "growth_curve": "standalone.growth",
-    "load": "results.saved",
+    "load": "results.loading",
     "read": "data",
     "sample": "api",
     "side_by_side": "results.side_by_side",

@@ -22,7 +22,7 @@ from oddsmith.inference.prediction.sources import rows_of, source_of
 from oddsmith.model.problem import prepare
 from oddsmith.model.request import Request
 from oddsmith.results.fit import Fit
-from oddsmith.results.saved import from_bytes, to_bytes
+from oddsmith.results.loading import from_bytes
 from oddsmith.runtime import serial_blas
 
 import_extra("sklearn", "sklearn")
@@ -155,7 +155,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the fit as a saved model: it has no rows, and outlives this version's classes."""
         state = dict(super().__getstate__())
-        return state | {"fit_": to_bytes(self.fit_)} if "fit_" in state else state
+        return state | {"fit_": self.fit_._encoded()} if "fit_" in state else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fit = {"fit_": from_bytes(state["fit_"], "The pickled classifier")} if "fit_" in state else {}

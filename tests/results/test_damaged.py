@@ -55,7 +55,8 @@ def test_what_editors_and_transfers_do_is_harmless(load):
         (gzip.compress(TEXT.encode()), "not an oddsmith model"),
         (TEXT[: len(TEXT) // 2].encode(), "damaged. Its JSON is broken or cut short at line"),
         (TEXT.replace("logit", "probit").encode(), "damaged. It has changed since it was saved"),
-        (TEXT.replace('"version": 1', '"version": 2').encode(), "format 2, from a newer oddsmith"),
+        (TEXT.replace('"version": 1', '"version": 3').encode(), "format 3, from a newer oddsmith"),
+        (TEXT.replace('"version": 1', '"version": 2').encode(), "damaged. It has changed since it was saved"),
         (TEXT.replace('"version": 1', '"version": ' + "9" * 10_000).encode(), "damaged"),
         (b'{"format": "oddsmith model", "model": ' + b"[" * 100_000, "damaged"),
         (b'{"format": "oddsmith model", "model": [' + b"0," * 10_000_001, "too large"),
@@ -86,6 +87,10 @@ def test_paths_that_are_no_file(tmp_path):
         (("fit", "parameters", 1), 12.5, "what the parameters give"),
         (("fit", "coefficients", 1, "estimate"), "inf", "what the parameters give"),
         (("fit", "covariance", "matrix"), {"shape": [10**9, 10**9], "base64": "AAAAAAAAAAA="}, "numbers"),
+        (("version",), 0, "version must be a whole number from 1 to 2"),
+        (("version",), "1", "version must be a whole number from 1 to 2"),
+        (("model", "groups"), [], "model.groups must be an object"),
+        (("model", "family", "link"), 3, "model.family.link must be text"),
         (("fit",), None, "fit must be an object"),
     ],
     ids=lambda value: value[-1] if isinstance(value, tuple) else "",
@@ -120,8 +125,12 @@ def places(value, path=()):
 
 @pytest.mark.filterwarnings("ignore::oddsmith.OddsmithWarning", "ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", ["binomial-separated", "cumulative", "multilevel-gaussian", "sampled"])
-def test_any_wrong_value_is_refused_or_harmless(name, load):
-    content, chance = json.loads((FOLDER / f"{name}.json").read_text()), random.Random(1)
+@pytest.mark.parametrize("version", [1, 2])
+def test_any_wrong_value_is_refused_or_harmless(name, version, load, tmp_path):
+    file = FOLDER / f"{name}.json"
+    if version == 2:
+        om.load(file).save(file := tmp_path / "migrated.json")
+    content, chance = json.loads(file.read_text()), random.Random(version)
     paths, opened = list(places(content)), 0
     for path in chance.sample(paths, 60):
         with suppress(om.OddsmithError):

@@ -1,10 +1,11 @@
 """One fit of each kind that can be saved, all to the made-up trial in results/format1/.
 
-Run this file to save those that have no fixture yet. A fixture is never written again: it stands for the
-files that users hold.
+Run this file with specimens' names, or with none for all, to save those that have no fixture in the present
+format. A released fixture is never written again: it stands for the files that users hold.
 """
 
 import json
+import sys
 import warnings
 from functools import cache, partial
 
@@ -15,7 +16,8 @@ from example_data import TESTS
 import oddsmith as om
 
 FOLDER = TESTS / "results" / "format1"
-FIGURES = FOLDER / "figures.jsonl"
+PRESENT = TESTS / "results" / "format2"
+FIXTURES = sorted((TESTS / "results").glob("format*/*.json"))
 TRIAL = pd.read_csv(FOLDER / "trial.csv")
 GRADES = ["none", "mild", "bad", "worst"]
 TRIAL["grade"] = pd.Categorical(TRIAL["grade"], GRADES, ordered=True)
@@ -90,16 +92,19 @@ def figures(model):
     }
 
 
-def stored_figures():
-    """What each fixture's model gave before it was saved."""
-    lines = map(json.loads, FIGURES.read_text().splitlines())
-    return {line.pop("fixture"): {key: np.array(line[key].split(), float) for key in line} for line in lines}
+def stored_figures(fixture):
+    """What a fixture's model gave before it was saved."""
+    lines = map(json.loads, fixture.with_name("figures.jsonl").read_text().splitlines())
+    [line] = [line for line in lines if line.pop("fixture") == fixture.stem]
+    return {key: np.array(numbers.split(), float) for key, numbers in line.items()}
 
 
 if __name__ == "__main__":
-    for name in SPECIMENS:
-        if not (FOLDER / f"{name}.json").exists():
-            fresh(name).save(FOLDER / f"{name}.json")
-            line = {key: " ".join(f"{x:.12g}" for x in own) for key, own in figures(fresh(name)).items()}
-            with FIGURES.open("a") as file:
+    PRESENT.mkdir(exist_ok=True)
+    for name in sys.argv[1:] or SPECIMENS:
+        if not (PRESENT / f"{name}.json").exists():
+            fresh(name).save(PRESENT / f"{name}.json")
+            columns = figures(fresh(name))
+            line = {key: " ".join(f"{x:.12g}" for x in column) for key, column in columns.items()}
+            with (PRESENT / "figures.jsonl").open("a") as file:
                 file.write(json.dumps({"fixture": name} | line) + "\n")

@@ -67,7 +67,7 @@ def predict(
         scheduler: The address of a Dask scheduler, whose workers read the files and do the work.
     """
     from oddsmith.data.large.output import write_frames
-    from oddsmith.results.saved import load
+    from oddsmith.results.loading import load
 
     fit, keywords = load(model), target.keywords()
     if (keep or sheet is not None) and (memory_limit or scheduler):

@@ -1,6 +1,7 @@
 """What every kind of fit has."""
 
 import os
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
@@ -62,6 +63,10 @@ class Result(Printable):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, without the fitted rows, for `om.load` and `oddsmith predict`."""
-        from oddsmith.results.saved import save
+        from oddsmith.results.saved.contents import write_model
 
-        save(self, path)
+        write_model(self._encoded(), path, self._problem.inputs)
+
+    @abstractmethod
+    def _encoded(self) -> bytes:
+        """The bytes of the file that `save` writes."""

@@ -38,6 +38,11 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
     def _refit(problem: Problem) -> "Fit":
         return Fit(fit_problem(problem))
 
+    def _encoded(self) -> bytes:
+        from oddsmith.results.saved.contents import encode_fitted
+
+        return encode_fitted(self._fitted)
+
     def document(self, level: float = 0.95) -> Document:
         return summary(self._fitted, self.aic, self.bic, self._fitted.advice, level)
 

@@ -47,6 +47,11 @@ class SampledFit(Output):
         super().__init__(posterior.problem, posterior.notes)
         self._posterior = posterior
 
+    def _encoded(self) -> bytes:
+        from oddsmith.results.saved.contents import encode_posterior
+
+        return encode_posterior(self._posterior)
+
     def document(self, level: float = 0.95) -> Document:
         return posterior_summary(self._posterior, level)
 

@@ -13,7 +13,7 @@ def _estimates(layout: Layout, points: Array, limits: Array | None) -> Array:
     """The mean over working points (draws, size), with theta and sigma as themselves."""
     values = layout.reported(points.T)
     values += 0 if limits is None else limits[:, None]
-    logged = np.array([own.owner.logged for own in layout.coefficients], bool)
+    logged = np.array([coefficient.owner.logged for coefficient in layout.coefficients], bool)
     with np.errstate(all="ignore"):
         values[logged] = np.exp(values[logged])
         return values.mean(axis=1)
@@ -21,16 +21,19 @@ def _estimates(layout: Layout, points: Array, limits: Array | None) -> Array:
 
 def record_coefficients(layout: Layout, points: Array, limits: Array | None = None) -> list[dict[str, Any]]:
     pairs = zip(layout.coefficients, _estimates(layout, points, limits).tolist(), strict=True)
-    return [{"part": own.part, "term": own.term, "estimate": number(value)} for own, value in pairs]
+    return [
+        {"part": coefficient.part, "term": coefficient.term, "estimate": number(value)}
+        for coefficient, value in pairs
+    ]
 
 
 def check_coefficients(layout: Layout, points: Array, entry: Entry, limits: Array | None = None) -> None:
     """Refuse a file whose parameters, as they are understood here, do not give its own coefficients."""
-    found = entry.items(layout.size)
-    for own, coefficient in zip(found, layout.coefficients, strict=True):
-        own["part"].expect(coefficient.part)
-        own["term"].expect(coefficient.term)
-    stated = np.array([own["estimate"].number(finite=False) for own in found])
+    rows = entry.items(layout.size)
+    for row, coefficient in zip(rows, layout.coefficients, strict=True):
+        row["part"].expect(coefficient.part)
+        row["term"].expect(coefficient.term)
+    stated = np.array([row["estimate"].number(finite=False) for row in rows])
     with np.errstate(all="ignore"):
         implied = _estimates(layout, points, limits)
         # Another machine may round otherwise, by a share of the terms that are added up.

@@ -45,7 +45,11 @@ def array(values: Any) -> Any:
 
 @dataclass(frozen=True)
 class Entry:
-    """A value from a file, which nothing vouches for, and `where` in the file it stands."""
+    """A value from a file, which nothing vouches for, and `where` in the file it stands.
+
+    Most checks depend on what has been read before, as a matrix's shape does on the formula and the levels.
+    A declared schema could not make those, so each value is checked as it is asked for.
+    """
 
     value: Any
     where: str = ""
@@ -65,7 +69,17 @@ class Entry:
     def items(self, count: int | None = None) -> list["Entry"]:
         self.require(type(self.value) is list, "a list")
         self.require(count in (None, len(self.value)), f"a list of {count} for this model")
-        return [Entry(item, f"{self.where}[{place}]") for place, item in enumerate(self.value)]
+        return [Entry(item, f"{self.where}[{index}]") for index, item in enumerate(self.value)]
+
+    def rename(self, old: str, new: str) -> None:
+        """For migrations: give a key of this object another name, if it is there."""
+        if self[old]:
+            self.value[new] = self.value.pop(old)
+
+    def put(self, key: str, value: object) -> None:
+        """For migrations: set a key of this object."""
+        self.require(type(self.value) is dict, "an object")
+        self.value[key] = value
 
     def expect(self, value: object) -> None:
         """Refuse anything but what the rest of the file has led to."""
@@ -121,13 +135,13 @@ class Entry:
         wanted = " × ".join("n" if size is None else str(size) for size in shape)
         what = f"{wanted} numbers" if shape else "a number"
         if type(self.value) is dict:
-            found, values = [item.whole() for item in self["shape"].items(len(shape))], self._bytes()
+            lengths, values = [item.whole() for item in self["shape"].items(len(shape))], self._bytes()
         else:
-            found, values = self._decimals(shape, what)
-        fits = all(size in (None, own) for size, own in zip(shape, found, strict=True))
-        self.require(fits and math.prod(found) == len(values), what)
+            lengths, values = self._decimals(shape, what)
+        fits = all(size in (None, length) for size, length in zip(shape, lengths, strict=True))
+        self.require(fits and math.prod(lengths) == len(values), what)
         self.require(not finite or np.isfinite(values).all(), "finite")
-        return values.reshape(found)
+        return values.reshape(lengths)
 
     def _bytes(self) -> Array:
         text = self["base64"].text()
@@ -140,11 +154,12 @@ class Entry:
         return values
 
     def _decimals(self, shape: tuple[int | None, ...], what: str) -> tuple[list[int], Array]:
-        found, flat = [], [self.value]
+        lengths = []
+        flat = [self.value]
         for size in shape:
             self.require(all(type(row) is list and len(row) == len(flat[0]) for row in flat), what)
-            found.append(len(flat[0]) if flat else size or 0)
+            lengths.append(len(flat[0]) if flat else size or 0)
             flat = [item for row in flat for item in row]
         holds = (type(x) is float or (type(x) is int and abs(x) < 1e308) or x in _NOT_FINITE for x in flat)
         self.require(all(holds), what)
-        return found, np.array([float(x) for x in flat])
+        return lengths, np.array([float(x) for x in flat])

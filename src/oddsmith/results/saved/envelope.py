@@ -11,7 +11,7 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.results.saved.entries import Entry
 
 FORMAT = "oddsmith model"
-VERSION = 1
+VERSION = 2
 # Room for the covariance of the most coefficients that a model can have.
 MOST_BYTES = 2_000_000_000
 # A parsed value takes up to a hundred bytes, however few it took in the file.
@@ -20,6 +20,13 @@ MOST_VALUES = 10_000_000
 _FOREIGN = "is not an oddsmith model. Give a file that fit.save() or --save has written."
 # Byte-order marks and spaces, in UTF-8 or UTF-16.
 _BLANKS = b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n"
+
+
+def file_name(path: object) -> str:
+    """What errors call the file."""
+    if not isinstance(path, str | os.PathLike):
+        raise OddsmithError(f"Give the path of a file, such as 'model.json', not {type(path).__name__}.")
+    return repr(os.fspath(path))
 
 
 def damaged(name: str, cause: object) -> OddsmithError:
@@ -90,12 +97,12 @@ def opened(raw: bytes, name: str) -> Entry:
         raise damaged(name, f"Its JSON is broken or cut short{line}.") from None
     if expected is None or content.get("format") != FORMAT:
         raise OddsmithError(f"{name} {_FOREIGN}")
-    found = content.get("version")
-    if type(found) is int and VERSION < found < 10**6:
+    stated = content.get("version")
+    if type(stated) is int and VERSION < stated < 10**6:
         raise OddsmithError(
-            f"{name} is in format {found}, from a newer oddsmith than this one, which reads up to format "
+            f"{name} is in format {stated}, from a newer oddsmith than this one, which reads up to format "
             f"{VERSION}. Upgrade with: pip install --upgrade oddsmith"
         )
-    if found != VERSION or content.get("checksum") != expected:
+    if content.get("checksum") != expected:
         raise damaged(name, "It has changed since it was saved.")
     return Entry(content)

@@ -11,7 +11,7 @@ from oddsmith.model.problem import Problem
 from oddsmith.optimize.subspace import Subspace
 from oddsmith.results.saved.coefficients import check_coefficients, record_coefficients
 from oddsmith.results.saved.entries import Entry, array, number
-from oddsmith.results.saved.problem import record_notes, restore_notes
+from oddsmith.results.saved.notes import record_notes, restore_notes
 
 if TYPE_CHECKING:
     from oddsmith.estimators.multilevel.effects import GroupEffects

@@ -49,7 +49,7 @@ def _record_grouping(grouping: Grouping, named: Labels) -> dict[str, Any]:
     variables = [
         record_variable(variable, state)
         | {"levels": labels(key.levels)}
-        | ({"places": key.codes.tolist()} if len(keys) > 1 else {})
+        | ({"codes": key.codes.tolist()} if len(keys) > 1 else {})
         for variable, state, key in zip(grouping.variables, grouping.states, keys, strict=True)
     ]
     return {"by": Term(grouping.variables).text, "count": int(grouping.count), "variables": variables}
@@ -60,7 +60,7 @@ def _restore_grouping(by: Term, entry: Entry) -> tuple[Grouping, Labels]:
     keys = []
     for own in found:
         levels = own["levels"].levels()
-        codes = own["places"].indices(len(levels), count) if len(found) > 1 else np.arange(len(levels))
+        codes = own["codes"].indices(len(levels), count) if len(found) > 1 else np.arange(len(levels))
         own["levels"].require(len(codes) == count, "one for each group")
         keys.append(Factor(codes, levels))
     steps = np.diff([key.codes for key in keys])

@@ -18,7 +18,7 @@ from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.model.problem import Problem
 from oddsmith.results.saved.coefficients import check_coefficients, record_coefficients
 from oddsmith.results.saved.entries import Entry, array
-from oddsmith.results.saved.problem import record_notes, restore_notes
+from oddsmith.results.saved.notes import record_notes, restore_notes
 
 _MIXING = ("rhat", "ess_bulk", "ess_tail")
 
