@@ -1,4 +1,4 @@
-"""Firth's method: the likelihood times Jeffreys' prior, the root of the expected information's determinant."""
+"""Firth's (1993) bias reduction: the likelihood times Jeffreys' prior, which is finite under separation."""
 
 from dataclasses import dataclass
 
@@ -10,12 +10,21 @@ from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.objective import Estimate, Objective
 from oddsmith.estimators.starting_values import warm_start
-from oddsmith.optimize.newton import Evaluation, newton, quasi_newton
+from oddsmith.optimize.bfgs import bfgs
+from oddsmith.optimize.newton import newton
+from oddsmith.optimize.optimum import Evaluation
 from oddsmith.optimize.subspace import Subspace
+
+# A ridge of about this precision acts much as Jeffreys' prior does, and so gives a good start.
+_STARTING_RIDGE = 0.3
+# A Newton step that is longer than this, summed over the working coefficients, may be heading for infinity.
+_SHORT_STEP = 0.01
 
 
 @dataclass(frozen=True, eq=False)
-class Firth(Objective):
+class JeffreysPenalised(Objective):
+    """l(b) + ½ log det I(b), where I is the expected information."""
+
     def __post_init__(self) -> None:
         if not self.likelihood.model.distribution.has_firth:
             raise OddsmithError(
@@ -59,20 +68,34 @@ class Firth(Objective):
     def maximise(
         self, space: Subspace | None = None, start: Array | None = None, guess: Array | None = None
     ) -> Estimate:
+        """By BFGS, since the penalty's own second derivatives are costly."""
         likelihood = self.likelihood
         space = space or Subspace.whole(likelihood.model.layout.size)
         if start is None or guess is None:
-            start = warm_start(likelihood, space, ridge=0.3)[0] if start is None else start
-            # The plain maximum, if it is finite, is close by and far cheaper to find.
-            rough = newton(likelihood, start, space, 1e-4, patient=False, iterations=8)
-            if rough.status != "converged" or np.abs(rough.step).sum() > 0.01:
-                rough = newton(self, start, space, 0.1, iterations=30)
-            start, guess = rough.point, rough.evaluation.information
-        assert guess is not None
-        ascent = quasi_newton(self, start, space, likelihood.tolerance, guess)
-        value, information = ascent.evaluation.value + likelihood.constant, ascent.evaluation.information
+            start, guess = self._rough_maximum(space, start)
+        optimum = bfgs(self, start, space, likelihood.tolerance, guess)
+        value = optimum.evaluation.value + likelihood.constant
+        information = optimum.evaluation.information
         assert information is not None
         penalty = np.linalg.slogdet(information)[1] / 2 if np.isfinite(value) else 0.0
         return Estimate(
-            ascent.point, value, value - penalty, information, space, ascent.status == "converged"
+            optimum.point,
+            value,
+            value - penalty,
+            information,
+            space,
+            optimum.converged,
+            termination=optimum.termination,
+            decrement=optimum.decrement,
         )
+
+    def _rough_maximum(self, space: Subspace, start: Array | None) -> tuple[Array, Array]:
+        """A point near the maximum, and the information there."""
+        if start is None:
+            start = warm_start(self.likelihood, space, ridge=_STARTING_RIDGE)[0]
+        # The unpenalised maximum, if it is finite, is close by and far cheaper to find.
+        rough = newton(self.likelihood, start, space, 1e-4, stop_if_stalled=True, iterations=8)
+        if not rough.converged or np.abs(rough.step).sum() > _SHORT_STEP:
+            rough = newton(self, start, space, 0.1, iterations=30)
+        assert rough.evaluation.information is not None
+        return rough.point, rough.evaluation.information

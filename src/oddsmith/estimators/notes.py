@@ -13,12 +13,6 @@ from oddsmith.estimators.separation import strict
 from oddsmith.formula import Term
 from oddsmith.model.likelihood import Likelihood
 
-TOUCHING = Note(
-    "boundary",
-    (),
-    "The lines of two cuts would cross at fitted rows, giving a negative probability. The fit is the best "
-    "one where they only touch, and its standard errors take that as given. Consider fewer nonparallel terms.",
-)
 _NOT_CONVERGED = Note(
     "convergence",
     (),

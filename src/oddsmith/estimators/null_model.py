@@ -7,7 +7,7 @@ import numpy as np
 from oddsmith.design.chunks import Chunk, InMemory
 from oddsmith.design.layout import lay_out
 from oddsmith.design.partitioned import Partitioned
-from oddsmith.estimators.maximum_likelihood import MaximumLikelihood
+from oddsmith.estimators.log_likelihood import LogLikelihood
 from oddsmith.estimators.objective import Estimate
 from oddsmith.formula import RightHandSide
 from oddsmith.model.blocks import Model
@@ -54,6 +54,6 @@ def null_deviance(likelihood: Likelihood, estimate: Estimate) -> tuple[float, in
     held = [part.parameter is not None for part in null.model.distribution.parts]
     indices, size = null.model.indices(held), null.model.layout.size
     space = Subspace.whole(size).holding(indices, estimate.parameters[likelihood.model.indices(held)])
-    found = MaximumLikelihood(null).maximise(space)
+    found = LogLikelihood(null).maximise(space)
     limit = replace(null, model=replace(null.model, direction=found.direction))
     return limit.deviance(found.parameters) if found.converged else np.nan, size - len(indices)

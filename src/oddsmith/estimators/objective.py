@@ -1,27 +1,35 @@
-"""What inference needs from any way of fitting: an estimate, and an objective to maximise again."""
+"""The function that an estimator maximises, and its maximum."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import Note
 from oddsmith.model.likelihood import Likelihood
-from oddsmith.optimize.newton import Evaluation
+from oddsmith.optimize.optimum import Evaluation, Termination
 from oddsmith.optimize.subspace import Subspace
+
+# How often a constrained refit may halve the way to its constraint, in search of a valid start.
+_MOST_HALVINGS = 12
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """A maximum. `parameters` are the layout's working coefficients, then any that the objective adds.
+    """A maximum of an objective.
 
-    `value` is the objective, which may differ from `loglik` by a penalty. `information` is positive
-    definite within `space`.
-
-    Where the maximum lies at infinity, `parameters` is the finite part and the data do not fix the
-    moves in the columns of `null_directions`. `limits` then holds each reported coefficient's limit: 0 if it is
-    finite, else ±inf, or NaN if even its sign is open. `direction` goes into `Model`.
+    Attributes:
+        parameters: The layout's working coefficients, then any that the objective adds. Where the maximum
+            lies at infinity, their finite part.
+        value: The objective there, which may differ from `loglik` by a penalty.
+        information: Minus the Hessian, which is positive definite within `space`.
+        space: The constraints that hold at the maximum: those asked for, and those of any boundary.
+        direction: Under separation, the working coefficients' path to infinity.
+        null_directions: As columns, the moves of the parameters that the data do not determine.
+        limits: For each reported coefficient, 0 if it is finite, else ±inf, or NaN if even its sign is open.
+        termination: Why the solver stopped.
+        decrement: The Newton decrement there.
     """
 
     parameters: Array
@@ -30,10 +38,20 @@ class Estimate:
     information: Array
     space: Subspace
     converged: bool
+    _: KW_ONLY
     direction: Array | None = None
     null_directions: Array | None = None
     limits: Array | None = None
     notes: tuple[Note, ...] = ()
+    termination: Termination = Termination.CONVERGED
+    decrement: float = np.nan
+
+    def inverse_information(self) -> Array:
+        """The large-sample covariance within `space`. It is NaN where this is no maximum."""
+        inverse = self.space.inverse(self.information)
+        if not self.converged:
+            inverse *= np.nan
+        return inverse
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +66,8 @@ class Objective(ABC):
         """As a summary names it. Values of different kinds cannot be compared."""
 
     @abstractmethod
-    def __call__(self, parameters: Array, order: int) -> Evaluation: ...
+    def __call__(self, parameters: Array, order: int) -> Evaluation:
+        """The value and the gradient, and for order 2 the information."""
 
     @abstractmethod
     def maximise(
@@ -60,20 +79,19 @@ class Objective(ABC):
         """The objective whose ratios test coefficients, and its maximum, given this one's."""
         return self, estimate
 
-    def refit(self, near: Estimate, rows: Array, values: Array, halvings: int = 12) -> Estimate:
+    def refit(self, near: Estimate, rows: Array, values: Array, halvings: int = _MOST_HALVINGS) -> Estimate:
         """The maximum subject to rows @ parameters = values, starting from a nearby estimate."""
-        whole = Subspace.whole(len(near.parameters))
-        space = whole.constrained(rows, values)
+        space = Subspace.whole(len(near.parameters)).constrained(rows, values)
         if near.null_directions is not None or not near.converged:
-            cold = self.maximise(space)
-            if np.isfinite(cold.value) or near.direction is not None:
-                return cold
+            afresh = self.maximise(space)
+            if np.isfinite(afresh.value) or near.direction is not None:
+                return afresh
         # The maximum of the quadratic approximation, which moves correlated parameters along.
         start = space.entered(near.parameters)
         moved = start - space.inverse(near.information) @ (near.information @ (start - near.parameters))
-        found = self.maximise(space, moved if np.isfinite(moved).all() else start, near.information)
-        if np.isfinite(found.value) or not halvings:
-            return found
+        estimate = self.maximise(space, moved if np.isfinite(moved).all() else start, near.information)
+        if np.isfinite(estimate.value) or not halvings:
+            return estimate
         # That start is outside the model, as when thresholds pass each other: go by way of the midpoint.
         midway = self.refit(near, rows, (values + space.rows @ near.parameters) / 2, halvings // 2)
-        return self.refit(midway, rows, values, halvings - 1) if np.isfinite(midway.value) else found
+        return self.refit(midway, rows, values, halvings - 1) if np.isfinite(midway.value) else estimate

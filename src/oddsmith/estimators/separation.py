@@ -8,7 +8,7 @@ leaves few directions, and the others are added only when a solution breaks them
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import blas
@@ -16,7 +16,8 @@ from scipy.linalg import blas
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.conditioning import skipping_cholesky
-from oddsmith.estimators.ordered_thresholds import first_wall
+from oddsmith.estimators.objective import Estimate
+from oddsmith.estimators.row_constraints import RowConstraints
 from oddsmith.families.base import STILL
 from oddsmith.model.blocks import Block, Model
 from oddsmith.model.likelihood import Likelihood
@@ -35,6 +36,14 @@ class Separation:
     null_directions: Array
     pivots: Array
     limits: Array
+
+    def marked_in(self, estimate: Estimate) -> Estimate:
+        """The maximum of the limit, as an estimate of the model that is separated."""
+        others = len(estimate.parameters) - len(self.direction)
+        null_directions = np.pad(self.null_directions, [(0, others), (0, 0)])
+        return replace(
+            estimate, direction=self.direction, null_directions=null_directions, limits=self.limits
+        )
 
 
 def _margins(block: Block, normals: Array, move: Array) -> Array:
@@ -120,9 +129,9 @@ class _Cone:
             return worst(found)
 
         found = list(self.likelihood.executor.map(of_chunk))
-        if model.distribution.ordered_sets:
-            wall = first_wall(self.likelihood, 0 * move, move)[1]
-            found += [] if wall is None else [wall[None]]
+        constraints = RowConstraints.of(self.likelihood)
+        if constraints is not None and (normal := constraints.most_violated(move)) is not None:
+            found.append(normal[None])
         return worst(found)
 
 

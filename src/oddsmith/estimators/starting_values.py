@@ -1,6 +1,7 @@
-"""Where to start climbing: from constants, by way of a sample of the rows, and from several places if need be."""
+"""Starting values: constants, then a fit to a sample of the rows, and several starts where maxima are local."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,8 +9,19 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor, InMemory
 from oddsmith.model.blocks import Model
 from oddsmith.model.likelihood import Likelihood
-from oddsmith.optimize.newton import Evaluation, Optimum, newton
+from oddsmith.optimize.newton import newton
+from oddsmith.optimize.optimum import Evaluation, Optimum
 from oddsmith.optimize.subspace import Subspace
+
+# A sample can be separated where the data are not, so its fit gets a ridge of this precision.
+_SAMPLE_RIDGE = 0.3
+# Tolerances for the Newton decrement: to get the first parameters roughly right before the delayed ones are
+# freed, to come within a standard error, and to tell two local maxima apart.
+_ROUGH, _NEAR, _CLOSE = 10.0, 1.0, 1e-4
+# Local maxima whose log-likelihoods differ by less than this are the same one.
+_SAME_MAXIMUM = 1e-3
+# A working score beyond this size may be running off.
+_LARGE_SCORE = 3
 
 
 def constant_start(likelihood: Likelihood) -> Array:
@@ -26,62 +38,89 @@ def constant_start(likelihood: Likelihood) -> Array:
     return model.layout.with_constants(model.distribution.start(y, weights, offset))
 
 
-def _entered(model: Model, space: Subspace, point: Array) -> Array:
-    """A point of the space. Where one threshold is constrained, all move with it and so stay in order."""
-    shift = [float(part.threshold) for part in model.distribution.parts]
-    if len(space.rows) and any(shift):
-        along = model.layout.with_constants(shift)
-        effect = space.rows @ along
-        if (np.abs(effect) > 1e-9).any():
-            point = point + along * (effect @ (space.values - space.rows @ point)) / (effect @ effect)
-    return space.entered(point)
-
-
 def warm_start(likelihood: Likelihood, space: Subspace, ridge: float = 1e-8) -> tuple[Array, Array | None]:
     """A point near the highest maximum and, if it comes from a sample, a guess at the information there.
 
     `ridge` is the precision of a pull towards the constants, in units of one row's weight.
     """
-    model, distribution = likelihood.model, likelihood.model.distribution
-    anchor, pilot = _entered(model, space, constant_start(likelihood)), _pilot(likelihood)
-    sampled = pilot is not likelihood.executor
+    model = likelihood.model
+    distribution = model.distribution
+    constants = _entered(model, space, constant_start(likelihood))
+    pilot = _pilot(likelihood)
+    is_sample = pilot is not likelihood.executor
     delayed = model.indices(part.delayed for part in distribution.parts)
-    if distribution.ordered_sets or not (sampled or len(delayed) or distribution.restarts):
-        return anchor, None
-    unit = pilot.weight / pilot.rows
-    # A sample can be separated where the data are not, so it needs a firmer pull.
-    precision = unit * (0.3 if sampled else ridge)
-
-    def climb(start: Array, tolerance: float, rows: Executor = pilot, within: Subspace = space) -> Optimum:
-        def pulled(point: Array, order: int) -> Evaluation:
-            own, away = Likelihood(model, rows)(point, order), point - anchor
-            if own.information is not None:
-                own.information.flat[:: len(point) + 1] += precision
-            pull = precision * away
-            return Evaluation(own.value - pull @ away / 2, own.gradient - pull, own.information)
-
-        return newton(pulled, start, within, tolerance * unit, iterations=50)
-
-    start = (
-        climb(anchor, 10, within=space.holding(delayed, anchor[delayed])).point if len(delayed) else anchor
-    )
-    summits = [climb(start, 1e-4 if distribution.restarts else 1.0)]
+    if distribution.ordered_sets or not (is_sample or len(delayed) or distribution.restarts):
+        return constants, None
+    precision = _SAMPLE_RIDGE if is_sample else ridge
+    objective = _RidgePenalised(Likelihood(model, pilot), constants, precision, pilot.weight / pilot.rows)
+    start = constants
+    if len(delayed):
+        start = objective.maximise(start, space.holding(delayed, constants[delayed]), _ROUGH).point
     if distribution.restarts:
-        others = [climb(start, 0.1, rows).point for rows in _subsets(pilot, distribution.restarts // 4)]
-        others += _shaken(likelihood, anchor, summits[0].point, distribution.restarts - len(others))
-        for found in (climb(other, 1e-4) for other in others):
-            if all(abs(found.evaluation.value - known.evaluation.value) > 1e-3 * unit for known in summits):
-                summits.append(found)
-        # A factor of a product that runs off may come back from the other side of infinity.
-        factors = model.indices(part.multiplies for part in distribution.parts)
-        mirrored = max(summits, key=lambda one: one.evaluation.value).point.copy()
-        mirrored[factors] *= -1
-        if np.abs(mirrored[np.intersect1d(factors, delayed)]).max(initial=0) > 3:
-            summits.append(climb(mirrored, 1e-4))
-    best = summits[0] if len(summits) == 1 else max(summits, key=lambda one: likelihood(one.point, 1).value)
-    if not sampled or best.evaluation.information is None:
+        maxima = _local_maxima(objective, start, space, delayed)
+        best = max(maxima, key=lambda local: likelihood(local.point, 1).value) if maxima[1:] else maxima[0]
+    else:
+        best = objective.maximise(start, space, _NEAR)
+    if not is_sample or best.evaluation.information is None:
         return best.point, None
     return best.point, best.evaluation.information * likelihood.executor.weight / pilot.weight
+
+
+@dataclass(frozen=True, eq=False)
+class _RidgePenalised:
+    """l(b) - ½ precision ‖b - centre‖². The precision and tolerances are in units of a row's `mean_weight`."""
+
+    likelihood: Likelihood
+    centre: Array
+    precision: float
+    mean_weight: float
+
+    def __call__(self, point: Array, order: int) -> Evaluation:
+        plain = self.likelihood(point, order)
+        precision = self.precision * self.mean_weight
+        if plain.information is not None:
+            plain.information.flat[:: len(point) + 1] += precision
+        pull = precision * (point - self.centre)
+        value = plain.value - pull @ (point - self.centre) / 2
+        return Evaluation(value, plain.gradient - pull, plain.information)
+
+    def maximise(self, start: Array, space: Subspace, tolerance: float) -> Optimum:
+        return newton(self, start, space, tolerance * self.mean_weight, iterations=50)
+
+
+def _local_maxima(objective: _RidgePenalised, start: Array, space: Subspace, delayed: Array) -> list[Optimum]:
+    """The distinct maxima that are reached from `start`, and from as many others as the family asks for."""
+    model = objective.likelihood.model
+    restarts = model.distribution.restarts
+    maxima = [objective.maximise(start, space, _CLOSE)]
+    starts = [
+        replace(objective, likelihood=Likelihood(model, rows)).maximise(start, space, 0.1).point
+        for rows in _central_subsets(objective.likelihood.executor, restarts // 4)
+    ]
+    starts += _random_starts(model, objective.centre, maxima[0].point, restarts - len(starts))
+    for other in starts:
+        optimum = objective.maximise(other, space, _CLOSE)
+        gaps = (abs(optimum.evaluation.value - known.evaluation.value) for known in maxima)
+        if all(gap > _SAME_MAXIMUM * objective.mean_weight for gap in gaps):
+            maxima.append(optimum)
+    # A factor of a product that runs off may come back from the other side of infinity.
+    factors = model.indices(part.multiplies for part in model.distribution.parts)
+    mirrored = max(maxima, key=lambda local: local.evaluation.value).point.copy()
+    mirrored[factors] *= -1
+    if np.abs(mirrored[np.intersect1d(factors, delayed)]).max(initial=0) > _LARGE_SCORE:
+        maxima.append(objective.maximise(mirrored, space, _CLOSE))
+    return maxima
+
+
+def _entered(model: Model, space: Subspace, point: Array) -> Array:
+    """A point of the space. Where one threshold is constrained, all move with it and so stay in order."""
+    shift = [float(part.threshold) for part in model.distribution.parts]
+    if len(space.rows) and any(shift):
+        together = model.layout.with_constants(shift)
+        effect = space.rows @ together
+        if (np.abs(effect) > 1e-9).any():
+            point = point + together * (effect @ (space.values - space.rows @ point)) / (effect @ effect)
+    return space.entered(point)
 
 
 def _pilot(likelihood: Likelihood) -> Executor:
@@ -89,8 +128,8 @@ def _pilot(likelihood: Likelihood) -> Executor:
     return likelihood.executor.pilot(max(section.width for section in layout.sections) + layout.size // 4)
 
 
-def _subsets(pilot: Executor, count: int) -> Iterator[Executor]:
-    """Ever fewer of the rows nearest the centre. Far-out rows are what makes a false summit."""
+def _central_subsets(pilot: Executor, count: int) -> Iterator[Executor]:
+    """Ever fewer of the rows nearest the centre, from 97% to 60%. Outlying rows are what makes a local maximum."""
     if not count:
         return
     rows = Chunk.joined(list(pilot.map(lambda chunk: chunk.take(np.arange(len(chunk))))))
@@ -101,15 +140,14 @@ def _subsets(pilot: Executor, count: int) -> Iterator[Executor]:
         yield InMemory([rows.take(nearest[: int(np.ceil(share * len(rows)))])])
 
 
-def _shaken(likelihood: Likelihood, anchor: Array, baseline: Array, count: int) -> Iterator[Array]:
-    """Starts around the first summit and the constants. Cuts must stay in order, so they are only stretched."""
+def _random_starts(model: Model, constants: Array, maximum: Array, count: int) -> Iterator[Array]:
+    """Starts around the first maximum, then the constants. Cuts must stay in order, so they are only stretched."""
     random = np.random.default_rng(0)
-    null_directions = likelihood.model.indices(
-        part.picks is None for part in likelihood.model.distribution.parts
-    )
+    stretches = (4.0, 1.0, 2.0, 16.0)
+    unordered = model.indices(part.picks is None for part in model.distribution.parts)
     for attempt in range(count):
-        start = (baseline if attempt < 4 else anchor).copy()
-        start[null_directions] += (
-            random.normal(size=len(null_directions)) * (attempt > 0) / np.sqrt(1 + len(null_directions) / 4)
+        start = (maximum if attempt < len(stretches) else constants).copy()
+        start[unordered] += (
+            random.normal(size=len(unordered)) * (attempt > 0) / np.sqrt(1 + len(unordered) / 4)
         )
-        yield start * (4.0, 1.0, 2.0, 16.0)[attempt % 4]
+        yield start * stretches[attempt % len(stretches)]

@@ -10,7 +10,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.loops import symmetrised
 from oddsmith.model.blocks import Block, Model
-from oddsmith.optimize.newton import Evaluation
+from oddsmith.optimize.optimum import Evaluation
 
 
 @dataclass(frozen=True, eq=False)

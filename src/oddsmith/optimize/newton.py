@@ -1,92 +1,41 @@
-"""Newton's method and BFGS, with a line search, for any smooth objective to be maximised.
+"""Newton's method with a line search, for any smooth objective to be maximised.
 
-Both stop on the Newton decrement g' H⁻¹ g: twice the gain still to come, and the squared distance
-to the maximum in standard errors.
+Each step is d = H⁻¹ g, for the gradient g and the information H. The search ends when the Newton
+decrement g' H⁻¹ g is below the tolerance (Boyd and Vandenberghe, 2004, section 9.5).
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from dataclasses import replace
 
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.design.factorisation import factorised
+from oddsmith.optimize.convergence import counted, record_step
+from oddsmith.optimize.curvature import Curvature
+from oddsmith.optimize.line_search import ROUNDING, backtrack, plausible_length
+from oddsmith.optimize.optimum import (
+    BlockingConstraint,
+    Evaluation,
+    Function,
+    InequalityConstraints,
+    Optimum,
+    Termination,
+)
 from oddsmith.optimize.subspace import Subspace
 
-
-@dataclass(frozen=True, eq=False)
-class Evaluation:
-    """An objective's value, its gradient and, if order 2 was asked for, minus its Hessian."""
-
-    value: float
-    gradient: Array
-    information: Array | None = None
-
-
-Function: TypeAlias = Callable[[Array, int], Evaluation]
-# For a point and a step, the share of the step that reaches the first wall, and that wall's normal.
-Fence: TypeAlias = Callable[[Array, Array], tuple[float, Array | None]]
-
-
-@dataclass(frozen=True, eq=False)
-class Optimum:
-    """Where a solver stopped, and the `step` that it would take next.
-
-    It has `stalled` when the gains shrink only geometrically, as they do on the way to infinity.
-    `definite` says that the information was clearly positive definite.
-    """
-
-    status: Literal["converged", "stalled", "blocked", "failed"]
-    point: Array
-    evaluation: Evaluation
-    step: Array
-    definite: bool = False
-    wall: Array | None = None
-
-
-class _Curvature:
-    """Solves with an information matrix. Where that is not positive definite, its eigenvalues' sizes serve."""
-
-    def __init__(self, information: Array) -> None:
-        factor = factorised(information)
-        pivot = 0.0 if factor is None else factor.pivot
-        self.definite, self.factor = bool(pivot > 1e-11), factor if pivot > 1e-14 else None
-        if self.factor is None:
-            diagonal = np.abs(information.diagonal())
-            self.scales = 1 / np.sqrt(np.maximum(diagonal, 1e-18 * diagonal.max() + 1e-200))
-            scaled = np.nan_to_num(information * self.scales * self.scales[:, None])
-            sizes, self.vectors = np.linalg.eigh(scaled)
-            self.sizes = np.maximum(np.abs(sizes), 1e-12)
-
-    def solve(self, gradient: Array) -> Array:
-        if self.factor is not None:
-            return self.factor.solve(gradient)
-        shares = self.vectors.T @ (self.scales * gradient)
-        # Rounding error must not send the step along a direction in which nothing changes.
-        shares[np.abs(shares) < 1e-13 * np.abs(shares).max()] = 0
-        return self.scales * (self.vectors @ (shares / self.sizes))
-
-
-def _search(
-    function: Function, point: Array, current: Evaluation, step: Array, length: float, order: int
-) -> tuple[float, Evaluation]:
-    """Shorten the step until the objective rises, or falls by no more than rounding error."""
-    slope, noise = step @ current.gradient, 1e-13 * abs(current.value) + 1e-13
-    for _ in range(40):
-        trial = function(point + length * step, order)
-        gain = trial.value - current.value
-        # Close to the maximum, the gradient is a better judge than a difference of large values.
-        settled = slope < 1e-6 and gain > -1e-6 and abs(step @ trial.gradient) < slope
-        if (gain >= 1e-4 * length * slope - noise or settled) and np.isfinite(trial.gradient).all():
-            return length, trial
-        length *= 0.5 if gain > -4 * length * slope else 0.2
-    return 0.0, current
-
-
-def _longest(point: Array, step: Array) -> float:
-    """Working coefficients are of order 1, so a step far beyond that comes from a curvature near zero."""
-    return min(1.0, (5 + np.abs(point).max(initial=0)) / (np.abs(step).max(initial=0) + 1e-300))
+# Near a finite maximum each full step squares the decrement. On the way to infinity it only multiplies it,
+# by about 1/e. Ratios in this range, this many times running, are such linear convergence.
+_LINEAR_RATES = (0.15, 0.95)
+_LINEAR_STEPS = 3
+# Then this many steps are tried at once. They must gain this share of the decrement, where one gains 0.63.
+_EXTRAPOLATED_STEPS = 8
+_EXTRAPOLATED_GAIN = 0.7
+# A decrement within this factor of the tolerance that fails to fall, this many times running, is rounding.
+_ROUNDING_RANGE = 1e7
+_ROUNDING_STEPS = 3
+# An information matrix is worth keeping if the last step cut the decrement to this share: a Newton step,
+# or one that already reused the matrix.
+_FAST_NEWTON_RATE = 0.05
+_FAST_REUSE_RATE = 1e-3
 
 
 def newton(
@@ -96,98 +45,139 @@ def newton(
     tolerance: float,
     *,
     guess: Array | None = None,
-    costly: bool = False,
-    patient: bool = True,
-    fence: Fence | None = None,
+    reuse_information: bool = False,
+    stop_if_stalled: bool = False,
+    constraints: InequalityConstraints | None = None,
     iterations: int = 200,
 ) -> Optimum:
-    """Climb from `start` within `space`.
+    """Maximise `function` within `space`.
 
-    `guess` stands in for the first information. A `costly` information is reused for several
-    steps. When the ascent stalls, a `patient` solver leaps ahead, and another returns.
+    Args:
+        guess: Stands in for the information at `start`.
+        reuse_information: Keep each information matrix while it gives fast progress, since it is costly.
+        stop_if_stalled: Return when convergence is only linear. By default the solver extrapolates.
+        constraints: The search stops at the first of these that it meets.
     """
-    point = space.entered(start)
-    current = function(point, 2 if guess is None else 1)
-    if not np.isfinite(current.value):
-        return Optimum("failed", point, current, 0 * point)
-    curvature = None if guess is None else _Curvature(space.reduced(guess))
-    last = last_exact = best = np.inf
-    slow, idle, length = 0, 0, 1.0
-    for remaining in range(iterations, -1, -1):
-        if exact := current.information is not None:
-            curvature = _Curvature(space.reduced(current.information))
-        assert curvature is not None
-        step = space.expanded(curvature.solve(space.pulled(current.gradient)))
-        decrement = float(step @ current.gradient)
-        if exact:
-            # A decrement that is tiny and has stopped falling is rounding error.
-            idle = idle + 1 if 0.95 * best < decrement < 1e7 * min(tolerance, 1e-13) else 0
-            if decrement <= tolerance or idle > 2:
-                return Optimum("converged", point, current, step, curvature.definite)
-            slow = slow + 1 if length == 1 and 0.15 < decrement / last_exact < 0.95 else 0
-            last_exact, best = decrement, min(best, decrement)
-        if not remaining or not np.isfinite(decrement):
+    search = _Search(counted(function), space, start, guess)
+    if not np.isfinite(search.current.value):
+        return search.stopped(Termination.NOT_FINITE)
+    for iteration in range(1, iterations + 2):
+        search.find_step()
+        if termination := search.convergence(tolerance):
+            return search.stopped(termination)
+        if not np.isfinite(search.decrement):
+            return search.failed(Termination.NOT_FINITE)
+        if iteration > iterations:
             break
-        if slow >= 3 and not patient:
-            return Optimum("stalled", point, current, step, curvature.definite)
-        rate, last = decrement / last, decrement
-        # Go on with the old information while it serves well, unless the next point should be the last.
+        if search.is_stalled and stop_if_stalled:
+            return search.stopped(Termination.STALLED)
+        blocking = constraints.first_blocking(search.point, search.step) if constraints else None
+        longest = np.inf if blocking is None else blocking.length
+        if search.is_stalled and longest > _EXTRAPOLATED_STEPS and search.extrapolate():
+            record_step("Newton", iteration, search.current.value, search.decrement, _EXTRAPOLATED_STEPS)
+            continue
+        may_reuse = reuse_information and iteration < iterations and longest > 1
+        search.advance(longest, keep_information=may_reuse and search.information_serves(tolerance))
+        record_step("Newton", iteration, search.current.value, search.decrement, search.length)
+        if not search.length:
+            return search.failed(Termination.NO_ASCENT)
+        if search.length == longest:
+            return search.stopped(Termination.BLOCKED, blocking)
+    return search.failed(Termination.ITERATION_LIMIT)
+
+
+class _Search:
+    """The state of Newton's method, and the parts of an iteration."""
+
+    def __init__(self, function: Function, space: Subspace, start: Array, guess: Array | None) -> None:
+        self.function = function
+        self.space = space
+        self.point = space.entered(start)
+        self.current: Evaluation = function(self.point, 2 if guess is None else 1)
+        self.step = 0 * self.point
+        self.length = 1.0
+        self.decrement = np.inf
+        self._curvature = None if guess is None else Curvature(space.reduced(guess))
+        # The decrement over the one before it.
+        self._rate = 0.0
+        # These follow the iterations whose information was that of their own point.
+        self._last_decrement = np.inf
+        self._least_decrement = np.inf
+        self._linear_steps = 0
+        self._steps_without_progress = 0
+
+    @property
+    def is_stalled(self) -> bool:
+        return self._linear_steps >= _LINEAR_STEPS
+
+    def find_step(self) -> None:
+        """d = H⁻¹ g, with the information here if it was computed, and else the last one."""
+        if self.current.information is not None:
+            self._curvature = Curvature(self.space.reduced(self.current.information))
+        assert self._curvature is not None
+        self.step = self.space.expanded(self._curvature.solve(self.space.pulled(self.current.gradient)))
+        decrement = float(self.step @ self.current.gradient)
+        self._rate = decrement / self.decrement if self.decrement else 0.0
+        self.decrement = decrement
+
+    def convergence(self, tolerance: float) -> Termination | None:
+        """Why the search is over, if it is. Only a step from this point's own information can tell."""
+        if self.current.information is None:
+            return None
+        if self.decrement <= tolerance:
+            return Termination.CONVERGED
+        rounding_level = _ROUNDING_RANGE * min(tolerance, ROUNDING)
+        no_progress = 0.95 * self._least_decrement < self.decrement < rounding_level
+        self._steps_without_progress = self._steps_without_progress + 1 if no_progress else 0
+        rate = self.decrement / self._last_decrement
+        is_linear = self.length == 1 and _LINEAR_RATES[0] < rate < _LINEAR_RATES[1]
+        self._linear_steps = self._linear_steps + 1 if is_linear else 0
+        self._last_decrement = self.decrement
+        self._least_decrement = min(self._least_decrement, self.decrement)
+        return Termination.ROUNDING if self._steps_without_progress >= _ROUNDING_STEPS else None
+
+    def extrapolate(self) -> bool:
+        """Take several steps at once, if little is left to gain and that gains most of it."""
+        if self.decrement >= 1:
+            return False
+        self._linear_steps = 0
+        point = self.point + _EXTRAPOLATED_STEPS * self.step
+        trial = self.function(point, 2)
+        wanted = _EXTRAPOLATED_GAIN * self.decrement - ROUNDING * abs(self.current.value)
+        if not trial.value >= self.current.value + wanted:
+            return False
+        self.point = point
+        self.current = trial
+        return True
+
+    def information_serves(self, tolerance: float) -> bool:
+        """Whether the next step can do with the same information. The last point needs its own."""
+        if self.current.information is None:
+            is_fast = 0 < self._rate < _FAST_REUSE_RATE
+        else:
+            is_fast = self._rate < _FAST_NEWTON_RATE
         # A step with old information leaves four times the share of the decrement that Newton's step left.
-        serves = rate < 0.05 if exact else 0 < rate < 1e-3
-        reuse = costly and serves and decrement * max(4 * rate, 1e-6) > tolerance
-        reach, wall = (np.inf, None) if fence is None else fence(point, step)
-        if slow >= 3 and reach > 8 and decrement < 1:
-            slow, leap = 0, function(point + 8 * step, 2)
-            if leap.value >= current.value + 0.7 * decrement - 1e-13 * abs(current.value):
-                point, current = point + 8 * step, leap
-                continue
-        order = 1 if reuse and remaining > 1 and reach > 1 else 2
+        next_decrement = self.decrement * max(4 * self._rate, 1e-6)
+        return is_fast and next_decrement > tolerance
+
+    def advance(self, longest: float, keep_information: bool) -> None:
+        """Move along the step, by at most `longest` times it."""
         # For a wide model these matrices are the bulk of the memory, so they go before the next is made.
-        current, curvature = replace(current, information=None), curvature if order == 1 else None
-        length, current = _search(function, point, current, step, min(reach, _longest(point, step)), order)
-        if not length:
-            break
-        point = point + length * step
-        if length == reach:
-            return Optimum("blocked", point, current, step, wall=wall)
-    return Optimum("failed", point, function(point, 2), step)
+        self.current = replace(self.current, information=None)
+        if not keep_information:
+            self._curvature = None
+        length = min(longest, plausible_length(self.point, self.step))
+        order = 1 if keep_information else 2
+        self.length, self.current = backtrack(
+            self.function, self.point, self.current, self.step, length, order
+        )
+        if self.length:
+            self.point = self.point + self.length * self.step
 
+    def stopped(self, termination: Termination, blocking: BlockingConstraint | None = None) -> Optimum:
+        definite = self._curvature is not None and self._curvature.definite
+        return Optimum(termination, self.point, self.current, self.step, definite, blocking)
 
-def quasi_newton(
-    function: Function, start: Array, space: Subspace, tolerance: float, guess: Array, iterations: int = 500
-) -> Optimum:
-    """BFGS, from gradients alone. `guess` is roughly the information near the maximum."""
-    point = space.entered(start)
-    current = function(point, 1)
-    if not np.isfinite(current.value):
-        return Optimum("failed", point, current, 0 * point)
-    curvature = _Curvature(space.reduced(guess))
-    history: list[tuple[Array, Array, float]] = []
-    best = np.inf
-    for _ in range(iterations):
-        gradient = space.pulled(current.gradient)
-        move = _two_loops(curvature, history, gradient)
-        step, decrement = space.expanded(move), float(move @ gradient)
-        if decrement <= tolerance or best < decrement < 1e4 * min(tolerance, 1e-12):
-            return Optimum("converged", point, current, step, curvature.definite)
-        best = min(best, decrement)
-        length, trial = _search(function, point, current, step, _longest(point, step), 1)
-        if not length:
-            break
-        change = gradient - space.pulled(trial.gradient)
-        if (bend := length * float(move @ change)) > 1e-8 * length**2 * decrement:
-            history.append((length * move, change, bend))
-        point, current = point + length * step, trial
-    return Optimum("failed", point, current, step)
-
-
-def _two_loops(curvature: _Curvature, history: list[tuple[Array, Array, float]], gradient: Array) -> Array:
-    """The BFGS inverse times the gradient, from the first curvature and each (move, change of gradient)."""
-    shares = []
-    for move, change, bend in reversed(history):
-        shares.append(move @ gradient / bend)
-        gradient = gradient - shares[-1] * change
-    result = curvature.solve(gradient)
-    for (move, change, bend), share in zip(history, reversed(shares), strict=True):
-        result = result + (share - change @ result / bend) * move
-    return result
+    def failed(self, termination: Termination) -> Optimum:
+        """The last point, with its own information, from which the caller can find out what went wrong."""
+        return Optimum(termination, self.point, self.function(self.point, 2), self.step)

@@ -10,7 +10,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.factorisation import factorised
 
 
-def sole_places(rows: Array) -> Array | None:
+def sole_indices(rows: Array) -> Array | None:
     """Each row's one parameter, if each has its own. Thousands do when a factor is dropped, and need no QR."""
     own, indices = np.nonzero(rows)
     distinct = np.array_equal(own, np.arange(len(rows))) and len(set(indices.tolist())) == len(indices)
@@ -19,7 +19,7 @@ def sole_places(rows: Array) -> Array | None:
 
 def orthonormalised(rows: Array) -> tuple[Array, Array]:
     """Q and R, with rows' = Q R."""
-    if sole_places(rows) is None:
+    if sole_indices(rows) is None:
         return np.linalg.qr(rows.T)
     return np.sign(rows.T), np.diag(np.abs(rows.sum(axis=1)))
 
@@ -47,7 +47,7 @@ class Subspace:
     @cached_property
     def _solved(self) -> tuple[Array, Array, Array, Array]:
         """b[bound] = origin + slopes @ b[free]."""
-        if (indices := sole_places(self.rows)) is not None:
+        if (indices := sole_indices(self.rows)) is not None:
             free = np.delete(np.arange(self.rows.shape[1]), indices)
             return free, indices, self.values / self.rows.sum(axis=1), np.zeros((len(indices), len(free)))
         lengths = np.linalg.norm(self.rows, axis=1)

@@ -6,7 +6,8 @@ from oddsmith.data.columns import Array
 from oddsmith.estimators.bayes import density
 from oddsmith.estimators.bayes.geometry import Geometry
 from oddsmith.estimators.bayes.target import Target, bound_density
-from oddsmith.optimize.newton import Evaluation, quasi_newton
+from oddsmith.optimize.bfgs import bfgs
+from oddsmith.optimize.optimum import Evaluation
 from oddsmith.optimize.subspace import Subspace
 
 
@@ -64,4 +65,4 @@ def _variance_moves(target: Target, geometry: Geometry) -> Array:
         return Evaluation(value, gradient[linear:])
 
     count = len(geometry.scales)
-    return quasi_newton(marginal, np.zeros(count), Subspace.whole(count), 0.01, np.eye(count), 50).point
+    return bfgs(marginal, np.zeros(count), Subspace.whole(count), 0.01, np.eye(count), 50).point

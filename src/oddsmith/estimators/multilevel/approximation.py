@@ -13,7 +13,7 @@ from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.estimators.objective import Estimate
 from oddsmith.model.likelihood import Likelihood
-from oddsmith.optimize.newton import quasi_newton
+from oddsmith.optimize.bfgs import bfgs
 from oddsmith.optimize.subspace import Subspace
 
 # The most nodes at which each row is evaluated: when they are asked for, and when they are chosen.
@@ -66,7 +66,7 @@ def maximise_accurately(objective: Marginal) -> tuple[Marginal, Estimate]:
         rung, gap = _enough(limit, rungs, rung, point, space.inverse(guess), allowed)
         if point is near.point and rung > 1 and objective.structure.effects > 2:
             point, guess = _rehearsed(replace(limit, points=rungs[0]), space, point, guess)
-        ascent = quasi_newton(replace(limit, points=rungs[rung]), point, space, 1e-3, guess, iterations=50)
+        ascent = bfgs(replace(limit, points=rungs[rung]), point, space, 1e-3, guess, iterations=50)
         moved, point = (ascent.point - point) @ guess @ (ascent.point - point), ascent.point
         # Within half a standard error, the rule's error is much the same.
         if not moved > 0.25 or rung == len(rungs) - 1:
@@ -90,7 +90,7 @@ def maximise_accurately(objective: Marginal) -> tuple[Marginal, Estimate]:
 
 def _rehearsed(cheap: Marginal, space: Subspace, point: Array, guess: Array) -> tuple[Array, Array]:
     """A cheap rule's maximum and the information there, from which a costly rule needs few steps."""
-    ascent = quasi_newton(cheap, point, space, 1e-5, guess, iterations=50)
+    ascent = bfgs(cheap, point, space, 1e-5, guess, iterations=50)
     information = cheap(ascent.point, 2).information
     if information is None or not np.isfinite(space.inverse(information)).all():
         return point, guess

@@ -19,7 +19,7 @@ from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.estimators.objective import Estimate, Objective
 from oddsmith.model.blocks import Model
-from oddsmith.optimize.newton import Evaluation
+from oddsmith.optimize.optimum import Evaluation
 from oddsmith.optimize.subspace import Subspace
 from oddsmith.runtime import in_threads
 

@@ -12,17 +12,19 @@ import numpy as np
 import scipy.linalg
 
 from oddsmith.data.columns import Array
-from oddsmith.estimators.flat_directions import find_divergence, unit_information
-from oddsmith.estimators.maximum_likelihood import MaximumLikelihood
+from oddsmith.estimators.flat_directions import confirmed, find_flat_directions
+from oddsmith.estimators.log_likelihood import LogLikelihood
 from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.estimators.multilevel.structure import lower_root
-from oddsmith.estimators.notes import TOUCHING
 from oddsmith.estimators.objective import Estimate
-from oddsmith.estimators.ordered_thresholds import climb_within_walls
+from oddsmith.estimators.row_constraints import RowConstraints
 from oddsmith.estimators.separation import Separation, find_separation
 from oddsmith.estimators.starting_values import constant_start
 from oddsmith.model.blocks import Model
-from oddsmith.optimize.newton import Fence, Optimum, newton, quasi_newton
+from oddsmith.optimize.active_set import maximise_subject_to
+from oddsmith.optimize.bfgs import bfgs
+from oddsmith.optimize.newton import newton
+from oddsmith.optimize.optimum import Optimum
 from oddsmith.optimize.subspace import Subspace
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ def cold_start(objective: "Marginal", space: Subspace) -> tuple[Array, Separatio
     size = likelihood.model.layout.size
     fixed = ~space.rows[:, size:].any(axis=1)
     asked = Subspace(space.rows[fixed, :size], space.values[fixed])
-    single = MaximumLikelihood(likelihood).maximise(asked)
+    single = LogLikelihood(likelihood).maximise(asked)
     start = single.parameters.copy()
     likelihood.model.distribution.check_estimate(likelihood.model.layout.reported(start))
     if single.limits is not None or not single.converged:
@@ -97,7 +99,7 @@ def approach(objective: "Marginal", space: Subspace, start: Array) -> Optimum:
     """
     tolerance = max(min(grouping.count for grouping in objective.structure.groupings) / 100, 3.0)
     climb = partial(newton, objective.rough, tolerance=tolerance, iterations=25)
-    return _within_walls(objective, climb, start, space)[0]
+    return maximise_subject_to(RowConstraints.of(objective.likelihood), climb, start, space)[0]
 
 
 def finish(
@@ -114,60 +116,41 @@ def finish(
         start, guess = near.point, near.evaluation.information
     estimate = _summit(objective, space, start, guess, trusting)
     if separation is not None:
-        direction, null_directions = (
-            separation.direction,
-            np.pad(separation.null_directions, [(0, objective.structure.size), (0, 0)]),
-        )
-        estimate = replace(
-            estimate, direction=direction, null_directions=null_directions, limits=separation.limits
-        )
-    return estimate if trusting and estimate.information is guess else _with_divergence(objective, estimate)
-
-
-def _within_walls(
-    objective: "Marginal", climb: partial[Optimum], start: Array, space: Subspace
-) -> tuple[Optimum, Subspace]:
-    if not objective.likelihood.model.distribution.ordered_sets:
-        return climb(start, space), space
-
-    def fenced(start: Array, space: Subspace, fence: Fence) -> Optimum:
-        def padded(point: Array, step: Array) -> tuple[float, Array | None]:
-            reach, wall = fence(point, step)
-            return reach, None if wall is None else np.pad(wall, (0, objective.structure.size))
-
-        return climb(start, space, fence=padded)
-
-    return climb_within_walls(objective.likelihood, fenced, start, space)
+        estimate = separation.marked_in(estimate)
+    return (
+        estimate if trusting and estimate.information is guess else _with_flat_directions(objective, estimate)
+    )
 
 
 def _summit(
     objective: "Marginal", asked: Subspace, point: Array, guess: Array | None, trusting: bool
 ) -> Estimate:
     constant = objective.likelihood.constant
+    constraints = RowConstraints.of(objective.likelihood)
     failure = Estimate(point, -np.inf, -np.inf, np.full((len(point),) * 2, np.nan), asked, converged=False)
     for _ in range(6):
         if guess is None or not np.isfinite(guess).all():
             return failure
         tolerance = _tolerance(asked, guess)
-        if objective.likelihood.model.distribution.ordered_sets:
-            ascent, space = _within_walls(
-                objective, partial(newton, objective, tolerance=TOLERANCE, iterations=60), point, asked
+        if constraints is not None:
+            ascent, space = maximise_subject_to(
+                constraints, partial(newton, objective, tolerance=TOLERANCE, iterations=60), point, asked
             )
         elif trusting:
-            ascent, space = quasi_newton(objective, point, asked, TOLERANCE, guess, iterations=100), asked
+            ascent, space = bfgs(objective, point, asked, TOLERANCE, guess, iterations=100), asked
         else:
             ascent, space = _climb(objective, asked, point, guess, tolerance), asked
         if not np.isfinite(value := ascent.evaluation.value):
             return failure
         point, held = _onto_boundary(objective, space, ascent.point, value, guess)
-        if trusting and held is asked and ascent.status == "converged":
+        if trusting and held is asked and ascent.converged:
             return Estimate(point, value + constant, value + constant, guess, asked, converged=True)
         here = objective(point, 2)
         if here.information is None or not np.isfinite(here.information).all():
             return replace(failure, parameters=point, value=value + constant, loglik=value + constant)
         value, notes = (
             here.value + constant,
-            (TOUCHING,) * (space is not asked and len(space.rows) > len(asked.rows)),
+            (constraints.note,) if constraints and space is not asked else (),
         )
         failure = Estimate(point, value, value, here.information, held, converged=False, notes=notes)
         guess, trusting = here.information, False
@@ -176,9 +159,7 @@ def _summit(
             continue
         step = held.inverse(guess) @ here.gradient
         decrement = step @ here.gradient
-        if decrement < max(10 * tolerance, 1e3 * TOLERANCE) or (
-            np.isnan(decrement) and ascent.status == "converged"
-        ):
+        if decrement < max(10 * tolerance, 1e3 * TOLERANCE) or (np.isnan(decrement) and ascent.converged):
             if not np.abs(step).max(initial=0) < 1e-2:
                 return replace(failure, converged=True)
             value += decrement / 2
@@ -188,13 +169,13 @@ def _summit(
 
 def _climb(objective: "Marginal", space: Subspace, point: Array, guess: Array, tolerance: float) -> Optimum:
     """BFGS. A last step gains a digit or two, which the evaluation that the Hessian needs anyway confirms."""
-    ascent = quasi_newton(objective, point, space, 50 * tolerance, guess, iterations=100)
-    if ascent.status != "converged":
+    ascent = bfgs(objective, point, space, 50 * tolerance, guess, iterations=100)
+    if not ascent.converged:
         return ascent
     point = ascent.point + ascent.step
     if not objective.rough(point, 2).value > ascent.evaluation.value - 1e-6:
         point = ascent.point
-    return quasi_newton(objective, point, space, 2 * tolerance, guess, iterations=100)
+    return bfgs(objective, point, space, 2 * tolerance, guess, iterations=100)
 
 
 def _tolerance(space: Subspace, guess: Array) -> float:
@@ -253,36 +234,11 @@ def _off_saddle(
     return None
 
 
-def _with_divergence(objective: "Marginal", estimate: Estimate) -> Estimate:
+def _with_flat_directions(objective: "Marginal", estimate: Estimate) -> Estimate:
     """The estimate with any coefficients that have run off, such as theta, held where they are."""
-    likelihood, point, information = objective.likelihood, estimate.parameters, estimate.information
-    size, extra = likelihood.model.layout.size, objective.structure.size
-    if (
-        not np.isfinite(information).all()
-        or estimate.space.inverse(information).max() * likelihood.executor.weight < 1e8
-    ):
+    if not np.isfinite(estimate.information).all():
         return estimate
-    fixed = estimate.space.holding(np.arange(size, len(point)), point[size:])
-    found = len(fixed.free) and find_divergence(
-        lambda point: objective(point, 1).value,
-        likelihood.model.layout,
-        fixed,
-        np.concatenate([constant_start(likelihood), point[size:]]),
-        point,
-        information,
-        np.pad(unit_information(likelihood), (0, extra)),
-    )
-    if found:
-        earlier = np.zeros(size) if estimate.limits is None else estimate.limits
-        estimate = replace(
-            estimate,
-            space=estimate.space.holding(found.pivots, point[found.pivots]),
-            null_directions=found.null_directions
-            if estimate.null_directions is None
-            else np.column_stack([estimate.null_directions, found.null_directions]),
-            limits=np.where(earlier == 0, found.limits, earlier),
-        )
-    return replace(
-        estimate,
-        converged=estimate.converged and bool(np.isfinite(estimate.space.inverse(information)).all()),
-    )
+    if estimate.space.inverse(estimate.information).max() * objective.likelihood.executor.weight < 1e8:
+        return estimate
+    flat = find_flat_directions(objective, estimate)
+    return confirmed(estimate if flat is None else flat.held_in(estimate))

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.diagnostics import Note, require_whole
-from oddsmith.estimators.maximum_likelihood import MaximumLikelihood
+from oddsmith.estimators.log_likelihood import LogLikelihood
 from oddsmith.estimators.null_model import null_likelihood
 from oddsmith.inference.checks.calibration import Discrepancy, over_bins, over_patterns, over_rows
 from oddsmith.inference.fitted import Fitted, observed_cells, residual_df
@@ -49,7 +49,7 @@ def _r_squared(fitted: Fitted) -> dict[str, float]:
         left = deviances.residual / deviances.null
         return {"r_squared": 1 - left, "adjusted": 1 - left * deviances.null_df / deviances.residual_df}
     likelihood = fitted.problem.likelihood
-    null = MaximumLikelihood(null_likelihood(likelihood)).maximise()
+    null = LogLikelihood(null_likelihood(likelihood)).maximise()
     own, bare = (loglik - likelihood.constant for loglik in (fitted.estimate.loglik, null.loglik))
     (size,) = likelihood.executor.sum(lambda chunk: [frequencies(chunk).sum()])
     cox_snell = -np.expm1(2 * (bare - own) / size) if null.converged else np.nan

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimators.firth import Firth
-from oddsmith.estimators.maximum_likelihood import MaximumLikelihood
+from oddsmith.estimators.firth import JeffreysPenalised
+from oddsmith.estimators.log_likelihood import LogLikelihood
 from oddsmith.estimators.notes import aliasing_notes, estimate_notes
 from oddsmith.estimators.objective import Estimate
 from oddsmith.inference.covariance import covariance_of
@@ -20,7 +20,9 @@ def fit_single_level(problem: Problem) -> Fitted:
         raise OddsmithError(
             "The model has a coefficient for every row, so no error is left. Use fewer terms."
         )
-    objective = Firth(likelihood) if problem.request.method == "firth" else MaximumLikelihood(likelihood)
+    objective = (
+        JeffreysPenalised(likelihood) if problem.request.method == "firth" else LogLikelihood(likelihood)
+    )
     estimate = objective.maximise()
     distribution.check_estimate(problem.model.layout.reported(estimate.parameters))
     if distribution.estimated_scale:

@@ -11,7 +11,7 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.inference.fitted import Fitted
 from oddsmith.inference.testing.combinations import Hypotheses
 from oddsmith.inference.wald import two_sided, wald_columns
-from oddsmith.optimize.subspace import orthonormalised, sole_places
+from oddsmith.optimize.subspace import orthonormalised, sole_indices
 
 
 def _padded(fitted: Fitted, rows: Array) -> Array:
@@ -44,7 +44,7 @@ def wald_statistic(
         gaps = basis.T @ fitted.estimate.parameters
         if values is not None:
             gaps -= scipy.linalg.solve_triangular(triangle, values, trans="T")
-        if (indices := sole_places(basis.T)) is None:
+        if (indices := sole_indices(basis.T)) is None:
             spread = basis.T @ covariance.matrix @ basis
         else:
             signs = basis.sum(axis=0)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimators.maximum_likelihood import MaximumLikelihood
+from oddsmith.estimators.log_likelihood import LogLikelihood
 from oddsmith.families.alternatives import parallel_terms, split_at_cuts, with_nonparallel
 from oddsmith.families.ordinal.splits import Splits
 from oddsmith.formula import Term
@@ -97,7 +97,7 @@ def _freeing_test(fitted: Fitted, larger: Fitted) -> dict[str, Any]:
 def _separate_fits(fitted: Fitted, splits: Splits) -> Fitted:
     """The binary models as one fit, with the covariance that their sharing the rows gives them."""
     problem = with_distribution(fitted.problem, splits)
-    objective = MaximumLikelihood(problem.likelihood)
+    objective = LogLikelihood(problem.likelihood)
     estimate = objective.maximise()
     separate = Fitted(problem, objective.kind, estimate, fitted.covariance, (), objective)
     limit = separate.likelihood

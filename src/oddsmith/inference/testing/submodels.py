@@ -19,7 +19,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.coding import Coding
 from oddsmith.design.layout import Layout, Section
 from oddsmith.formula import Term, Variable
-from oddsmith.optimize.subspace import orthonormalised, sole_places
+from oddsmith.optimize.subspace import orthonormalised, sole_indices
 
 # A term is known by its variables' labels, so that race and C(race) in two parts are one term.
 Key: TypeAlias = frozenset[str]
@@ -113,7 +113,7 @@ def beyond(known: Array, rows: Array) -> Array:
         rows = rows - rows @ basis @ basis.T
     if not rows.size:
         return rows
-    if sole_places(rows) is not None:
+    if sole_indices(rows) is not None:
         return np.sign(rows[np.abs(rows.sum(axis=1)) > 1e-7])
     basis, triangle, _ = scipy.linalg.qr(rows.T, mode="economic", pivoting=True)
     return basis.T[np.abs(triangle.diagonal()) > 1e-7]

@@ -1,0 +1,87 @@
+"""Inequalities that the linear predictors must obey in every fitted row, as constraints on the coefficients.
+
+Non-parallel cuts must stay in order, and a risk under the log or identity link must stay a probability.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Chunk
+from oddsmith.diagnostics import Note
+from oddsmith.model.likelihood import Likelihood
+from oddsmith.optimize.optimum import BlockingConstraint
+
+# A predictor beyond this stands for the infinity of a separated fit, and constrains nothing.
+_INFINITE = 1e20
+# A slack that shrinks more slowly than this along a step belongs to an active constraint.
+_LEAST_APPROACH = 1e-9
+# Added to each slack, so that among constraints that already bind, the one broken fastest comes first.
+_TIE_BREAK = 1e-14
+
+_TOUCHING = (
+    "The lines of two cuts would cross at fitted rows, giving a negative probability. The fit is the best "
+    "one where they only touch, and its standard errors take that as given. Consider fewer nonparallel terms."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class RowConstraints:
+    """matrix @ eta >= bounds in each row, where eta holds the predictor of every set of coefficients.
+
+    `note` tells the reader of a fit at which some of them are active.
+    """
+
+    likelihood: Likelihood
+    matrix: Array
+    bounds: Array
+    note: Note
+
+    @classmethod
+    def of(cls, likelihood: Likelihood) -> "RowConstraints | None":
+        """Those that the family declares, if any."""
+        distribution = likelihood.model.distribution
+        if not distribution.ordered_sets:
+            return None
+        owners = np.array([part.name for part in distribution.parts for _ in range(part.copies)])
+        cuts = np.eye(len(owners))[owners == distribution.ordered_sets]
+        return cls(likelihood, cuts[:-1] - cuts[1:], np.zeros(len(cuts) - 1), Note("boundary", (), _TOUCHING))
+
+    def first_blocking(self, point: Array, step: Array) -> BlockingConstraint | None:
+        """The first constraint that some row meets on going from `point` in the direction `step`."""
+        return self._first(point, step)
+
+    def most_violated(self, direction: Array) -> Array | None:
+        """The normal of the constraint that an endless move in this direction breaks fastest."""
+        blocking = self._first(None, direction)
+        return None if blocking is None else blocking.normal
+
+    def _first(self, point: Array | None, step: Array) -> BlockingConstraint | None:
+        """With no `point`, every constraint is taken to bind."""
+        model = self.likelihood.model
+        matrix = self.matrix
+        bounds = self.bounds[:, None]
+
+        def of_chunk(chunk: Chunk) -> BlockingConstraint | None:
+            first = None
+            for start, stop in model.spans(len(chunk)):
+                predictors = model.layout.predictors(chunk.values, start, stop, None)
+                eta = model.linear(predictors, 0 * step if point is None else point)
+                slack = np.zeros((len(matrix), stop - start)) if point is None else matrix @ eta - bounds
+                approach = -matrix @ predictors.product(step)
+                can_block = (np.abs(matrix) @ np.abs(eta) < _INFINITE) & (approach > _LEAST_APPROACH)
+                lengths = np.full(slack.shape, np.inf)
+                np.divide(np.maximum(slack, 0) + _TIE_BREAK, approach, out=lengths, where=can_block)
+                which, row = np.unravel_index(lengths.argmin(), lengths.shape)
+                if lengths[which, row] < (np.inf if first is None else first.length):
+                    weights = np.repeat(matrix[which, :, None], stop - start, axis=1)
+                    normal = predictors.rows(weights, np.array([row]))[0]
+                    # Parameters that follow the coefficients, such as variances, are not constrained.
+                    normal = np.pad(normal, (0, len(step) - len(normal)))
+                    bound = 0.0 if point is None else normal @ point - slack[which, row]
+                    first = BlockingConstraint(lengths[which, row], normal, bound)
+            return first
+
+        candidates = filter(None, self.likelihood.executor.map(of_chunk))
+        return min(candidates, key=lambda blocking: blocking.length, default=None)
