@@ -54,7 +54,7 @@ def test_labels_have_one_spelling(text, label):
         ("factor(x, ref=-1)", -1),
         ("C(x, reference=TRUE)", True),
         ("C(x, reference=9007199254740993)", 9007199254740993),
-        ("relevel(factor(x), ref = 2)", 2),
+        ("relevel(factor(x), ref = '2')", "2"),
         ("C(x, Treatment(reference='b'))", "b"),
     ],
 )

@@ -6,7 +6,15 @@ import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Table, is_missing
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.formula.values import has_numeric_codes
 from oddsmith.runtime import in_threads
+
+# Below this many rows, a column is scanned in less time than handing it to a thread takes.
+_THREADED_ROWS = 200_000
+# Counts are checked in runs whose temporary arrays stay in a core's cache.
+_RUN = 50_000
+# A share times a total is whole only up to rounding.
+_WHOLE_TOLERANCE = 1e-9
 
 
 def as_numbers(column: Column, name: str, role: str) -> Array:
@@ -14,9 +22,10 @@ def as_numbers(column: Column, name: str, role: str) -> Array:
     if not isinstance(column, Factor):
         return column.astype(float, copy=False)
     if any(isinstance(level, str) for level in column.levels):
-        raise OddsmithError(
-            column.doubt or f"{name!r} holds labels such as {column.levels[0]!r}, but {role} must be numbers."
-        )
+        message = f"{name!r} holds labels such as {column.levels[0]!r}, but {role} must be numbers."
+        if has_numeric_codes(column):
+            message += f" In a formula, as.numeric({name}) gives its codes."
+        raise OddsmithError(column.doubt or message)
     return np.array([*column.levels, np.nan], float)[column.codes]
 
 
@@ -31,18 +40,16 @@ def refuse_rows(bad: Array, values: Array, table: Table, name: str, remedy: str)
 def read_weights(table: Table, name: str) -> Array:
     """A column of weights, with NaN where one is missing."""
     weights = as_numbers(table.columns[name], name, "weights")
-    bad = (weights < 0) | np.isinf(weights)
-    refuse_rows(
-        bad, weights, table, name, "Weights must be finite and not negative: correct or drop the row."
-    )
+    remedy = "Weights must be finite and not negative: correct or drop the row."
+    refuse_rows((weights < 0) | np.isinf(weights), weights, table, name, remedy)
     return weights
 
 
 def missing_values(table: Table, names: Collection[str]) -> dict[str, Array]:
     """A mask of the missing values of each named column that has any."""
     columns = [table.columns[name] for name in names]
-    found = (in_threads if len(table) > 200_000 else map)(_has_missing, columns)
-    return {name: is_missing(table.columns[name]) for name, has in zip(names, found, strict=True) if has}
+    incomplete = (in_threads if len(table) > _THREADED_ROWS else map)(_has_missing, columns)
+    return {name: is_missing(table.columns[name]) for name, has in zip(names, incomplete, strict=True) if has}
 
 
 def _has_missing(column: Column) -> bool:
@@ -54,12 +61,13 @@ def _has_missing(column: Column) -> bool:
 
 
 def require_counts(counts: Array, table: Table, name: str, fractions: bool) -> None:
+    """Refuse a negative count and, unless `fractions` are allowed, one that is not whole."""
     refuse_rows(counts < 0, counts, table, name, "A count cannot be negative: correct or drop the row.")
-    runs = (counts[start : start + 50_000] for start in range(0, len(counts), 50_000))
-    if not fractions and not all((run == np.rint(run)).all() for run in runs):
-        remedy = (
-            "Counts must be whole numbers. For a rate, model the count with offset(log(exposure)); "
-            'vcov="robust" or "quasi" allows fractions.'
-        )
-        # A share times a total is whole only up to rounding.
-        refuse_rows(np.abs(counts - np.rint(counts)) > 1e-9 * counts, counts, table, name, remedy)
+    runs = (counts[start : start + _RUN] for start in range(0, len(counts), _RUN))
+    if fractions or all((run == np.rint(run)).all() for run in runs):
+        return
+    remedy = (
+        "Counts must be whole numbers. For a rate, model the count with offset(log(exposure)); "
+        'vcov="robust" or "quasi" allows fractions.'
+    )
+    refuse_rows(np.abs(counts - np.rint(counts)) > _WHOLE_TOLERANCE * counts, counts, table, name, remedy)

@@ -1,12 +1,13 @@
 """What is learnt about each variable of a formula, and its values as plain arrays."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Level, Table
+from oddsmith.data.matching import number_meant
 from oddsmith.data.partitions import Partitions, Usable, distinct, joined
 from oddsmith.design.levels import Lookup, find_level
 from oddsmith.design.rows import as_numbers, refuse_rows
@@ -19,7 +20,10 @@ LARGEST = 1e100
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """A variable with its transforms' state: a factor's `levels`, reference first, or a basis's `suffixes`."""
+    """How a variable becomes arrays: what its expression has learnt, and which of three kinds it is.
+
+    A factor has `levels`, reference first. A basis has the `suffixes` of its columns. A number has neither.
+    """
 
     variable: Variable
     state: State
@@ -27,56 +31,83 @@ class Encoding:
     suffixes: tuple[str, ...] = ()
 
     @classmethod
-    def of_factor(cls, variable: Variable, state: State, factor: Column) -> "Encoding":
-        levels = as_factor(factor).without_unused().levels
+    def of_factor(cls, variable: Variable, state: State, values: Column, template: Table) -> "Encoding":
+        """The encoding of a factor that takes these values."""
+        factor = as_factor(values)
+        levels = factor.without_unused().levels
         if not levels:
             raise OddsmithError(
                 f"{variable.label} is undefined in every row. Check {listing(variable.columns)}."
             )
-        if variable.reference is not None:
-            reference = find_level(variable.label, levels, variable.reference)
+        if (wanted := _wanted_reference(variable, factor, template)) is not None:
+            reference = find_level(variable.label, levels, wanted)
             levels = (reference, *(level for level in levels if level != reference))
         return cls(variable, state, levels)
 
     @property
     def width(self) -> int:
-        """How many rows of numbers it takes."""
+        """How many rows of `Values.numbers` it takes."""
         return 0 if self.levels else len(self.suffixes) or 1
 
     def numbers(self, table: Table) -> Array:
+        """A number's values (n,), or a basis's (width, n)."""
         values = evaluate(self.variable, table, self.state)
         if isinstance(values, Basis):
             return values.values
         return as_numbers(values, self.variable.label, "this model's values of it")
 
     def codes(self, table: Table) -> Array:
-        """Each row's place among the levels. A level that the fit has not seen is an error."""
-        variable = self.variable
-        values = table.columns[variable.text] if is_bare(variable, table) else None
-        factor = as_factor(evaluate(variable, table, self.state) if values is None else values)  # type: ignore[arg-type]
+        """Each row's position among the levels. A level that the fit has not seen is an error."""
+        factor = self._factor(table)
         codes = factor.recoded(self.levels).codes
         if len(codes) and codes.min() < 0:
             codes = np.array([*map(Lookup(self.levels).code, factor.levels), -1])[factor.codes]
-        if len(codes) and codes.min() < 0:
-            first = int(codes.argmin())
-            if factor.codes[first] < 0:
-                raise OddsmithError(
-                    f"{variable.label} is undefined in {table.row(first)}. Correct or drop the row."
-                )
-            raise OddsmithError(
-                f"{variable.label!r} is {factor.levels[factor.codes[first]]!r} in {table.row(first)}, a level "
-                f"that the model has not seen. It knows {listing(self.levels)}. Correct or drop the row."
-            )
+            if codes.min() < 0:
+                raise self._no_level(factor, table, int(codes.argmin()))
         return codes
+
+    def _factor(self, table: Table) -> Factor:
+        # The fit has settled that this is a factor, whatever doubt new rows may raise.
+        if is_bare(self.variable, table):
+            return as_factor(table.columns[self.variable.text])
+        values = evaluate(self.variable, table, self.state)
+        assert not isinstance(values, Basis)
+        return as_factor(values)
+
+    def _no_level(self, factor: Factor, table: Table, row: int) -> OddsmithError:
+        label = self.variable.label
+        if factor.codes[row] < 0:
+            return OddsmithError(f"{label} is undefined in {table.row(row)}. Correct or drop the row.")
+        return OddsmithError(
+            f"{label!r} is {factor.levels[factor.codes[row]]!r} in {table.row(row)}, a level that the model "
+            f"has not seen. It knows {listing(self.levels)}. Correct or drop the row."
+        )
+
+
+def _wanted_reference(variable: Variable, factor: Factor, template: Table) -> Level | None:
+    """The reference level that the formula asks for, by its position, its value or its value label."""
+    if (position := variable.reference_position) is not None:
+        if position > len(factor.levels):
+            raise OddsmithError(
+                f"In relevel() a number is the level's position, and {variable.label} has only "
+                f'{len(factor.levels)} levels. To name a level, put it in quotes: ref="{position}".'
+            )
+        return factor.levels[position - 1]
+    reference = variable.reference
+    if isinstance(reference, str) and not isinstance(factor.levels[0], str):
+        number = number_meant(template.description(variable.label), reference)
+        return reference if number is None else number
+    return reference
 
 
 def is_bare(variable: Variable, table: Table) -> bool:
+    """Whether the variable is one of the table's columns, as it stands and under a plain name."""
     return variable.columns == (variable.text,) and variable.text in table.columns
 
 
 @dataclass(frozen=True, eq=False)
 class Values:
-    """Rows of variables: `numbers` (v, n) floats and `codes` (f, n) int16, placed by a `Schema`."""
+    """Rows of variables: `numbers` (v, n) floats and `codes` (f, n) int16, in the order of a `Schema`."""
 
     numbers: Array
     codes: Array
@@ -101,31 +132,35 @@ class Schema:
     @classmethod
     def learnt(cls, variables: Iterable[Variable], template: Table, rows: Partitions[Usable]) -> "Schema":
         """The state and levels that `rows` give the variables. One pass finds the levels of them all."""
-        encodings, factors = {}, []
+        encodings = {}
+        factors = []
         for variable in variables:
             state = learn(variable, template, rows)
-            shown = template if is_bare(variable, template) else first_row(variable, template)
-            values = evaluate(variable, shown, state)
+            example = template if is_bare(variable, template) else first_row(variable, template)
+            values = evaluate(variable, example, state)
             suffixes = values.suffixes if isinstance(values, Basis) else ()
             encodings[variable] = Encoding(variable, state, suffixes=suffixes)
             if isinstance(values, Factor):
                 factors.append((variable, state))
 
-        def present(part: Usable) -> list[Column]:
-            return [distinct(evaluate(v, part.take(v.columns), state)) for v, state in factors]  # type: ignore[arg-type]
+        def occurring(part: Usable) -> list[Column]:
+            columns = (evaluate(variable, part.take(variable.columns), state) for variable, state in factors)
+            return [distinct(column) for column in columns if not isinstance(column, Basis)]
 
         if factors:
-            for (variable, state), *found in zip(factors, *rows.map(present), strict=True):
-                encodings[variable] = Encoding.of_factor(variable, state, joined(found))
+            for (variable, state), *by_partition in zip(factors, *rows.map(occurring), strict=True):
+                encodings[variable] = Encoding.of_factor(variable, state, joined(by_partition), template)
         return cls(encodings)
 
     @cached_property
     def indices(self) -> dict[Variable, int]:
         """Each variable's first row in `Values.numbers`, or a factor's row in `Values.codes`."""
-        indices, numbers, codes = {}, 0, 0
+        indices = {}
+        numbers = codes = 0
         for variable, encoding in self.encodings.items():
             indices[variable] = codes if encoding.levels else numbers
-            numbers, codes = numbers + encoding.width, codes + bool(encoding.levels)
+            numbers += encoding.width
+            codes += bool(encoding.levels)
         return indices
 
     @cached_property
@@ -140,36 +175,39 @@ class Schema:
         codes = np.empty((sum(bool(encoding.levels) for encoding in encodings), len(table)), np.int16)
         squares = np.empty(len(numbers))
         with np.errstate(all="ignore"):
-            for encoding, place in zip(encodings, self.indices.values(), strict=True):
+            for encoding, index in zip(encodings, self.indices.values(), strict=True):
                 if encoding.levels:
-                    codes[place] = encoding.codes(table)
+                    codes[index] = encoding.codes(table)
                     continue
-                numbers[place : place + encoding.width] = encoding.numbers(table)
-                for row in range(place, place + encoding.width):
+                numbers[index : index + encoding.width] = encoding.numbers(table)
+                for row in range(index, index + encoding.width):
                     squares[row] = numbers[row] @ numbers[row]
+                    # A value that is NaN, infinite or too large shows in the sum, so most columns need no scan.
                     if not squares[row] < LARGEST**2:
                         require_finite(numbers[row], encoding.variable, table)
         return Values(numbers, codes), squares
 
     def snapshot(self, table: Table, values: Values, names: Iterable[str]) -> Table:
         """The named columns, safe from later changes to the caller's data. Where it can, it views `values`."""
-        held: dict[str, Column] = {}
+        views: dict[str, Column] = {}
         for variable, encoding in self.encodings.items():
-            if is_bare(variable, table):
-                column, place = table.columns[variable.text], self.indices[variable]
-                if not encoding.levels:
-                    held[variable.text] = values.numbers[place]
-                elif isinstance(column, Factor):
-                    held[variable.text] = Factor(values.codes[place], encoding.levels, column.ordered)
-        columns = {name: held[name] if name in held else _copied(table.columns[name]) for name in names}
-        return Table(columns, table.row_labels)
+            if not is_bare(variable, table):
+                continue
+            index = self.indices[variable]
+            if not encoding.levels:
+                views[variable.text] = values.numbers[index]
+            elif isinstance(column := table.columns[variable.text], Factor):
+                views[variable.text] = Factor(values.codes[index], encoding.levels, column.ordered)
+        columns = {name: views[name] if name in views else _copied(table.columns[name]) for name in names}
+        return Table(columns, table.row_labels, codebook=table.codebook)
 
 
 def _copied(column: Column) -> Column:
-    return column[np.arange(len(column))] if isinstance(column, Factor) else column.copy()
+    return replace(column, codes=column.codes.copy()) if isinstance(column, Factor) else column.copy()
 
 
 def require_finite(values: Array, variable: Variable, table: Table) -> None:
+    """Refuse a value that is NaN or infinite, or beyond `LARGEST`."""
     remedy = "Correct or drop the row." if is_bare(variable, table) else "Correct the row, or the transform."
     refuse_rows(~np.isfinite(values), values, table, variable.text, f"It must be a finite number. {remedy}")
     remedy = f"Numbers must stay below {LARGEST:g}: change the unit."

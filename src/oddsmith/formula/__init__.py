@@ -1,9 +1,17 @@
 """Formulas: text to terms, and terms to values. A formula is data, and never runs as code."""
 
-from oddsmith.formula.evaluation import Basis, State, evaluate, first_row, learn
-from oddsmith.formula.reading import is_nested, mentions, parse_formula, parse_side, parse_variable
+from oddsmith.formula.evaluation import Basis, evaluate, first_row, learn
+from oddsmith.formula.interpreter import State
+from oddsmith.formula.reading import (
+    is_nested,
+    measured_columns,
+    mentions,
+    parse_formula,
+    parse_side,
+    parse_variable,
+)
 from oddsmith.formula.terms import Formula, GroupTerm, RightHandSide, Term, Variable
-from oddsmith.formula.values import as_factor
+from oddsmith.formula.values import as_factor, factor_of
 
 __all__ = [
     "Basis",
@@ -15,9 +23,11 @@ __all__ = [
     "Variable",
     "as_factor",
     "evaluate",
+    "factor_of",
     "first_row",
     "is_nested",
     "learn",
+    "measured_columns",
     "mentions",
     "parse_formula",
     "parse_side",

@@ -1,4 +1,4 @@
-"""The operators of formulas: multiplying a right-hand side out into its terms, by R's rules."""
+"""Multiplying a right-hand side out into its terms: the algebra of Wilkinson and Rogers (1973), as in R."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -41,15 +41,22 @@ class _Sum:
 
 
 class Expander:
-    """Expands one side, in which `.` stands for the expressions `dot`, and notes what it meets on the way."""
+    """Expands one side, in which `.` stands for the expressions `dot`, and notes what it meets on the way.
+
+    Attributes:
+        variables: Every variable met, by its text, in removed terms too.
+        predictors: The columns met in terms, as opposed to offsets and grouping factors.
+        in_grouping: Whether the right side of a group term's bar is being read.
+        variables_handled: With `characters`, the size of the expansion so far, which is limited.
+    """
 
     def __init__(self, dot: tuple[Node, ...]) -> None:
         self.dot = dot
         self.has_dot = False
         self.variables: dict[str, Variable] = {}
         self.predictors: set[str] = set()
-        self.grouping = False
-        self.work = 0
+        self.in_grouping = False
+        self.variables_handled = 0
         self.characters = 0
 
     def side(self, node: Node) -> RightHandSide:
@@ -60,6 +67,7 @@ class Expander:
         )
 
     def ordered(self, terms: _Terms, node: Node) -> tuple[Term, ...]:
+        """The terms by degree, and then as they were written."""
         # A few long names can recur in thousands of terms, each of which gets a label.
         self.characters += sum(len(text) + 3 for term in terms.values() for text in term)
         self.require_room(node)
@@ -88,11 +96,11 @@ class Expander:
                     "and a name that looks like a number in `back-quotes`.",
                 )
             case Dot():
-                return self.others(node)
+                return self.dot_terms(node)
             case Call("offset", (argument,), ()):
                 return _Sum(offsets={self.variable(checked(argument, False)): None})
             case Parentheses(Chain(("|" | "||", *_)) as bar):
-                return self.group(bar)
+                return self.group_terms(bar)
             case Parentheses(inner) if _is_expression(inner):
                 return self.expand(Call("I", (inner,), position=node.position))
             case Parentheses(inner):
@@ -109,21 +117,21 @@ class Expander:
                 return self.power(base, exponent)
             case Chain():
                 return self.multiplied(node)
-        return self.single(checked(node))
+        return self.main_effect(checked(node))
 
     def variable(self, expression: Node) -> Variable:
         if expression.text not in self.variables:
             self.variables[expression.text] = Variable.of(expression)
         return self.variables[expression.text]
 
-    def single(self, expression: Node) -> _Sum:
+    def main_effect(self, expression: Node) -> _Sum:
         variable = self.variable(expression)
-        if not self.grouping:
+        if not self.in_grouping:
             self.predictors.update(variable.columns)
         return _Sum({frozenset([variable.text]): (variable.text,)})
 
-    def others(self, node: Node) -> _Sum:
-        if self.grouping:
+    def dot_terms(self, node: Node) -> _Sum:
+        if self.in_grouping:
             raise Mistake(node.position, "Name the grouping factor, as in (1 | g).")
         if not self.dot:
             raise Mistake(node.position, "There is no other column for the . to stand for.")
@@ -138,17 +146,18 @@ class Expander:
             key = frozenset(term)
             if key not in terms:
                 terms[key] = term if len(key) == len(term) else tuple(dict.fromkeys(term))
-            self.work += len(term)
+            self.variables_handled += len(term)
             self.require_room(node, len(terms))
 
     def require_room(self, node: Node, terms: int = 0) -> None:
-        if terms > MAX_TERMS or self.work > MAX_EXPANSION or self.characters > MAX_LENGTH:
+        if terms > MAX_TERMS or self.variables_handled > MAX_EXPANSION or self.characters > MAX_LENGTH:
             raise Mistake(node.position, _TOO_LARGE)
 
     def added(self, steps: Iterable[tuple[str, Node]]) -> _Sum:
+        """Each step adds its terms to those before it, or removes them."""
         total = _Sum()
         for sign, node in steps:
-            part = self.expand(node) if sign == "+" else self.plain(node)
+            part = self.expand(node) if sign == "+" else self.terms_only(node)
             if part.intercept is not None:
                 total.intercept = part.intercept == (sign == "+")
             if sign == "+":
@@ -162,14 +171,16 @@ class Expander:
                     total.terms.pop(term, None)
         return total
 
-    def plain(self, node: Node) -> _Sum:
+    def terms_only(self, node: Node) -> _Sum:
+        """The expansion, where offsets and group terms have no place."""
         part = self.expand(node)
         if part.offsets or part.groups:
             raise Mistake(node.position, "An offset or group term can only be added to the model, with +.")
         return part
 
-    def factor(self, node: Node) -> _Sum:
-        part = self.plain(node)
+    def multiplicand(self, node: Node) -> _Sum:
+        """The expansion, where there must be at least one term to combine with others."""
+        part = self.terms_only(node)
         if not part.terms:
             raise Mistake(
                 node.position, "There is no term here to combine. Put arithmetic in I(), as in I(1/x)."
@@ -178,16 +189,17 @@ class Expander:
 
     def multiplied(self, node: Chain) -> _Sum:
         """a:b, a*b = a + b + a:b, a/b = a + a:b, and b %in% a = a:b."""
-        total = self.factor(node.operands[0])
+        total = self.multiplicand(node.operands[0])
         for operator, operand in node.steps():
-            part = self.factor(operand)
+            part = self.multiplicand(operand)
             if part.intercept is not None:
                 total.intercept = part.intercept
-            left, right = list(total.terms.values()), list(part.terms.values())
+            left = list(total.terms.values())
+            right = list(part.terms.values())
             if operator == "*":
                 self.include(total.terms, right, node)
             elif operator == "/":
-                self.work += sum(map(len, left))
+                self.variables_handled += sum(map(len, left))
                 left = [_union(left)]
             elif total.intercept is not None:
                 # R ignores the 1 in a:(1 + b), and Python's formula libraries read it as a + a:b.
@@ -201,7 +213,7 @@ class Expander:
 
     def power(self, base: Node, exponent: Node) -> _Sum:
         """All interactions of up to `exponent` of the base's terms."""
-        total = self.factor(base)
+        total = self.multiplicand(base)
         order = exponent.value if isinstance(exponent, Literal) else None
         if len(total.terms) == 1 and not _has_dot(base):
             power = shortened(Chain(("^",), (base, exponent)).text)
@@ -212,17 +224,20 @@ class Expander:
         while newest and order > 1:
             known = len(total.terms)
             self.include(total.terms, (first + second for first in newest for second in singles), base)
-            newest, order = list(total.terms.values())[known:], order - 1
+            newest = list(total.terms.values())[known:]
+            order -= 1
         return total
 
-    def group(self, bar: Chain) -> _Sum:
-        if len(bar.operands) > 2 or self.grouping:
+    def group_terms(self, bar: Chain) -> _Sum:
+        """(effects | groups). With || each effect is a term of its own, and so uncorrelated with the others."""
+        if len(bar.operands) > 2 or self.in_grouping:
             raise Mistake(bar.position, "A group term has one bar. For nested groups write (1 | a/b).")
         left, right = bar.operands
         if _is_expression(left):
             raise Mistake(bar.position, "This reads as a group term. Put a comparison in I().")
-        part = self.plain(left)
-        intercept, terms = part.intercept is not False, self.ordered(part.terms, left)
+        part = self.terms_only(left)
+        intercept = part.intercept is not False
+        terms = self.ordered(part.terms, left)
         if not (intercept or terms):
             raise Mistake(left.position, "This group term has no effects. For an intercept write (1 | g).")
         if bar.operators == ("|",):
@@ -230,9 +245,9 @@ class Expander:
         else:
             blocks = [RightHandSide(True)] * intercept + [RightHandSide(False, (term,)) for term in terms]
 
-        self.grouping = True
-        groupings = self.ordered(self.factor(right).terms, right)
-        self.grouping = False
+        self.in_grouping = True
+        groupings = self.ordered(self.multiplicand(right).terms, right)
+        self.in_grouping = False
         self.characters += len(groupings) * sum(len(block.text) for block in blocks)
         self.require_room(bar, len(groupings) * len(blocks))
         return _Sum(
@@ -241,6 +256,7 @@ class Expander:
 
 
 def _union(terms: list[tuple[str, ...]]) -> tuple[str, ...]:
+    """The interaction of all the variables in the terms."""
     return tuple(dict.fromkeys(chain.from_iterable(terms)))
 
 

@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.columns import Array, Level
+from oddsmith.data.dates import days_in
 from oddsmith.diagnostics import OddsmithError, unknown
 from oddsmith.formula.syntax import (
     Call,
@@ -29,6 +30,8 @@ from oddsmith.formula.transforms import BasisSpline, Center, NaturalSpline, Poly
 
 @dataclass(frozen=True)
 class Logarithm:
+    """log(x) / log(base)."""
+
     base: float = math.e
 
     def __post_init__(self) -> None:
@@ -42,8 +45,17 @@ class Logarithm:
 
 
 @dataclass(frozen=True)
-class Categorical:
+class AsFactor:
+    """C(). The reference level is named, or given by its position among the levels, counted from 1."""
+
     reference: Level | None = None
+    position: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.reference is not None and self.position is not None:
+            raise OddsmithError("Give the reference level or its position, not both.")
+        if self.position is not None and self.position < 1:
+            raise OddsmithError(f"Levels are counted from 1, so none has the position {self.position}.")
 
 
 @dataclass(frozen=True)
@@ -72,7 +84,7 @@ ELEMENTWISE: dict[str, np.ufunc] = {
 
 # Functions of one column. The fields of each class are its options, in R's order.
 _WITH_OPTIONS: dict[str, Any] = {
-    "C": Categorical,
+    "C": AsFactor,
     "I": Identity,
     "log": Logarithm,
     "center": Center,
@@ -123,37 +135,44 @@ def days_of(call: Call) -> int:
     match call:
         case Call(_, (Literal(str(text)),), ()):
             with suppress(ValueError):
-                return (datetime.date.fromisoformat(text) - datetime.date(1970, 1, 1)).days
+                return int(days_in(np.array(datetime.date.fromisoformat(text), "datetime64[D]")))
     raise Mistake(call.position, 'as.Date() takes one date in quotes, year first: as.Date("2024-03-13").')
 
 
 def configured(call: Call) -> Any:
     """The function that a call names, with its options set."""
-    kind = _WITH_OPTIONS[call.function]
-    names = [option.name for option in fields(kind)]
+    function_class = _WITH_OPTIONS[call.function]
+    names = [option.name for option in fields(function_class)]
     if not call.arguments or len(call.arguments) > len(names) + 1:
         rest = f", then {', '.join(names)}" if names else ""
         raise Mistake(call.position, f"{call.function}() takes one column{rest}.")
-    options = {}
     try:
-        for name, node in (*zip(names, call.arguments[1:], strict=False), *call.keywords):
-            if name not in names:
-                if not names:
-                    raise OddsmithError(f"{call.function}() has no options. To compare, write ==.")
-                raise unknown(f"{call.function}() option", shortened(name), names)
-            if name in options:
-                raise OddsmithError(f"The option {name} is given twice.")
-            options[name] = _OPTION_READERS[name](node)
-        return kind(**options)
+        return function_class(**_options(call, names))
     except OddsmithError as error:
         raise Mistake(call.position, str(error)) from None
 
 
+def _options(call: Call, names: Sequence[str]) -> dict[str, Any]:
+    """The values of the arguments after the first, which are given in the order of `names` or by name."""
+    if call.keywords and not names:
+        raise OddsmithError(f"{call.function}() has no options. To compare, write ==.")
+    options = {}
+    for name, node in (*zip(names, call.arguments[1:], strict=False), *call.keywords):
+        if name not in names:
+            raise unknown(f"{call.function}() option", shortened(name), names)
+        if name in options:
+            raise OddsmithError(f"The option {name} is given twice.")
+        options[name] = _OPTION_READERS[name](node)
+    return options
+
+
 def is_transform(call: Call) -> bool:
+    """Whether the function learns from the data."""
     return issubclass(_WITH_OPTIONS.get(call.function, object), Transform)
 
 
 def is_basis(node: Node) -> bool:
+    """Whether the expression gives several columns."""
     return isinstance(node, Call) and is_transform(node) and _WITH_OPTIONS[node.function].is_basis
 
 
@@ -176,41 +195,57 @@ def _checked_chain(chain: Chain) -> Chain:
 
 
 def _checked_call(call: Call, outermost: bool) -> Call:
+    name = _standard_name(call)
+    if name in ELEMENTWISE:
+        return _checked_elementwise(replace(call, function=name))
+    keywords = tuple((_OPTION_SYNONYMS.get(option, option), value) for option, value in call.keywords)
+    standard = replace(call, function=name, keywords=keywords)
+    function = configured(standard)
+    if not outermost and is_basis(standard):
+        raise Mistake(call.position, f"{name}() gives several columns, so it must be a term of its own.")
+    column = checked(call.arguments[0], False)
+    if not isinstance(function, AsFactor):
+        return replace(standard, arguments=(column, *call.arguments[1:]))
+    if isinstance(column, Call) and column.function == "C":
+        column = column.arguments[0]
+    reference = _reference_keywords(call, function)
+    if reference and not outermost:
+        raise Mistake(call.position, "A reference level has no effect here. Set it in the outermost call.")
+    return replace(standard, arguments=(column,), keywords=reference)
+
+
+def _standard_name(call: Call) -> str:
+    """The name under which the allow-list has the function."""
     name = call.function.removeprefix("np.").removeprefix("numpy.")
     name = _SYNONYMS.get(name, name)
     if name in _MISPLACED:
         raise Mistake(call.position, _MISPLACED[name])
-    if name in ELEMENTWISE:
-        count = ELEMENTWISE[name].nin
-        if len(call.arguments) != count or call.keywords:
-            raise Mistake(
-                call.position, f"{name}() takes {'one argument' if count == 1 else 'two arguments'}."
-            )
-        return replace(call, function=name, arguments=tuple(checked(x, False) for x in call.arguments))
-    if name not in _WITH_OPTIONS:
-        error = unknown(
-            "function",
-            shortened(name),
-            [*_WITH_OPTIONS, "factor", "offset", "cbind", "as.Date", *ELEMENTWISE],
-        )
+    if name not in ELEMENTWISE and name not in _WITH_OPTIONS:
+        choices = [*_WITH_OPTIONS, "factor", "offset", "cbind", "as.Date", *ELEMENTWISE]
+        error = unknown("function", shortened(name), choices)
         raise Mistake(call.position, f"{error} A column's name with brackets needs `back-quotes`.")
+    return name
 
-    keywords = tuple((_OPTION_SYNONYMS.get(option, option), value) for option, value in call.keywords)
-    call = replace(call, function=name, keywords=keywords)
-    function = configured(call)
-    if not outermost and is_basis(call):
-        raise Mistake(call.position, f"{name}() gives several columns, so it must be a term of its own.")
-    column = checked(call.arguments[0], False)
-    if not isinstance(function, Categorical):
-        return replace(call, arguments=(column, *call.arguments[1:]))
 
-    if isinstance(column, Call) and column.function == "C":
-        column = column.arguments[0]
-    if function.reference is None:
-        return replace(call, arguments=(column,))
-    if not outermost:
-        raise Mistake(call.position, "A reference level has no effect here. Set it in the outermost call.")
-    return replace(call, arguments=(column,), keywords=(("reference", Literal(function.reference)),))
+def _checked_elementwise(call: Call) -> Call:
+    count = ELEMENTWISE[call.function].nin
+    if len(call.arguments) != count or call.keywords:
+        expected = "one argument" if count == 1 else "two arguments"
+        raise Mistake(call.position, f"{call.function}() takes {expected}.")
+    return replace(call, arguments=tuple(checked(argument, False) for argument in call.arguments))
+
+
+def _reference_keywords(call: Call, factor: AsFactor) -> tuple[tuple[str, Node], ...]:
+    """The option of C() that sets the reference level, if any. As in R, relevel() counts when given a number."""
+    if call.function == "relevel" and type(factor.reference) in (int, float):
+        if not isinstance(factor.reference, int) or factor.reference < 1:
+            raise Mistake(
+                call.position,
+                "In relevel() a number is the level's position, counted from 1. To name the level, put it "
+                f'in quotes: ref="{factor.reference}".',
+            )
+        return (("position", Literal(factor.reference)),)
+    return tuple((option, Literal(value)) for option, value in vars(factor).items() if value is not None)
 
 
 def _label(node: Node) -> Level:
@@ -254,7 +289,7 @@ def _reals(node: Node) -> tuple[float, ...]:
 _OPTION_READERS: dict[str, Callable[[Node], Any]] = {
     "reference": _reference,
     "base": _real,
-    **dict.fromkeys(("degree", "df"), _whole),
+    **dict.fromkeys(("degree", "df", "position"), _whole),
     **dict.fromkeys(("center", "scale", "raw", "intercept"), _truth),
     **dict.fromkeys(("knots", "boundary_knots"), _reals),
 }

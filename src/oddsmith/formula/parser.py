@@ -1,4 +1,4 @@
-"""Text to a tree: a tokenizer and a Pratt parser. Nothing here gives the tree a meaning."""
+"""Text to a tree, by top-down operator precedence (Pratt, 1973). Nothing here gives the tree a meaning."""
 
 import math
 import re
@@ -55,8 +55,8 @@ def locating(text: str) -> Iterator[None]:
         yield
     except Mistake as mistake:
         start = mistake.position
-        place = f"character {start + 1} ({text[start : start + 20]!r})" if start < len(text) else "its end"
-        raise OddsmithError(f"Cannot read the formula {shortened(text)!r} at {place}. {mistake}") from None
+        where = f"character {start + 1} ({text[start : start + 20]!r})" if start < len(text) else "its end"
+        raise OddsmithError(f"Cannot read the formula {shortened(text)!r} at {where}. {mistake}") from None
 
 
 def parse(text: str) -> tuple[Node | None, Node]:
@@ -80,14 +80,15 @@ def parse(text: str) -> tuple[Node | None, Node]:
 
 def _tokens(text: str) -> Iterator[_Token]:
     for match in _TOKEN.finditer(text):
-        kind, word = str(match.lastgroup), match.group()
+        kind = str(match.lastgroup)
+        word = match.group()
         if kind == "stray":
-            raise Mistake(match.start(), _stray(word))
+            raise Mistake(match.start(), _stray_advice(word))
         yield _Token(_SYNONYMS.get(word, word) if kind == "symbol" else kind, word, match.start())
     yield _Token("end", "", len(text))
 
 
-def _stray(character: str) -> str:
+def _stray_advice(character: str) -> str:
     if character in "`'\"":
         return f"This {character} is never closed."
     if character in "\u2018\u2019\u201c\u201d":
@@ -96,10 +97,12 @@ def _stray(character: str) -> str:
 
 
 def _unquoted(word: str) -> str:
+    """The text between quotes, in which a backslash escapes only that quote and itself."""
     return re.sub(rf"\\([\\{word[0]}])", r"\1", word[1:-1])
 
 
 def _number(token: _Token) -> int | float:
+    """A whole number is an int however it is written: 2, 2.0, 2e0 or R's 2L."""
     digits = token.text.removesuffix("L")
     value = float(digits)
     if math.isinf(value):
@@ -111,25 +114,29 @@ def _number(token: _Token) -> int | float:
 
 
 class _Parser:
+    """Reads tokens from left to right. `last` has been taken, and `next` is the one token of look-ahead."""
+
     def __init__(self, text: str) -> None:
         self.tokens = _tokens(text)
         self.last = self.next = next(self.tokens)
 
     def advance(self) -> _Token:
-        self.last, self.next = self.next, next(self.tokens, self.next)
+        self.last = self.next
+        self.next = next(self.tokens, self.next)
         return self.last
 
     def accept(self, kind: str) -> bool:
-        found = self.next.kind == kind
-        if found:
-            self.advance()
-        return found
+        """Take the next token if it is of this kind."""
+        if self.next.kind != kind:
+            return False
+        self.advance()
+        return True
 
     def expect(self, kind: str) -> None:
         if not self.accept(kind):
-            raise Mistake(self.next.position, self.surprise(kind))
+            raise Mistake(self.next.position, self.unexpected_advice(kind))
 
-    def surprise(self, expected: str) -> str:
+    def unexpected_advice(self, expected: str) -> str:
         """What to say of a token that cannot follow a complete operand."""
         kind, word, _ = self.next
         if word in _WORD_OPERATORS:
@@ -183,7 +190,9 @@ class _Parser:
         return left
 
     def operand(self, depth: int) -> Node:
-        token = kind, word, position = self.advance()
+        """A name, constant or call, or an expression in brackets or after a sign."""
+        token = self.advance()
+        kind, word, position = token
         match kind:
             case "name" if self.accept("("):
                 return self.call(word, ")", position, depth)
@@ -208,6 +217,7 @@ class _Parser:
         raise Mistake(position, "A column's name or a number is missing.")
 
     def call(self, function: str, closing: str, position: int, depth: int) -> Call:
+        """The arguments that follow an opening bracket, up to the `closing` one."""
         arguments: list[Node] = []
         keywords: list[tuple[str, Node]] = []
         while self.next.kind != closing:

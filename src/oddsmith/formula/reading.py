@@ -17,14 +17,21 @@ _PLACEHOLDER = "\0"
 
 @dataclass(frozen=True)
 class _Draft:
-    """All that the text says by itself. `formula` is final unless there is a dot."""
+    """All that the text says before the data's columns are known.
+
+    Attributes:
+        formula: Final unless there is a dot.
+        tree: The right-hand side as it was parsed.
+        mentioned: The columns that it names, in removed terms too.
+        outside_dot: The columns that a dot leaves out: the outcome's, and those of offsets and groups alone.
+        factors: The columns that are written only as C(column), which is then what a dot gives for them.
+    """
 
     formula: Formula
     tree: Node
     mentioned: tuple[str, ...]
     has_dot: bool
     outside_dot: frozenset[str]
-    # The columns that are written only as C(column), which is then what the dot gives for them.
     factors: dict[str, Node]
 
 
@@ -52,9 +59,15 @@ def mentions(text: str) -> tuple[tuple[str, ...], bool]:
     return draft.mentioned, draft.has_dot
 
 
+def measured_columns(text: str) -> frozenset[str]:
+    """The named columns that a formula or side uses as more than the codes of a factor or of groups."""
+    return _draft(_as_text(text)).formula.measured_columns
+
+
 def is_nested(text: str) -> bool:
     """Whether the formula itself puts each grouping within the next, as `(1 | a/b)` does, or has at most one."""
-    groupings = sorted((set(term.factors) for term in _draft(_as_text(text)).formula.right.groups), key=len)
+    group_terms = _draft(_as_text(text)).formula.right.groups
+    groupings = sorted((set(term.factors) for term in group_terms), key=len)
     return all(outer <= inner for outer, inner in pairwise(groupings))
 
 
@@ -85,12 +98,7 @@ def _draft(text: str) -> _Draft:
         responses = () if left is None else _responses(left)
         expander = Expander((Name(_PLACEHOLDER),))
         side = expander.side(right)
-        terms = set(side.terms)
-        for response in responses:
-            if Term((response,)) in terms:
-                raise Mistake(
-                    right.position, f"The outcome {shortened(response.text)} is also a term. Remove it."
-                )
+        _refuse_outcome_as_term(responses, side, right.position)
     mentioned = columns_of((*responses, *expander.variables.values()))
     if expander.has_dot:
         mentioned = tuple(name for name in mentioned if name != _PLACEHOLDER)
@@ -101,6 +109,13 @@ def _draft(text: str) -> _Draft:
         if variable.columns == (variable.label,) and Name(variable.label).text not in expander.variables
     }
     return _Draft(Formula(responses, side), right, mentioned, expander.has_dot, outside_dot, factors)
+
+
+def _refuse_outcome_as_term(responses: tuple[Variable, ...], side: RightHandSide, position: int) -> None:
+    terms = set(side.terms)
+    for response in responses:
+        if Term((response,)) in terms:
+            raise Mistake(position, f"The outcome {shortened(response.text)} is also a term. Remove it.")
 
 
 @lru_cache(maxsize=256)

@@ -10,9 +10,13 @@ from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Partitions
 
 _SIGN = np.uint64(1 << 63)
+# Enough rows to show, in nearly all data, that a column has as many different values as a transform needs.
+_FIRST_ROWS = 1000
 
 
 class Weighted(NamedTuple):
+    """One partition's values and their frequencies, which are None if all are 1."""
+
     values: Array
     weights: Array | None
 
@@ -47,16 +51,17 @@ class Sample:
             values, weights = part
             if weights is None:
                 return part.where(np.isfinite(values))
-            return Weighted(values, weights.astype(float, copy=False)).where(
-                np.isfinite(values) & (weights > 0)
-            )
+            counted = np.isfinite(values) & (weights > 0)
+            return Weighted(values, weights.astype(float, copy=False)).where(counted)
 
         parts = parts.through(usable)
         rows, total = parts.sum(lambda part: (len(part.values), part.total()))
         if total >= rows:
             return cls(parts, total)
         # Shares are not counts of rows: n - 1 could be negative. They get a mean of one.
-        return cls(parts.through(lambda part: Weighted(part[0], part[1] / (total / rows))), float(rows))
+        mean_weight = total / rows
+        rescaled = parts.through(lambda part: Weighted(part.values, np.asarray(part.weights) / mean_weight))
+        return cls(rescaled, float(rows))
 
     def count(self) -> float:
         return self._count
@@ -75,16 +80,20 @@ class Sample:
         return self.sum(lambda x: x) / self.count()
 
     def range(self) -> tuple[float, float]:
-        ends = self._parts.map(lambda part: (part[0].min(initial=np.inf), part[0].max(initial=-np.inf)))
-        lowest, highest = zip(*ends, strict=True)
+        def extremes(part: Weighted) -> tuple[float, float]:
+            return part.values.min(initial=np.inf), part.values.max(initial=-np.inf)
+
+        lowest, highest = zip(*self._parts.map(extremes), strict=True)
         return float(min(lowest)), float(max(highest))
 
     def has_distinct(self, wanted: int) -> bool:
         """Whether there are at least this many different values. The first rows usually settle it."""
 
         def some(part: Weighted) -> Array:
-            found = np.unique(part.values[:1000])
-            return (found if len(found) >= wanted else np.unique(part.values))[:wanted]
+            distinct = np.unique(part.values[:_FIRST_ROWS])
+            if len(distinct) < wanted:
+                distinct = np.unique(part.values)
+            return distinct[:wanted]
 
         return len(np.unique(np.concatenate(list(self._parts.map(some))))) >= wanted
 
@@ -93,7 +102,7 @@ class Sample:
         return Sample(parts, parts.sum(lambda part: [part.total()])[0])
 
     def quantiles(self, probabilities: Array) -> Array:
-        """R's default quantiles: the value of rank (n - 1) p, interpolated linearly."""
+        """The value of rank (n - 1) p, interpolated linearly: type 7 of Hyndman and Fan (1996), R's default."""
         rank = (self.count() - 1) * probabilities
         ranks = np.concatenate([np.floor(rank), np.ceil(rank)])
 
@@ -101,26 +110,33 @@ class Sample:
             values, before = part.sorted()
             return values.take(np.searchsorted(before, ranks, side="right") - 1, mode="clip")
 
-        found = next(self._parts.map(ranked)) if len(self._parts) == 1 else self._searched(ranks)
-        below, above = found.reshape(2, -1)
+        order_statistics = next(self._parts.map(ranked)) if len(self._parts) == 1 else self._selected(ranks)
+        below, above = order_statistics.reshape(2, -1)
         return below + (rank - np.floor(rank)) * (above - below)
 
-    def _searched(self, ranks: Array) -> Array:
-        """The exact value at each rank, found a byte at a time from the weight below 256 candidates."""
+    def _selected(self, ranks: Array) -> Array:
+        """The exact value at each rank, by radix selection: no partition's values leave it.
+
+        Each of eight passes fixes one more byte of each value, from the weight below 256 candidates.
+        """
         keys = np.zeros(len(ranks), np.uint64)
         for shift in range(56, -1, -8):
             edges = keys[:, None] + (np.arange(256, dtype=np.uint64) << np.uint64(shift))
 
             def below(part: Weighted, edges: Array = edges) -> list[Array]:
-                own, before = Weighted(_sortable(part.values), part.weights).sorted()
-                return [before[np.searchsorted(own, edges)]]
+                sorted_keys, before = Weighted(_sortable(part.values), part.weights).sorted()
+                return [before[np.searchsorted(sorted_keys, edges)]]
 
             passed = (self._parts.sum(below)[0] <= ranks[:, None]).sum(axis=1)
             keys = edges[np.arange(len(ranks)), passed - 1]
-        return np.fmin(np.where(keys >= _SIGN, keys ^ _SIGN, ~keys).view(float), self.range()[1])
+        return np.fmin(_from_sortable(keys), self.range()[1])
 
 
 def _sortable(values: Array) -> Array:
     """The bits of each float, as an unsigned integer that sorts as the float does."""
     bits = values.view(np.uint64)
     return np.where(bits >= _SIGN, ~bits, bits ^ _SIGN)
+
+
+def _from_sortable(keys: Array) -> Array:
+    return np.where(keys >= _SIGN, keys ^ _SIGN, ~keys).view(float)

@@ -22,6 +22,9 @@ INFIX = {
 }
 PREFIX = {"!": 3, "+": 9, "-": 9}
 
+# A message quotes no more of a formula than fits on a terminal's line.
+_LONGEST_QUOTATION = 80
+
 TRUTHS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
 
 # \w alone leaves out the combining marks of Indic and Thai words. The gaps in the range are
@@ -47,11 +50,15 @@ class Node:
 
 @dataclass(frozen=True)
 class Name(Node):
+    """A column."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class Literal(Node):
+    """A number, a label in quotes, or True or False."""
+
     value: Level
 
 
@@ -71,6 +78,8 @@ class Parentheses(Node):
 
 @dataclass(frozen=True)
 class Prefix(Node):
+    """A sign, or the ! of negation."""
+
     operator: str
     operand: Node
 
@@ -100,6 +109,8 @@ class Chain(Node):
 
 @dataclass(frozen=True)
 class Call(Node):
+    """`function(argument, ..., keyword=value, ...)`."""
+
     function: str
     arguments: tuple[Node, ...]
     keywords: tuple[tuple[str, Node], ...] = ()
@@ -138,8 +149,8 @@ def constant(node: Node) -> Level | None:
 
 def shortened(text: str) -> str:
     """Text cut to fit in a one-line message."""
-    line = " ".join(text[:200].split())
-    return line if len(line) <= 80 else f"{line[:77]}..."
+    line = " ".join(text[: 3 * _LONGEST_QUOTATION].split())
+    return line if len(line) <= _LONGEST_QUOTATION else f"{line[: _LONGEST_QUOTATION - 3]}..."
 
 
 def _spell(node: Node) -> str:
@@ -153,19 +164,23 @@ def _spell(node: Node) -> str:
             return f"({inner.text})"
         case Prefix(operator, operand):
             return operator + _operand(operand, PREFIX[operator] - 1)
-        case Chain(operators, operands):
-            binding = INFIX[operators[0]]
-            pieces = [_operand(operands[0], binding)]
-            for operator, operand in node.steps():
-                pieces.append(operator if operator in ("^", "/", ":") else f" {operator} ")
-                # An exponent takes a sign or another power without brackets: x^-2.
-                pieces.append(_operand(operand, PREFIX["-"] - 1 if operator == "^" else binding))
-            return "".join(pieces)
+        case Chain():
+            return _spell_chain(node)
         case Call(function, arguments, keywords):
             pieces = [argument.text for argument in arguments]
             pieces += [f"{name}={value.text}" for name, value in keywords]
             return f"{function}({', '.join(pieces)})"
     return "."
+
+
+def _spell_chain(chain: Chain) -> str:
+    binding = INFIX[chain.operators[0]]
+    pieces = [_operand(chain.operands[0], binding)]
+    for operator, operand in chain.steps():
+        pieces.append(operator if operator in ("^", "/", ":") else f" {operator} ")
+        # An exponent takes a sign or another power without brackets: x^-2.
+        pieces.append(_operand(operand, PREFIX["-"] - 1 if operator == "^" else binding))
+    return "".join(pieces)
 
 
 def _operand(node: Node, binding: int) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from oddsmith.data.columns import Level
-from oddsmith.formula.syntax import Call, Name, Node, constant, walk
+from oddsmith.formula.syntax import Call, Literal, Name, Node, constant, walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +36,32 @@ class Variable:
 
     @property
     def reference(self) -> Level | None:
-        """The reference level that `C(x, reference=...)` asks for."""
+        """The reference level that `C(x, reference=...)` names."""
         match self.expression:
-            case Call("C", _, ((_, level),)):
+            case Call("C", _, (("reference", level),)):
                 return constant(level)
         return None
+
+    @property
+    def reference_position(self) -> int | None:
+        """The position, from 1, of the reference level that `relevel(x, ref=2)` asks for."""
+        match self.expression:
+            case Call("C", _, (("position", Literal(int(position))),)):
+                return position
+        return None
+
+    @property
+    def is_column(self) -> bool:
+        """Whether it is a column as it stands."""
+        return isinstance(self.expression, Name)
+
+    @property
+    def is_column_as_factor(self) -> bool:
+        """Whether it is `C(column)`."""
+        match self.expression:
+            case Call("C", (Name(),)):
+                return True
+        return False
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Variable) and self.text == other.text
@@ -112,8 +133,19 @@ class RightHandSide:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """All the data columns in use, those of group terms included."""
-        in_groups = (v for group in self.groups for v in (*group.effects.variables, *group.factors))
+        in_groups = (
+            variable for group in self.groups for variable in (*group.effects.variables, *group.factors)
+        )
         return columns_of((*self.variables, *in_groups))
+
+    @cached_property
+    def measured_columns(self) -> frozenset[str]:
+        """The columns whose values count. The others, in `C(x)` or as groups, only tell rows apart."""
+        variables = list(self.variables)
+        for group in self.groups:
+            variables += group.effects.variables
+            variables += [factor for factor in group.factors if not factor.is_column]
+        return frozenset(columns_of(variable for variable in variables if not variable.is_column_as_factor))
 
     @property
     def text(self) -> str:
@@ -136,11 +168,19 @@ class Formula:
     def columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys((*columns_of(self.responses), *self.right.columns)))
 
+    @cached_property
+    def measured_columns(self) -> frozenset[str]:
+        """As for a right-hand side, with the outcome's columns."""
+        return self.right.measured_columns.union(columns_of(self.responses))
+
     @property
     def text(self) -> str:
         left = ", ".join(response.text for response in self.responses)
-        return f"{left if len(self.responses) == 1 else f'cbind({left})'} ~ {self.right.text}"
+        if len(self.responses) != 1:
+            left = f"cbind({left})"
+        return f"{left} ~ {self.right.text}"
 
 
 def columns_of(variables: Iterable[Variable]) -> tuple[str, ...]:
+    """The data columns that the variables use, each once, in order."""
     return tuple(dict.fromkeys(column for variable in variables for column in variable.columns))

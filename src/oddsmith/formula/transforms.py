@@ -19,6 +19,8 @@ from oddsmith.formula.reductions import Sample
 
 
 class Transform(ABC):
+    """A function of one column that depends on the fitted rows. A basis gives several columns."""
+
     is_basis: ClassVar[bool] = False
 
     @abstractmethod
@@ -61,17 +63,23 @@ class Scale(Transform):
         if not self.scale:
             return [middle, 1.0]
         _require_distinct(sample, 2, "Leave the term out.")
-        return [middle, (sample.sum(lambda x: (x - middle) ** 2) / (sample.count() - 1)) ** 0.5]
+        variance = sample.sum(lambda x: (x - middle) ** 2) / (sample.count() - 1)
+        return [middle, variance**0.5]
 
     def apply(self, x: Array, learnt: list[float]) -> Array:
-        return (x - learnt[0]) / learnt[1]
+        middle, spread = learnt
+        return (x - middle) / spread
 
 
 @dataclass(frozen=True)
 class Polynomial(Transform):
     """Polynomials of degree 1 to `degree` that are orthonormal over the data, or the raw powers.
 
-    With z = x - mean they follow b[k+1] q[k+1] = (z - a[k]) q[k] - b[k] q[k-1] from q[0] = 1 / b[0].
+    With z = x - mean they follow the three-term recurrence of Forsythe (1957),
+
+        b[k+1] q[k+1] = (z - a[k]) q[k] - b[k] q[k-1],    q[0] = 1 / b[0],
+
+    where a[k] = sum(z q[k]²), and b[k] makes sum(q[k]²) = 1.
     Learns [mean, b[0], a[0], b[1], a[1], ..., b[degree]].
     """
 
@@ -107,8 +115,11 @@ class Polynomial(Transform):
 
 def _recurrence(x: Array, learnt: list[float]) -> Iterator[Array]:
     """The orthonormal polynomials at x, from the constant upwards."""
-    z, norms, shifts = x - learnt[0], learnt[1::2], learnt[2::2]
-    previous, current = np.zeros(1), 1 / np.array(norms[:1])
+    z = x - learnt[0]
+    norms = learnt[1::2]
+    shifts = learnt[2::2]
+    previous = np.zeros(1)
+    current = 1 / np.array(norms[:1])
     yield current
     for shift, norm, next_norm in zip(shifts, norms, norms[1:], strict=False):
         previous, current = current, ((z - shift) * current - norm * previous) / next_norm
@@ -182,7 +193,7 @@ def _quantile_knots(sample: Sample, count: int, lower: float, upper: float) -> l
 
 @dataclass(frozen=True)
 class BasisSpline(_Spline):
-    """B-splines. Past the boundary knots the outermost polynomial pieces go on."""
+    """B-splines (de Boor, 1978). Past the boundary knots the outermost polynomial pieces go on."""
 
     df: int | None = None
     knots: tuple[float, ...] | None = None
@@ -199,12 +210,17 @@ class BasisSpline(_Spline):
         return self.degree + self.intercept
 
     def apply(self, x: Array, learnt: list[float]) -> Array:
-        return np.ascontiguousarray(self.b_splines(learnt, self.degree)(x).T)
+        splines = self.b_splines(learnt, self.degree)
+        return np.ascontiguousarray(splines(x).T)
 
 
 @dataclass(frozen=True)
 class NaturalSpline(_Spline):
-    """Cubic splines that have no curvature at the boundary knots and are straight past them."""
+    """Cubic splines that have no curvature at the boundary knots and are straight past them.
+
+    The columns are B Q, for the cubic B-splines B and an orthonormal basis Q of the null space of their
+    second derivatives at the two boundaries (Hastie, Tibshirani and Friedman, 2009, section 5.2.1).
+    """
 
     df: int | None = None
     knots: tuple[float, ...] | None = None

@@ -6,7 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from oddsmith.data.columns import Array, Column, Factor, Level, code_type
+from oddsmith.data.columns import Array, CodedLabel, Column, Factor, Level, Table, code_of, code_type
+from oddsmith.data.dates import date_label
+from oddsmith.data.labels import relabelled
 from oddsmith.diagnostics import OddsmithError
 
 # A column, or a constant that stands for one.
@@ -14,6 +16,7 @@ Value: TypeAlias = Column | Level
 
 # Integers this close together are coded by counting, with no hashing or sorting.
 _COUNTABLE_SPAN = 1 << 16
+_INT64_END = 2**63
 
 
 def as_factor(column: Column) -> Factor:
@@ -22,23 +25,46 @@ def as_factor(column: Column) -> Factor:
         return column if column.doubt is None else replace(column, doubt=None)
     if column.dtype.kind in "iu" and len(column):
         lowest, highest = int(column.min()), int(column.max())
-        if highest - lowest < _COUNTABLE_SPAN and highest < 2**63:
-            positions = column.astype(np.intp, copy=False)
-            positions = positions - lowest if lowest else positions
-            present = np.flatnonzero(np.bincount(positions))
-            lookup = np.zeros(highest - lowest + 1, code_type(len(present)))
-            lookup[present] = np.arange(len(present))
-            return Factor(lookup.take(positions), tuple((present + lowest).tolist()))
+        if highest - lowest < _COUNTABLE_SPAN and highest < _INT64_END:
+            return _counted_factor(column, lowest, highest)
+    return _hashed_factor(column)
 
+
+def _counted_factor(integers: Array, lowest: int, highest: int) -> Factor:
+    offsets = integers.astype(np.intp, copy=False)
+    if lowest:
+        offsets = offsets - lowest
+    occurring = np.flatnonzero(np.bincount(offsets))
+    code_at_offset = np.zeros(highest - lowest + 1, code_type(len(occurring)))
+    code_at_offset[occurring] = np.arange(len(occurring))
+    return Factor(code_at_offset.take(offsets), tuple((occurring + lowest).tolist()))
+
+
+def _hashed_factor(numbers: Array) -> Factor:
     import pandas as pd
 
-    codes, distinct = pd.factorize(column, sort=True)
+    codes, distinct = pd.factorize(numbers, sort=True)
     if distinct.dtype.kind == "f" and distinct.itemsize < 8:
         # A single-precision 0.1 would otherwise be the level 0.10000000149011612.
         fractional = distinct != np.floor(distinct)
         distinct = np.where(fractional, distinct.astype(str).astype(np.float64), distinct)
-    levels = (int(x) if abs(x) < 2**63 and x == int(x) else x for x in distinct.tolist())
+    levels = (int(x) if abs(x) < _INT64_END and x == int(x) else x for x in distinct.tolist())
     return Factor(codes.astype(code_type(len(distinct))), tuple(levels))
+
+
+def date_factor(days: Array) -> Factor:
+    """Days since 1970 as a factor whose levels read as dates."""
+    factor = as_factor(days)
+    dates = [date_label(number) for number in factor.levels]  # type: ignore[arg-type]
+    return relabelled(factor.codes, dates, list(dict.fromkeys(dates)))
+
+
+def factor_of(table: Table, name: str) -> Factor:
+    """A table's column as labels for a reader: as `as_factor`, but dates are shown as dates."""
+    column = table.columns[name]
+    if table.description(name).is_date and not isinstance(column, Factor):
+        return date_factor(column)
+    return as_factor(column)
 
 
 def is_labels(value: Value) -> bool:
@@ -46,6 +72,20 @@ def is_labels(value: Value) -> bool:
     if isinstance(value, Factor):
         return not all(isinstance(level, bool) for level in value.levels)
     return isinstance(value, str)
+
+
+def has_numeric_codes(value: Value) -> bool:
+    """Whether the value is a factor of value labels that all stand for numbers."""
+    if not isinstance(value, Factor) or not value.levels:
+        return False
+    return all(isinstance(level, CodedLabel) and not isinstance(level.code, str) for level in value.levels)
+
+
+def decoded(value: Value) -> Value:
+    """Value labels as the numbers that they stand for. Any other value is unchanged."""
+    if isinstance(value, Factor) and has_numeric_codes(value):
+        return per_level(value, [code_of(level) for level in value.levels])
+    return value
 
 
 def numbers(value: Value, name: str) -> Any:
@@ -57,10 +97,12 @@ def numbers(value: Value, name: str) -> Any:
     if not isinstance(value, Factor):
         return value
     if is_labels(value):
-        raise OddsmithError(
-            f"{name} holds labels, such as {value.levels[0]!r}, not numbers. "
-            "Compare it with a label, or convert the column."
+        remedy = (
+            f"Write as.numeric({name}) for its codes"
+            if has_numeric_codes(value)
+            else "Compare it with a label, or convert the column"
         )
+        raise OddsmithError(f"{name} holds labels, such as {value.levels[0]!r}, not numbers. {remedy}.")
     return per_level(value, value.levels)
 
 
@@ -87,6 +129,6 @@ def truths(holds: Array, *operands: Any) -> Value:
 
 def find_labels(labels: Sequence[Level], levels: Sequence[Level]) -> list[int]:
     """Where each label is among the levels, or -1. As in R, 2 also finds "2", and "2" finds 2."""
-    exact = {level: place for place, level in enumerate(levels)}
-    spelt = {str(level): place for place, level in enumerate(levels)}
-    return [exact.get(label, spelt.get(str(label), -1)) for label in labels]
+    exact = {level: position for position, level in enumerate(levels)}
+    spelled = {str(level): position for position, level in enumerate(levels)}
+    return [exact.get(label, spelled.get(str(label), -1)) for label in labels]

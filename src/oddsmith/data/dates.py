@@ -1,0 +1,38 @@
+"""Dates as a model holds them, in days since 1970-01-01, and as a user types and reads them."""
+
+import datetime
+
+import numpy as np
+
+from oddsmith.data.columns import Array, CodedLabel
+
+_EPOCH = np.datetime64(0, "D")
+_ONE_DAY = np.timedelta64(1, "D")
+# A double holds today's number of days to a third of a microsecond, so milliseconds come back exactly.
+_MILLISECONDS_A_DAY = 86_400_000
+
+
+def days_in(times: Array) -> Array:
+    """datetime64 values as days since 1970-01-01, or timedelta64 values as days. NaT becomes NaN."""
+    return (times - _EPOCH if times.dtype.kind == "M" else times) / _ONE_DAY
+
+
+def typed_days(value: object) -> float | None:
+    """The days of a date, or of text that spells one in only one way; None for anything else."""
+    if isinstance(value, datetime.datetime):
+        return float(days_in(np.array(value.replace(tzinfo=None), "datetime64[us]")))
+    if isinstance(value, datetime.date | np.datetime64):
+        return float(days_in(np.array(value, "datetime64[us]")))
+    if not isinstance(value, str):
+        return None
+    from oddsmith.data import spelling
+
+    dates = spelling.read_dates([value.strip()]) if spelling.is_date(value.strip()) else None
+    return float(days_in(dates)[0]) if isinstance(dates, np.ndarray) else None
+
+
+def date_label(days: float) -> CodedLabel:
+    """Such as 2024-03-13, or 2024-03-13 09:30:00. As text, these sort in the order of time."""
+    moment = np.datetime64(round(days * _MILLISECONDS_A_DAY), "ms")
+    text = str(moment).replace("T", " ").removesuffix(".000").removesuffix(" 00:00:00")
+    return CodedLabel(text, days)
