@@ -1,12 +1,15 @@
 import _thread
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 from catalogue import FORMULA, Entry
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import oddsmith as om
+from oddsmith.runtime import serial_blas
 
 
 def blas_threads():
@@ -21,6 +24,23 @@ def test_fits_from_several_threads_are_right_and_leave_blas_alone():
         together = list(pool.map(lambda frame: om.fit(FORMULA, frame, "ordinal").coef, frames))
         assert blas_threads() == before
     assert all(one.equals(other) for one, other in zip(alone, together, strict=True))
+
+
+@pytest.mark.parametrize("leaving", list(itertools.permutations(range(3))))
+def test_blas_is_serial_until_the_last_of_overlapping_fits_ends(leaving):
+    before = blas_threads()
+    with ExitStack() as stack:
+        threads = [stack.enter_context(ThreadPoolExecutor(1)) for _ in leaving]
+        contexts = [serial_blas() for _ in leaving]
+        for thread, context in zip(threads, contexts, strict=True):
+            thread.submit(context.__enter__).result()
+        for index in leaving:
+            assert set(threads[index].submit(blas_threads).result()) == {1}
+            threads[index].submit(contexts[index].__exit__, None, None, None).result()
+        assert blas_threads() == before
+        # No thread has kept the control of BLAS either.
+        with threadpool_limits(1, "blas"):
+            assert set(blas_threads()) == {1}
 
 
 @pytest.mark.usefixtures("_interruptible")

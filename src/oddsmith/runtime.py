@@ -1,18 +1,18 @@
 """How the work is run: compiled kernels and a pool of threads."""
 
 import functools
+import math
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numba
-import scipy.linalg  # noqa: F401 - its BLAS must be loaded before threadpoolctl looks for libraries
-from threadpoolctl import ThreadpoolController
 
+from oddsmith.blas_threads import serial_blas as serial_blas
+from oddsmith.control_groups import cpu_quota
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.kernel_cache import keep_on_disk
 
@@ -39,36 +39,14 @@ def thread_count() -> int:
         if not chosen.isdecimal() or int(chosen) < 1:
             raise OddsmithError(f"ODDSMITH_THREADS is {chosen!r}. Set it to a whole number of at least 1.")
         return int(chosen)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(cores, _cpu_quota()))
 
 
-class _BlasLimit:
-    """BLAS threads are one setting for the whole process: the first fit in sets it, the last out restores it."""
+# Read once, since every pass over the rows asks for it.
+_cpu_quota = functools.cache(cpu_quota)
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._holders = 0
-
-    @functools.cached_property
-    def _controller(self) -> ThreadpoolController:
-        return ThreadpoolController().select(user_api="blas")
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._holders:
-                self._limit = self._controller.limit(limits=1)
-            self._holders += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limit.restore_original_limits()
-
-
-serial_blas = _BlasLimit()
+# In a thread of the pool, `abandoned` is the event that says its results are no longer wanted.
 _worker = threading.local()
 
 
@@ -86,8 +64,10 @@ def stop_if_abandoned() -> None:
 
 def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` on all cores, in order, with only a few results waiting at any time."""
-    alone = isinstance(items, list | tuple) and len(items) < 2
-    if alone or hasattr(_worker, "abandoned") or (threads := thread_count()) == 1:
+    is_single_task = isinstance(items, list | tuple) and len(items) < 2
+    # A task that waited for others in its own pool could wait for ever.
+    is_within_task = hasattr(_worker, "abandoned")
+    if is_single_task or is_within_task or (threads := thread_count()) == 1:
         yield from map(function, items)
         return
     abandoned = threading.Event()
@@ -95,7 +75,8 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
     def run(item: Item) -> Result:
         _worker.abandoned = abandoned
         stop_if_abandoned()
-        return function(item)
+        with serial_blas():
+            return function(item)
 
     pool = _pool(threads, os.getpid())
     waiting: deque[Future[Result]] = deque()

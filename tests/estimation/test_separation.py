@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.optimize
 from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 
@@ -194,3 +195,20 @@ def test_a_count_of_one_whose_mean_underflows_is_certain_in_a_hurdle(family):
     assert not fit.notes
     assert_allclose(fit.coef[["main/Intercept", "x"]], rest.coef[["main/Intercept", "x"]], rtol=1e-6)
     assert fit.predict({"x": -2000.0})["estimate"].item() == pytest.approx((far["y"] > 0).mean())
+
+
+@pytest.mark.filterwarnings("ignore::oddsmith.OddsmithWarning")
+def test_a_failure_of_the_linear_program_is_not_taken_for_no_separation(monkeypatch):
+    rows = {"y": [0, 0, 0, 1, 1, 1], "x": [1, 2, 3, 4, 5, 6]}
+    solve, failing = scipy.optimize.linprog, {"highs"}
+
+    def linprog(*arguments, method, **options):
+        if method in failing:
+            return scipy.optimize.OptimizeResult(success=False, message="numerical difficulties")
+        return solve(*arguments, method=method, **options)
+
+    monkeypatch.setattr(scipy.optimize, "linprog", linprog)
+    assert om.fit("y ~ x", rows).coef["x"] == np.inf
+    failing.add("highs-ipm")
+    with pytest.raises(om.OddsmithError, match="tests for separation failed: numerical difficulties"):
+        om.fit("y ~ x", rows)

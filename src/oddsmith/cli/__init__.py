@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -31,6 +32,9 @@ _COMMANDS = {
     "crosstab": ("standalone", "Cross-tabulate two columns.", "birthwt.csv smoke low --strata race"),
     "growth": ("standalone", "Fit a growth curve.", "uspop.csv year population"),
 }
+_LONG_FLAG = re.compile(r"--[a-z][a-z-]*")
+# A negative number, or an expression such as "-age + sex = 0". No flag begins or goes on like these.
+_NEGATIVE_VALUE = re.compile(r"-[\d.]|-[^-].*[ ,]")
 
 
 def _telling_default(value: object) -> str | None:
@@ -55,7 +59,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", OddsmithWarning)
             warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
-            app(arguments, exit_on_error=False, print_error=False)
+            app(
+                _with_values_attached(sys.argv[1:] if arguments is None else arguments),
+                exit_on_error=False,
+                print_error=False,
+            )
             sys.stdout.flush()
     except (OddsmithError, CycloptsError) as error:
         _complain("error", error)
@@ -63,9 +71,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader has left, as `head` does.
+        _discard_output()
         return 141
+    except OSError as error:
+        # Such as a full disk behind standard output, or under the folder for temporary files.
+        place = f" ({error.filename})" if error.filename else ""
+        _complain("error", f"Cannot read or write{place}: {error.strerror or error}.")
+        _discard_output()
+        return 2
     return 0
 
 
@@ -78,7 +92,26 @@ def run() -> int:
         gc.freeze()
 
 
+def _discard_output() -> None:
+    """Python would try the unwritten output again at exit, and complain with a traceback."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _with_values_attached(arguments: Sequence[str]) -> list[str]:
+    """`--levels -1,0,1` as `--levels=-1,0,1`, so that a value that begins with a minus is not taken for a flag."""
+    attached: list[str] = []
+    for argument in arguments:
+        if attached and _LONG_FLAG.fullmatch(attached[-1]) and _NEGATIVE_VALUE.match(argument):
+            attached[-1] += f"={argument}"
+        else:
+            attached.append(argument)
+    return attached
+
+
 def _complain(kind: str, message: object) -> None:
-    from oddsmith.present.document import printable
+    from oddsmith.present.terminal import printable
 
     print(f"oddsmith: {kind}: {printable(' '.join(str(message).splitlines()))}", file=sys.stderr)

@@ -3,14 +3,16 @@
 import errno
 import os
 import shutil
-import tempfile
-from collections.abc import Callable, Iterable
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from oddsmith.diagnostics import OddsmithError
 
 _REMEDIES = {
     errno.ENOSPC: "the disk is full. Free some space or choose another disk",
+    errno.EDQUOT: "your quota on the disk is used up. Free some space or choose another disk",
     errno.EACCES: "permission is denied. Close the file if it is open, or choose another place",
 }
 
@@ -27,17 +29,32 @@ def write_atomically(
     """
     target = require_writable(path, inputs)
     try:
-        # A folder of its own lets the file keep its extension and get the usual permissions.
-        with tempfile.TemporaryDirectory(prefix=".oddsmith-", dir=target.parent) as folder:
-            draft = Path(folder, Path(path).name)
+        with _folder_beside(target) as folder:
+            draft = folder / Path(path).name
+            if target.exists():
+                # Before anything is written, so that the new content of a private file is never open to others.
+                draft.touch()
+                shutil.copymode(target, draft)
             write(draft)
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
             draft.replace(target)
     except OSError as error:
         raise _failure(path, error) from error
+
+
+@contextmanager
+def _folder_beside(target: Path) -> Iterator[Path]:
+    """A temporary folder, in which a draft can have the target's own name.
+
+    It is not one of `tempfile`'s. Those are private, and on Windows a file made in one stays so when moved.
+    """
+    folder = target.with_name(f".oddsmith-{uuid.uuid4().hex[:8]}")
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def require_writable(path: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]]) -> Path:
@@ -66,3 +83,5 @@ def _check_target(target: Path, inputs: Iterable[Path]) -> None:
         raise OddsmithError(
             f"{str(target)!r} is an input file and will not be overwritten. Choose another name."
         )
+    if not os.access(target, os.W_OK):
+        raise OddsmithError(f"{str(target)!r} is read-only and will not be overwritten. Choose another name.")

@@ -16,6 +16,7 @@ from scipy.linalg import blas
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.conditioning import skipping_cholesky
+from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.objective import Estimate
 from oddsmith.estimators.row_constraints import RowConstraints
 from oddsmith.families.base import STILL
@@ -24,6 +25,10 @@ from oddsmith.model.likelihood import Likelihood
 from oddsmith.optimize.subspace import Subspace
 
 _BROKEN = STILL / 10
+# The tightest that HiGHS accepts, and well below what counts as a broken constraint.
+_SOLVER_TOLERANCE = 1e-10
+# Each round adds many constraints, so a few dozen rounds are the most that a sound program takes.
+_MOST_ROUNDS = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +88,32 @@ def _null_space(
     return basis, space.free[~strong]
 
 
+def _maximise_in_box(aim: Array, normals: Array) -> Array:
+    """The x in [-1, 1] that maximises aim . x subject to normals @ x >= 0.
+
+    Zero is feasible and the box is bounded, so a solution exists. A failure is the solver's, and proves nothing.
+    """
+    from scipy.optimize import linprog
+
+    tolerances = dict.fromkeys(
+        ("primal_feasibility_tolerance", "dual_feasibility_tolerance"), _SOLVER_TOLERANCE
+    )
+    zeros = np.zeros(len(normals))
+    # The simplex method can stall at zero, where all the constraints meet. The interior-point method does not.
+    for method in ("highs", "highs-ipm"):
+        solution = linprog(-aim, -normals, zeros, bounds=(-1, 1), method=method, options=tolerances)
+        if solution.success:
+            return solution.x
+    raise _undecided(solution.message)
+
+
+def _undecided(cause: str) -> OddsmithError:
+    return OddsmithError(
+        f"Some estimates may be infinite, and the linear program that tests for separation failed: {cause}. "
+        'Merge rare levels, drop nearly redundant terms, or use method="firth".'
+    )
+
+
 class _Cone:
     """The allowed moves within the span of `basis`, known through the constraints met so far."""
 
@@ -90,21 +121,21 @@ class _Cone:
         self.likelihood, self.basis, self.cuts = likelihood, basis, cuts
 
     def furthest(self, aim: Array) -> Array | None:
-        """An allowed move that goes as far along `aim`, in the basis's coordinates, as a box permits."""
-        from scipy.optimize import linprog
+        """An allowed move that goes as far along `aim`, in the basis's coordinates, as a box permits.
 
-        tolerances = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+        None means that no allowed move goes that way. The method is Kelley's (1960) cutting planes.
+        """
         aim = aim / (np.abs(aim).max() or 1.0)
-        for _ in range(500):
-            known = -self.cuts @ self.basis
-            found = linprog(-aim, known, np.zeros(len(known)), bounds=(-1, 1), options=tolerances)
-            if not found.success or -found.fun < 1e-10:
+        for _ in range(_MOST_ROUNDS):
+            coordinates = _maximise_in_box(aim, self.cuts @ self.basis)
+            if aim @ coordinates < _SOLVER_TOLERANCE:
                 return None
-            broken = self._broken(self.basis @ found.x)
+            move = self.basis @ coordinates
+            broken = self._broken(move)
             if not len(broken):
-                return self.basis @ found.x
+                return move
             self.cuts = np.concatenate([self.cuts, broken])
-        return None
+        raise _undecided(f"it had not ended after {_MOST_ROUNDS} rounds")
 
     def _broken(self, move: Array) -> Array:
         """The normals of the constraints that the move breaks most."""

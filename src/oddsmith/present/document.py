@@ -15,6 +15,8 @@ import pandas as pd
 from rich.cells import cell_len
 
 from oddsmith.diagnostics import Note
+from oddsmith.present.terminal import for_terminal
+from oddsmith.present.terminal import printable as printable
 
 WIDTH = 100
 HEADINGS = {
@@ -35,12 +37,6 @@ HEADINGS = {
     "loglik": "Log-likelihood",
 }
 _SIZES, _AMOUNTS = ("ess_bulk", "ess_tail"), ("df", "den_df", "n", "count")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def printable(text: object) -> str:
-    """Text with its control characters spelled out, so that a label cannot command a terminal."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), str(text))
 
 
 def number(value: float, decimals: int = 4) -> str:
@@ -91,7 +87,7 @@ class Paragraph:
     content: str
 
     def lines(self) -> Iterator[str]:
-        yield from textwrap.wrap(printable(self.content), WIDTH, break_on_hyphens=False)
+        yield from textwrap.wrap(for_terminal(self.content), WIDTH, break_on_hyphens=False)
 
     def html(self) -> str:
         return f"<p>{html.escape(self.content)}</p>"
@@ -104,11 +100,11 @@ class Facts:
     pairs: Sequence[tuple[str, str]]
 
     def lines(self) -> Iterator[str]:
-        width = max((cell_len(printable(label)) for label, _ in self.pairs), default=0) + 2
+        width = max((cell_len(for_terminal(label)) for label, _ in self.pairs), default=0) + 2
         for label, value in self.pairs:
-            first = _pad(printable(label), width, right=False)
+            first = _pad(for_terminal(label), width, right=False)
             yield from textwrap.wrap(
-                printable(value), WIDTH, initial_indent=first, subsequent_indent=" " * width
+                for_terminal(value), WIDTH, initial_indent=first, subsequent_indent=" " * width
             )
 
     def html(self) -> str:
@@ -139,7 +135,7 @@ class Grid:
         padded = [_aligned(cells, right) for cells, right in self.columns()]
         header, *rows = ["  ".join(row) for row in zip(*padded, strict=True)]
         if self.title:
-            yield printable(self.title)
+            yield for_terminal(self.title)
         yield from (line.rstrip() for line in (header, "-" * cell_len(header), *rows))
 
     def html(self) -> str:
@@ -158,7 +154,7 @@ class Document:
     blocks: Sequence[Paragraph | Facts | Grid]
 
     def text(self) -> str:
-        return "\n\n".join([printable(self.title), *("\n".join(block.lines()) for block in self.blocks)])
+        return "\n\n".join([for_terminal(self.title), *("\n".join(block.lines()) for block in self.blocks)])
 
     def html(self) -> str:
         # The two class names keep a notebook's MathJax from typesetting a label such as $x$.
@@ -196,7 +192,7 @@ def _aligned(cells: list[str], right: bool) -> list[str]:
     if (joined := "".join(cells)).isascii() and joined.isprintable():
         width = max(map(len, cells))
         return list(map(str.rjust if right else str.ljust, cells, repeat(width)))
-    shown = [printable(cell) for cell in cells]
+    shown = [for_terminal(cell) for cell in cells]
     width = max(map(cell_len, shown))
     return [_pad(cell, width, right) for cell in shown]
 

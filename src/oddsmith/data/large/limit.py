@@ -1,21 +1,16 @@
 """How much memory the used columns may take before they are streamed."""
 
 import re
-from contextlib import suppress
 from numbers import Real
-from pathlib import Path
 
+from oddsmith import control_groups
 from oddsmith.diagnostics import OddsmithError
 
 # A fit in memory holds the columns, their encoded copy and the reader's buffers.
 _SAFE_SHARE = 0.25
+# A group at its limit shows no room, though the kernel can still free some. Small files are then read whole.
+_LEAST_DEFAULT = 16e6
 _SIZE = re.compile(r"\s*(\d+\.?\d*(?:e\d{1,2})?|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
-# Each version of Linux's control groups has a file with the limit, one with the use, and a name for
-# the part of that use which is only cached files.
-_CONTROL_GROUPS = (
-    ("/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"),
-    ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-)
 
 
 def parse_limit(limit: object) -> float | None:
@@ -31,13 +26,8 @@ def parse_limit(limit: object) -> float | None:
 
 
 def default_limit() -> float:
-    """A safe share of the memory that is free, in the machine and in any container."""
+    """A safe share of the memory that is free, in the machine and in the process's container or job."""
     import psutil
 
-    free = psutil.virtual_memory().available
-    for folder, most, used, cached in _CONTROL_GROUPS:
-        with suppress(OSError, ValueError, KeyError):
-            counters = dict(line.split() for line in Path(folder, "memory.stat").read_text().splitlines())
-            room = int(Path(folder, most).read_text()) - int(Path(folder, used).read_text())
-            free = min(free, room + int(counters[cached]))
-    return _SAFE_SHARE * free
+    free = min(psutil.virtual_memory().available, control_groups.free_memory())
+    return max(_SAFE_SHARE * free, _LEAST_DEFAULT)
