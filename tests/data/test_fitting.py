@@ -50,7 +50,7 @@ SMALL = pd.DataFrame({"y": [0, 1, 0, 1, 1, 0, 1, 0], "x": [1.0, 2, 3, 4, 5, 6, 7
 
 @pytest.mark.filterwarnings("error")
 def test_zoned_dates_periods_and_record_arrays():
-    days = pd.to_datetime(SMALL.x, unit="D", utc=True).dt.tz_convert("Asia/Tokyo")
+    days = pd.to_datetime(SMALL.x, unit="D").dt.tz_localize("Asia/Tokyo")
     expected = om.fit("y ~ x", SMALL).coef
     for data in (SMALL.assign(x=days), SMALL.to_records()):
         np.testing.assert_allclose(om.fit("y ~ x", data).coef, expected)

@@ -88,8 +88,8 @@ def test_parquet_types(tmp_path):
     pq.write_table(pa.table(columns), path := tmp_path / "a[1].parquet")
     loaded = load_table(path, [], everything=True).columns
     assert list(loaded) == list(columns)[1:]
-    for name, value in {"a": 1, "money": 1.25, "time": 1.5, "day": 2, "nothing": np.nan}.items():
-        np.testing.assert_array_equal(loaded[name], [value, np.nan])
+    for name, value in {"a": 1, "money": 1.25, "time": 1 + 14 / 24, "day": 2, "nothing": np.nan}.items():
+        np.testing.assert_allclose(loaded[name], [value, np.nan], rtol=1e-15)
     assert (loaded["A"].levels, loaded["A"].codes.tolist()) == (("x",), [0, -1])
     assert (loaded["flag"].levels, loaded["flag"].codes.tolist()) == ((False, True), [1, -1])
     with pytest.raises(om.OddsmithError, match="'nested' holds values of type"):

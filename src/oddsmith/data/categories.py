@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from oddsmith.data.columns import Factor, Level
+from oddsmith.data.conversion import dictionary_parts
 from oddsmith.data.database import damaged
 from oddsmith.data.labels import plain, relabelled
 from oddsmith.data.names import Selection
@@ -25,13 +26,11 @@ class Categorical:
     ordered: bool
 
     def factor(self, values: Any) -> Factor:
-        """The factor for an Arrow or NumPy array of this column's values."""
-        encoded = pa.chunked_array([values] if not isinstance(values, pa.ChunkedArray) else values)
-        encoded = encoded.dictionary_encode().combine_chunks()
-        labels = [plain(label) for label in encoded.dictionary.to_pylist()]
-        codes = encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+        """The factor for an Arrow array of this column's values."""
+        codes, distinct = dictionary_parts(values.dictionary_encode())
+        labels = [None if value is None else plain(value) for value in distinct]
         if self.levels is None:
-            return relabelled(codes, labels, sorted(set(labels)))
+            return relabelled(codes, labels, sorted({label for label in labels if label is not None}))
         return replace(relabelled(codes, labels, self.levels), ordered=self.ordered)
 
 
@@ -113,6 +112,22 @@ def _stored_levels(file: Any, about: Any, field: pa.Field, rows: range | None) -
         for i in wanted
         for batch in reader.iter_batches(row_groups=[i], columns=[field.name], use_threads=False)
     )
+
+
+def stored_levels(reader: parquet.ParquetFile, name: str, groups: Sequence[int]) -> list[Level] | None:
+    """A categorical's levels in order. That lives in the dictionary pages, which Arrow gives up only for text."""
+    metadata = reader.metadata
+    position = [column.path for column in metadata.schema].index(name)
+    filled = [group for group in groups if metadata.row_group(group).num_rows]
+    has_dictionaries = all(metadata.row_group(group).column(position).has_dictionary_page for group in filled)
+    if not has_dictionaries or not pa.types.is_dictionary(reader.schema_arrow.field(name).type):
+        return None
+    batches = (
+        batch
+        for group in filled
+        for batch in reader.iter_batches(row_groups=[group], columns=[name], use_threads=False)
+    )
+    return _levels(batch[name] for batch in batches)
 
 
 def _levels(arrays: Any) -> list[Level]:

@@ -103,12 +103,14 @@ class Description:
     Attributes:
         label: Its variable label, such as "Sex at birth".
         value_labels: The label that its file gives to each code, whether or not the code occurs.
+        missing_codes: The ranges of numbers, ends included, that its file declares to be missing.
         is_date: Whether its numbers are days since 1970-01-01.
         spelling: How a text file wrote it.
     """
 
     label: str | None = None
     value_labels: Mapping[Code, str] = field(default_factory=dict)
+    missing_codes: tuple[tuple[float, float], ...] = ()
     is_date: bool = False
     spelling: Spelling | None = None
 

@@ -1,6 +1,7 @@
 """Dates as a model holds them, in days since 1970-01-01, and as a user types and reads them."""
 
 import datetime
+from typing import Any
 
 import numpy as np
 
@@ -36,3 +37,10 @@ def date_label(days: float) -> CodedLabel:
     moment = np.datetime64(round(days * _MILLISECONDS_A_DAY), "ms")
     text = str(moment).replace("T", " ").removesuffix(".000").removesuffix(" 00:00:00")
     return CodedLabel(text, days)
+
+
+def since_midnight(value: Any) -> Any:
+    """A time of day as a duration, which is how spreadsheets, SPSS and SAS hold it. Other values are unchanged."""
+    if not isinstance(value, datetime.time):
+        return value
+    return datetime.datetime.combine(datetime.date.min, value, tzinfo=None) - datetime.datetime.min

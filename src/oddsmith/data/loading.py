@@ -7,9 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from oddsmith.data.columns import Column, Factor, Table
+from oddsmith.data.dates import days_in
 from oddsmith.data.labels import label_notes
 from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
@@ -50,7 +49,8 @@ def read(
 ) -> "pd.DataFrame":
     """Read a CSV, Excel, Parquet, SPSS, Stata or SAS file as `fit` reads it.
 
-    Labels become categoricals and the index holds the file's row numbers. A column that `fit`
+    Labels become categoricals and the index holds the file's row numbers. Variable labels and the codes
+    of value labels go with the frame, so a fit to it uses them as a fit to the file does. A column that `fit`
     would refuse as ambiguous stays text, with a warning. `sheet` is an Excel sheet's name, or its
     position from 0. With `columns`, only those are read.
     """
@@ -63,6 +63,7 @@ def read(
 def read_selection(
     path: str | os.PathLike[str], selection: Selection, sheet: str | int | None
 ) -> "pd.DataFrame":
+    """As `read`, with all that the selection says of how to read the columns."""
     table = _load(path, selection, sheet)
     doubts = [column.doubt for column in table.columns.values() if isinstance(column, Factor)]
     for message in (*filter(None, doubts), *(note.message for note in table.notes)):
@@ -72,20 +73,13 @@ def read_selection(
 
 def to_frame(table: Table) -> "pd.DataFrame":
     """A copy of the table as a DataFrame, which loads again as the same columns."""
-    import pandas as pd
+    from oddsmith.data import frames
 
-    from oddsmith.data.frames import CODED
-
-    frame = pd.DataFrame(
-        {name: _pandas_values(column) for name, column in table.columns.items()}, index=table.row_labels
-    )
-    factors = {name: column for name, column in table.columns.items() if isinstance(column, Factor)}
-    if coded := {name: list(factor.levels) for name, factor in factors.items() if factor.coded}:
-        frame.attrs[CODED] = coded
-    return frame
+    return frames.to_frame(table)
 
 
 def _load(data: Any, selection: Selection, sheet: str | int | None) -> Table:
+    """The reader is imported here, so that a program loads only the libraries that its data need."""
     if isinstance(data, str | os.PathLike):
         from oddsmith.data.files import file_table
 
@@ -102,21 +96,5 @@ def _load(data: Any, selection: Selection, sheet: str | int | None) -> Table:
 
 
 def in_days(column: Column) -> Column:
-    if isinstance(column, Factor) or column.dtype.kind not in "mM":
-        return column
-    elapsed = column - np.datetime64(0, "D") if column.dtype.kind == "M" else column
-    return elapsed / np.timedelta64(1, "D")
-
-
-def _pandas_values(column: Column) -> Any:
-    import pandas as pd
-
-    if not isinstance(column, Factor):
-        return column
-    if column.doubt:
-        # A categorical would declare the values to be categories, and so settle the doubt.
-        return np.array([*column.levels, None], object)[column.codes]
-    if [type(level) for level in column.levels] == [bool, bool] and column.levels[1] and not column.ordered:
-        truths, missing = column.codes == 1, column.codes < 0
-        return pd.arrays.BooleanArray(truths, missing) if missing.any() else truths
-    return pd.Categorical.from_codes(column.codes, list(column.levels), ordered=column.ordered)
+    """Dates as days since 1970-01-01 and durations as days. Any other column is unchanged."""
+    return column if isinstance(column, Factor) or column.dtype.kind not in "mM" else days_in(column)
