@@ -1,11 +1,12 @@
-"""From the terms of a right-hand side to named columns, and the plan that assembles them."""
+"""From the terms of a right-hand side to named columns, by treatment contrasts, and how to build them."""
 
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,74 +17,94 @@ from oddsmith.design.variables import Encoding, Schema, Values
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.formula import RightHandSide, Term, Variable
 
+# The information matrix of this many takes over 1 GB, and a fit holds a few of its size.
 MOST_COEFFICIENTS = 12_000
 INTERCEPT = "Intercept"
 # Indicators of up to this many cells are faster as dense columns.
 _DENSE_CELLS = 4
+# Where there are too many coefficients, a factor with more levels than this is named as the likely cause.
+_SUSPICIOUS_LEVELS = 100
 
 
-@dataclass(frozen=True)
-class Piece:
-    """A run of columns: the products of its operands' columns, the first operand varying fastest.
+class Operand(NamedTuple):
+    """A variable in a product. For a factor, a `first_level` of 1 leaves out the reference, and 0 keeps it."""
 
-    Each operand has the first level that gets a column: 1 leaves out a factor's reference.
-    """
-
-    term: Term | None
-    operands: tuple[tuple[Encoding, int], ...]
-
-    @property
-    def sizes(self) -> list[int]:
-        return [encoding.width or len(encoding.levels) - first for encoding, first in self.operands]
+    encoding: Encoding
+    first_level: int
 
     @property
     def width(self) -> int:
-        return math.prod(self.sizes)
+        return self.encoding.width or len(self.encoding.levels) - self.first_level
+
+
+@dataclass(frozen=True)
+class Subterm:
+    """Adjacent columns of a term: the products of its operands' columns, the first operand varying fastest.
+
+    Most terms have one subterm. `a:b` without its main effects has two: b's contrasts, and a's within each b.
+    The intercept has no term and no operands.
+    """
+
+    term: Term | None
+    operands: tuple[Operand, ...]
+
+    @property
+    def width(self) -> int:
+        return math.prod(operand.width for operand in self.operands)
 
     def cells(self) -> Iterator[tuple[int, ...]]:
         """For each column, each operand's level or basis column."""
-        spans = (
-            range(first, first + size) for (_, first), size in zip(self.operands, self.sizes, strict=True)
-        )
-        return (cell[::-1] for cell in itertools.product(*reversed(list(spans))))
+        ranges = [
+            range(operand.first_level, operand.first_level + operand.width) for operand in self.operands
+        ]
+        return (cell[::-1] for cell in itertools.product(*reversed(ranges)))
 
     def names(self) -> Iterator[str]:
-        labels = [
-            [f"{encoding.variable.label}[{suffix}]" for suffix in encoding.levels or encoding.suffixes]
-            or [encoding.variable.label]
-            for encoding, _ in self.operands
-        ]
+        labels = [_column_labels(operand.encoding) for operand in self.operands]
         for cell in self.cells():
-            yield ":".join([label[place] for label, place in zip(labels, cell, strict=True)]) or INTERCEPT
+            yield ":".join([choices[index] for choices, index in zip(labels, cell, strict=True)]) or INTERCEPT
+
+
+Piece = Subterm
+
+
+def _column_labels(encoding: Encoding) -> list[str]:
+    label = encoding.variable.label
+    return [f"{label}[{suffix}]" for suffix in encoding.levels or encoding.suffixes] or [label]
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
-    """How to build a `Matrix` from `Values`, slot by slot. Unused places hold -1.
+class MatrixBuilder:
+    """The arrays from which `loops.assemble` builds a `Matrix` of `width` columns, slot by slot.
 
-    A slot's value is its `scales` entry times the rows of numbers in `multipliers`. `factors` holds
-    (row of codes, stride, first level), which lead from the first column in `slots[:, 0]` to each
-    row's own. A dense slot keeps the rows in column `slots[:, 1]`. `position` renumbers the columns.
+    A slot's value in a row is its scale times the product of its numbers. Its column is its first one plus, for
+    each of its factors, stride × (code − first level). Lists shorter than the longest end in -1.
     """
 
-    multipliers: Array
+    # (slots, depth): the rows of `Values.numbers` to multiply.
+    numbers: Array
+    # (slots, depth, 3): the row of `Values.codes`, the stride and the first level.
     factors: Array
+    # (slots, 2): the first column and, for a dense slot, the one column whose rows it keeps.
     slots: Array
     scales: Array
-    position: Array
-    columns: Array
+    # The matrix's column for each of the coding's, or -1 for one that is left out.
+    renumbering: Array
+    dense_columns: Array
     width: int
 
     def matrix(self, values: Values, start: int, stop: int) -> Matrix:
         entries = np.empty((len(self.slots), stop - start))
-        index = np.empty((len(self.slots) - len(self.columns), stop - start), np.uint32)
-        recipe = self.multipliers, self.factors, self.slots, self.scales, self.position
+        index = np.empty((len(self.slots) - len(self.dense_columns), stop - start), np.uint32)
+        recipe = self.numbers, self.factors, self.slots, self.scales, self.renumbering
         loops.assemble(values.numbers, values.codes, start, *recipe, entries, index)
-        return Matrix(entries, self.columns, index, self.width)
+        return Matrix(entries, self.dense_columns, index, self.width)
 
 
 @dataclass(frozen=True)
 class _Slot:
+    """Columns of which each row has at most one: a product of numbers, in each cell of some factors."""
+
     numbers: list[int]
     factors: list[tuple[int, int, int]]
     columns: list[int]
@@ -98,26 +119,36 @@ class Coding:
     scales: Array
 
     @cached_property
-    def pieces(self) -> tuple[Piece, ...]:
+    def subterms(self) -> tuple[Subterm, ...]:
         return tuple(code_terms(self.side, self.schema))
+
+    @property
+    def pieces(self) -> tuple[Subterm, ...]:
+        return self.subterms
+
+    def _placed_subterms(self) -> Iterator[tuple[int, Subterm]]:
+        """Each subterm after its first column."""
+        starts = itertools.accumulate((subterm.width for subterm in self.subterms), initial=0)
+        return zip(starts, self.subterms, strict=False)
 
     @cached_property
     def names(self) -> list[str]:
-        names = [name for piece in self.pieces for name in piece.names()]
+        names = [name for subterm in self.subterms for name in subterm.names()]
         if len(set(names)) < len(names):
-            twice = Counter(names).most_common(1)[0][0]
+            [(repeated, _)] = Counter(names).most_common(1)
             raise OddsmithError(
-                f"Two coefficients would both be called {twice!r}. Rename a column or a label."
+                f"Two coefficients would both be called {repeated!r}. Rename a column or a label."
             )
         return names
 
     @cached_property
     def terms(self) -> list[Term | None]:
         """Each column's term; None for the intercept."""
-        return [piece.term for piece in self.pieces for _ in range(piece.width)]
+        return [subterm.term for subterm in self.subterms for _ in range(subterm.width)]
 
     @cached_property
     def column_scales(self) -> Array:
+        """What each column is multiplied by: the product of its numbers' scales."""
         scales = np.empty(len(self.names))
         for slot in self._slots:
             scales[slot.columns] = math.prod([self.scales[row] for row in slot.numbers])
@@ -132,92 +163,132 @@ class Coding:
 
     @cached_property
     def constant(self) -> Array:
-        """Coefficients that give 1 in every row, or zeros where the columns have no such set."""
-        coefficients, start = np.zeros(len(self.names)), 0
-        for piece in self.pieces:
-            stop = start + piece.width
-            if all(encoding.levels and not first for encoding, first in piece.operands):
-                coefficients[start:stop] = 1
+        """Coefficients that give 1 in every row, or zeros where the columns have no such set.
+
+        They are those of the intercept, or of the first factors that have a column for every cell.
+        """
+        coefficients = np.zeros(len(self.names))
+        for start, subterm in self._placed_subterms():
+            if all(encoding.levels and not first_level for encoding, first_level in subterm.operands):
+                coefficients[start : start + subterm.width] = 1
                 break
-            start = stop
         return coefficients
 
     @cached_property
     def _slots(self) -> list[_Slot]:
-        slots, start = [], 0
-        for piece in self.pieces:
-            factors, cells, bases, stride = [], [0], [(start, [])], 1  # type: ignore[var-annotated]
-            for (encoding, first), size in zip(piece.operands, piece.sizes, strict=True):
-                row = self.schema.indices[encoding.variable]
-                if encoding.levels:
-                    factors.append((row, stride, first))
-                    cells = [cell + stride * k for k in range(size) for cell in cells]
-                else:
-                    bases = [(at + stride * k, [*rows, row + k]) for k in range(size) for at, rows in bases]
-                stride *= size
-            slots += [_Slot(rows, factors, [at + cell for cell in cells]) for at, rows in bases]
-            start += stride
-        return slots
+        return [slot for start, subterm in self._placed_subterms() for slot in self._slots_of(subterm, start)]
+
+    def _slots_of(self, subterm: Subterm, start: int) -> list[_Slot]:
+        """One slot for each product of numbers, as a spline gives several."""
+        factors = []
+        # Each cell's distance from the first column of its slot.
+        cells = [0]
+        # Each slot's first column, and its rows of numbers.
+        products: list[tuple[int, list[int]]] = [(start, [])]
+        stride = 1
+        for operand in subterm.operands:
+            row = self.schema.indices[operand.encoding.variable]
+            steps = range(operand.width)
+            if operand.encoding.levels:
+                factors.append((row, stride, operand.first_level))
+                cells = [cell + stride * k for k in steps for cell in cells]
+            else:
+                products = [(first + stride * k, [*rows, row + k]) for k in steps for first, rows in products]
+            stride *= operand.width
+        return [_Slot(rows, factors, [first + cell for cell in cells]) for first, rows in products]
 
     @cached_property
-    def whole(self) -> Plan:
-        return self.plan(np.arange(len(self.names)), len(self.names))
+    def full_builder(self) -> MatrixBuilder:
+        """The builder of all the columns, in their own order."""
+        return self.builder(np.arange(len(self.names)), len(self.names))
 
-    def plan(self, position: Array, width: int) -> Plan:
-        """The plan that puts column j at `position[j]`, or leaves it out for -1."""
-        kept = (position >= 0).tolist()
-        small = [slot for slot in self._slots if len(slot.columns) <= _DENSE_CELLS]
-        dense = [(slot, column) for slot in small for column in slot.columns if kept[column]]
-        large = [slot for slot in self._slots if len(slot.columns) > _DENSE_CELLS]
-        chosen = dense + [(slot, -1) for slot in large if any(kept[column] for column in slot.columns)]
-        depth = max((len(piece.operands) for piece in self.pieces), default=0) or 1
-        multipliers = [slot.numbers + [-1] * (depth - len(slot.numbers)) for slot, _ in chosen]
+    @property
+    def whole(self) -> MatrixBuilder:
+        return self.full_builder
+
+    def builder(self, renumbering: Array, width: int) -> MatrixBuilder:
+        """The builder that puts column j at `renumbering[j]`, or leaves it out for -1."""
+        is_kept = (renumbering >= 0).tolist()
+        dense = []
+        sparse = []
+        for slot in self._slots:
+            if len(slot.columns) <= _DENSE_CELLS:
+                dense += [(slot, column) for column in slot.columns if is_kept[column]]
+            elif any(is_kept[column] for column in slot.columns):
+                sparse.append((slot, -1))
+        chosen = dense + sparse
+        depth = max((len(subterm.operands) for subterm in self.subterms), default=0) or 1
+        numbers = [slot.numbers + [-1] * (depth - len(slot.numbers)) for slot, _ in chosen]
         factors = [slot.factors + [(-1, 0, 0)] * (depth - len(slot.factors)) for slot, _ in chosen]
         slots = np.array([(slot.columns[0], column) for slot, column in chosen], np.int64).reshape(-1, 2)
-        return Plan(
-            np.array(multipliers, np.int64).reshape(-1, depth),
-            np.array(factors, np.int64).reshape(-1, depth, 3),
-            slots,
-            self.column_scales[slots[:, 0]],
-            position,
-            position[slots[: len(dense), 1]].astype(np.uint32),
-            width,
+        return MatrixBuilder(
+            numbers=np.array(numbers, np.int64).reshape(-1, depth),
+            factors=np.array(factors, np.int64).reshape(-1, depth, 3),
+            slots=slots,
+            scales=self.column_scales[slots[:, 0]],
+            renumbering=renumbering,
+            dense_columns=renumbering[slots[: len(dense), 1]].astype(np.uint32),
+            width=width,
         )
 
 
-def code_terms(side: RightHandSide, schema: Schema) -> Iterator[Piece]:
+class _Contrasts(NamedTuple):
+    """The factors of a subterm: those that are coded without their `reduced` reference level, and in `full`."""
+
+    reduced: frozenset[Variable]
+    full: frozenset[Variable] = frozenset()
+
+
+def code_terms(side: RightHandSide, schema: Schema) -> Iterator[Subterm]:
     """Columns that span each term once, with no redundancy that the formula alone would cause.
 
-    A term spans one subspace for each subset of its factors. Those that no earlier term has covered
-    are merged, where possible, by giving a factor all of its levels.
+    The span of a term is a direct sum with one subspace for each subset of its factors: the interaction of their
+    contrasts, times the term's numbers. A term gets the subspaces that no earlier term has.
     """
-    covered: set[tuple[frozenset[Variable], frozenset[Variable]]] = set()
+    # Each subspace is known by its numbers and its factors.
+    spanned: set[tuple[frozenset[Variable], frozenset[Variable]]] = set()
     count = int(side.intercept)
     if side.intercept:
-        covered.add((frozenset(), frozenset()))
-        yield Piece(None, ())
+        spanned.add((frozenset(), frozenset()))
+        yield Subterm(None, ())
     for term in side.terms:
         encodings = [schema.encodings[variable] for variable in term.variables]
+        # Before the subsets are listed, since there can be very many.
+        cells = math.prod(len(encoding.levels) or encoding.width for encoding in encodings)
+        require_few_coefficients(cells, schema)
         numbers = frozenset(encoding.variable for encoding in encodings if not encoding.levels)
         factors = [encoding.variable for encoding in encodings if len(encoding.levels) > 1]
-        require_few_coefficients(math.prod(len(e.levels) or e.width for e in encodings), schema)
-        subsets = (itertools.combinations(factors, size) for size in range(len(factors) + 1))
-        fresh = [frozenset(subset) for subset in itertools.chain(*subsets)]
-        # Pairs of the factors that lack their reference level, and those that have all levels.
-        runs = {(subset, frozenset[Variable]()): None for subset in fresh if (numbers, subset) not in covered}
-        covered.update((numbers, subset) for subset in fresh)
-        for factor in factors:
-            for reduced, full in [run for run in runs if factor in run[0]]:
-                if (reduced - {factor}, full) in runs:
-                    del runs[reduced, full], runs[reduced - {factor}, full]
-                    runs[reduced - {factor}, full | {factor}] = None
-        for reduced, full in sorted(runs, key=lambda run: len(run[0]) + len(run[1])):
-            used = numbers | reduced | full
-            piece = Piece(
-                term, tuple((e, int(e.variable in reduced)) for e in encodings if e.variable in used)
+        new_subsets = [subset for subset in _subsets(factors) if (numbers, subset) not in spanned]
+        spanned.update((numbers, subset) for subset in new_subsets)
+        for reduced, full in _merged(new_subsets, factors):
+            operands = tuple(
+                Operand(encoding, int(encoding.variable in reduced))
+                for encoding in encodings
+                if encoding.variable in numbers | reduced | full
             )
-            require_few_coefficients(count := count + piece.width, schema)
-            yield piece
+            subterm = Subterm(term, operands)
+            count += subterm.width
+            require_few_coefficients(count, schema)
+            yield subterm
+
+
+def _subsets(factors: Sequence[Variable]) -> Iterator[frozenset[Variable]]:
+    """From the empty one to the whole."""
+    for size in range(len(factors) + 1):
+        yield from map(frozenset, itertools.combinations(factors, size))
+
+
+def _merged(subsets: Iterable[frozenset[Variable]], factors: Sequence[Variable]) -> list[_Contrasts]:
+    """Fewer subterms with the same span: two that differ by a factor's contrasts become one with all levels."""
+    # A dictionary as a set that keeps its order.
+    subterms = dict.fromkeys(map(_Contrasts, subsets))
+    for factor in factors:
+        for larger in [subterm for subterm in subterms if factor in subterm.reduced]:
+            smaller = _Contrasts(larger.reduced - {factor}, larger.full)
+            if smaller in subterms:
+                del subterms[larger], subterms[smaller]
+                subterms[_Contrasts(smaller.reduced, smaller.full | {factor})] = None
+    return sorted(subterms, key=lambda subterm: len(subterm.reduced) + len(subterm.full))
 
 
 def require_few_coefficients(count: int, schema: Schema) -> None:
@@ -225,7 +296,7 @@ def require_few_coefficients(count: int, schema: Schema) -> None:
         return
     largest = max(schema.encodings.values(), key=lambda encoding: len(encoding.levels), default=None)
     cause = "Use fewer terms or interactions."
-    if largest is not None and len(largest.levels) > 100:
+    if largest is not None and len(largest.levels) > _SUSPICIOUS_LEVELS:
         name = largest.variable.label
         cause = (
             f"{name!r} has {len(largest.levels):,} levels. An id column used as a factor is the usual "

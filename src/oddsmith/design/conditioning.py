@@ -1,8 +1,9 @@
-"""Finding the columns that are aliased, and mending those that only look so.
+"""Finding the columns that are aliased, and residualising those that only look so.
 
-A Gram matrix squares the condition number, so it cannot tell a timestamp from the intercept. A column
-that is weak there is replaced by its residual from the earlier columns, computed from the rows
-themselves, and the Gram matrix is taken again. What is then only rounding error is aliased.
+A Gram matrix X'X squares the condition number, so it cannot tell a timestamp from the intercept. A column that
+is nearly collinear there is replaced by its residual from the earlier columns, computed from the rows
+themselves, and the Gram matrix is taken again, as in Gram-Schmidt with reorthogonalisation. What is then only
+rounding error is aliased.
 """
 
 from dataclasses import dataclass, replace
@@ -13,80 +14,114 @@ from scipy.linalg import blas, lapack
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
-from oddsmith.design.coding import Coding, Plan
-from oddsmith.design.factorisation import diagonal_run, factorised
+from oddsmith.design.coding import Coding, MatrixBuilder
+from oddsmith.design.factorisation import diagonal_block, factorised
 from oddsmith.design.loops import symmetrised
 from oddsmith.design.matrix import Matrix
 from oddsmith.design.variables import Values
 from oddsmith.runtime import stop_if_abandoned
 
-# The share of a column's sum of squares, not explained by earlier columns, below which it is weak.
-_WEAK = 1e-5
+# A column is nearly collinear if its 1 - R² on the earlier columns, uncentred, is below this. Any other loses at
+# most five of a double's sixteen digits in the information matrix.
+_COLLINEAR = 1e-5
 # A residual this small, relative to the columns that made it, is rounding error.
 _ROUNDING = 1e-13
+# A new row obeys a relation if it does so to this share of the relation's terms. The weights are estimated,
+# so it is looser than rounding error.
+_RELATION_TOLERANCE = 1e-9
 # Doubles in a block of rows, so that it stays in a core's cache.
 BLOCK_DOUBLES = 110_000
+# However wide the design, a shorter block would spend its time in Python.
+_LEAST_GRAM_ROWS = 500
 
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """The working columns of a coding: those at `kept`, where `mix[k]` replaces working column `mended[k]`.
-
-    A row of `mix` combines the coding's scaled columns. So does a row of `relations`, which gives 0 in
-    every fitted row and so shows that the matching column of `aliased` adds nothing.
-    """
+    """The working columns of a coding of p columns."""
 
     coding: Coding
+    # The coding's columns that have a coefficient.
     kept: Array
+    # The r positions in `kept` that are replaced by residuals, and those as combinations (r, p) of the coding's
+    # scaled columns.
     residualised: Array
-    mix: Array
+    residual_weights: Array
+    # The coding's a columns that add nothing, each shown by a combination (a, p) that is 0 in every fitted row.
     aliased: Array
     relations: Array
 
+    @property
+    def mix(self) -> Array:
+        return self.residual_weights
+
     @classmethod
     def plain(cls, coding: Coding, kept: Array) -> "Columns":
-        none, no_rows = np.zeros(0, np.intp), np.zeros((0, len(coding.names)))
-        return cls(coding, kept, none, no_rows, none, no_rows)
+        """With none residualised or aliased."""
+        no_columns = np.zeros(0, np.intp)
+        no_weights = np.zeros((0, len(coding.names)))
+        return cls(coding, kept, no_columns, no_weights, no_columns, no_weights)
 
     def only(self, wanted: Array) -> "Columns":
         """The columns that the mask over the coding's columns selects, in the coding's order."""
         kept = np.sort(self.kept[wanted[self.kept]])
-        residualised, aliased = wanted[self.kept[self.residualised]], wanted[self.aliased]
-        indices = np.searchsorted(kept, self.kept[self.residualised[residualised]])
+        replaced = self.kept[self.residualised]
         return Columns(
-            self.coding, kept, indices, self.mix[residualised], self.aliased[aliased], self.relations[aliased]
+            self.coding,
+            kept,
+            residualised=np.searchsorted(kept, replaced[wanted[replaced]]),
+            residual_weights=self.residual_weights[wanted[replaced]],
+            aliased=self.aliased[wanted[self.aliased]],
+            relations=self.relations[wanted[self.aliased]],
         )
 
     @cached_property
-    def plan(self) -> Plan:
-        position = np.full(len(self.coding.names), -1)
-        position[self.kept] = np.arange(len(self.kept))
-        position[self.kept[self.residualised]] = -1
-        if position.tolist() == list(range(len(position))):
-            return self.coding.whole
-        return self.coding.plan(position, len(self.kept))
+    def _builder(self) -> MatrixBuilder:
+        """Of the kept columns that are not residualised."""
+        renumbering = np.full(len(self.coding.names), -1)
+        renumbering[self.kept] = np.arange(len(self.kept))
+        renumbering[self.kept[self.residualised]] = -1
+        if renumbering.tolist() == list(range(len(renumbering))):
+            return self.coding.full_builder
+        return self.coding.builder(renumbering, len(self.kept))
+
+    @property
+    def slot_count(self) -> int:
+        """How many numbers a `Matrix` holds for each row."""
+        return len(self._builder.slots) + len(self.residualised)
 
     def matrix(self, values: Values, start: int, stop: int) -> Matrix:
-        matrix = self.plan.matrix(values, start, stop)
+        matrix = self._builder.matrix(values, start, stop)
         if not len(self.residualised):
             return matrix
-        return matrix.with_dense(self.combined(self.mix, values, start, stop), self.residualised)
+        residuals = self._combinations(self.residual_weights, values, start, stop)
+        return matrix.with_dense(residuals, self.residualised)
 
-    def combined(self, mixes: Array, values: Values, start: int, stop: int) -> Array:
-        """Combinations of the coding's scaled columns, (len(mixes), rows)."""
-        whole, out = self.coding.whole.matrix(values, start, stop), np.zeros((len(mixes), stop - start))
-        for mix, row in zip(mixes, out, strict=True):
-            whole.add_product(mix, row)
-        return out
+    def _combinations(self, weights: Array, values: Values, start: int, stop: int) -> Array:
+        """Combinations of the coding's scaled columns, (len(weights), rows)."""
+        full = self.coding.full_builder.matrix(values, start, stop)
+        combinations = np.zeros((len(weights), stop - start))
+        for coefficients, combination in zip(weights, combinations, strict=True):
+            full.add_product(coefficients, combination)
+        return combinations
+
+    def obeys_relations(self, values: Values) -> Array:
+        """Whether each row lies in the row space of the fitted design, where its prediction is estimable."""
+        # One random combination of the relations is broken, almost surely, when any of them is.
+        relation = np.random.default_rng(0).uniform(1, 2, len(self.aliased)) @ self.relations
+        magnitudes = Values(np.abs(values.numbers), values.codes)
+        (residual,) = self._combinations(relation[None], values, 0, len(values))
+        (size,) = self._combinations(np.abs(relation)[None], magnitudes, 0, len(values))
+        return np.abs(residual) <= _RELATION_TOLERANCE * (size + 1)
 
     def gram(self, executor: Executor) -> Array:
-        size = max(BLOCK_DOUBLES // (len(self.plan.slots) + len(self.residualised) + 1), 500)
+        """X'X of the working columns."""
+        block_rows = max(BLOCK_DOUBLES // (self.slot_count + 1), _LEAST_GRAM_ROWS)
 
         def of_chunk(chunk: Chunk) -> list[Array]:
             half = np.zeros((len(self.kept), len(self.kept)))
-            for start in range(0, len(chunk), size):
+            for start in range(0, len(chunk), block_rows):
                 stop_if_abandoned()
-                matrix = self.matrix(chunk.values, start, min(start + size, len(chunk)))
+                matrix = self.matrix(chunk.values, start, min(start + block_rows, len(chunk)))
                 matrix.add_square(np.ones(len(matrix)), 0, half)
             return [half]
 
@@ -97,102 +132,125 @@ class Columns:
 def condition(coding: Coding, order: Array, executor: Executor, farthest: float | None) -> Columns:
     """Well-conditioned columns with the span of the coding's. Of aliased ones, the later in `order` go.
 
-    A column is weak if it is `farthest` times as long as its residual.
+    With `farthest`, a column counts as nearly collinear if it is that many times as long as its residual.
     """
-
-    def factored(gram: Array) -> tuple[Array, Array]:
-        floors = gram.diagonal() * (_WEAK if farthest is None else farthest**-2)
-        if _all_clear(gram, floors):
-            return gram[:0], np.ones(len(gram), bool)
-        return skipping_cholesky(gram, floors)
-
+    threshold = _COLLINEAR if farthest is None else farthest**-2
     columns = Columns.plain(coding, order)
-    if not len(order):
+    if not (coding.side.terms and len(order)):
         return columns
+    # Columns that are independent in a sample of the rows are so in all of them.
     pilot = executor.pilot(len(order))
-    if pilot is not executor and factored(columns.gram(pilot))[1].all():
-        return columns
+    if pilot is not executor:
+        _, independent = _independent_columns(columns.gram(pilot), threshold)
+        if independent.all():
+            return columns
     gram = columns.gram(executor)
-    norms = np.zeros(len(order))
-    norms[order] = np.sqrt(gram.diagonal())
+    original_lengths = np.zeros(len(order))
+    original_lengths[order] = np.sqrt(gram.diagonal())
     while True:
         lengths = np.sqrt(gram.diagonal())
-        noise = np.zeros(len(lengths))
-        noise[columns.residualised] = _ROUNDING * (np.abs(columns.mix) @ norms)
-        if (lengths <= noise).any():
-            columns = _without(columns, lengths <= noise)
-            gram = gram[np.ix_(lengths > noise, lengths > noise)]
+        rounding_errors = np.zeros(len(lengths))
+        rounding_errors[columns.residualised] = _ROUNDING * (
+            np.abs(columns.residual_weights) @ original_lengths
+        )
+        is_zero = lengths <= rounding_errors
+        if is_zero.any():
+            columns = _with_aliased(columns, is_zero)
+            gram = gram[np.ix_(~is_zero, ~is_zero)]
             continue
-        factor, strong = factored(gram)
-        if strong.all():
-            return _rescaled(columns, np.sqrt(executor.rows) / lengths[columns.residualised])
-        columns = _mended(columns, factor, strong)
+        factor, independent = _independent_columns(gram, threshold)
+        if independent.all():
+            # Like the other columns, the residuals get a mean square of 1.
+            scales = np.sqrt(executor.rows) / lengths[columns.residualised]
+            return _with_scaled_residuals(columns, scales)
+        columns = _with_residuals(columns, factor, independent)
         gram = columns.gram(executor)
 
 
-def _all_clear(gram: Array, floors: Array) -> bool:
-    """A quick proof, beside a large factor, that no column is weak: none is, even given all the others."""
-    factor = diagonal_run(gram) and factorised(gram)
-    return factor is not None and bool((factor.inverse().diagonal() * floors < 1).all())
+def _independent_columns(gram: Array, threshold: float) -> tuple[Array, Array]:
+    """As `skipping_cholesky`, but the factor may be empty if all the columns are independent."""
+    floors = gram.diagonal() * threshold
+    # Beside a large factor the inverse is cheap. Its diagonal is 1 / the residual sum of squares of each column
+    # on all the others, which is no more than that on the earlier ones.
+    quick = factorised(gram) if diagonal_block(gram) else None
+    if quick is not None and (quick.inverse().diagonal() * floors < 1).all():
+        return gram[:0], np.ones(len(gram), bool)
+    return skipping_cholesky(gram, floors)
 
 
-def _mixes(columns: Columns, working: Array) -> Array:
+def _in_coded_columns(columns: Columns, weights: Array) -> Array:
     """Combinations of working columns, one to a row, as combinations of the coding's columns."""
-    mixes = np.zeros((len(working), len(columns.coding.names)))
-    mixes[:, columns.kept] = working
-    mixes[:, columns.kept[columns.residualised]] = 0
-    return mixes + working[:, columns.residualised] @ columns.mix
+    coded = np.zeros((len(weights), len(columns.coding.names)))
+    coded[:, columns.kept] = weights
+    coded[:, columns.kept[columns.residualised]] = 0
+    return coded + weights[:, columns.residualised] @ columns.residual_weights
 
 
-def _units(indices: Array, size: int) -> Array:
-    rows = np.zeros((len(indices), size))
+def _identity_rows(chosen: Array) -> Array:
+    """The rows of the identity matrix that a mask selects."""
+    indices = np.flatnonzero(chosen)
+    rows = np.zeros((len(indices), len(chosen)))
     rows[np.arange(len(indices)), indices] = 1
     return rows
 
 
-def _mended(columns: Columns, factor: Array, strong: Array) -> Columns:
-    """Replace each weak column by its residual from the strong ones before it."""
-    weak = np.flatnonzero(~strong)
-    residuals = _units(weak, len(strong))
-    triangle, loadings = factor[np.ix_(strong, strong)], factor[np.ix_(weak, strong)]
-    residuals[:, strong] = -blas.dtrsm(1.0, triangle, loadings, side=1, lower=1)
-    others = strong[columns.residualised]
-    mix = np.concatenate([columns.mix[others], _mixes(columns, residuals)])
-    return replace(columns, residualised=np.concatenate([columns.residualised[others], weak]), mix=mix)
-
-
-def _without(columns: Columns, gone: Array) -> Columns:
-    stays = ~gone[columns.residualised]
-    return Columns(
-        columns.coding,
-        columns.kept[~gone],
-        (np.cumsum(~gone) - 1)[columns.residualised[stays]],
-        columns.mix[stays],
-        np.concatenate([columns.aliased, columns.kept[gone]]),
-        np.concatenate([columns.relations, _mixes(columns, _units(np.flatnonzero(gone), len(gone)))]),
+def _with_residuals(columns: Columns, factor: Array, independent: Array) -> Columns:
+    """Each nearly collinear column replaced by its least-squares residual from the independent ones before it."""
+    collinear = np.flatnonzero(~independent)
+    triangle = factor[np.ix_(independent, independent)]
+    loadings = factor[np.ix_(collinear, independent)]
+    residuals = _identity_rows(~independent)
+    residuals[:, independent] = -blas.dtrsm(1.0, triangle, loadings, side=1, lower=1)
+    unchanged = independent[columns.residualised]
+    return replace(
+        columns,
+        residualised=np.concatenate([columns.residualised[unchanged], collinear]),
+        residual_weights=np.concatenate(
+            [columns.residual_weights[unchanged], _in_coded_columns(columns, residuals)]
+        ),
     )
 
 
-def _rescaled(columns: Columns, scales: Array) -> Columns:
-    return replace(columns, mix=columns.mix * scales[:, None]) if len(scales) else columns
+def _with_aliased(columns: Columns, is_zero: Array) -> Columns:
+    """Without the working columns that are zero, each of which is a relation among the coding's."""
+    stays = ~is_zero[columns.residualised]
+    new_positions = np.cumsum(~is_zero) - 1
+    return Columns(
+        columns.coding,
+        kept=columns.kept[~is_zero],
+        residualised=new_positions[columns.residualised[stays]],
+        residual_weights=columns.residual_weights[stays],
+        aliased=np.concatenate([columns.aliased, columns.kept[is_zero]]),
+        relations=np.concatenate([columns.relations, _in_coded_columns(columns, _identity_rows(is_zero))]),
+    )
+
+
+def _with_scaled_residuals(columns: Columns, scales: Array) -> Columns:
+    if not len(scales):
+        return columns
+    return replace(columns, residual_weights=columns.residual_weights * scales[:, None])
 
 
 def skipping_cholesky(gram: Array, floors: Array) -> tuple[Array, Array]:
-    """The lower Cholesky factor that passes over each column whose pivot is weak, and the mask of the others."""
+    """The lower Cholesky factor that passes over each column whose pivot is at most its floor.
+
+    Also the mask of the other columns. Unlike a pivoted factorisation it keeps their order. It works by halves,
+    so that LAPACK takes whole the blocks that have nothing to pass over.
+    """
     factor, failed = lapack.dpotrf(gram, lower=1)
     if not failed and (factor.diagonal() ** 2 > floors).all():
         return factor, np.ones(len(gram), bool)
     if len(gram) == 1:
         return np.zeros((1, 1)), np.zeros(1, bool)
-    middle, factor = len(gram) // 2, np.zeros(gram.shape)
-    factor[:middle, :middle], early = skipping_cholesky(gram[:middle, :middle], floors[:middle])
-    below = gram[middle:, :middle][:, early]
-    if early.any():
-        below = blas.dtrsm(
-            1.0, factor[:middle, :middle][np.ix_(early, early)], below, side=1, lower=1, trans_a=1
-        )
-    factor[middle:, :middle][:, early] = below
-    factor[middle:, middle:], late = skipping_cholesky(
-        gram[middle:, middle:] - below @ below.T, floors[middle:]
-    )
-    return factor, np.concatenate([early, late])
+    first = slice(len(gram) // 2)
+    second = slice(len(gram) // 2, None)
+    factor = np.zeros(gram.shape)
+    factor[first, first], kept_first = skipping_cholesky(gram[first, first], floors[first])
+    below = gram[second, first][:, kept_first]
+    if kept_first.any():
+        triangle = factor[first, first][np.ix_(kept_first, kept_first)]
+        below = blas.dtrsm(1.0, triangle, below, side=1, lower=1, trans_a=1)
+    factor[second, first][:, kept_first] = below
+    complement = gram[second, second] - below @ below.T
+    factor[second, second], kept_second = skipping_cholesky(complement, floors[second])
+    return factor, np.concatenate([kept_first, kept_second])

@@ -17,8 +17,11 @@ _WIDE = 300
 
 
 @dataclass(frozen=True, eq=False)
-class Dense:
-    """`lower` is the Cholesky factor. `pivot` is the least share of a diagonal entry that elimination leaves."""
+class Cholesky:
+    """A = L L', with L in `lower`.
+
+    `pivot` is the least L[j, j]² / A[j, j]: the least 1 - R² of a column on those before it.
+    """
 
     lower: Array
     pivot: float
@@ -30,71 +33,78 @@ class Dense:
         """It takes over the factor's memory, so nothing can be solved afterwards."""
         if not len(self.lower):
             return np.zeros((0, 0))
-        inverse = symmetrised(lapack.dpotri(self.lower, lower=1, overwrite_c=1)[0].T)
+        triangle, _ = lapack.dpotri(self.lower, lower=1, overwrite_c=1)
+        inverse = symmetrised(triangle.T)
         inverse.flat[:: len(inverse) + 1] /= 2
         return inverse
 
 
 @dataclass(frozen=True, eq=False)
-class Bordered:
-    """[[D, B], [B', C]], with the `diagonal` D at `run` and C at `rest`.
+class BlockCholesky:
+    """[[D, B], [B', C]], with the `diagonal` D at `block` and C at `rest`.
 
-    `slopes` is D⁻¹B, and `complement` is the factorisation of C - B'D⁻¹B.
+    `slopes` is D⁻¹B, and `complement` is the factorisation of the Schur complement C - B'D⁻¹B.
     """
 
-    run: slice
+    block: slice
     rest: Array
     diagonal: Array
     slopes: Array
-    complement: Dense
+    complement: Cholesky
 
     @property
     def pivot(self) -> float:
         return self.complement.pivot
 
     def solve(self, vector: Array) -> Array:
-        out = np.empty(len(vector))
-        out[self.rest] = self.complement.solve(vector[self.rest] - vector[self.run] @ self.slopes)
-        out[self.run] = vector[self.run] / self.diagonal - self.slopes @ out[self.rest]
-        return out
+        solution = np.empty(len(vector))
+        solution[self.rest] = self.complement.solve(vector[self.rest] - vector[self.block] @ self.slopes)
+        solution[self.block] = vector[self.block] / self.diagonal - self.slopes @ solution[self.rest]
+        return solution
 
     def inverse(self) -> Array:
         """D⁻¹ + R R', where R is [-slopes; I] times the inverse of the complement's upper factor."""
         size = len(self.rest) + len(self.diagonal)
-        root, own = np.zeros((size, len(self.rest))), np.arange(size)[self.run]
+        root = np.zeros((size, len(self.rest)))
         if len(self.rest):
-            root[self.rest] = upper = lapack.dtrtri(self.complement.lower, lower=1)[0].T
-            root[self.run] = -self.slopes @ upper
+            inverse_lower, _ = lapack.dtrtri(self.complement.lower, lower=1)
+            root[self.rest] = inverse_lower.T
+            root[self.block] = -self.slopes @ inverse_lower.T
         inverse = root @ root.T
-        inverse[own, own] += 1 / self.diagonal
+        in_block = np.arange(size)[self.block]
+        inverse[in_block, in_block] += 1 / self.diagonal
         return inverse
 
 
-def factorised(matrix: Array) -> Dense | Bordered | None:
+def factorised(matrix: Array) -> Cholesky | BlockCholesky | None:
     """None if the symmetric matrix is not positive definite."""
-    run = diagonal_run(matrix)
-    if run is None:
-        return _dense(matrix, matrix.diagonal())
-    diagonal, rest = matrix.diagonal()[run].copy(), np.delete(np.arange(len(matrix)), run)
+    block = diagonal_block(matrix)
+    if block is None:
+        return _cholesky(matrix, matrix.diagonal())
+    diagonal = matrix.diagonal()[block].copy()
+    rest = np.delete(np.arange(len(matrix)), block)
     if not (diagonal > 0).all():
         return None
-    border = matrix[run][:, rest]
+    border = matrix[block][:, rest]
     slopes = border / diagonal[:, None]
-    complement = _dense(matrix[np.ix_(rest, rest)] - border.T @ slopes, matrix.diagonal()[rest])
-    return complement and Bordered(run, rest, diagonal, slopes, complement)
+    complement = _cholesky(matrix[np.ix_(rest, rest)] - border.T @ slopes, matrix.diagonal()[rest])
+    return None if complement is None else BlockCholesky(block, rest, diagonal, slopes, complement)
 
 
-def _dense(matrix: Array, diagonal: Array) -> Dense | None:
+def _cholesky(matrix: Array, diagonal: Array) -> Cholesky | None:
+    """`diagonal` is that of the whole matrix, before any elimination."""
     lower, failed = lapack.dpotrf(matrix, lower=1) if len(matrix) else (matrix, 0)
-    return None if failed else Dense(lower, (lower.diagonal() ** 2 / diagonal).min(initial=1.0))
+    return None if failed else Cholesky(lower, (lower.diagonal() ** 2 / diagonal).min(initial=1.0))
 
 
-def diagonal_run(matrix: Array) -> slice | None:
-    """The run of columns whose block is diagonal, if it has most of those of a wide matrix."""
+def diagonal_block(matrix: Array) -> slice | None:
+    """The adjacent columns whose block is diagonal, if they are most of those of a wide matrix."""
     if len(matrix) <= _WIDE:
         return None
-    # For each row, the place after its last entry to the left of the diagonal.
-    clear = [(row[:place] != 0).tobytes().rfind(1) + 1 for place, row in enumerate(matrix)]
-    starts = np.maximum.accumulate(clear)
+    # For each row, the column after its last entry to the left of the diagonal. Bytes have the quickest search.
+    after_last_entry = [(row[:index] != 0).tobytes().rfind(1) + 1 for index, row in enumerate(matrix)]
+    # For each row, where the longest diagonal block that ends with it starts.
+    starts = np.maximum.accumulate(after_last_entry)
     last = int(np.argmax(np.arange(len(matrix)) - starts))
-    return slice(int(starts[last]), last + 1) if 2 * (last - starts[last]) > len(matrix) else None
+    first = int(starts[last])
+    return slice(first, last + 1) if 2 * (last - first) > len(matrix) else None

@@ -1,7 +1,8 @@
-"""All the coefficients of a model: their order, their names, and the predictors that they give.
+"""All the coefficients of a model: their order, their names, and the linear predictors that they give.
 
-Solvers see *working* coefficients, of scaled and mended columns. Users see *reported* ones, of the
-columns as written. The two have the same length and order, and a linear map leads from one to the other.
+Solvers see *working* coefficients, of columns that are scaled and, where nearly collinear, replaced by residuals.
+Users see *reported* ones, of the columns as written. The two have the same length and order, and
+reported = T working for a `Reparameterisation` T.
 """
 
 from collections import Counter
@@ -18,8 +19,26 @@ from oddsmith.design.conditioning import BLOCK_DOUBLES, Columns, condition
 from oddsmith.design.matrix import Matrix
 from oddsmith.design.parts import Part
 from oddsmith.design.predictors import LinearPredictors
+from oddsmith.design.reparameterisation import Reparameterisation
 from oddsmith.design.variables import Schema, Values
 from oddsmith.formula import RightHandSide, Term
+
+# A short block spends its time in Python, once for each pair of predictors. So a block outgrows the cache to
+# reach the efficient length, within a bound on its memory, and always has the least length.
+_EFFICIENT_BLOCK_ROWS = 1500
+_MOST_BLOCK_DOUBLES = 2_000_000
+_LEAST_BLOCK_ROWS = 50
+# Longer blocks make threads wait less for Python's lock. They grow, up to the multiple, only as far as the data
+# still fill this many of them, so that their memory stays slight beside the data's.
+_MOST_BLOCK_MULTIPLE = 3.0
+_LEAST_LONG_BLOCKS = 40
+
+# A column's typical size is judged from about this many rows of each chunk.
+_TYPICAL_SIZE_ROWS = 64
+# Typical values may be up to 2⁵ times smaller than the root mean square before the scale is raised, and it is
+# raised by at most 2⁶⁰, which keeps the squares of the largest values far from overflow.
+_TOLERATED_EXPONENT = 5
+_MOST_RAISED_EXPONENT = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +51,7 @@ class Section:
 
     @property
     def width(self) -> int:
+        """The number of coefficients in each set."""
         return len(self.columns.kept)
 
     @property
@@ -39,7 +59,12 @@ class Section:
         return self.start + self.width * self.part.copies
 
     def indices(self, copy: int) -> Array:
+        """Where the coefficients of one set are, among all the model's."""
         return self.start + copy * self.width + np.arange(self.width)
+
+    def repeated(self, by_column: Array) -> Array:
+        """From a value for each of the coding's columns, one for each of the section's coefficients."""
+        return np.tile(by_column[self.columns.kept], self.part.copies)
 
     def matrix(self, values: Values, start: int, stop: int) -> Matrix:
         matrix = self.columns.matrix(values, start, stop)
@@ -48,29 +73,40 @@ class Section:
 
 @dataclass(frozen=True, slots=True)
 class Coefficient:
-    """One reported coefficient: `part` and `term` as in a table, its formula term, and its `Part`."""
+    """One reported coefficient. `part` and `term` are the names that a table gives it."""
 
     part: str
     term: str
-    source: Term | None
-    owner: Part
+    # None for an intercept.
+    formula_term: Term | None
+    model_part: Part
+
+    @property
+    def source(self) -> Term | None:
+        return self.formula_term
+
+    @property
+    def owner(self) -> Part:
+        return self.model_part
 
     @property
     def is_ancillary(self) -> bool:
         """Whether it is a threshold, theta or the like, which has no ratio."""
-        return self.owner.parameter is not None or (self.owner.threshold and self.source is None)
+        is_threshold = self.model_part.threshold and self.formula_term is None
+        return is_threshold or self.model_part.parameter is not None
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """A fit's blocks have `stretch` times `block_rows` rows.
-
-    Longer blocks make threads wait less for Python's lock, but their memory is slight only beside large data.
-    """
+    """The sections of the vector of coefficients. A fit's blocks have `block_multiple` times `block_rows` rows."""
 
     schema: Schema
     sections: tuple[Section, ...]
-    stretch: float = 1.0
+    block_multiple: float = 1.0
+
+    @property
+    def stretch(self) -> float:
+        return self.block_multiple
 
     @property
     def size(self) -> int:
@@ -78,21 +114,20 @@ class Layout:
 
     @cached_property
     def block_rows(self) -> int:
-        count = sum(section.part.predictors for section in self.sections)
-        slots = sum(
-            len(section.columns.plan.slots) + len(section.columns.residualised) for section in self.sections
-        )
-        # A block should fit a core's cache, but short ones spend their time in Python, once for each pair.
-        return max(
-            BLOCK_DOUBLES // (slots + count * (count + 1)), min(1500, 2_000_000 // (slots + count**2)), 50
-        )
+        """How many rows' matrices, predictors and second derivatives fit a core's cache."""
+        predictors = sum(section.part.predictors for section in self.sections)
+        slots = sum(section.columns.slot_count for section in self.sections)
+        in_cache = BLOCK_DOUBLES // (slots + predictors * (predictors + 1))
+        in_memory = _MOST_BLOCK_DOUBLES // (slots + predictors**2)
+        return max(in_cache, min(_EFFICIENT_BLOCK_ROWS, in_memory), _LEAST_BLOCK_ROWS)
 
     def predictors(self, values: Values, start: int, stop: int, levels: Array | None) -> LinearPredictors:
         """The rows' predictors, given their outcome `levels`. With None, every set has its own."""
         matrices: list[tuple[Matrix, int]] = []
         offsets = {}
         for section in self.sections:
-            part, matrix = section.part, section.matrix(values, start, stop)
+            part = section.part
+            matrix = section.matrix(values, start, stop)
             if part.side.offsets:
                 rows = [self.schema.indices[variable] for variable in part.side.offsets]
                 offsets[len(matrices)] = values.numbers[rows, start:stop].sum(axis=0)
@@ -105,176 +140,177 @@ class Layout:
 
     @cached_property
     def coefficients(self) -> list[Coefficient]:
-        return [entry for section in self.sections for entry in _described(section, section.columns.kept)]
+        return [coefficient for section in self.sections for coefficient in _coefficients_of(section)]
 
     @cached_property
     def names(self) -> list[str]:
         """Each coefficient's term, with its part in front where the term alone is not unique."""
-        counts = Counter(entry.term for entry in self.coefficients)
-        return [f"{c.part}/{c.term}" if counts[c.term] > 1 else c.term for c in self.coefficients]
+        counts = Counter(coefficient.term for coefficient in self.coefficients)
+        return [
+            f"{coefficient.part}/{coefficient.term}" if counts[coefficient.term] > 1 else coefficient.term
+            for coefficient in self.coefficients
+        ]
 
     @cached_property
-    def _map(self) -> tuple[Array, Array, Array]:
-        """reported = scales * (working, with those at `residualised` spread out by the rows of `mix`)."""
-        scales, residualised, mixes = np.empty(self.size), [], []
-        hosts = {section.part.name: section for section in self.sections}
+    def _reparameterisation(self) -> Reparameterisation:
+        scales = np.concatenate([_scales_of(section) for section in self.sections])
+        residualised = [np.zeros(0, np.intp)]
+        weights = [np.zeros((0, self.size))]
         for section in self.sections:
-            part, columns = section.part, section.columns
-            own = columns.coding.column_scales[columns.kept] * part.unit
-            own[0:1] *= -1 if part.threshold else 1
-            scales[section.start : section.stop] = np.tile(own, part.copies)
-            for copy in range(part.copies if len(columns.residualised) else 0):
-                mix = np.zeros((len(columns.residualised), self.size))
-                mix[:, section.indices(copy)] = columns.mix[:, columns.kept]
-                if part.beside:
-                    host = hosts[part.beside]
-                    mix[:, host.start : host.stop] = np.tile(
-                        columns.mix[:, host.columns.kept], host.part.copies
-                    )
-                residualised.append(section.indices(copy)[columns.residualised])
-                mixes.append(mix)
-        if not mixes:
-            return scales, np.zeros(0, np.intp), np.zeros((0, self.size))
-        return scales, np.concatenate(residualised), np.concatenate(mixes)
+            if len(section.columns.residualised):
+                for copy in range(section.part.copies):
+                    residualised.append(section.indices(copy)[section.columns.residualised])
+                    weights.append(self._residual_weights(section, copy))
+        return Reparameterisation(scales, np.concatenate(residualised), np.concatenate(weights))
+
+    def _residual_weights(self, section: Section, copy: int) -> Array:
+        """One set's residuals, as combinations of all the model's columns.
+
+        A residual can use columns that another part holds, as a centred slope uses the thresholds' intercept.
+        It then has that weight in every one of the other part's sets.
+        """
+        by_column = section.columns.residual_weights
+        weights = np.zeros((len(by_column), self.size))
+        weights[:, section.indices(copy)] = by_column[:, section.columns.kept]
+        for other in self.sections:
+            if other.part.name == section.part.beside:
+                weights[:, other.start : other.stop] = np.tile(
+                    by_column[:, other.columns.kept], other.part.copies
+                )
+        return weights
 
     @property
     def scales(self) -> Array:
         """A reported coefficient over its scale is that of a column of size near 1."""
-        return self._map[0]
+        return self._reparameterisation.scales
 
     def reported(self, working: Array) -> Array:
         """T working, along the first axis. Anything past the layout's own coefficients is left out."""
-        scales, residualised, mix = self._map
-        spread = np.array(working[: self.size])
-        if len(residualised):
-            spread[residualised] = 0
-            spread += mix.T @ working[residualised]
-        return (spread.T * scales).T
-
-    def variances(self, covariance: Array) -> Array:
-        """The diagonal of T covariance T'."""
-        scales, residualised, _ = self._map
-        if len(residualised):
-            return self.reported(self.reported(covariance).T).diagonal()
-        return covariance.diagonal()[: self.size] * scales**2
-
-    def moved(self, directions: Array) -> Array:
-        """T directions, with an exact zero wherever a reported coefficient moves only by rounding error."""
-        scales, residualised, mix = self._map
-        sizes = np.abs(directions[: self.size])
-        sizes += np.abs(mix.T) @ sizes[residualised]
-        moves = self.reported(directions)
-        return np.where(np.abs(moves.T) > 1e-8 * sizes.T * np.abs(scales), moves.T, 0.0).T
+        return self._reparameterisation.reported(working)
 
     def working(self, reported: Array) -> Array:
         """The inverse of `reported`, for one vector."""
-        scales, residualised, mix = self._map
-        working = reported / scales
-        if len(residualised):
-            own = np.linalg.solve(mix[:, residualised].T, working[residualised])
-            working -= mix.T @ own
-            working[residualised] = own
-        return working
+        return self._reparameterisation.working(reported)
 
-    def pulled_back(self, rows: Array) -> Array:
-        """rows T: linear combinations of reported coefficients, as combinations of working ones."""
-        scales, residualised, mix = self._map
-        out = rows * scales
-        out[:, residualised] = out @ mix.T
-        return out
+    def variances(self, covariance: Array) -> Array:
+        """The variances of the reported coefficients, from the covariance of the working ones."""
+        return self._reparameterisation.variances(covariance)
+
+    def reported_directions(self, directions: Array) -> Array:
+        """As `reported`, with an exact zero wherever a coefficient moves only by rounding error."""
+        return self._reparameterisation.reported_directions(directions)
+
+    def working_combinations(self, combinations: Array) -> Array:
+        """Linear combinations of reported coefficients, one to a row, as combinations of working ones."""
+        return self._reparameterisation.working_combinations(combinations)
+
+    moved = reported_directions
+    pulled_back = working_combinations
 
     def with_constants(self, constants: Sequence[Array | float]) -> Array:
         """Working coefficients that make each part's predictors equal its constants, where its columns can."""
         reported = np.zeros(self.size)
         for section, constant in zip(self.sections, constants, strict=True):
-            ones = section.columns.coding.constant[section.columns.kept] * (
-                -1 if section.part.threshold else 1
-            )
-            each = np.broadcast_to(constant, section.part.copies)
-            reported[section.start : section.stop] = (each[:, None] * ones).ravel()
+            sign = -1 if section.part.threshold else 1
+            giving_one = sign * section.columns.coding.constant[section.columns.kept]
+            by_set = np.broadcast_to(constant, section.part.copies)
+            reported[section.start : section.stop] = (by_set[:, None] * giving_one).ravel()
         return self.working(reported)
 
     @cached_property
     def is_indicator(self) -> Array:
         """Whether each working column holds only 0 and 1. The others have a mean square near 1."""
-        flags = [np.tile(s.columns.coding.is_indicator[s.columns.kept], s.part.copies) for s in self.sections]
-        joined = np.concatenate(flags)
-        joined[self._map[1]] = False
-        return joined
+        flags = np.concatenate(
+            [section.repeated(section.columns.coding.is_indicator) for section in self.sections]
+        )
+        flags[self._reparameterisation.residualised] = False
+        return flags
 
     def aliased(self) -> Iterator[tuple[Part, str]]:
-        """The name of each column that was dropped, with its part."""
+        """The name of each column that was dropped, and of each term that got no column, with its part."""
         for section in self.sections:
             coding = section.columns.coding
-            yield from ((section.part, coding.names[column]) for column in np.sort(section.columns.aliased))
-            coded = {piece.term for piece in coding.pieces}
-            idle = (term for term in coding.side.terms if term not in coded and section.part.takes(term))
-            yield from ((section.part, term.label) for term in idle)
+            for column in np.sort(section.columns.aliased):
+                yield section.part, coding.names[column]
+            coded = {subterm.term for subterm in coding.subterms}
+            for term in coding.side.terms:
+                if term not in coded and section.part.takes(term):
+                    yield section.part, term.label
 
     def is_estimable(self, values: Values) -> Array:
         """Whether each row obeys the relations that made columns aliased. If not, no fit can predict it."""
         estimable = np.ones(len(values), bool)
-        for columns in (section.columns for section in self.sections if len(section.columns.aliased)):
-            # One random blend of the relations is broken, almost surely, when any of them is.
-            blend = np.random.default_rng(0).uniform(1, 2, len(columns.aliased)) @ columns.relations
-            magnitudes = Values(np.abs(values.numbers), values.codes)
-            (residual,) = columns.combined(blend[None], values, 0, len(values))
-            (size,) = columns.combined(np.abs(blend)[None], magnitudes, 0, len(values))
-            estimable &= np.abs(residual) <= 1e-9 * (size + 1)
+        for section in self.sections:
+            if len(section.columns.aliased):
+                estimable &= section.columns.obeys_relations(values)
         return estimable
 
 
-def _described(section: Section, columns: Array) -> Iterator[Coefficient]:
-    part, coding = section.part, section.columns.coding
+def _coefficients_of(section: Section) -> Iterator[Coefficient]:
+    part = section.part
+    coding = section.columns.coding
     for label in part.sets or (part.name,):
-        for column in columns.tolist():
-            source = coding.terms[column]
-            if part.threshold and source is None:
+        for column in section.columns.kept.tolist():
+            term = coding.terms[column]
+            if part.threshold and term is None:
                 yield Coefficient(part.name, label, None, part)
             else:
-                yield Coefficient(label, part.parameter or coding.names[column], source, part)
+                yield Coefficient(label, part.parameter or coding.names[column], term, part)
+
+
+def _scales_of(section: Section) -> Array:
+    scales = section.columns.coding.column_scales[section.columns.kept] * section.part.unit
+    if section.part.threshold:
+        # A threshold is reported as minus its predictor's intercept.
+        scales[:1] *= -1
+    return np.tile(scales, section.part.copies)
 
 
 def power_of_two_scales(squares: Array, rows: int) -> Array:
-    """For each number, the exact multiplier that brings its mean square near 1."""
-    return np.ldexp(1.0, -(np.frexp(squares / rows)[1] // 2))
+    """For each number, the multiplier that brings its mean square near 1. A power of two rounds nothing."""
+    _, exponents = np.frexp(squares / rows)
+    return np.ldexp(1.0, -(exponents // 2))
 
 
-def _tempered(scales: Array, pilot: Executor) -> Array:
-    """The scales, raised where a few huge values, such as codes for missing, would shrink the rest to nothing."""
-    strided = pilot.map(lambda chunk: chunk.values.numbers[:, :: len(chunk) // 64 + 1])
-    exponents = np.frexp(np.concatenate(list(strided), axis=1) * scales[:, None])[1]
+def _robust_scales(scales: Array, pilot: Executor) -> Array:
+    """The scales, raised where a few huge values, such as codes for missing, would shrink the rest to nothing.
+
+    The typical size of a column is the geometric mean of the values that are not zero.
+    """
+    samples = pilot.map(lambda chunk: chunk.values.numbers[:, :: len(chunk) // _TYPICAL_SIZE_ROWS + 1])
+    _, exponents = np.frexp(np.concatenate(list(samples), axis=1) * scales[:, None])
     # Zeros have the exponent 0, and say nothing of a column's size.
     typical = exponents.sum(axis=1) // np.maximum((exponents != 0).sum(axis=1), 1)
-    return np.ldexp(scales, np.clip(-typical - 5, 0, 60))
+    return np.ldexp(scales, np.clip(-typical - _TOLERATED_EXPONENT, 0, _MOST_RAISED_EXPONENT))
 
 
 def lay_out(parts: Sequence[Part], schema: Schema, scales: Array, executor: Executor) -> Layout:
-    """Code each part's side, and drop or mend the columns that the rows call for."""
-    sections: list[Section] = []
-    done: dict[tuple[RightHandSide, bytes, float | None], Columns] = {}
+    """Code each part's side, drop the columns that are aliased, and residualise those that nearly are."""
     if any(part.side.terms for part in parts):
-        scales = _tempered(
-            scales, executor.pilot(sum(e.width + len(e.levels) for e in schema.encodings.values()))
-        )
+        width = sum(encoding.width + len(encoding.levels) for encoding in schema.encodings.values())
+        scales = _robust_scales(scales, executor.pilot(width))
     by_name = {part.name: part for part in parts}
+    # Parts often share a side, and conditioning it takes passes over the rows.
+    conditioned: dict[tuple[RightHandSide, bytes, float | None], Columns] = {}
+    sections: list[Section] = []
     for part in parts:
         coding = Coding(replace(part.side, offsets=(), groups=()), schema, scales)
-        # What has a set of coefficients for each cut goes first: only it can absorb a shared column.
-        host = by_name.get(part.beside or "", part)
-        order = np.argsort(
-            [term is not None and not host.takes(term) for term in coding.terms], kind="stable"
-        )
+        order = _priority(coding, by_name.get(part.beside or "", part))
         key = coding.side, order.tobytes(), part.farthest
-        if key not in done:
-            done[key] = (
-                condition(coding, order, executor, part.farthest)
-                if coding.side.terms
-                else Columns.plain(coding, order)
-            )
-        columns = done[key]
+        if key not in conditioned:
+            conditioned[key] = condition(coding, order, executor, part.farthest)
+        columns = conditioned[key]
         if part.terms is not None or not part.intercept:
             columns = columns.only(np.array([part.takes(term) for term in coding.terms], bool))
         sections.append(Section(part, columns, sections[-1].stop if sections else 0))
-    stretch = min(max(executor.rows * len(scales) / (40 * BLOCK_DOUBLES), 1.0), 3.0)
-    return Layout(schema, tuple(sections), stretch)
+    multiple = executor.rows * len(scales) / (_LEAST_LONG_BLOCKS * BLOCK_DOUBLES)
+    return Layout(schema, tuple(sections), min(max(multiple, 1.0), _MOST_BLOCK_MULTIPLE))
+
+
+def _priority(coding: Coding, first: Part) -> Array:
+    """The columns with the intercept and those of the `first` part in front, where none is dropped for a later.
+
+    That part has a set of coefficients for each cut, so it can absorb a shared column, and not the reverse.
+    """
+    is_later = [term is not None and not first.takes(term) for term in coding.terms]
+    return np.argsort(is_later, kind="stable")

@@ -9,7 +9,9 @@ from oddsmith.data.columns import Array
 from oddsmith.runtime import compiled, vectorised
 
 # A Gram product takes this many rows at a time, so that three weighted columns stay in the nearest cache.
-_RUN = 768
+_STRIP_ROWS = 768
+# Which pairs of sparse slots `sparse_cross` adds. Half is the lower triangle, with half of the diagonal.
+NO_PAIRS, HALF_OF_PAIRS, ALL_PAIRS = range(3)
 
 
 @compiled
@@ -17,74 +19,92 @@ def assemble(
     numbers: Array,
     codes: Array,
     start: int,
-    multipliers: Array,
-    factors: Array,
+    slot_numbers: Array,
+    slot_factors: Array,
     slots: Array,
     scales: Array,
-    position: Array,
+    renumbering: Array,
     values: Array,
     index: Array,
 ) -> None:
-    """Fill `values` and the last slots' `index` for the rows from `start` on. See `Plan`."""
-    count, n = values.shape
-    dense = count - len(index)
+    """Fill `values` and the last slots' `index` for the rows from `start` on. See `MatrixBuilder`.
+
+    It is one function of plain loops, since each helper or slice assignment would add to the first run's time.
+    """
+    slot_count, n = values.shape
+    depth = slot_numbers.shape[1]
+    dense = slot_count - len(index)
     scratch = np.empty(n, np.uint32)
-    for slot in range(count):
-        value, scale = values[slot], scales[slot]
-        if multipliers[slot, 0] < 0:
+    for slot in range(slot_count):
+        # The product of the scale and the numbers.
+        value = values[slot]
+        scale = scales[slot]
+        if slot_numbers[slot, 0] < 0:
             for i in range(n):
                 value[i] = scale
-        for place in range(multipliers.shape[1]):
-            if multipliers[slot, place] >= 0:
-                x = numbers[multipliers[slot, place]][start:]
+        for operand in range(depth):
+            if slot_numbers[slot, operand] >= 0:
+                x = numbers[slot_numbers[slot, operand]][start:]
                 for i in range(n):
-                    value[i] = x[i] * (value[i] if place else scale)
-        if factors[slot, 0, 0] < 0:
+                    value[i] = x[i] * (value[i] if operand else scale)
+        if slot_factors[slot, 0, 0] < 0:
             continue
+
+        # Each row's column, and a value of zero at a reference level.
         column = scratch if slot < dense else index[slot - dense]
         for i in range(n):
             column[i] = slots[slot, 0]
-        for place in range(factors.shape[1]):
-            row, stride, first = factors[slot, place, 0], factors[slot, place, 1], factors[slot, place, 2]
+        for operand in range(depth):
+            row = slot_factors[slot, operand, 0]
+            stride = slot_factors[slot, operand, 1]
+            first_level = slot_factors[slot, operand, 2]
             if row >= 0:
                 code = codes[row][start:]
                 for i in range(n):
-                    value[i] = value[i] if code[i] >= first else 0.0
-                    column[i] += stride * max(code[i] - first, 0)
+                    value[i] = value[i] if code[i] >= first_level else 0.0
+                    column[i] += stride * max(code[i] - first_level, 0)
+
+        # A value of zero too in the columns that the slot does not hold.
         if slot < dense:
-            own = slots[slot, 1]
+            only_column = slots[slot, 1]
             for i in range(n):
-                value[i] = value[i] if column[i] == own else 0.0
+                value[i] = value[i] if column[i] == only_column else 0.0
         else:
             for i in range(n):
-                kept = position[column[i]]
-                value[i] = value[i] if kept >= 0 else 0.0
-                column[i] = max(kept, 0)
+                renumbered = renumbering[column[i]]
+                value[i] = value[i] if renumbered >= 0 else 0.0
+                column[i] = max(renumbered, 0)
 
 
 @vectorised
 def product(values: Array, columns: Array, index: Array, coefficients: Array, out: Array) -> None:
+    """out += X b."""
     dense = len(columns)
     for slot in range(dense):
-        x, coefficient = values[slot], coefficients[columns[slot]]
+        x = values[slot]
+        coefficient = coefficients[columns[slot]]
         for i in range(len(out)):
             out[i] += coefficient * x[i]
     for slot in range(len(index)):
-        x, column = values[dense + slot], index[slot]
+        x = values[dense + slot]
+        column = index[slot]
         for i in range(len(out)):
             out[i] += coefficients[column[i]] * x[i]
 
 
 @vectorised
 def transposed(values: Array, columns: Array, index: Array, vector: Array, out: Array) -> None:
+    """out += X' v."""
     dense = len(columns)
     for slot in range(dense):
-        x, total = values[slot], 0.0
+        x = values[slot]
+        total = 0.0
         for i in range(len(vector)):
             total += vector[i] * x[i]
         out[columns[slot]] += total
     for slot in range(len(index)):
-        x, column = values[dense + slot], index[slot]
+        x = values[dense + slot]
+        column = index[slot]
         for i in range(len(vector)):
             out[column[i]] += vector[i] * x[i]
 
@@ -93,6 +113,7 @@ def transposed(values: Array, columns: Array, index: Array, vector: Array, out: 
 def by_group(
     values: Array, columns: Array, index: Array, vector: Array, groups: Array, first: int, out: Array
 ) -> None:
+    """out[g, first:] += X' v over the rows of each group g."""
     dense = len(columns)
     for i in range(len(vector)):
         for slot in range(len(values)):
@@ -104,32 +125,41 @@ def by_group(
 def dense_cross(
     left: Array,
     rows: Array,
-    top: int,
+    row_start: int,
     right: Array,
     columns: Array,
-    side: int,
+    column_start: int,
     weights: Array,
     same: bool,
     out: Array,
 ) -> None:
-    """Add left W right' at (top + rows, side + columns). If they are the `same`, only a triangle is computed,
-    and on the diagonal of `out` only that is added, with half of its own diagonal.
+    """Add left W right' at (row_start + rows, column_start + columns).
 
-    Tiles of 4 by 3 keep twelve sums in registers. Unlike BLAS's symmetric product this needs no
-    packed copy, which dominates for narrow designs, and it takes negative weights.
+    If the two are the `same`, only the lower triangle is computed. A block on the diagonal of `out` gets that
+    alone, with half of its own diagonal. A block elsewhere gets its mirror image too.
+
+    A tile of 4 columns p, q, r, s of `left` by 3 weighted columns u, v, w of `right` keeps twelve sums in
+    registers (Goto and van de Geijn, 2008). A tile at the edge repeats the last column. Unlike BLAS's symmetric
+    product this needs no packed copy, which dominates for narrow designs, and it takes negative weights.
     """
-    last_left, last_right = len(rows) - 1, len(columns) - 1
-    weighted = np.empty((3, _RUN))
+    last_left = len(rows) - 1
+    last_right = len(columns) - 1
+    on_diagonal = row_start == column_start
+    weighted = np.empty((3, _STRIP_ROWS))
     u, v, w = weighted[0], weighted[1], weighted[2]
     tile = np.empty((4, 3))
-    strips = (len(columns) + 2) // 3
-    for task in range((len(weights) + _RUN - 1) // _RUN * strips):
-        start, b = task // strips * _RUN, task % strips * 3
-        own, n = weights[start:], min(len(weights) - start, _RUN)
+    row_strips = (len(weights) + _STRIP_ROWS - 1) // _STRIP_ROWS
+    column_strips = (len(columns) + 2) // 3
+    for strip in range(row_strips * column_strips):
+        start = strip // column_strips * _STRIP_ROWS
+        b = strip % column_strips * 3
+        n = min(len(weights) - start, _STRIP_ROWS)
+        strip_weights = weights[start:]
         for k in range(3):
-            source, target = right[min(b + k, last_right), start:], weighted[k]
+            source = right[min(b + k, last_right), start:]
+            target = weighted[k]
             for i in range(n):
-                target[i] = source[i] * own[i]
+                target[i] = source[i] * strip_weights[i]
         for a in range(b if same else 0, len(rows), 4):
             p, q = left[a, start:], left[min(a + 1, last_left), start:]
             r, s = left[min(a + 2, last_left), start:], left[min(a + 3, last_left), start:]
@@ -144,10 +174,10 @@ def dense_cross(
             for j in range(a, min(a + 4, len(rows))):
                 for k in range(b, min(b + 3, len(columns))):
                     if not same or j >= k:
-                        share = 0.5 if same and j == k and top == side else 1.0
-                        out[top + rows[j], side + columns[k]] += share * tile[j - a, k - b]
-                    if same and j > k and top != side:
-                        out[top + rows[k], side + columns[j]] += tile[j - a, k - b]
+                        share = 0.5 if same and j == k and on_diagonal else 1.0
+                        out[row_start + rows[j], column_start + columns[k]] += share * tile[j - a, k - b]
+                    if same and j > k and not on_diagonal:
+                        out[row_start + rows[k], column_start + columns[j]] += tile[j - a, k - b]
 
 
 @compiled
@@ -160,28 +190,36 @@ def sparse_cross(
     right_index: Array,
     right_start: int,
     weights: Array,
-    share: float,
-    half: bool,
+    sparse_pairs: int,
     out: Array,
 ) -> None:
-    """Add the sparse slots of `left` against the dense slots of `right`, and `share` of its sparse ones."""
-    dense = len(right_columns)
-    top, side = np.uint32(left_start), np.uint32(right_start)
+    """Add left W right' for the sparse slots of `left`, against the dense ones of `right` and `sparse_pairs`."""
+    left_dense = len(left) - len(left_index)
+    right_dense = len(right_columns)
+    row_start = np.uint32(left_start)
+    column_start = np.uint32(right_start)
     for a in range(len(left_index)):
-        x, row = left[len(left) - len(left_index) + a], left_index[a]
-        for i in range(len(weights) if dense else 0):
-            weight, target = weights[i] * x[i], top + row[i]
-            for b in range(dense):
-                out[target, side + right_columns[b]] += weight * right[b, i]
-        for b in range(0 if not share else a + 1 if half else len(right_index)):
-            z, column = right[dense + b], right_index[b]
-            portion = 0.5 if half and a == b else share
+        x = left[left_dense + a]
+        row = left_index[a]
+        if right_dense:
             for i in range(len(weights)):
-                out[top + row[i], side + column[i]] += portion * weights[i] * x[i] * z[i]
+                weighted = weights[i] * x[i]
+                target = row_start + row[i]
+                for b in range(right_dense):
+                    out[target, column_start + right_columns[b]] += weighted * right[b, i]
+        if sparse_pairs == NO_PAIRS:
+            continue
+        is_half = sparse_pairs == HALF_OF_PAIRS
+        for b in range(a + 1 if is_half else len(right_index)):
+            z = right[right_dense + b]
+            column = right_index[b]
+            share = 0.5 if is_half and a == b else 1.0
+            for i in range(len(weights)):
+                out[row_start + row[i], column_start + column[i]] += share * weights[i] * x[i] * z[i]
 
 
 @compiled
-def sparse_form(
+def sparse_forms(
     left: Array,
     left_columns: Array,
     left_index: Array,
@@ -192,7 +230,8 @@ def sparse_form(
     out: Array,
 ) -> None:
     """Add to each row's x' middle z the pairs of slots that are not both dense."""
-    left_dense, right_dense = len(left_columns), len(right_columns)
+    left_dense = len(left_columns)
+    right_dense = len(right_columns)
     for a in range(len(left)):
         for b in range(right_dense if a < left_dense else 0, len(right)):
             for i in range(len(out)):

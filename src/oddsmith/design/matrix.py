@@ -13,7 +13,7 @@ _WIDE = 256
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """n rows of `width` columns, held as slots of one entry per row.
+    """n rows of `width` columns, held as slots of one entry per row: the ELLPACK form of a sparse matrix.
 
     `values` is (slots, n). The first slots are dense: slot j is the whole of column `columns[j]`.
     The others are sparse: `index` (sparse slots, n) gives each entry's column. A row at a factor's
@@ -51,38 +51,42 @@ class Matrix:
     def add_cross(self, other: "Matrix", weights: Array, start: int, other_start: int, out: Array) -> None:
         """Add to `out` so that out + out' gains X' W Z at (start, other_start), and its mirror image."""
         self._add_dense(other, weights, start, other_start, out)
-        self._add_sparse(other, weights, start, other_start, 1.0, False, out)
-        other._add_sparse(self, weights, other_start, start, 0.0, False, out)
+        self._add_sparse(other, weights, start, other_start, loops.ALL_PAIRS, out)
+        other._add_sparse(self, weights, other_start, start, loops.NO_PAIRS, out)
 
     def add_square(self, weights: Array, start: int, out: Array) -> None:
         """Add to `out` so that out + out' gains X' W X at (start, start)."""
         if len(self.columns) > _WIDE and (weights >= 0).all():
-            roots, indices = self.values[: len(self.columns)] * np.sqrt(weights / 2), start + self.columns
+            roots = self.values[: len(self.columns)] * np.sqrt(weights / 2)
+            indices = start + self.columns
             out[indices[:, None], indices] += roots @ roots.T
         else:
             self._add_dense(self, weights, start, start, out)
-        self._add_sparse(self, weights, start, start, 1.0, True, out)
+        self._add_sparse(self, weights, start, start, loops.HALF_OF_PAIRS, out)
 
-    def _add_dense(self, other: "Matrix", weights: Array, start: int, across: int, out: Array) -> None:
+    def _add_dense(self, other: "Matrix", weights: Array, start: int, other_start: int, out: Array) -> None:
+        """The dense slots against the other's dense slots."""
         if len(self.columns) and len(other.columns):
-            right = other.values, other.columns, across
+            right = other.values, other.columns, other_start
             loops.dense_cross(self.values, self.columns, start, *right, weights, other is self, out)
 
     def _add_sparse(
-        self, other: "Matrix", weights: Array, start: int, across: int, share: float, half: bool, out: Array
+        self, other: "Matrix", weights: Array, start: int, other_start: int, sparse_pairs: int, out: Array
     ) -> None:
+        """The sparse slots against the other's dense slots, and against the `sparse_pairs` of its sparse ones."""
         if len(self.index):
-            right = other.values, other.columns, other.index, across
-            loops.sparse_cross(self.values, self.index, start, *right, weights, share, half, out)
+            right = other.values, other.columns, other.index, other_start
+            loops.sparse_cross(self.values, self.index, start, *right, weights, sparse_pairs, out)
 
-    def form(self, middle: Array, other: "Matrix") -> Array:
-        """x' middle z for each row."""
+    def bilinear_forms(self, middle: Array, other: "Matrix") -> Array:
+        """x' middle z for each row x, and the other's row z."""
         inner = middle[self.columns[:, None], other.columns] @ other.values[: len(other.columns)]
-        out = np.einsum("ji,ji->i", self.values[: len(self.columns)], inner)
+        forms = np.einsum("ji,ji->i", self.values[: len(self.columns)], inner)
         if len(self.index) or len(other.index):
-            left, right = (self.values, self.columns, self.index), (other.values, other.columns, other.index)
-            loops.sparse_form(*left, *right, middle, out)
-        return out
+            left = self.values, self.columns, self.index
+            right = other.values, other.columns, other.index
+            loops.sparse_forms(*left, *right, middle, forms)
+        return forms
 
     def dense(self) -> Array:
         """The (n, width) array."""

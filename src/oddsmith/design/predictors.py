@@ -1,4 +1,4 @@
-"""The K linear predictors of a block of rows, as a linear map J of the coefficients."""
+"""The K linear predictors of a block of rows, with their Jacobian J in the coefficients b."""
 
 from dataclasses import dataclass
 
@@ -10,9 +10,11 @@ from oddsmith.design.matrix import Matrix
 
 @dataclass(frozen=True, eq=False)
 class LinearPredictors:
-    """For each predictor its matrix and its first coefficient among `size`; `offsets` by predictor."""
+    """η = J b + offsets in each of n rows, where J is K by `size`."""
 
+    # For each predictor, its design matrix and the index in b of that matrix's first coefficient.
     matrices: list[tuple[Matrix, int]]
+    # By predictor, for those that have one.
     offsets: dict[int, Array]
     size: int
 
@@ -53,6 +55,7 @@ class LinearPredictors:
 
     def rows(self, vectors: Array, chosen: Array) -> Array:
         """J' v of the chosen rows, (len(chosen), size)."""
+        # Each chosen row is a group of its own, and one more group takes the rest.
         groups = np.full(len(self), len(chosen))
         groups[chosen] = np.arange(len(chosen))
         out = np.zeros((len(chosen) + 1, self.size))
@@ -64,6 +67,7 @@ class LinearPredictors:
         for k, (matrix, start) in enumerate(self.matrices):
             matrix.add_square(weights[k, k], start, out)
             for m, (other, other_start) in enumerate(self.matrices[:k]):
+                # Independent predictors have no weights. Others nearly always show one in the first row.
                 if weights[k, m, 0] or weights[k, m].any():
                     matrix.add_cross(other, weights[k, m], start, other_start, out)
 
@@ -72,5 +76,5 @@ class LinearPredictors:
         out = np.empty((len(self.matrices), len(self.matrices), len(self)))
         for k, (matrix, start) in enumerate(self.matrices):
             for m, (other, other_start) in enumerate(self.matrices[: k + 1]):
-                out[k, m] = out[m, k] = matrix.form(covariance[start:, other_start:], other)
+                out[k, m] = out[m, k] = matrix.bilinear_forms(covariance[start:, other_start:], other)
         return out
