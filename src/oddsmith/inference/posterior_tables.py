@@ -1,5 +1,6 @@
 """Tables that summarise a posterior's draws."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import require_choice
-from oddsmith.estimators.bayes.draws import statistics
+from oddsmith.estimators.bayes.draws import arviz_statistics
 from oddsmith.estimators.bayes.posterior import Posterior
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.inference.group_measures import (
@@ -23,12 +24,14 @@ from oddsmith.inference.testing.combinations import Hypotheses
 from oddsmith.inference.wald import require_level
 
 # R² takes a pass over the rows for each draw, and its median needs no more than these.
-_DRAWS_FOR_SHARES = 1000
+_DRAWS_FOR_R_SQUARED = 1000
+# Intervals sort a copy of their draws, so the groups' effects are summarised this many at a time.
+_GROUPS_AT_A_TIME = 500
 
 
 def highest_density(draws: Array, level: float) -> tuple[Array, Array]:
     """The shortest interval that holds this share of the draws, which lie along the first axis."""
-    ends = statistics().hdi(draws, level, axis=0)
+    ends = arviz_statistics().hdi(draws, level, axis=0)
     return ends[..., 0], ends[..., 1]
 
 
@@ -39,7 +42,8 @@ def interval_named(ci: str) -> Callable[[Array, float], tuple[Array, Array]]:
 
 def summarised(draws: Array, ci: str, level: float, ratios: Array | bool = False) -> dict[str, Array]:
     """The usual columns, from draws (count, columns). Those marked as `ratios` are exponentiated first."""
-    interval, level = interval_named(ci), require_level(level)
+    interval = interval_named(ci)
+    level = require_level(level)
     with np.errstate(over="ignore", invalid="ignore"):
         estimate = draws.mean(axis=0)
         if np.any(ratios):
@@ -55,23 +59,26 @@ def summarised(draws: Array, ci: str, level: float, ratios: Array | bool = False
         }
 
 
-def direction(draws: Array) -> Array:
+def probability_of_direction(draws: Array) -> Array:
     """The probability of each column's likelier sign."""
     return np.maximum((draws > 0).mean(axis=0), (draws < 0).mean(axis=0))
 
 
-def _pooled(posterior: Posterior, span: slice) -> tuple[Array, dict[str, Array]]:
+def _draws_and_mixing(posterior: Posterior, span: slice) -> tuple[Array, dict[str, Array]]:
+    """The pooled draws of these reported parameters, and their columns of R-hat and effective sample sizes."""
     draws = posterior.reported.reshape(-1, len(posterior.names))[:, span]
     return draws, {name: column[span] for name, column in vars(posterior.mixing).items()}
 
 
 def coefficient_table(posterior: Posterior, exponentiate: bool, ci: str, level: float) -> pd.DataFrame:
-    entries = posterior.problem.model.layout.coefficients
-    draws, mixing = _pooled(posterior, slice(len(entries)))
-    ratios = np.array([exponentiate and not entry.is_ancillary for entry in entries], bool)
-    signed = np.where([entry.owner.logged for entry in entries], np.nan, direction(draws))
-    labels = {"part": [entry.part for entry in entries], "term": [entry.term for entry in entries]}
-    return pd.DataFrame(labels | summarised(draws, ci, level, ratios) | {"p_direction": signed} | mixing)
+    coefficients = posterior.model.layout.coefficients
+    draws, mixing = _draws_and_mixing(posterior, slice(len(coefficients)))
+    ratios = np.array([exponentiate and not entry.is_ancillary for entry in coefficients], bool)
+    direction = np.where(
+        [entry.owner.logged for entry in coefficients], np.nan, probability_of_direction(draws)
+    )
+    labels = {"part": [entry.part for entry in coefficients], "term": [entry.term for entry in coefficients]}
+    return pd.DataFrame(labels | summarised(draws, ci, level, ratios) | {"p_direction": direction} | mixing)
 
 
 def combination_table(
@@ -89,36 +96,34 @@ def combination_table(
     return pd.DataFrame(labels | summarised(draws, ci, level, exponentiate) | sides)
 
 
-def _structure(posterior: Posterior, purpose: str) -> Structure:
+def _require_groups(posterior: Posterior, purpose: str) -> Structure:
     if posterior.structure is None:
         raise needs_groups(purpose)
     return posterior.structure
 
 
 def variance_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
-    _structure(posterior, "variances()")
+    _require_groups(posterior, "variances()")
     labels = []
-    for own in posterior.indices.terms:
-        labels += [(own.label, name, "sd") for name in own.term.names]
-        labels += [(own.label, ", ".join(pair), "corr") for pair in own.pairs]
-    draws, mixing = _pooled(posterior, slice(posterior.indices.coefficients, None))
-    return pd.DataFrame(labels, columns=["group", "term", "kind"]).assign(
-        **summarised(draws, ci, level), **mixing
-    )
+    for term in posterior.indices.terms:
+        labels += [(term.label, name, "sd") for name in term.term.names]
+        labels += [(term.label, ", ".join(pair), "corr") for pair in term.pairs]
+    draws, mixing = _draws_and_mixing(posterior, slice(posterior.indices.coefficients, None))
+    table = pd.DataFrame(labels, columns=["group", "term", "kind"])
+    return table.assign(**summarised(draws, ci, level), **mixing)
 
 
 def effects_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
-    _structure(posterior, "group_effects()")
+    _require_groups(posterior, "group_effects()")
     frames = []
-    for own in posterior.indices.terms:
-        levels = pd.Series(posterior.labels[own.term.grouping].names(), dtype=object)
-        effects = own.effects_of(posterior.draws.pooled)
-        for place, name in enumerate(own.term.names):
-            # A run of groups at a time, since the intervals sort a copy of their draws.
-            for start in range(0, own.groups, 500):
-                span = slice(start, start + 500)
-                labels = {"group": own.label, "level": levels[span].to_numpy(), "term": name}
-                frames.append(pd.DataFrame(labels | summarised(effects[:, place, span], ci, level)))
+    for term in posterior.indices.terms:
+        levels = pd.Series(posterior.labels[term.term.grouping].names(), dtype=object)
+        effects = term.effects_of(posterior.draws.pooled)
+        for k, name in enumerate(term.term.names):
+            for start in range(0, term.groups, _GROUPS_AT_A_TIME):
+                span = slice(start, start + _GROUPS_AT_A_TIME)
+                labels = {"group": term.label, "level": levels[span].to_numpy(), "term": name}
+                frames.append(pd.DataFrame(labels | summarised(effects[:, k, span], ci, level)))
     return pd.concat(frames, ignore_index=True)
 
 
@@ -126,8 +131,8 @@ def _as_parameters(posterior: Posterior, structure: Structure) -> Array:
     """The draws in the form of a maximum-likelihood fit's parameters: the coefficients, then Λ's entries."""
     points = posterior.draws.pooled
     roots = np.zeros((len(points), structure.effects, structure.effects))
-    for own, span in zip(posterior.indices.terms, structure.spans, strict=True):
-        working = np.linalg.solve(structure.basis[span, span], own.root(points))
+    for term, span in zip(posterior.indices.terms, structure.spans, strict=True):
+        working = np.linalg.solve(structure.basis[span, span], term.root(points))
         roots[:, span, span] = np.linalg.qr(working.mT).R.mT
     return np.column_stack([points[:, : posterior.indices.coefficients], roots[:, *structure.entries]])
 
@@ -144,16 +149,17 @@ def _measure_table(
 
 
 def intraclass_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
-    structure = _structure(posterior, "The intraclass correlation")
+    structure = _require_groups(posterior, "The intraclass correlation")
     return _measure_table(posterior, structure, intraclass(posterior, structure), ci, level)
 
 
 def median_ratio_table(posterior: Posterior, ci: str, level: float) -> pd.DataFrame:
-    structure = _structure(posterior, "The median odds ratio")
+    structure = _require_groups(posterior, "The median odds ratio")
     return _measure_table(posterior, structure, median_ratio(posterior, structure), ci, level)
 
 
 def r_squared(posterior: Posterior) -> pd.Series:
-    structure = _structure(posterior, "r_squared()")
+    structure = _require_groups(posterior, "r_squared()")
     points = _as_parameters(posterior, structure)
-    return explained_shares(posterior, structure, points[:: -(-len(points) // _DRAWS_FOR_SHARES)])
+    stride = math.ceil(len(points) / _DRAWS_FOR_R_SQUARED)
+    return explained_shares(posterior, structure, points[::stride])

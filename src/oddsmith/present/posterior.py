@@ -27,14 +27,16 @@ def _shown(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _prior_facts(posterior: Posterior) -> Iterator[tuple[str, str]]:
     """A line for each run of parameters that share a prior."""
-    for belief, run in groupby(posterior.prior.beliefs, key=lambda belief: replace(belief, name="")):
-        on = belief.on if belief.on in ("", "centred") else f"on {belief.on}"
-        remarks = ", ".join(filter(None, ("default" * belief.default, on)))
+    for assignment, run in groupby(
+        posterior.prior.assignments, key=lambda assignment: replace(assignment, name="")
+    ):
+        on = assignment.on if assignment.on in ("", "centred") else f"on {assignment.on}"
+        remarks = ", ".join(filter(None, ("default" * assignment.default, on)))
         names = [each.name for each in run]
         label = (
             listing(names) if len(listing(names)) <= 45 or len(names) == 1 else f"{names[0]} to {names[-1]}"
         )
-        yield label, f"{belief.prior}{f' ({remarks})' if remarks else ''}"
+        yield label, f"{assignment.prior}{f' ({remarks})' if remarks else ''}"
 
 
 def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
@@ -58,7 +60,7 @@ def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
         table["term"] = posterior.indices.variance_names
         grids.append(Grid(table.rename(columns=names), "Group effects"))
     priors = pd.DataFrame(_prior_facts(posterior), columns=["Parameter", "Prior"])
-    centred = any(belief.on == "centred" for belief in posterior.prior.beliefs)
+    centred = any(assignment.on == "centred" for assignment in posterior.prior.assignments)
     failed = any(note.kind == "convergence" for note in posterior.notes)
     return Document(
         f"{problem.model.distribution.title}, Bayesian{': CHECK THE NOTES' if failed else ''}",

@@ -1,132 +1,211 @@
 """The compiled log posterior and its gradient, at a *position*: the coordinates that the sampler moves in.
 
-A position is laid out like a point (see `Places`). Its variances give each term's F. Then stage by stage,
-each given those before, come the effects of terms with few groups, the coefficients, and the other effects.
+A position is laid out like a point (see `indices`), and `Geometry` describes the map from one to the other.
+The gradient is that in the point, carried back through each step of the map in reverse.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numba import types
-from numba.experimental import structref
-from numba.typed import List
 
 from oddsmith.data.columns import Array
 from oddsmith.design.loops import product, transposed
+from oddsmith.estimators.bayes.compiled_model import CompiledCore, CompiledTerm, CompressedRows
+from oddsmith.estimators.bayes.effect_transform import backward, forward
 from oddsmith.estimators.bayes.log_priors import (
-    combination_prior,
-    describe_factor,
+    factor_backward,
     fill_factor,
-    log_prior,
-    softplus,
+    log_prior_of_combination,
+    sds_and_correlations,
 )
-from oddsmith.estimators.bayes.standardise import Workspace, backward, forward, uncounted
+from oddsmith.estimators.bayes.uncounted import uncounted
 from oddsmith.runtime import compiled, vectorised
 
 
-class Sparse(NamedTuple):
-    """A matrix in compressed rows."""
+@compiled
+def log_density(model: Any, position: Array) -> tuple[float, Array]:
+    """The log posterior up to a constant, or minus infinity where it cannot be computed, and its gradient."""
+    core = model.core
+    terms = model.terms
+    if core.interrupted[0]:
+        # A standard normal costs nothing and ends the trajectory at once. Minus infinity would make nutpie panic.
+        return -(position * position).sum() / 2, -position
+    point = np.empty(len(position))
+    point_gradient = np.zeros(len(position))
+    total = _fill_point(model, position, point)
+    total += log_joint(model, point, point_gradient)
 
-    starts: Array
-    columns: Array
-    values: Array
-
-
-class Slab(NamedTuple):
-    """A `Matrix` that adds to one predictor, with the place in a point where its coefficients start."""
-
-    values: Array
-    columns: Array
-    subscripts: Array
-    start: int
-    predictor: int
-
-
-class Rows(NamedTuple):
-    """A block of rows, whose slabs end before `last`. `offsets` is (K, n)."""
-
-    y: Array
-    weights: Array
-    offsets: Array
-    last: int
-
-
-class Stage(NamedTuple):
-    """A group term. Its standardised effects are `rotation` times those of its groups, unless that is empty."""
-
-    start: int
-    variances: int
-    priors: Array  # (q, 4), as `Univariate.form`
-    shapes: Array  # as `LKJ.shapes`
-    rotation: Array
-    factor: Array
-    factor_slope: Array
-    space: Workspace
-    linear: Array  # flat views of those in `space`
-    effects: Array
-
-
-class Core(NamedTuple):
-    """All that is not a slab, a block or a stage.
-
-    A stage's h, or the coefficients' mean, is its run of `linear - coupling @ point`. The first `early`
-    stages precede the coefficients, which add `whitening @ z` to their mean. The free variance parameters
-    are their run of `linear + scales * z`.
-    """
-
-    settings: Array
-    combinations: Sparse  # `JointPrior.rows`
-    priors: Array  # (coefficients, 5): `Univariate.form`, and whether it is on the exponential
-    first_cut: int
-    gaps: Array  # where the cuts are constants: their typical gaps
-    walls: Array  # where they vary: the distinct rows of their columns, (width, rows)
-    cuts: int
-    linear: Array
-    coupling: Sparse
-    whitening: Array
-    scales: Array
-    early: int
-    halted: Array  # one flag, set by Ctrl-C
-
-
-@structref.register
-class _HandleType(types.StructRef):
-    pass
-
-
-class Handle(structref.StructRefProxy):
-    """One chain's density. It stays on the compiled side: passing its arrays would cost more than using them."""
-
-
-structref.define_proxy(Handle, _HandleType, ["kernel", "core", "slabs", "blocks", "stages"])
+    gradient = np.empty(len(position))
+    _thresholds_backward(core, point, point_gradient)
+    for step in range(len(terms), -1, -1):
+        if step < len(terms):
+            _effects_backward(core, terms[step], point, point_gradient, gradient)
+        if step == core.early:
+            _multiply(core.whitening, True, point_gradient, gradient)
+            _subtract_transposed(core.coupling, 0, point_gradient[: len(core.whitening)], point_gradient)
+    for k in range(len(core.scales)):
+        gradient[len(point) - len(core.scales) + k] *= core.scales[k]
+    if math.isfinite(total + gradient.sum()):
+        return total, gradient
+    return -math.inf, np.zeros(len(position))
 
 
 @compiled
-def new_handle(kernel: Any, core: Core, slab: Slab, rows: Rows, stage: Stage) -> Handle:
-    """A handle with empty lists. The last three arguments give only their types."""
-    handle: Any = Handle(kernel, core, List([slab]), List([rows]), List([stage]))
-    handle.slabs.pop(), handle.blocks.pop(), handle.stages.pop()
-    return handle
+def to_points(model: Any, positions: Array) -> None:
+    """Replace each row of positions by its point."""
+    for row in range(len(positions)):
+        # Iteration would lose the memory layout, and all of `_fill_point` would be compiled a second time.
+        point = positions[row]
+        _fill_point(model, point.copy(), point)
+        for term in model.terms:
+            sds_and_correlations(term.factor, point[term.variances_start :])
 
 
 @compiled
-def add_slab(handle: Any, slab: Slab) -> None:
-    handle.slabs.append(slab)
+def log_joint(model: Any, point: Array, gradient: Array) -> float:
+    """The log-likelihood plus the coefficients' log prior. Its gradient in the point is added to `gradient`."""
+    core = model.core
+    matrices = model.matrices
+    if len(core.nonparallel_rows) > 0 and not _thresholds_are_ordered(core, point):
+        return -math.inf
+    total = 0.0
+    first = 0
+    no_curvature = np.empty((0, 0, 0))
+    for block in model.blocks:
+        eta = block.offsets.copy()
+        logliks = np.empty(len(block.weights))
+        scores = np.empty(block.offsets.shape)
+        for index in range(first, block.matrices_stop):
+            values, columns, subscripts, start, predictor = matrices[index]
+            product(values, columns, subscripts, point[start:], eta[predictor])
+        model.kernel(core.settings, block.y, eta, 1, logliks, scores, no_curvature)
+        total += _apply_weights(block.weights, logliks, scores)
+        for index in range(first, block.matrices_stop):
+            values, columns, subscripts, start, predictor = matrices[index]
+            transposed(values, columns, subscripts, scores[predictor], gradient[start:])
+        first = block.matrices_stop
 
-
-@compiled
-def add_rows(handle: Any, rows: Rows) -> None:
-    handle.blocks.append(rows)
-
-
-@compiled
-def add_stage(handle: Any, stage: Stage) -> None:
-    handle.stages.append(stage)
+    # Holds minus each prior's combination of the coefficients, and then minus the derivative in it.
+    negated = np.zeros(len(core.priors))
+    _residual(core.combinations, 0, negated, point, negated)
+    for row in range(len(negated)):
+        log_prior, derivative = log_prior_of_combination(core.priors, row, -negated[row])
+        total += log_prior
+        negated[row] = -derivative
+    _subtract_transposed(core.combinations, 0, negated, gradient)
+    return total
 
 
 @uncounted
-def _less_product(matrix: Sparse, first: int, base: Array, vector: Array, out: Array) -> None:
+def _apply_weights(weights: Array, logliks: Array, scores: Array) -> float:
+    """Weight the scores (K, n), and return the weighted sum of the log-likelihoods."""
+    total = 0.0
+    for i in range(len(weights)):
+        total += weights[i] * logliks[i]
+    for k in range(len(scores)):
+        for i in range(len(weights)):
+            scores[k, i] *= weights[i]
+    return total
+
+
+@compiled
+def _fill_point(model: Any, position: Array, point: Array) -> float:
+    """Fill in the point, with its variances still unconstrained. Returns all the log density but `log_joint`."""
+    core = model.core
+    terms = model.terms
+    first = len(point) - len(core.scales)
+    for k in range(len(core.scales)):
+        point[first + k] = core.linear[first + k] + core.scales[k] * position[first + k]
+    total = 0.0
+    for step in range(len(terms) + 1):
+        if step == core.early:
+            mean = np.empty(len(core.whitening))
+            _residual(core.coupling, 0, core.linear, point, mean)
+            _multiply(core.whitening, False, position, point)
+            for j in range(len(mean)):
+                point[j] += mean[j]
+        if step < len(terms):
+            total += _fill_effects(core, terms[step], position, point)
+    return total + _order_thresholds(core, point)
+
+
+@uncounted
+def _fill_effects(core: CompiledCore, term: CompiledTerm, position: Array, point: Array) -> float:
+    """Returns the log prior of the term's effects and variances, with the log Jacobian."""
+    start = term.effects_start
+    total = fill_factor(point[term.variances_start :], term.priors, term.lkj_shapes, term.factor)
+    _residual(core.coupling, start, core.linear, point, term.linear)
+    total += forward(term.space, term.factor, position[start:])
+    _rotate(term.rotation, True, term.effects, point[start:], len(term.effects))
+    return total
+
+
+@uncounted
+def _effects_backward(
+    core: CompiledCore, term: CompiledTerm, point: Array, point_gradient: Array, gradient: Array
+) -> None:
+    """From the gradient in the point, the term's part of the `gradient` in the position."""
+    start = term.effects_start
+    _rotate(term.rotation, False, point_gradient[start:], term.effects, len(term.effects))
+    backward(term.space, term.factor, gradient[start:], term.factor_gradient)
+    _subtract_transposed(core.coupling, start, term.linear, point_gradient)
+    start = term.variances_start
+    factor_backward(
+        point[start:], term.priors, term.lkj_shapes, term.factor, term.factor_gradient, gradient[start:]
+    )
+
+
+@uncounted
+def _order_thresholds(core: CompiledCore, point: Array) -> float:
+    """Make each gap d between thresholds g exp(d / g - 1), where g is its typical size.
+
+    That is positive, and the identity to first order at g. Returns the log Jacobian.
+    """
+    total = 0.0
+    previous = point[core.thresholds_start]
+    for k in range(len(core.typical_gaps)):
+        index = core.thresholds_start + k + 1
+        exponent = (previous - point[index]) / core.typical_gaps[k] - 1
+        previous = point[index]
+        point[index] = point[index - 1] - core.typical_gaps[k] * math.exp(exponent)
+        total += exponent
+    return total
+
+
+@uncounted
+def _thresholds_backward(core: CompiledCore, point: Array, gradient: Array) -> None:
+    """Carry the gradient back through `_order_thresholds`, with that of its log Jacobian added."""
+    of_later_thresholds = 0.0
+    of_next_gap = 0.0
+    for k in range(len(core.typical_gaps) - 1, -1, -1):
+        index = core.thresholds_start + k + 1
+        of_later_thresholds += gradient[index]
+        of_gap = (1 - of_later_thresholds * (point[index - 1] - point[index])) / core.typical_gaps[k]
+        gradient[index] = of_next_gap - of_gap
+        of_next_gap = of_gap
+    gradient[core.thresholds_start] += of_later_thresholds + of_next_gap
+
+
+@vectorised
+def _thresholds_are_ordered(core: CompiledCore, point: Array) -> bool:
+    """Whether thresholds that depend on non-parallel terms are in order in every row."""
+    width, rows = core.nonparallel_rows.shape
+    for threshold in range(core.threshold_count - 1):
+        gaps = np.zeros(rows)
+        start = core.thresholds_start + threshold * width
+        for j in range(width):
+            difference = point[start + j] - point[start + width + j]
+            for i in range(rows):
+                gaps[i] += difference * core.nonparallel_rows[j, i]
+        for i in range(rows):
+            if gaps[i] < 0:
+                return False
+    return True
+
+
+@uncounted
+def _residual(matrix: CompressedRows, first: int, base: Array, vector: Array, out: Array) -> None:
     """out = base - matrix @ vector, for the rows from `first` on."""
     starts, columns, values = matrix
     for row in range(len(out)):
@@ -137,7 +216,7 @@ def _less_product(matrix: Sparse, first: int, base: Array, vector: Array, out: A
 
 
 @uncounted
-def _less_transposed(matrix: Sparse, first: int, vector: Array, out: Array) -> None:
+def _subtract_transposed(matrix: CompressedRows, first: int, vector: Array, out: Array) -> None:
     """out -= matrix' vector, for the rows from `first` on."""
     starts, columns, values = matrix
     for row in range(len(vector)):
@@ -147,8 +226,8 @@ def _less_transposed(matrix: Sparse, first: int, vector: Array, out: Array) -> N
 
 
 @uncounted
-def _apply(matrix: Array, transpose: bool, vector: Array, out: Array) -> None:
-    """out = matrix @ vector, or matrix' vector, on as many entries as the matrix has columns."""
+def _multiply(matrix: Array, transpose: bool, vector: Array, out: Array) -> None:
+    """out = matrix @ vector, or matrix' vector, on as many entries as the square matrix has columns."""
     size = len(matrix)
     for i in range(size):
         out[i] = 0.0
@@ -172,178 +251,4 @@ def _rotate(rotation: Array, transpose: bool, source: Array, out: Array, count: 
             out[i] = source[i]
         return
     for start in range(0, count, len(rotation)):
-        _apply(rotation, transpose, source[start:], out[start:])
-
-
-@compiled
-def log_joint(handle: Any, point: Array, slope: Array) -> float:
-    """The log-likelihood plus the coefficients' log prior. Its gradient in the point is added to `slope`."""
-    core, slabs = handle.core, handle.slabs
-    if len(core.walls) > 0 and not _in_order(core, point):
-        return -math.inf
-    total, first, unused = 0.0, 0, np.empty((0, 0, 0))
-    for rows in handle.blocks:
-        eta, value, gradient = rows.offsets.copy(), np.empty(len(rows.y)), np.empty(rows.offsets.shape)
-        for place in range(first, rows.last):
-            slab = slabs[place]
-            product(slab.values, slab.columns, slab.subscripts, point[slab.start :], eta[slab.predictor])
-        handle.kernel(core.settings, rows.y, eta, 1, value, gradient, unused)
-        total += _weigh(rows.weights, value, gradient)
-        for place in range(first, rows.last):
-            slab = slabs[place]
-            transposed(
-                slab.values, slab.columns, slab.subscripts, gradient[slab.predictor], slope[slab.start :]
-            )
-        first = rows.last
-    values = np.zeros(len(core.priors))
-    _less_product(core.combinations, 0, values, point, values)
-    for row in range(len(values)):
-        own, own_slope = combination_prior(core.priors, row, -values[row])
-        total, values[row] = total + own, -own_slope
-    _less_transposed(core.combinations, 0, values, slope)
-    return total
-
-
-@uncounted
-def _weigh(weights: Array, value: Array, gradient: Array) -> float:
-    total = 0.0
-    for i in range(len(weights)):
-        total += weights[i] * value[i]
-    for k in range(len(gradient)):
-        for i in range(len(weights)):
-            gradient[k, i] *= weights[i]
-    return total
-
-
-@vectorised
-def _in_order(core: Core, point: Array) -> bool:
-    width, count = core.walls.shape
-    for cut in range(core.cuts - 1):
-        gaps, start = np.zeros(count), core.first_cut + cut * width
-        for j in range(width):
-            step = point[start + j] - point[start + width + j]
-            for i in range(count):
-                gaps[i] += step * core.walls[j, i]
-        for i in range(count):
-            if gaps[i] < 0:
-                return False
-    return True
-
-
-@uncounted
-def _bend(core: Core, point: Array) -> float:
-    """Keep constant cuts in order, by a map of each gap that is the identity near its typical size.
-
-    Returns the log Jacobian.
-    """
-    total, before = 0.0, point[core.first_cut]
-    for k in range(len(core.gaps)):
-        place = core.first_cut + k + 1
-        stretch = (before - point[place]) / core.gaps[k] - 1
-        before, point[place] = point[place], point[place - 1] - core.gaps[k] * math.exp(stretch)
-        total += stretch
-    return total
-
-
-@uncounted
-def _unbend(core: Core, point: Array, slope: Array) -> None:
-    above = later = 0.0
-    for k in range(len(core.gaps) - 1, -1, -1):
-        place = core.first_cut + k + 1
-        above += slope[place]
-        own = (1 - above * (point[place - 1] - point[place])) / core.gaps[k]
-        slope[place], later = later - own, own
-    slope[core.first_cut] += above + later
-
-
-@uncounted
-def _free_slope(stage: Stage, free: Array, out: Array) -> None:
-    """The gradient in the free variance parameters, from that in F and their prior."""
-    factor, slope = stage.factor, stage.factor_slope
-    q, pair = len(factor), 0
-    for i in range(q):
-        size, rise = softplus(free[i])
-        left, beyond = stage.priors[i, 2] * size, 0.0
-        for j in range(i + 1):
-            beyond += factor[i, j] * slope[i, j]
-        out[i] = (beyond / size + log_prior(stage.priors, i, left)[1] * stage.priors[i, 2]) * rise + 1 - rise
-        for j in range(i):
-            partial, kept = math.tanh(free[q + pair]), 1 / math.cosh(free[q + pair])
-            beyond -= factor[i, j] * slope[i, j]
-            out[q + pair] = slope[i, j] * left * kept * kept - partial * (beyond + 2 * stage.shapes[pair])
-            left, pair = left * kept, pair + 1
-
-
-@uncounted
-def _place_effects(core: Core, stage: Stage, position: Array, point: Array) -> float:
-    space = stage.space
-    total = fill_factor(point[stage.variances :], stage.priors, stage.shapes, stage.factor)
-    _less_product(core.coupling, stage.start, core.linear, point, stage.linear)
-    total += forward(space, stage.factor, position[stage.start :])
-    _rotate(stage.rotation, True, stage.effects, point[stage.start :], len(stage.effects))
-    return total
-
-
-@uncounted
-def _unplace_effects(core: Core, stage: Stage, point: Array, slope: Array, gradient: Array) -> None:
-    """From the `slope` in the point, the stage's part of the `gradient` in the position."""
-    _rotate(stage.rotation, False, slope[stage.start :], stage.effects, len(stage.effects))
-    backward(stage.space, stage.factor, gradient[stage.start :], stage.factor_slope)
-    _less_transposed(core.coupling, stage.start, stage.linear, slope)
-    _free_slope(stage, point[stage.variances :], gradient[stage.variances :])
-
-
-@compiled
-def _place(handle: Any, position: Array, point: Array) -> float:
-    """Fill in the point, with its variances still free. Returns all of the log density but `log_joint`."""
-    core, stages = handle.core, handle.stages
-    first = len(point) - len(core.scales)
-    for k in range(len(core.scales)):
-        point[first + k] = core.linear[first + k] + core.scales[k] * position[first + k]
-    total = 0.0
-    for turn in range(len(stages) + 1):
-        if turn == core.early:
-            size = len(core.whitening)
-            mean = np.empty(size)
-            _less_product(core.coupling, 0, core.linear, point, mean)
-            _apply(core.whitening, False, position, point)
-            for j in range(size):
-                point[j] += mean[j]
-        if turn < len(stages):
-            total += _place_effects(core, stages[turn], position, point)
-    return total + _bend(core, point)
-
-
-@compiled
-def log_density(handle: Any, position: Array) -> tuple[float, Array]:
-    """The log posterior up to a constant, or minus infinity where it cannot be computed, and its gradient."""
-    core, stages = handle.core, handle.stages
-    if core.halted[0]:
-        # A stand-in that costs nothing ends the trajectory at once. Minus infinity would make nutpie panic.
-        return -(position * position).sum() / 2, -position
-    point, slope, gradient = np.empty(len(position)), np.zeros(len(position)), np.empty(len(position))
-    total = _place(handle, position, point)
-    total += log_joint(handle, point, slope)
-    _unbend(core, point, slope)
-    for turn in range(len(stages), -1, -1):
-        if turn < len(stages):
-            _unplace_effects(core, stages[turn], point, slope, gradient)
-        if turn == core.early:
-            _apply(core.whitening, True, slope, gradient)
-            _less_transposed(core.coupling, 0, slope[: len(core.whitening)], slope)
-    for k in range(len(core.scales)):
-        gradient[len(point) - len(core.scales) + k] *= core.scales[k]
-    if math.isfinite(total + gradient.sum()):
-        return total, gradient
-    return -math.inf, np.zeros(len(position))
-
-
-@compiled
-def to_points(handle: Any, positions: Array) -> None:
-    """Replace each row of positions by its point."""
-    for row in range(len(positions)):
-        # Iteration would lose the layout, and all of `_place` would be compiled a second time.
-        point = positions[row]
-        _place(handle, point.copy(), point)
-        for stage in handle.stages:
-            describe_factor(stage.factor, point[stage.variances :])
+        _multiply(rotation, transpose, source[start:], out[start:])

@@ -13,11 +13,13 @@ from oddsmith.diagnostics import Note, import_extra, listing
 # The advice of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), for four chains.
 MOST_RHAT = 1.01
 LEAST_ESS = 400
+# The tail ESS is the smaller of those of the quantiles at this share from either end.
+_TAIL = 0.05
 
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """`points` (chains, draws, size) as `Places` lays them out, and the sampler's statistics (chains, draws)."""
+    """`points` (chains, draws, size) as `indices` lays them out, and the sampler's statistics (chains, draws)."""
 
     points: Array
     diverging: Array
@@ -40,56 +42,61 @@ class Mixing:
 
 
 def bayes_extra(module: str) -> Any:
-    with warnings.catch_warnings():
-        # ArviZ, which nutpie imports too, announces its next version.
-        warnings.simplefilter("ignore", FutureWarning)
+    """Import a module of the `bayes` extra."""
+    # ArviZ, which nutpie imports too, announces its next version.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
         return import_extra(module, "bayes")
 
 
-def statistics() -> Any:
+def arviz_statistics() -> Any:
     """ArviZ's functions of arrays."""
     return bayes_extra("arviz_stats.base").array_stats
 
 
 def mixing_of(values: Array) -> Mixing:
-    """From values (chains, draws, parameters)."""
-    chains, count, size = values.shape
-    arviz, series = statistics(), np.ascontiguousarray(values.transpose(2, 0, 1))
+    """The diagnostics of Vehtari and others (2021), from values (chains, draws, parameters)."""
+    chains, draws, parameters = values.shape
+    arviz = arviz_statistics()
+    series = np.ascontiguousarray(values.transpose(2, 0, 1))
     # A single chain is judged by its halves.
-    several = series if chains > 1 else series[:, 0, count % 2 :].reshape(size, 2, -1)
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        # A chain that never moved has no variance. Its NaN is reported as a failure.
-        warnings.simplefilter("ignore", RuntimeWarning)
-        return Mixing(arviz.rhat(several), arviz.ess(series), arviz.ess(series, method="tail", prob=0.05))
+    compared = series if chains > 1 else series[:, 0, draws % 2 :].reshape(parameters, 2, -1)
+    # A chain that never moved has no variance. Its NaN is reported as a failure.
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return Mixing(arviz.rhat(compared), arviz.ess(series), arviz.ess(series, method="tail", prob=_TAIL))
 
 
-def convergence_notes(names: Sequence[str], mixing: Mixing, draws: Draws, fenced: bool) -> Iterator[Note]:
-    """`fenced` says that non-parallel cuts can touch, which the sampler counts as a divergence."""
-    apart = ~(mixing.rhat <= MOST_RHAT)
-    fewest = np.minimum(mixing.ess_bulk, mixing.ess_tail)
-    scarce = ~(fewest >= LEAST_ESS)
-    if apart.any() or scarce.any():
-        terms = tuple(name for name, bad in zip(names, apart | scarce, strict=True) if bad)
-        faults = [
-            *[f"R-hat reaches {mixing.rhat.max():.3f} (it should be at most {MOST_RHAT})"] * int(apart.any()),
-            *[f"the effective sample size is as low as {fewest.min():.0f} (it should be {LEAST_ESS} or more)"]
-            * int(scarce.any()),
-        ]
+def mixing_notes(names: Sequence[str], mixing: Mixing) -> Iterator[Note]:
+    ess = np.minimum(mixing.ess_bulk, mixing.ess_tail)
+    # Negated, so that NaN fails.
+    high_rhat = ~(mixing.rhat <= MOST_RHAT)
+    low_ess = ~(ess >= LEAST_ESS)
+    faults = []
+    if high_rhat.any():
+        faults.append(f"R-hat reaches {mixing.rhat.max():.3f} (it should be at most {MOST_RHAT})")
+    if low_ess.any():
+        faults.append(
+            f"the effective sample size is as low as {ess.min():.0f} (it should be {LEAST_ESS} or more)"
+        )
+    if faults:
+        terms = tuple(names[index] for index in np.flatnonzero(high_rhat | low_ess).tolist())
         yield Note(
             "convergence",
             terms,
             f"The chains have not mixed well enough to trust the results for {listing(terms, 6)}: "
             f"{', and '.join(faults)}. Ask for more draws. If that fails, simplify the model.",
         )
-    if count := int(draws.diverging.sum()):
-        remedy = (
-            "Non-parallel cuts that nearly touch are the usual cause: consider fewer nonparallel terms."
-            if fenced
-            else "Simplify the model, or narrow the priors of what the data say little about."
-        )
-        yield Note(
-            "convergence",
-            (),
-            f"{count:,} of {draws.diverging.size:,} draws diverged, so part of the posterior may have been "
-            f"missed. {remedy}",
-        )
+
+
+def divergence_notes(draws: Draws, thresholds_can_cross: bool) -> Iterator[Note]:
+    if not draws.diverging.any():
+        return
+    if thresholds_can_cross:
+        remedy = "Non-parallel cuts that nearly touch are the usual cause: consider fewer nonparallel terms."
+    else:
+        remedy = "Simplify the model, or narrow the priors of what the data say little about."
+    yield Note(
+        "convergence",
+        (),
+        f"{int(draws.diverging.sum()):,} of {draws.diverging.size:,} draws diverged, so part of the posterior "
+        f"may have been missed. {remedy}",
+    )

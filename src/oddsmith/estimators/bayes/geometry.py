@@ -1,22 +1,33 @@
 """The Gaussian approximation that makes a posterior look standard normal to the sampler.
 
-It factors as: the effects of terms with few groups, then the coefficients given those, then the other
-effects given both. So a factor with two levels makes no funnel with the intercept, which simply follows it.
-Each factor comes from eliminating the later ones, at typical variances, from a frozen quadratic.
+It factors as: the effects of terms with few groups (the *early* terms), then the coefficients given those,
+then the other effects (the *late* terms) given both. So a factor with two levels makes no funnel with the
+intercept, which simply follows it. Each conditional distribution comes from block Gaussian elimination of the
+later ones, at typical variances, in a quadratic approximation of the log density.
+
+The *dense system* has a row for each early effect and coefficient. Its columns are the same, followed by
+the quadratic's linear term, so that one elimination gives both the precisions and the means.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sparse
-from scipy.sparse.linalg import LinearOperator, aslinearoperator, cg
+from scipy.sparse.linalg import aslinearoperator, cg
 
 from oddsmith.data.columns import Array
-from oddsmith.estimators.bayes.indices import Places, TermPlaces
+from oddsmith.estimators.bayes.indices import ParameterIndices, TermIndices
 
 # A term with more groups pins its variances down well enough to come after the coefficients.
 _FEW_GROUPS = 50
+# Keeps a division by a diagonal entry of zero finite.
+_TINY = 1e-100
+# In a matrix with a unit diagonal, a smaller eigenvalue is rounding error.
+_LEAST_EIGENVALUE = 1e-15
+# For conjugate gradients. An inexact solution costs the sampler some time, and no accuracy.
+_TOLERANCE = 1e-7
+_MOST_ITERATIONS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,85 +46,223 @@ class Quadratic:
 
 
 @dataclass(frozen=True, eq=False)
-class Frozen:
-    """A stage's C (q, q, groups), for the effects turned by `rotation` unless that is empty."""
+class TermCurvature:
+    """A term's C (q, q, groups) of `effect_transform`, for its effects turned by any `rotation`."""
 
-    own: TermPlaces
+    indices: TermIndices
     curvature: Array
     rotation: Array
+
+    @classmethod
+    def of(cls, indices: TermIndices, blocks: Array, rotation: Array) -> "TermCurvature":
+        return cls(indices, np.ascontiguousarray(blocks.transpose(1, 2, 0)), np.ascontiguousarray(rotation))
 
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """See `density.Core`. `centre` is a typical point, with its variances free."""
+    """The map from a position z to a point. `centre` is a typical point, with its variances unconstrained.
+
+    The unconstrained variances are their part of `linear`, plus `scales` * z. Then come the first `early` of
+    the `terms`, the coefficients, and the other terms. Each takes its rows of `linear - coupling @ point`: a
+    term as its h, and the coefficients as their mean, to which they add `whitening @ z`.
+    """
 
     centre: Array
     scales: Array
-    stages: tuple[Frozen, ...]
+    terms: tuple[TermCurvature, ...]
     early: int
     linear: Array
     coupling: sparse.csr_array
     whitening: Array
 
 
-def factorised(indices: Places, quadratic: Quadratic, precisions: Sequence[Array], scales: Array) -> Geometry:
-    """`precisions` are each term's typical inverse covariance, and `scales` the free variances' spreads."""
-    size, centre = indices.coefficients, quadratic.centre
-    prior = dict(zip(indices.terms, precisions, strict=True))
-    terms = sorted(indices.terms, key=lambda own: own.groups)
-    few = [own for own in terms if own.groups <= _FEW_GROUPS]
-    # In (coefficients - centre, effects), with the linear term as a last column that always holds -1.
-    effects = centre[size : indices.linear]
-    pull = quadratic.gradient + np.concatenate([quadratic.cross.T @ effects, quadratic.effects @ effects])
-    small, large = _joined(few) - size, _joined(terms[len(few) :]) - size
-    beside = np.column_stack([quadratic.effects[:, small].toarray(), quadratic.cross, pull[size:]])
-    head = np.vstack(
-        [beside[small], np.column_stack([quadratic.cross[small].T, quadratic.fixed, pull[:size]])]
-    )
-    late, pulls, nesting, drop = _late(
-        terms[len(few) :], prior, quadratic.effects[large][:, large], beside[large]
-    )
-    head -= drop[:-1]
+@dataclass(frozen=True, eq=False)
+class _LateTerms:
+    """The late terms, their `coupling` with the dense system's columns, and their `nesting` in each other.
 
-    whitening = _inverse_root(head[len(small) :, len(small) : -1])
-    rows = [whitening @ (whitening.T @ head[len(small) :]), pulls]
-    rows[0][:, len(small) : -1] = 0
-    head = head[: len(small)] - head[: len(small), len(small) : -1] @ rows[0]
-    head[:, len(small) : -1] = 0
-    early: list[Frozen] = []
-    for own in reversed(few):
-        stage, pulls, head = _early(own, prior[own], head)
-        early, rows = [stage, *early], [pulls, *rows]
+    Eliminating them takes `schur_update` from the dense system.
+    """
 
-    order = np.concatenate([small + size, np.arange(size), large + size])
-    stacked, linear = np.vstack(rows), centre.copy()
-    linear[order] = stacked[:, -1] + stacked[:, len(small) : -1] @ centre[:size]
+    terms: list[TermCurvature]
+    coupling: Array
+    nesting: sparse.csr_array
+    schur_update: Array
+
+
+def geometry_of(
+    indices: ParameterIndices, quadratic: Quadratic, precisions: Sequence[Array], scales: Array
+) -> Geometry:
+    """`precisions` are each term's typical inverse covariance, and `scales` the unconstrained variances' SDs."""
+    size = indices.coefficients
+    centre = quadratic.centre
+    prior_precisions = dict(zip(indices.terms, precisions, strict=True))
+    by_size = sorted(indices.terms, key=lambda term: term.groups)
+    early_terms = [term for term in by_size if term.groups <= _FEW_GROUPS]
+    late_terms = by_size[len(early_terms) :]
+    early_rows = _effect_indices(early_terms) - size
+    late_rows = _effect_indices(late_terms) - size
+    early_count = len(early_rows)
+    coefficients = slice(early_count, early_count + size)
+
+    dense, border = _dense_system(indices, quadratic, early_rows)
+    late_block = quadratic.effects[late_rows][:, late_rows]
+    late = _eliminate_late(late_terms, prior_precisions, late_block, border[late_rows])
+    dense -= late.schur_update[:-1]
+
+    whitening = _inverse_root(dense[coefficients, coefficients])
+    regression = whitening @ (whitening.T @ dense[coefficients])
+    regression[:, coefficients] = 0
+    dense = dense[:early_count] - dense[:early_count, coefficients] @ regression
+    dense[:, coefficients] = 0
+
+    terms = late.terms
+    couplings = [regression, late.coupling]
+    for term in reversed(early_terms):
+        curvature, term_coupling, dense = _eliminate_early(term, prior_precisions[term], dense)
+        terms = [curvature, *terms]
+        couplings = [term_coupling, *couplings]
+
+    # Back in the order of a point, and with the coefficients no longer measured from their centre.
+    order = np.concatenate([early_rows + size, np.arange(size), late_rows + size])
+    stacked = np.vstack(couplings)
+    linear = centre.copy()
+    linear[order] = stacked[:, -1] + stacked[:, coefficients] @ centre[:size]
     linear[:size] += centre[:size]
-    coupling = sparse.hstack([sparse.coo_array(stacked[:, :-1]), _below(nesting, len(order))], format="coo")
-    shape = indices.linear, indices.linear
-    coupling = sparse.csr_array((coupling.data, (order[coupling.row], order[coupling.col])), shape)
-    return Geometry(centre, scales, (*early, *late), len(early), linear, coupling, whitening)
+    coupling = _reordered_coupling(stacked[:, :-1], late.nesting, order)
+    return Geometry(centre, scales, tuple(terms), len(early_terms), linear, coupling, whitening)
 
 
-def _joined(terms: Sequence[TermPlaces]) -> Array:
-    return np.concatenate([np.zeros(0, np.intp), *(np.r_[own.effects] for own in terms)])
+def _effect_indices(terms: Sequence[TermIndices]) -> Array:
+    return np.concatenate([np.zeros(0, np.intp), *(np.r_[term.effects] for term in terms)])
 
 
-def _below(matrix: sparse.csr_array, rows: int) -> sparse.coo_array:
-    return sparse.vstack([sparse.coo_array((rows - matrix.shape[0], matrix.shape[1])), matrix], format="coo")
+def _dense_system(indices: ParameterIndices, quadratic: Quadratic, early_rows: Array) -> tuple[Array, Array]:
+    """The dense system, and every effect's row in its columns.
+
+    The coefficients are measured from their centre, and the effects from zero, where their prior is.
+    """
+    size = indices.coefficients
+    effects = quadratic.centre[size : indices.linear]
+    linear = quadratic.gradient + np.concatenate([quadratic.cross.T @ effects, quadratic.effects @ effects])
+    border = np.column_stack([quadratic.effects[:, early_rows].toarray(), quadratic.cross, linear[size:]])
+    coefficient_rows = np.column_stack([quadratic.cross[early_rows].T, quadratic.fixed, linear[:size]])
+    return np.vstack([border[early_rows], coefficient_rows]), border
+
+
+def _reordered_coupling(dense: Array, nesting: sparse.csr_array, order: Array) -> sparse.csr_array:
+    """The dense columns, then the late terms' among themselves, with row and column k moved to `order[k]`."""
+    above = sparse.coo_array((len(order) - nesting.shape[0], nesting.shape[1]))
+    late_columns = sparse.vstack([above, nesting], format="coo")
+    joined = sparse.hstack([sparse.coo_array(dense), late_columns], format="coo")
+    return sparse.csr_array((joined.data, (order[joined.row], order[joined.col])), (len(order), len(order)))
+
+
+def _eliminate_early(term: TermIndices, precision: Array, dense: Array) -> tuple[TermCurvature, Array, Array]:
+    """Eliminate the term in the last rows of `dense`: its curvature, its rows of coupling, and the rows left.
+
+    A rotation of the groups leaves their prior as it is. This one separates the contrasts that the data
+    determine from those, such as the mean, that the coefficients absorb.
+    """
+    q, groups = term.shape
+    span = slice(len(dense) - q * groups, len(dense))
+    square = dense[span, span]
+    border = dense[span].copy()
+    border[:, span] = 0
+    rotation = np.linalg.eigh(square[:groups, :groups])[1].T
+    whole_rotation = np.kron(np.eye(q), rotation)
+    blocks = _group_blocks(whole_rotation @ square @ whole_rotation.T, term)
+    root = _inverse_root(square + np.kron(precision, np.eye(groups)))
+    regression = root @ (root.T @ border)
+    remaining = dense[: span.start] - dense[: span.start, span] @ regression
+    remaining[:, span] = 0
+    coupling = _from_group_blocks(blocks + precision) @ whole_rotation @ regression
+    return TermCurvature.of(term, blocks, rotation), coupling, remaining
+
+
+def _eliminate_late(
+    terms: Sequence[TermIndices],
+    prior_precisions: Mapping[TermIndices, Array],
+    square: sparse.csr_array,
+    border: Array,
+) -> _LateTerms:
+    """Eliminate the terms whose rows are `square` among themselves, and `border` in the dense system."""
+    if not terms:
+        return _LateTerms([], border, square, np.zeros((border.shape[1], border.shape[1])))
+    edges = np.cumsum([0, *(term.term.size * term.groups for term in terms)])
+    curvatures, precisions, covariances, links = [], [], [], []
+    remaining = square
+    for term, start in reversed(list(zip(terms, edges, strict=False))):
+        blocks = _group_blocks(remaining[start:, start:], term)
+        link = _nested_entries(remaining[start:, :start].tocoo(), term, terms, edges)
+        covariance = _from_group_blocks(np.linalg.inv(blocks + prior_precisions[term]))
+        remaining = (remaining[:start, :start] - (link.T @ covariance @ link)[:start, :start]).tocsr()
+        curvatures.append(TermCurvature.of(term, blocks, np.zeros((0, 0))))
+        precisions.append(_from_group_blocks(blocks + prior_precisions[term]))
+        covariances.append(covariance)
+        links.append(link)
+    precision = sparse.block_diag(precisions[::-1], format="csr")
+    covariance = sparse.block_diag(covariances[::-1], format="csr")
+    nesting = sparse.vstack(links[::-1], format="csr")
+    if len(terms) == 1:
+        joint = precision
+        regression = covariance @ border
+    else:
+        priors = [sparse.kron(prior_precisions[term], sparse.eye_array(term.groups)) for term in terms]
+        joint = (square + sparse.block_diag(priors)).tocsr()
+        regression = _solve_joint(joint, border, covariance, nesting, len(terms))
+    # In this form an error in `regression` counts only by its square.
+    update = border.T @ regression + regression.T @ (border - joint @ regression)
+    return _LateTerms(curvatures[::-1], (precision + nesting) @ regression, nesting, update)
+
+
+def _nested_entries(
+    link: sparse.coo_array, term: TermIndices, terms: Sequence[TermIndices], edges: Array
+) -> sparse.csr_array:
+    """Of a term's entries with earlier terms, those with the terms that it is (nearly) nested in.
+
+    There a group meets at most two outer groups on average. Crossed terms are too weakly related to
+    repay the cost of coupling them.
+    """
+    outer_terms = np.searchsorted(edges, link.col, side="right") - 1
+    most_entries = np.array([2 * outer.term.size * term.term.size * term.groups for outer in terms])
+    kept = (np.bincount(outer_terms, minlength=len(terms)) <= most_entries)[outer_terms]
+    return sparse.csr_array((link.data[kept], (link.row[kept], link.col[kept])), (link.shape[0], edges[-1]))
+
+
+def _solve_joint(
+    joint: sparse.csr_array, right: Array, covariance: sparse.csr_array, nesting: sparse.csr_array, terms: int
+) -> Array:
+    """joint⁻¹ right, by conjugate gradients.
+
+    The preconditioner is the covariance that the terms' conditional distributions imply, U D U', with
+    D = `covariance` and U = (I + D nesting)⁻¹. It is exact for two nested terms.
+    """
+    identity = sparse.eye_array(joint.shape[0], format="csr")
+    step = -covariance @ nesting
+    triangle = identity
+    for _ in range(terms - 1):
+        triangle = identity + step @ triangle
+    preconditioner = aslinearoperator(triangle) @ aslinearoperator(covariance) @ aslinearoperator(triangle.T)
+    return np.column_stack(
+        [
+            cg(joint, column, rtol=_TOLERANCE, maxiter=_MOST_ITERATIONS, M=preconditioner)[0]
+            for column in right.T
+        ]
+    )
 
 
 def _inverse_root(precision: Array) -> Array:
     """R with RR' the inverse. Away from a mode the eigenvalues may be negative, and their sizes serve."""
-    scales = 1 / np.sqrt(np.maximum(np.abs(precision.diagonal()), 1e-100))
-    sizes, vectors = np.linalg.eigh(precision * scales * scales[:, None])
+    scales = 1 / np.sqrt(np.maximum(np.abs(precision.diagonal()), _TINY))
+    eigenvalues, vectors = np.linalg.eigh(precision * scales * scales[:, None])
+    roots = np.sqrt(np.maximum(np.abs(eigenvalues), _LEAST_EIGENVALUE))
     # The symmetric root keeps each coordinate near one coefficient, so that the sampler can still rescale it.
-    return scales[:, None] * (vectors / np.sqrt(np.maximum(np.abs(sizes), 1e-15))) @ vectors.T
+    return scales[:, None] * (vectors / roots) @ vectors.T
 
 
-def _own_blocks(matrix: Array | sparse.csr_array, own: TermPlaces) -> Array:
+def _group_blocks(matrix: Array | sparse.csr_array, term: TermIndices) -> Array:
     """Each group's block of a term's square matrix, (groups, q, q), without any negative eigenvalue."""
-    q, groups = own.shape
+    q, groups = term.shape
     blocks = np.empty((groups, q, q))
     for offset in range(q):
         band = matrix.diagonal(offset * groups).reshape(-1, groups).T
@@ -121,92 +270,15 @@ def _own_blocks(matrix: Array | sparse.csr_array, own: TermPlaces) -> Array:
         blocks[:, first, first + offset] = blocks[:, first + offset, first] = band
     if q == 1:
         return np.maximum(blocks, 0)
-    scales = np.sqrt(np.abs(np.einsum("gii->gi", blocks))) + 1e-100
-    sizes, vectors = np.linalg.eigh(blocks / scales[:, :, None] / scales[:, None])
+    scales = np.sqrt(np.abs(np.einsum("gii->gi", blocks))) + _TINY
+    eigenvalues, vectors = np.linalg.eigh(blocks / scales[:, :, None] / scales[:, None])
     vectors *= scales[:, :, None]
-    return vectors * np.maximum(sizes, 0)[:, None] @ vectors.mT
+    return vectors * np.maximum(eigenvalues, 0)[:, None] @ vectors.mT
 
 
-def _spread(blocks: Array) -> sparse.csr_array:
+def _from_group_blocks(blocks: Array) -> sparse.csr_array:
     """A term's square matrix, from each group's block."""
     groups, q, _ = blocks.shape
     indices = np.arange(q * groups).reshape(q, groups).T
     rows, columns = np.broadcast_arrays(indices[:, :, None], indices[:, None])
     return sparse.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel())))
-
-
-def _frozen(own: TermPlaces, blocks: Array, rotation: Array) -> Frozen:
-    return Frozen(own, np.ascontiguousarray(blocks.transpose(1, 2, 0)), np.ascontiguousarray(rotation))
-
-
-def _early(own: TermPlaces, precision: Array, head: Array) -> tuple[Frozen, Array, Array]:
-    """Eliminate the last term among the rows of `head`: its stage, its rows of coupling, and the rows left.
-
-    A rotation of the groups leaves their prior as it is. This one separates the contrasts that the data
-    determine from those, such as the mean, that the coefficients absorb.
-    """
-    q, groups = own.shape
-    span = slice(len(head) - q * groups, len(head))
-    square, others = head[span, span], head[span].copy()
-    others[:, span] = 0
-    rotation = np.linalg.eigh(square[:groups, :groups])[1].T
-    turn = np.kron(np.eye(q), rotation)
-    blocks = _own_blocks(turn @ square @ turn.T, own)
-    root = _inverse_root(square + np.kron(precision, np.eye(groups)))
-    follows = root @ (root.T @ others)
-    left = head[: span.start] - head[: span.start, span] @ follows
-    left[:, span] = 0
-    return _frozen(own, blocks, rotation), _spread(blocks + precision) @ turn @ follows, left
-
-
-def _late(
-    terms: Sequence[TermPlaces], prior: dict[TermPlaces, Array], square: sparse.csr_array, beside: Array
-) -> tuple[list[Frozen], Array, sparse.csr_array, Array]:
-    """Eliminate the terms with many groups, whose rows are `square` among themselves and `beside` in the head.
-
-    Returns their stages, their coupling with the head and with each other, and what the head loses. Terms
-    are coupled where one is nested in another. Crossed ones are too weakly related to repay the cost.
-    """
-    if not terms:
-        return [], beside, square, np.zeros((beside.shape[1], beside.shape[1]))
-    edges = np.cumsum([0, *(own.term.size * own.groups for own in terms)])
-    stages: list[Frozen] = []
-    totals: list[tuple[sparse.csr_array, sparse.csr_array]] = []
-    links: list[sparse.csr_array] = []
-    left = square
-    for place, own in reversed(list(enumerate(terms))):
-        start = edges[place]
-        blocks, link = _own_blocks(left[start:, start:], own), left[start:, :start].tocoo()
-        other = np.searchsorted(edges, link.col, side="right") - 1
-        most = np.array([2 * outer.term.size * own.term.size * own.groups for outer in terms])
-        nested = (np.bincount(other, minlength=len(terms)) <= most)[other]
-        entries = link.data[nested], (link.row[nested], link.col[nested])
-        link = sparse.csr_array(entries, (link.shape[0], edges[-1]))
-        inverse = _spread(np.linalg.inv(blocks + prior[own]))
-        left = (left[:start, :start] - (link.T @ inverse @ link)[:start, :start]).tocsr()
-        stages.insert(0, _frozen(own, blocks, np.zeros((0, 0))))
-        totals.insert(0, (_spread(blocks + prior[own]), inverse))
-        links.insert(0, link)
-    total, inverse = (sparse.block_diag(each, format="csr") for each in zip(*totals, strict=True))
-    nesting = sparse.vstack(links, format="csr")
-    follows = inverse @ beside
-    whole = total
-    if len(terms) > 1:
-        priors = [sparse.kron(prior[own], sparse.eye_array(own.groups)) for own in terms]
-        whole = (square + sparse.block_diag(priors)).tocsr()
-        # The inverse of the stages' own joint precision, which is exact for two nested terms.
-        step, undo = -inverse @ nesting, sparse.eye_array(edges[-1], format="csr")
-        for _ in terms[1:]:
-            undo = sparse.eye_array(edges[-1]) + step @ undo
-        near = _sandwich(undo.tocsr(), inverse)
-        follows = np.column_stack(
-            [cg(whole, column, rtol=1e-7, maxiter=300, M=near)[0] for column in beside.T]
-        )
-    # In this form an error in `follows` counts only by its square.
-    drop = beside.T @ follows + follows.T @ (beside - whole @ follows)
-    return stages, (total + nesting) @ follows, nesting, drop
-
-
-def _sandwich(outer: sparse.csr_array, middle: sparse.csr_array) -> LinearOperator:
-    """outer @ middle @ outer', without the fill of that product."""
-    return aslinearoperator(outer) @ aslinearoperator(middle) @ aslinearoperator(outer.T)

@@ -1,68 +1,113 @@
 """A first geometry, from Newton's method on the coefficients and effects and Laplace's on the variances."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.estimators.bayes import density
+from oddsmith.estimators.bayes.compiled_model import CompiledModel
 from oddsmith.estimators.bayes.geometry import Geometry
-from oddsmith.estimators.bayes.target import Target, bound_density
+from oddsmith.estimators.bayes.indices import ParameterIndices
+from oddsmith.estimators.bayes.log_posterior import LogPosterior
+from oddsmith.estimators.bayes.log_priors import SCALE
 from oddsmith.optimize.bfgs import bfgs
 from oddsmith.optimize.optimum import Evaluation
 from oddsmith.optimize.subspace import Subspace
 
+# The pilot runs refine the geometry, so a rough mode is enough. The tolerances are in log density.
+_NEWTON_TOLERANCE = 0.1
+_VARIANCE_TOLERANCE = 0.01
+_MOST_NEWTON_STEPS = 60
+_MOST_HALVINGS = 40
+_MOST_VARIANCE_STEPS = 50
+_MOST_ALTERNATIONS = 6
 
-def settled(target: Target, coefficients: Array) -> Geometry:
-    """A geometry near the posterior's mode, climbing from these working coefficients."""
-    indices = target.indices
-    point, scales = np.zeros(indices.size), np.zeros(indices.size - indices.linear)
-    point[: indices.coefficients] = coefficients
-    for own in indices.terms:
-        # Half of the predictor's natural size, or of the prior's scale if that is less.
-        sizes = np.resize(np.linalg.norm(own.term.whitening, axis=1), own.term.size)
-        shares = np.minimum(sizes / target.variance_priors(own)[0][:, 2], 1.0) / 2
-        point[own.sds] = np.log(np.expm1(shares))
-        scales[own.sds.start - indices.linear : own.correlations.stop - indices.linear] = own.groups**-0.5
-    geometry = _climbed(target, point, scales)
-    for _ in range(6 if indices.terms else 0):
-        moves = _variance_moves(target, geometry)
+
+def initial_geometry(log_posterior: LogPosterior, coefficients: Array) -> Geometry:
+    """A geometry near the posterior's mode, which is sought from these working coefficients."""
+    indices = log_posterior.indices
+    point, scales = _starting_point(log_posterior, coefficients)
+    geometry = _at_conditional_mode(log_posterior, point, scales)
+    for _ in range(_MOST_ALTERNATIONS if indices.terms else 0):
+        shifts = _variance_mode(log_posterior, geometry)
         point = geometry.centre.copy()
-        point[indices.linear :] += scales * moves
-        geometry = _climbed(target, point, scales)
-        if np.abs(moves).max() < 1:
+        point[indices.linear :] += scales * shifts
+        geometry = _at_conditional_mode(log_posterior, point, scales)
+        if np.abs(shifts).max() < 1:
             break
     return geometry
 
 
-def _climbed(target: Target, point: Array, scales: Array) -> Geometry:
-    """Newton's method at fixed variances. The point at position zero is the end of a full step."""
-    linear, precisions = target.indices.linear, target.precisions(point)
+def _starting_point(log_posterior: LogPosterior, coefficients: Array) -> tuple[Array, Array]:
+    """A point with no group effects, and a guess of the unconstrained variances' posterior SDs."""
+    indices = log_posterior.indices
+    point = np.zeros(indices.size)
+    point[: indices.coefficients] = coefficients
+    scales = np.zeros(indices.size)
+    for term in indices.terms:
+        # Half of the linear predictor's natural size, or of the prior's scale if that is less.
+        natural_sizes = np.resize(np.linalg.norm(term.term.whitening, axis=1), term.term.size)
+        prior_scales = log_posterior.variance_priors(term)[0][:, SCALE]
+        relative_sds = np.minimum(natural_sizes / prior_scales, 1.0) / 2
+        point[term.sds] = np.log(np.expm1(relative_sds))  # the inverse of the softplus
+        scales[term.variances] = term.groups**-0.5
+    return point, scales[indices.linear :].copy()
 
-    def height(handle: density.Handle, trial: Array) -> float:
-        effects = (own.effects_of(trial) for own in target.indices.terms)
-        penalty = sum(np.sum(b * (precision @ b)) for b, precision in zip(effects, precisions, strict=True))
-        return density.log_joint(handle, trial, np.zeros(len(trial))) - penalty / 2
 
-    for _ in range(60):
-        geometry = target.geometry(point[None], point[linear:], scales)
-        handle, step = target.handle(geometry), np.zeros((1, len(point)))
-        density.to_points(handle, step)
-        step = np.where(np.arange(len(point)) < linear, step[0] - point, 0.0)
-        here = height(handle, point)
-        trials = ((length, height(handle, point + length * step) - here) for length in 0.5 ** np.arange(40))
-        length, gain = next((trial for trial in trials if trial[1] > 0), (0.0, 0.0))
-        if gain < 0.1 * length or not length:
+def _at_conditional_mode(log_posterior: LogPosterior, point: Array, scales: Array) -> Geometry:
+    """Newton's method with step halving, at fixed variances."""
+    indices = log_posterior.indices
+    precisions = log_posterior.precisions(point)
+    for _ in range(_MOST_NEWTON_STEPS):
+        geometry = log_posterior.geometry(point[None], point[indices.linear :], scales)
+        model = log_posterior.compiled(geometry)
+        step = _newton_step(model, indices, point)
+        current = _log_conditional(model, indices, precisions, point)
+        for length in 0.5 ** np.arange(_MOST_HALVINGS):
+            gain = _log_conditional(model, indices, precisions, point + length * step) - current
+            if gain > 0:
+                break
+        if not gain >= _NEWTON_TOLERANCE * length:
             break
         point = point + length * step
     return geometry
 
 
-def _variance_moves(target: Target, geometry: Geometry) -> Array:
-    """With the other coordinates at zero, the density is Laplace's approximation to that of the variances."""
-    log_density, linear = bound_density(target.handle(geometry)), target.indices.linear
+def _newton_step(model: CompiledModel, indices: ParameterIndices, point: Array) -> Array:
+    """The point at position zero is the mode of the quadratic approximation, and so the end of a full step."""
+    end = np.zeros((1, indices.size))
+    density.to_points(model, end)
+    step = end[0] - point
+    step[indices.linear :] = 0
+    return step
 
-    def marginal(moves: Array, order: int) -> Evaluation:
-        value, gradient = log_density(np.concatenate([np.zeros(linear), moves]))
+
+def _log_conditional(
+    model: CompiledModel, indices: ParameterIndices, precisions: Sequence[Array], point: Array
+) -> float:
+    """The log density of the coefficients and effects, given each term's inverse covariance."""
+    penalty = 0.0
+    for term, precision in zip(indices.terms, precisions, strict=True):
+        effects = term.effects_of(point)
+        penalty += np.sum(effects * (precision @ effects))
+    return density.log_joint(model, point, np.zeros(len(point))) - penalty / 2
+
+
+def _variance_mode(log_posterior: LogPosterior, geometry: Geometry) -> Array:
+    """The variances' position at their mode.
+
+    With the other coordinates at zero, the density is Laplace's approximation to their marginal one.
+    """
+    log_density = log_posterior.density(geometry)
+    linear = log_posterior.indices.linear
+
+    def marginal(variances: Array, order: int) -> Evaluation:
+        value, gradient = log_density(np.concatenate([np.zeros(linear), variances]))
         return Evaluation(value, gradient[linear:])
 
     count = len(geometry.scales)
-    return bfgs(marginal, np.zeros(count), Subspace.whole(count), 0.01, np.eye(count), 50).point
+    whole = Subspace.whole(count)
+    return bfgs(
+        marginal, np.zeros(count), whole, _VARIANCE_TOLERANCE, np.eye(count), _MOST_VARIANCE_STEPS
+    ).point

@@ -1,7 +1,7 @@
-"""The prior of a whole model: the user's priors where their names reach, and the defaults elsewhere."""
+"""The prior of a whole model: the user's priors on the parameters that they name, and defaults on the rest."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,52 +10,41 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import OddsmithError, listing, unknown
-from oddsmith.estimators.bayes.defaults import PriorAssignment, coefficient_defaults, variance_defaults
-from oddsmith.estimators.bayes.indices import Places, TermPlaces
+from oddsmith.estimators.bayes.default_priors import PriorAssignment, coefficient_defaults, variance_defaults
+from oddsmith.estimators.bayes.indices import ParameterIndices, TermIndices
 from oddsmith.estimators.bayes.priors import PRIORS, Prior
 from oddsmith.model.blocks import Model
+
+# For each name that a prior may be given under, the indices of the reported parameters that it covers.
+Coverage = dict[str, set[int]]
 
 
 @dataclass(frozen=True, eq=False)
 class JointPrior:
-    """Independent `beliefs`: one for each of the `rows`, then one for each variance parameter of a point.
+    """Independent priors: one for each row of `combinations`, then one for each variance parameter.
 
-    A row combines the working coefficients. A positive prior is on the exponential of that combination.
-    All of a term's correlations share one LKJ prior. Where cuts must be in order, it is cut off there.
+    A row combines the working coefficients, and a positive prior is on the exponential of that combination.
+    All of a term's correlations share one LKJ prior. Thresholds' priors are truncated to keep them in order.
     """
 
-    rows: Array
-    beliefs: tuple[PriorAssignment, ...]
+    combinations: Array
+    assignments: tuple[PriorAssignment, ...]
+
+    @property
+    def beliefs(self) -> tuple[PriorAssignment, ...]:
+        return self.assignments
+
+    @property
+    def names(self) -> list[str]:
+        return [assignment.name for assignment in self.assignments]
 
     @property
     def coefficients(self) -> list[Prior]:
-        return [belief.prior for belief in self.beliefs[: len(self.rows)]]
+        return [assignment.prior for assignment in self.assignments[: len(self.combinations)]]
 
-    def of_term(self, indices: Places, own: TermPlaces) -> list[Prior]:
+    def of_term(self, indices: ParameterIndices, term: TermIndices) -> list[Prior]:
         """The priors of the term's standard deviations, then of its correlations."""
-        shift = indices.linear - indices.coefficients
-        return [
-            belief.prior for belief in self.beliefs[own.sds.start - shift : own.correlations.stop - shift]
-        ]
-
-
-def joint_prior(model: Model, indices: Places, chunk: Chunk, chosen: Mapping[str, Prior]) -> JointPrior:
-    layout = model.layout
-    conversion = layout.reported(np.eye(layout.size))
-    offsets = [layout.schema.indices[offset] for offset in layout.sections[0].part.side.offsets]
-    weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
-    levels = model.distribution.start(chunk.response, weights, chunk.values.numbers[offsets].sum(axis=0))
-    rows, beliefs = coefficient_defaults(model, chunk, conversion, levels)
-    unit = layout.sections[0].part.unit
-    priors = (prior for own in indices.terms for prior in variance_defaults(own, chunk, unit))
-    beliefs += [
-        PriorAssignment(name, prior, True) for name, prior in zip(indices.variance_names, priors, strict=True)
-    ]
-    for place, prior in _assigned(chosen, _reaches(layout, indices), beliefs).items():
-        beliefs[place] = PriorAssignment(beliefs[place].name, prior, False)
-        if place < layout.size:
-            rows[place] = conversion[place]
-    return JointPrior(rows, tuple(beliefs))
+        return [assignment.prior for assignment in self.assignments[indices.among_reported(term.variances)]]
 
 
 def require_priors(priors: object) -> Mapping[str, Prior]:
@@ -70,64 +59,100 @@ def require_priors(priors: object) -> Mapping[str, Prior]:
     return priors
 
 
-def _reaches(layout: Layout, indices: Places) -> dict[str, set[int]]:
-    """For every name that a prior may have, the beliefs that it covers."""
-    reaches: dict[str, set[int]] = defaultdict(set)
-    for place, entry in enumerate(layout.coefficients):
-        terms = [entry.term, *(() if entry.source is None else (entry.source.label, entry.source.text))]
-        for name in (
-            *terms,
-            *(f"{part}/{term}" for part in (entry.part, entry.owner.name) for term in terms),
-        ):
-            reaches[name].add(place)
-        if entry.owner.threshold and entry.source is None:
-            reaches[entry.owner.name].add(place)
-    for name, place in _variance_names(indices):
-        reaches[name].add(place - indices.linear + layout.size)
-    return dict(reaches)
+def default_prior(model: Model, indices: ParameterIndices, chunk: Chunk) -> JointPrior:
+    combinations, assignments = coefficient_defaults(model, chunk)
+    return JointPrior(combinations, (*assignments, *variance_defaults(model, indices, chunk)))
 
 
-def _variance_names(indices: Places) -> Iterator[tuple[str, int]]:
-    for own in indices.terms:
-        for place, name in enumerate(own.term.names, own.sds.start):
-            column = own.term.column_names[(place - own.sds.start) % len(own.term.column_names)]
-            for inside in (own.label, f"{name} | {own.label}", f"{column} | {own.label}"):
-                yield f"sd({inside})", place
-        for place in range(own.correlations.start, own.correlations.stop):
-            yield f"corr({own.label})", place
-            if len(own.pairs) == 1:
-                yield indices.variance_names[place - indices.linear], place
+def with_user_priors(
+    defaults: JointPrior, priors: Mapping[str, Prior], layout: Layout, indices: ParameterIndices
+) -> JointPrior:
+    """A user's prior is on the parameter as it is reported, where a default may be on a centred one."""
+    coverage = _coverage(layout, indices)
+    covered = {
+        name: _covered_by(name, prior, coverage, defaults.assignments) for name, prior in priors.items()
+    }
+    to_reported = layout.reported(np.eye(layout.size))
+    combinations = defaults.combinations.copy()
+    assignments = list(defaults.assignments)
+    for index, name in _narrowest_names(priors, covered, defaults.names).items():
+        assignments[index] = PriorAssignment(assignments[index].name, priors[name], default=False)
+        if index < layout.size:
+            combinations[index] = to_reported[index]
+    return JointPrior(combinations, tuple(assignments))
 
 
-def _assigned(
-    chosen: Mapping[str, Prior], reaches: dict[str, set[int]], beliefs: list[PriorAssignment]
-) -> dict[int, Prior]:
-    """The user's prior for each belief that has one. The narrower of two names wins."""
-    # Of the names that cover the same parameters, the first is the plainest.
-    plainest = list({frozenset(covered): name for name, covered in reversed(reaches.items())}.values())
-    plainest.sort(key=lambda name: (min(reaches[name]), -len(reaches[name])))
-    null_directions = {"".join(name.split()): covered for name, covered in reaches.items()}
-    found = {}
-    for name, prior in chosen.items():
-        found[name] = reaches.get(name) or null_directions.get("".join(str(name).split()), set())
-        if not found[name]:
-            raise unknown("parameter to take a prior for", name, plainest)
-        for belief in (beliefs[place] for place in found[name]):
-            if prior.support != belief.prior.support:
-                suited = [
-                    other for other in plainest if beliefs[min(reaches[other])].prior.support == prior.support
-                ]
-                raise _wrong_support(name, prior, belief.prior.support, suited)
-    owners: dict[int, str] = {}
-    for name in sorted(found, key=lambda name: -len(found[name])):
-        for place in found[name]:
-            rival = owners.get(place)
-            if rival is not None and chosen[rival] != chosen[name] and not found[name] < found[rival]:
+def _coverage(layout: Layout, indices: ParameterIndices) -> Coverage:
+    coverage: Coverage = defaultdict(set)
+    for name, index in (*_coefficient_names(layout), *_variance_names(indices)):
+        coverage[name].add(index)
+    return dict(coverage)
+
+
+def _coefficient_names(layout: Layout) -> Iterator[tuple[str, int]]:
+    """A coefficient answers to its column and its term, alone or after its part, as in `zero/age`."""
+    for index, coefficient in enumerate(layout.coefficients):
+        names = [coefficient.term]
+        if coefficient.source is not None:
+            names += [coefficient.source.label, coefficient.source.text]
+        for prefix in ("", f"{coefficient.part}/", f"{coefficient.owner.name}/"):
+            yield from ((prefix + name, index) for name in names)
+        if coefficient.owner.threshold and coefficient.source is None:
+            yield coefficient.owner.name, index
+
+
+def _variance_names(indices: ParameterIndices) -> Iterator[tuple[str, int]]:
+    for term in indices.terms:
+        first_sd = indices.among_reported(term.sds).start
+        columns = term.term.column_names
+        for k, effect in enumerate(term.term.names):
+            yield f"sd({term.label})", first_sd + k
+            yield f"sd({effect} | {term.label})", first_sd + k
+            yield f"sd({columns[k % len(columns)]} | {term.label})", first_sd + k
+        correlations = indices.among_reported(term.correlations)
+        for index in range(correlations.start, correlations.stop):
+            yield f"corr({term.label})", index
+            if len(term.pairs) == 1:
+                yield indices.variance_names[index - indices.coefficients], index
+
+
+def _covered_by(name: str, prior: Prior, coverage: Coverage, defaults: Sequence[PriorAssignment]) -> set[int]:
+    """The parameters that a user's name covers, however it is spaced. The prior must suit them all."""
+    unspaced = "".join(str(name).split())
+    respaced = (
+        indices for other, indices in reversed(coverage.items()) if "".join(other.split()) == unspaced
+    )
+    covered = coverage.get(name) or next(respaced, None)
+    if not covered:
+        raise unknown("parameter to take a prior for", name, _plainest_names(coverage))
+    for index in covered:
+        if (support := defaults[index].prior.support) != prior.support:
+            plainest = _plainest_names(coverage)
+            suited = [n for n in plainest if defaults[min(coverage[n])].prior.support == prior.support]
+            raise _wrong_support(name, prior, support, suited)
+    return covered
+
+
+def _plainest_names(coverage: Coverage) -> list[str]:
+    """The first of the names that cover the same parameters, in the parameters' order."""
+    first_names = {frozenset(covered): name for name, covered in reversed(coverage.items())}
+    return sorted(first_names.values(), key=lambda name: (min(coverage[name]), -len(coverage[name])))
+
+
+def _narrowest_names(
+    priors: Mapping[str, Prior], covered: Coverage, parameters: Sequence[str]
+) -> dict[int, str]:
+    """For each parameter that the user's names cover, the narrowest of them."""
+    chosen: dict[int, str] = {}
+    for name in sorted(covered, key=lambda name: -len(covered[name])):
+        for index in covered[name]:
+            rival = chosen.get(index)
+            if rival is not None and priors[rival] != priors[name] and not covered[name] < covered[rival]:
                 raise OddsmithError(
-                    f"{rival!r} and {name!r} give different priors to {beliefs[place].name}. Remove one."
+                    f"{rival!r} and {name!r} give different priors to {parameters[index]}. Remove one."
                 )
-            owners[place] = name
-    return {place: chosen[name] for place, name in owners.items()}
+            chosen[index] = name
+    return chosen
 
 
 def _wrong_support(name: str, prior: Prior, support: str, suited: list[str]) -> OddsmithError:

@@ -1,77 +1,125 @@
-"""The priors' compiled log densities, and the map from free variance parameters to a term's F."""
+"""The priors' compiled log densities, and the map from unconstrained variance parameters to a covariance.
+
+Priors come as a table with a row for each. A group term's covariance is FF', with F lower triangular (q, q).
+"""
 
 import math
-from functools import partial
 
 from oddsmith.data.columns import Array
 from oddsmith.estimators.bayes.priors import EXPONENTIAL, GAUSSIAN
-from oddsmith.estimators.bayes.standardise import uncounted
+from oddsmith.estimators.bayes.uncounted import uncounted, uncounted_entry
 from oddsmith.runtime import compiled
+
+# The table's columns: a `DensityForm`, and for coefficients whether the parameter is held as its logarithm.
+KIND, LOCATION, SCALE, DF, IS_LOGGED = range(5)
 
 
 @uncounted
 def log_prior(priors: Array, row: int, value: float) -> tuple[float, float]:
-    """Up to a constant, and its derivative."""
-    form, scale, df = priors[row, 0], priors[row, 2], priors[row, 3]
-    t = (value - priors[row, 1]) / scale
-    if form == GAUSSIAN:
+    """The log density up to a constant, and its derivative."""
+    kind = priors[row, KIND]
+    scale = priors[row, SCALE]
+    t = (value - priors[row, LOCATION]) / scale
+    if kind == GAUSSIAN:
         return -t * t / 2, -t / scale
-    if form == EXPONENTIAL:
+    if kind == EXPONENTIAL:
         return -t, -1 / scale
+    df = priors[row, DF]
     return -(df + 1) / 2 * math.log1p(t * t / df), -(df + 1) * t / (df + t * t) / scale
 
 
 @uncounted
-def combination_prior(priors: Array, row: int, combined: float) -> tuple[float, float]:
-    """As `log_prior`, where a positive prior is on the exponential."""
-    if not priors[row, 4]:
-        return log_prior(priors, row, combined)
-    value, slope = log_prior(priors, row, math.exp(combined))
-    return value + combined, slope * math.exp(combined) + 1
+def log_prior_of_combination(priors: Array, row: int, combination: float) -> tuple[float, float]:
+    """As `log_prior`. A positive prior is on exp(combination), which adds the log Jacobian."""
+    if not priors[row, IS_LOGGED]:
+        return log_prior(priors, row, combination)
+    log_density, derivative = log_prior(priors, row, math.exp(combination))
+    return log_density + combination, derivative * math.exp(combination) + 1
 
 
 @compiled
-def prior_slopes(priors: Array, combined: Array, slopes: Array, weights: Array) -> None:
-    """For combinations (points, coefficients): the log priors' slopes, and stand-ins for their curvatures."""
-    for i in range(len(combined)):
-        for row in range(len(priors)):
-            slope = slopes[i, row] = combination_prior(priors, row, combined[i, row])[1]
-            away = priors[row, 1] - combined[i, row]
-            weights[i, row] = 2 - slope if priors[row, 4] else slope / away if away else priors[row, 2] ** -2
+def prior_derivatives(priors: Array, combinations: Array, gradients: Array, precisions: Array) -> None:
+    """At `combinations` (points, coefficients): each log prior's derivative, and a positive precision.
 
-
-@compiled
-def softplus(free: float) -> tuple[float, float]:
-    """log(1 + e^free), and its derivative."""
-    small = math.exp(-abs(free))
-    return max(free, 0.0) + math.log1p(small), (1.0 if free > 0 else small) / (1 + small)
-
-
-@partial(uncounted, no_cpython_wrapper=False)
-def fill_factor(free: Array, priors: Array, shapes: Array, factor: Array) -> float:
-    """F from a term's free variance parameters. Returns their log prior.
-
-    A standard deviation is its prior's scale times a softplus. Unlike a logarithm, that leaves a light
-    tail as light as it is, where a logarithm would make it a wall. A partial correlation is a tanh.
+    The precision is that of the normal with the same location and derivative there, as in the EM algorithm
+    for a t distribution, whose own curvature changes sign.
     """
-    q, pair, total = len(factor), 0, 0.0
+    for i in range(len(combinations)):
+        for row in range(len(priors)):
+            derivative = log_prior_of_combination(priors, row, combinations[i, row])[1]
+            distance = priors[row, LOCATION] - combinations[i, row]
+            gradients[i, row] = derivative
+            if priors[row, IS_LOGGED]:
+                precisions[i, row] = 2 - derivative
+            elif distance:
+                precisions[i, row] = derivative / distance
+            else:
+                precisions[i, row] = priors[row, SCALE] ** -2
+
+
+@compiled
+def softplus(x: float) -> tuple[float, float]:
+    """log(1 + eˣ), and its derivative."""
+    small = math.exp(-abs(x))
+    return max(x, 0.0) + math.log1p(small), (1.0 if x > 0 else small) / (1 + small)
+
+
+@uncounted_entry
+def fill_factor(unconstrained: Array, priors: Array, lkj_shapes: Array, factor: Array) -> float:
+    """F from a term's unconstrained variance parameters. Returns their log prior, with the Jacobian.
+
+    A standard deviation is its prior's scale times a softplus. That leaves a light tail as it is, where a
+    logarithm would make it fall doubly exponentially. A partial correlation is a tanh, and takes its
+    share of the length that is left in its row of F (Lewandowski, Kurowicka and Joe, 2009).
+    """
+    q = len(factor)
+    pair = 0
+    total = 0.0
     for i in range(q):
-        size, rise = softplus(free[i])
-        left = priors[i, 2] * size
-        total += log_prior(priors, i, left)[0] + math.log(rise)
+        relative_sd, derivative = softplus(unconstrained[i])
+        remaining = priors[i, SCALE] * relative_sd
+        total += log_prior(priors, i, remaining)[0] + math.log(derivative)
         for j in range(i):
-            kept = 1 / math.cosh(free[q + pair])
-            factor[i, j], left = left * math.tanh(free[q + pair]), left * kept
-            total += 2 * shapes[pair] * math.log(kept)
+            complement = 1 / math.cosh(unconstrained[q + pair])  # sqrt(1 - partial correlation²)
+            factor[i, j] = remaining * math.tanh(unconstrained[q + pair])
+            remaining *= complement
+            total += 2 * lkj_shapes[pair] * math.log(complement)
             pair += 1
-        factor[i, i] = left
+        factor[i, i] = remaining
     return total
 
 
+@uncounted
+def factor_backward(
+    unconstrained: Array, priors: Array, lkj_shapes: Array, factor: Array, factor_gradient: Array, out: Array
+) -> None:
+    """From the gradient in F, that in the unconstrained parameters, with that of `fill_factor`'s result added."""
+    q = len(factor)
+    pair = 0
+    for i in range(q):
+        relative_sd, derivative = softplus(unconstrained[i])
+        remaining = priors[i, SCALE] * relative_sd
+        # The derivative in the logarithm of what remains of the row's length.
+        along_row = 0.0
+        for j in range(i + 1):
+            along_row += factor[i, j] * factor_gradient[i, j]
+        from_prior = log_prior(priors, i, remaining)[1] * priors[i, SCALE]
+        out[i] = (along_row / relative_sd + from_prior) * derivative + 1 - derivative
+        for j in range(i):
+            partial = math.tanh(unconstrained[q + pair])
+            complement = 1 / math.cosh(unconstrained[q + pair])
+            along_row -= factor[i, j] * factor_gradient[i, j]
+            direct = factor_gradient[i, j] * remaining * complement * complement
+            out[q + pair] = direct - partial * (along_row + 2 * lkj_shapes[pair])
+            remaining *= complement
+            pair += 1
+
+
 @compiled
-def describe_factor(factor: Array, out: Array) -> None:
+def sds_and_correlations(factor: Array, out: Array) -> None:
     """The standard deviations of FF', then its correlations (i, j < i)."""
-    q, pair = len(factor), 0
+    q = len(factor)
+    pair = 0
     for i in range(q):
         out[i] = 0.0
         for k in range(i + 1):

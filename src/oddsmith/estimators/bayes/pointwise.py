@@ -9,21 +9,27 @@ from scipy.special import gammaln, log_softmax, logsumexp
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
-from oddsmith.estimators.bayes.draws import statistics
+from oddsmith.estimators.bayes.draws import arviz_statistics
 from oddsmith.estimators.bayes.posterior import Posterior
-from oddsmith.estimators.bayes.rows import batches, distinct, whole_rows
+from oddsmith.estimators.bayes.rows import AllRows, distinct_rows, frequencies, mixed_blocks
 from oddsmith.progress import tracked
 from oddsmith.runtime import in_threads
 
-# How many predictors a piece may hold, over all rows and draws.
+# How many linear predictors a piece may hold, over all its rows and draws.
 _PIECE_VALUES = 500_000
-# The fewest draws to which ArviZ fits a tail, which is at most a fifth of all.
+# ArviZ fits a tail to at most a fifth of the draws, and needs five in it.
 _SHORTEST_TAIL = 5
+_FEWEST_DRAWS = 5 * _SHORTEST_TAIL
+# Log-likelihoods that differ by less are the same but for rounding: over all draws, and within the tail.
+_CONSTANT = 1e-9
+_TIED = 1e-12
+# Above this Pareto k, no practical number of draws is enough (Vehtari, Simpson, Gelman, Yao and Gabry, 2024).
+_MOST_PARETO_K = 0.7
 
 
 @dataclass(frozen=True, eq=False)
 class Pointwise:
-    """The distinct rows of a fit, of which `keys` gives each fitted row's. `weights` are the fitted rows'."""
+    """The distinct rows of a fit. Each fitted row has its index among them in `keys`, and its `weights`."""
 
     posterior: Posterior
     chunk: Chunk
@@ -34,38 +40,44 @@ class Pointwise:
     @classmethod
     def of(cls, posterior: Posterior, purpose: str) -> "Pointwise":
         posterior.problem.rows(purpose)
-        _, _, chunk, codes = whole_rows(posterior.problem)
-        first, keys = distinct(chunk, codes)
-        weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
-        unweighted = Chunk(chunk.values, chunk.outcomes).take(first)
-        return cls(posterior, unweighted, [own[first] for own in codes], keys, weights)
+        rows = AllRows.of(posterior.problem)
+        first, keys = distinct_rows(rows.chunk, rows.codes)
+        unweighted = Chunk(rows.chunk.values, rows.chunk.outcomes).take(first)
+        return cls(
+            posterior, unweighted, [groups[first] for groups in rows.codes], keys, frequencies(rows.chunk)
+        )
 
-    def spans(self) -> list[Array]:
-        parts = self.posterior.problem.model.distribution.parts
-        width = sum(part.predictors for part in parts) * len(np.atleast_2d(self.chunk.outcomes))
-        size = max(_PIECE_VALUES // (width * len(self.posterior.draws.pooled)), 1)
+    def pieces(self) -> list[Array]:
+        """The distinct rows, in runs whose linear predictors at all the draws take little memory."""
+        predictors = sum(part.predictors for part in self.posterior.model.distribution.parts)
+        per_row = predictors * len(np.atleast_2d(self.chunk.outcomes)) * len(self.posterior.draws.pooled)
+        size = max(_PIECE_VALUES // per_row, 1)
         return np.split(np.arange(len(self.chunk)), np.arange(size, len(self.chunk), size))
 
     def logliks(self, rows: Array) -> Array:
         """With every constant, (rows, draws). A row of grouped counts is one observation."""
-        model, points = self.posterior.problem.model, self.posterior.draws.pooled
-        chunk, out = self.chunk.take(rows), np.zeros((len(rows), len(points)))
-        for batch in batches(model, self.posterior.indices, chunk, [own[rows] for own in self.codes]):
-            eta, block = batch.stacked(points), batch.block
-            values = model.distribution.derivatives(
-                np.tile(block.y, len(points)), eta.reshape(len(eta), -1), 1
-            )[0]
-            for row, own in zip(block.rows, block.weighted(values.reshape(len(points), -1)).T, strict=True):  # type: ignore[arg-type]
-                out[row] += own
+        model = self.posterior.model
+        points = self.posterior.draws.pooled
+        chunk = self.chunk.take(rows)
+        logliks = np.zeros((len(rows), len(points)))
+        for mixed in mixed_blocks(
+            model, self.posterior.indices, chunk, [groups[rows] for groups in self.codes]
+        ):
+            block = mixed.block
+            eta = mixed.stacked(points)
+            y = np.tile(block.y, len(points))
+            values = model.distribution.derivatives(y, eta.reshape(len(eta), -1), 1)[0]
+            weighted = block.weighted(values.reshape(len(points), -1))
+            for row, of_row in zip(np.asarray(block.rows), weighted.T, strict=True):
+                logliks[row] += of_row
         if chunk.outcomes.ndim > 1:
-            out += (gammaln(chunk.response.sum(axis=0) + 1) - gammaln(chunk.response + 1).sum(axis=0))[
-                :, None
-            ]
-        return out
+            constants = gammaln(chunk.response.sum(axis=0) + 1) - gammaln(chunk.response + 1).sum(axis=0)
+            logliks += constants[:, None]
+        return logliks
 
 
 @dataclass(frozen=True, eq=False)
-class LeftOut:
+class LeaveOneOut:
     """For each fitted row: its log predictive density when left out, what leaving it out cost, and Pareto's k.
 
     A row stands for `weights` observations, of which one is left out. A k above `limit` is unreliable.
@@ -78,45 +90,59 @@ class LeftOut:
     limit: float
 
     def total(self, values: Array) -> tuple[float, float]:
-        """The sum of a value over the observations, and its standard error."""
-        total, count = float(self.weights @ values), self.weights.sum()
+        """The sum of a value over the n observations, and its standard error, sqrt(n Var(value))."""
+        count = self.weights.sum()
+        total = float(self.weights @ values)
+        if count <= 1:
+            return total, math.nan
         squares = self.weights @ (values - total / count) ** 2
-        return total, math.sqrt(squares * count / (count - 1)) if count > 1 else math.nan
+        return total, math.sqrt(squares * count / (count - 1))
 
     @property
     def unreliable(self) -> int:
         return int((self.pareto_k > self.limit).sum())
 
 
-def _importance(logliks: Array) -> tuple[Array, Array]:
-    """The logarithms of the draws' weights without each row, (rows, draws), and each row's Pareto k.
+LeftOut = LeaveOneOut
 
-    A tail that is too short, or made of repeated draws, cannot be fitted. It stays as it is, with an infinite k.
+
+def leave_one_out(posterior: Posterior) -> LeaveOneOut:
+    """By Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017).
+
+    elpd_i = log Σ_s w_is p(y_i | θ_s), where the weights are 1 / p(y_i | θ_s), smoothed and normalised.
     """
-    weights = log_softmax(-logliks, axis=1)
-    # Where the draws agree on a row's likelihood there is no tail to smooth, and no need to.
-    shapes = np.where(np.ptp(logliks, axis=1) > 1e-9, np.inf, 0.0)
-    heaviest = np.partition(logliks, _SHORTEST_TAIL - 1, axis=1)[:, :_SHORTEST_TAIL]
-    rows = np.flatnonzero((shapes > 0) & (np.ptp(heaviest, axis=1) > 1e-12))
-    if len(rows) and logliks.shape[1] >= 5 * _SHORTEST_TAIL:
-        smoothed, found = statistics().psislw(logliks[rows])
-        fitted = ~np.isnan(smoothed).any(axis=1) & ~np.isnan(found)
-        weights[rows[fitted]], shapes[rows[fitted]] = smoothed[fitted], found[fitted]
-    return weights, shapes
-
-
-def leave_one_out(posterior: Posterior) -> LeftOut:
-    """By Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017)."""
-    pointwise, count = Pointwise.of(posterior, "Cross-validation"), len(posterior.draws.pooled)
+    pointwise = Pointwise.of(posterior, "Cross-validation")
+    draws = len(posterior.draws.pooled)
 
     def of_rows(rows: Array) -> Array:
         logliks = pointwise.logliks(rows)
         with np.errstate(all="ignore"):
-            weights, shapes = _importance(logliks)
-            elpd = logsumexp(weights + logliks, axis=1)
-        return np.array([elpd, logsumexp(logliks, axis=1) - math.log(count) - elpd, shapes])
+            log_weights, pareto_k = _smoothed_log_weights(logliks)
+            elpd = logsumexp(log_weights + logliks, axis=1)
+        within_sample = logsumexp(logliks, axis=1) - math.log(draws)
+        return np.array([elpd, within_sample - elpd, pareto_k])
 
-    spans = pointwise.spans()
-    pieces: Iterator[Array] = tracked(in_threads(of_rows, spans), len(spans), "Cross-validating")
-    elpd, parameters, shapes = np.concatenate(list(pieces), axis=1)[:, pointwise.keys]
-    return LeftOut(elpd, parameters, shapes, pointwise.weights, min(1 - 1 / math.log10(count), 0.7))
+    pieces = pointwise.pieces()
+    results: Iterator[Array] = tracked(in_threads(of_rows, pieces), len(pieces), "Cross-validating")
+    elpd, parameters, pareto_k = np.concatenate(list(results), axis=1)[:, pointwise.keys]
+    limit = min(1 - 1 / math.log10(draws), _MOST_PARETO_K)
+    return LeaveOneOut(elpd, parameters, pareto_k, pointwise.weights, limit)
+
+
+def _smoothed_log_weights(logliks: Array) -> tuple[Array, Array]:
+    """The logarithms of the draws' weights without each row, (rows, draws), and each row's Pareto k.
+
+    A tail that is too short, or made of repeated draws, cannot be fitted. It stays as it is, with an infinite k.
+    """
+    log_weights = log_softmax(-logliks, axis=1)
+    # Where the draws agree on a row's likelihood there is no tail to smooth, and no need to.
+    varies = np.ptp(logliks, axis=1) > _CONSTANT
+    pareto_k = np.where(varies, np.inf, 0.0)
+    heaviest = np.partition(logliks, _SHORTEST_TAIL - 1, axis=1)[:, :_SHORTEST_TAIL]
+    rows = np.flatnonzero(varies & (np.ptp(heaviest, axis=1) > _TIED))
+    if len(rows) and logliks.shape[1] >= _FEWEST_DRAWS:
+        smoothed, shapes = arviz_statistics().psislw(logliks[rows])
+        succeeded = ~np.isnan(smoothed).any(axis=1) & ~np.isnan(shapes)
+        log_weights[rows[succeeded]] = smoothed[succeeded]
+        pareto_k[rows[succeeded]] = shapes[succeeded]
+    return log_weights, pareto_k

@@ -1,9 +1,9 @@
 """From a problem and priors to a posterior's draws."""
 
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -11,15 +11,22 @@ from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import Note, OddsmithError, require_whole
 from oddsmith.estimators.bayes import density
-from oddsmith.estimators.bayes.draws import Draws, Mixing, convergence_notes, mixing_of, statistics
+from oddsmith.estimators.bayes.draws import (
+    Draws,
+    Mixing,
+    arviz_statistics,
+    divergence_notes,
+    mixing_notes,
+    mixing_of,
+)
 from oddsmith.estimators.bayes.geometry import Geometry
-from oddsmith.estimators.bayes.indices import Places
-from oddsmith.estimators.bayes.initial_geometry import settled
-from oddsmith.estimators.bayes.joint import JointPrior, joint_prior
+from oddsmith.estimators.bayes.indices import ParameterIndices
+from oddsmith.estimators.bayes.initial_geometry import initial_geometry
+from oddsmith.estimators.bayes.joint import JointPrior, default_prior, with_user_priors
+from oddsmith.estimators.bayes.log_posterior import LogPosterior
 from oddsmith.estimators.bayes.priors import Prior
-from oddsmith.estimators.bayes.rows import merged, whole_rows
-from oddsmith.estimators.bayes.sampler import Plan, load_nutpie, run
-from oddsmith.estimators.bayes.target import Target
+from oddsmith.estimators.bayes.rows import AllRows, merge_equal_rows
+from oddsmith.estimators.bayes.sampler import SamplerRun, load_nutpie, sample_positions
 from oddsmith.estimators.multilevel.grouping import Labels
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.estimators.notes import aliasing_notes
@@ -32,7 +39,15 @@ MOST_COEFFICIENTS = 2_000
 MOST_CHAINS = 64
 MOST_VALUES = 500_000_000
 
-_PILOT = Plan("Exploring", chains=2, warmup=50, draws=50, acceptance=0.8, depth=7)
+# Short runs, each of which improves the geometry for the next.
+_PILOT = SamplerRun("Exploring", chains=2, warmup=50, draws=50, acceptance=0.8, depth=7)
+_MOST_PILOTS = 4
+# A standard normal takes 3 to 15 leapfrog steps for a draw. With more, the geometry is worth another pilot.
+_FEW_STEPS = 20
+# A geometry comes from the mean curvature at about this many draws.
+_CURVATURE_DRAWS = 100
+# A pilot whose variances hardly moved must not shrink their scales by more than this factor.
+_MOST_SHRINKAGE = 10
 _WARMUP = 200
 # After a run that diverged, the next takes smaller steps.
 _ACCEPTANCES = (0.75, 0.92, 0.99)
@@ -74,24 +89,24 @@ class Posterior:
         return self.problem.model
 
     @cached_property
-    def indices(self) -> Places:
-        return Places(self.problem.model.layout.size, self.structure)
+    def indices(self) -> ParameterIndices:
+        return ParameterIndices(self.model.layout.size, self.structure)
 
     @property
     def names(self) -> list[str]:
-        return [belief.name for belief in self.prior.beliefs]
+        return self.prior.names
 
     @cached_property
     def reported(self) -> Array:
         """The draws of the parameters that `names` lists, (chains, draws, parameters)."""
-        return reported(self.problem.model.layout, self.indices, self.draws.points)
+        return reported(self.model.layout, self.indices, self.draws.points)
 
 
-def reported(layout: Layout, indices: Places, points: Array) -> Array:
+def reported(layout: Layout, indices: ParameterIndices, points: Array) -> Array:
     """Of points (..., size): the coefficients as written, theta and sigma as themselves, then the variances."""
     flat = points.reshape(-1, indices.size)
     values = np.column_stack([layout.reported(flat.T).T, flat[:, indices.linear :]])
-    logged = np.flatnonzero([entry.owner.logged for entry in layout.coefficients])
+    logged = np.flatnonzero([coefficient.owner.logged for coefficient in layout.coefficients])
     with np.errstate(over="ignore"):
         values[:, logged] = np.exp(values[:, logged])
     return values.reshape(*points.shape[:-1], -1)
@@ -103,41 +118,28 @@ def sample_posterior(problem: Problem, priors: Mapping[str, Prior], sampling: Sa
         raise OddsmithError(
             'One-against-rest models are separate fits with no joint posterior. Use "multinomial".'
         )
-    structure, labels, chunk, codes = whole_rows(problem)
-    indices = Places(model.layout.size, structure)
+    rows = AllRows.of(problem)
+    indices = ParameterIndices(model.layout.size, rows.structure)
     _require_room(indices, sampling)
-    chunk, codes = merged(chunk, codes)
-    prior = joint_prior(model, indices, chunk, priors)
-    load_nutpie(), statistics()
-    target = Target.of(model, indices, prior, chunk, codes)
-    seeds = iter(np.random.SeedSequence(sampling.seed).generate_state(8).tolist())
-    with np.errstate(all="ignore"):
-        geometry: Callable[[], Geometry] = partial(settled, target, _start(problem))
-        for _ in range(4):
-            draws, geometry = _drawn(target, geometry(), _PILOT, next(seeds))
-            # Where the likelihood has no upper bound, no prior need give a posterior.
-            model.distribution.check_estimate(model.layout.reported(draws.pooled[-1, : indices.coefficients]))
-            if draws.steps.mean() < 20:
-                break
-        for attempt, acceptance in enumerate(_ACCEPTANCES):
-            label = "Sampling again, in smaller steps" if attempt else "Sampling"
-            plan = Plan(label, sampling.chains, _WARMUP * (attempt + 1), sampling.draws, acceptance)
-            del draws
-            draws, geometry = _drawn(target, geometry(), plan, next(seeds))
-            # No step is small enough to keep clear of a wall.
-            if not draws.diverging.any() or (len(target.walls) and attempt):
-                break
+    chunk, codes = merge_equal_rows(rows.chunk, rows.codes)
+    prior = with_user_priors(default_prior(model, indices, chunk), priors, model.layout, indices)
+    # A missing extra is reported before any long work.
+    load_nutpie()
+    arviz_statistics()
+
+    log_posterior = LogPosterior.of(model, indices, prior, chunk, codes)
+    draws = _sample(log_posterior, _starting_coefficients(problem), sampling)
     mixing = mixing_of(reported(model.layout, indices, draws.points))
-    names = [belief.name for belief in prior.beliefs]
     notes = (
         *problem.sample.notes,
         *aliasing_notes(model.layout),
-        *convergence_notes(names, mixing, draws, bool(len(target.walls))),
+        *mixing_notes(prior.names, mixing),
+        *divergence_notes(draws, log_posterior.thresholds_can_cross),
     )
-    return Posterior(problem, structure, labels, prior, sampling.seed, draws, mixing, notes)
+    return Posterior(problem, rows.structure, rows.labels, prior, sampling.seed, draws, mixing, notes)
 
 
-def _require_room(indices: Places, sampling: Sampling) -> None:
+def _require_room(indices: ParameterIndices, sampling: Sampling) -> None:
     if not indices.coefficients:
         raise OddsmithError("The model has no coefficient to sample. Keep the intercept, or add a term.")
     if indices.coefficients > MOST_COEFFICIENTS:
@@ -152,19 +154,62 @@ def _require_room(indices: Places, sampling: Sampling) -> None:
         )
 
 
-def _start(problem: Problem) -> Array:
-    """Where the likelihood may have several summits, the highest."""
+def _starting_coefficients(problem: Problem) -> Array:
+    """Those of the model with no terms or, where the likelihood may have several maxima, the highest."""
     likelihood = problem.likelihood
     if not problem.model.distribution.restarts:
         return constant_start(likelihood)
+    # A weak ridge stands in for the prior, and keeps a separated start finite.
     return warm_start(likelihood, Subspace.whole(problem.model.layout.size), ridge=0.1)[0]
 
 
-def _drawn(target: Target, geometry: Geometry, plan: Plan, seed: int) -> tuple[Draws, Callable[[], Geometry]]:
-    """A run's draws, and the way to the geometry that they suggest for another."""
-    positions, linear = run(target, geometry, plan, seed), target.indices.linear
-    free = geometry.centre[linear:] + geometry.scales * positions.pooled[:, linear:]
-    scales = np.maximum(free.std(axis=0), geometry.scales / 10)
-    density.to_points(target.handle(geometry), positions.pooled)
-    some = positions.pooled[:: max(len(free) // 100, 1)].copy()
-    return positions, partial(target.geometry, some, free.mean(axis=0), scales)
+@np.errstate(all="ignore")
+def _sample(log_posterior: LogPosterior, start: Array, sampling: Sampling) -> Draws:
+    """Find a geometry by pilot runs, then sample, and sample again in smaller steps while draws diverge."""
+    seeds = iter(
+        np.random.SeedSequence(sampling.seed).generate_state(_MOST_PILOTS + len(_ACCEPTANCES)).tolist()
+    )
+    geometry = _piloted_geometry(log_posterior, start, seeds)
+    # No step is small enough to keep clear of an edge where the density drops to zero.
+    acceptances = _ACCEPTANCES[:2] if log_posterior.thresholds_can_cross else _ACCEPTANCES
+    for attempt, acceptance in enumerate(acceptances, 1):
+        label = "Sampling" if attempt == 1 else "Sampling again, in smaller steps"
+        run = SamplerRun(label, sampling.chains, _WARMUP * attempt, sampling.draws, acceptance)
+        draws, variances = _sample_points(log_posterior, geometry, run, next(seeds))
+        if not draws.diverging.any() or attempt == len(acceptances):
+            return draws
+        geometry = _adapted(log_posterior, geometry, draws, variances)
+        # Two runs' draws need not fit in memory together.
+        del draws
+    raise AssertionError("the last attempt returns")
+
+
+def _piloted_geometry(log_posterior: LogPosterior, start: Array, seeds: Iterator[int]) -> Geometry:
+    model = log_posterior.model
+    geometry = initial_geometry(log_posterior, start)
+    for _ in range(_MOST_PILOTS):
+        draws, variances = _sample_points(log_posterior, geometry, _PILOT, next(seeds))
+        # Where the likelihood has no upper bound, no prior need give a posterior.
+        model.distribution.check_estimate(model.layout.reported(draws.pooled[-1]))
+        geometry = _adapted(log_posterior, geometry, draws, variances)
+        if draws.steps.mean() < _FEW_STEPS:
+            break
+    return geometry
+
+
+def _sample_points(
+    log_posterior: LogPosterior, geometry: Geometry, run: SamplerRun, seed: int
+) -> tuple[Draws, Array]:
+    """A run's draws, and those of the variance parameters on their unconstrained scale."""
+    draws = sample_positions(log_posterior, geometry, run, seed)
+    linear = log_posterior.indices.linear
+    variances = geometry.centre[linear:] + geometry.scales * draws.pooled[:, linear:]
+    density.to_points(log_posterior.compiled(geometry), draws.pooled)
+    return draws, variances
+
+
+def _adapted(log_posterior: LogPosterior, geometry: Geometry, draws: Draws, variances: Array) -> Geometry:
+    """The geometry that a run's draws suggest for the next."""
+    scales = np.maximum(variances.std(axis=0), geometry.scales / _MOST_SHRINKAGE)
+    thinned = draws.pooled[:: max(len(variances) // _CURVATURE_DRAWS, 1)].copy()
+    return log_posterior.geometry(thinned, variances.mean(axis=0), scales)

@@ -6,23 +6,32 @@ from itertools import pairwise
 import numpy as np
 
 from oddsmith.data.columns import Array
+from oddsmith.design.layout import Section
 from oddsmith.diagnostics import OddsmithError, require_whole
-from oddsmith.estimators.bayes.indices import TermPlaces
+from oddsmith.estimators.bayes.indices import TermIndices
+from oddsmith.estimators.bayes.joint import JointPrior
 from oddsmith.estimators.bayes.posterior import MOST_VALUES, Posterior
 from oddsmith.estimators.bayes.priors import LKJ, Prior, Univariate
-from oddsmith.estimators.bayes.rows import ordered_cuts, walls_of, whole_rows
+from oddsmith.estimators.bayes.rows import AllRows, nonparallel_rows, ordered_thresholds
 
+# The work of drawing holds about this many copies of the result.
+_COPIES = 10
+# How many draws are proposed at a time where thresholds must be in order.
 _CANDIDATES = 20_000
+# Rejection sampling ends after this many rounds, and from the round after the few if its rate cannot suffice.
+_MOST_ROUNDS = 2_000
+_FEW_ROUNDS = 20
+# Most candidates fail in the first few rows, so rows are checked this many at a time.
+_ROWS_AT_A_TIME = 20
 
 
 def prior_points(posterior: Posterior, count: int, random: np.random.Generator) -> Array:
     indices = posterior.indices
-    most = MOST_VALUES // (10 * indices.size)
-    require_whole("n, the number of draws,", count, 1, most)
+    require_whole("n, the number of draws,", count, 1, MOST_VALUES // (_COPIES * indices.size))
     points = np.empty((count, indices.size))
     points[:, : indices.coefficients] = _coefficients(posterior, count, random)
-    for own in indices.terms:
-        _fill_term(own, posterior.prior.of_term(indices, own), points, random)
+    for term in indices.terms:
+        _fill_term(term, posterior.prior.of_term(indices, term), points, random)
     return points
 
 
@@ -31,54 +40,75 @@ def _draws(priors: Sequence[Prior], count: int, random: np.random.Generator) -> 
     return np.array([prior.draw(random, count) for prior in priors if isinstance(prior, Univariate)])
 
 
-def _fill_term(own: TermPlaces, priors: Sequence[Prior], points: Array, random: np.random.Generator) -> None:
-    count, q = len(points), own.term.size
-    lower, factor = np.tril_indices(q, -1), np.tile(np.eye(q), (count, 1, 1))
+def _fill_term(
+    term: TermIndices, priors: Sequence[Prior], points: Array, random: np.random.Generator
+) -> None:
+    """Correlations come by the vine method of Lewandowski, Kurowicka and Joe (2009)."""
+    count = len(points)
+    q = term.term.size
+    below_diagonal = np.tril_indices(q, -1)
+    root = np.tile(np.eye(q), (count, 1, 1))
     if isinstance(priors[-1], LKJ):
         shapes = priors[-1].shapes(q)
-        factor[:, *lower] = 2 * random.beta(shapes, shapes, (count, len(shapes))) - 1
+        root[:, *below_diagonal] = 2 * random.beta(shapes, shapes, (count, len(shapes))) - 1
         # Each partial correlation takes its share of the length that those before it in the row have left.
-        factor[:, :, 1:] *= np.sqrt(np.cumprod(1 - factor**2, axis=2))[:, :, :-1]
+        root[:, :, 1:] *= np.sqrt(np.cumprod(1 - root**2, axis=2))[:, :, :-1]
     sds = _draws(priors, count, random).T
-    points[:, own.sds], points[:, own.correlations] = sds, (factor @ factor.mT)[:, *lower]
-    effects = sds[:, :, None] * factor @ random.standard_normal((count, *own.shape))
-    points[:, own.effects] = effects.reshape(count, -1)
+    effects = sds[:, :, None] * root @ random.standard_normal((count, *term.shape))
+    points[:, term.sds] = sds
+    points[:, term.correlations] = (root @ root.mT)[:, *below_diagonal]
+    points[:, term.effects] = effects.reshape(count, -1)
 
 
 def _coefficients(posterior: Posterior, count: int, random: np.random.Generator) -> Array:
-    """Working coefficients (count, size), whose cuts are in order in every fitted row."""
-    prior, cuts = posterior.prior, ordered_cuts(posterior.problem.model.layout)
-    priors = prior.coefficients
-    logged = np.array([each.support == "positive" for each in priors])
-
-    def working(size: int, rising: slice | None) -> Array:
-        combined = _draws(priors, size, random)
-        combined[logged] = np.log(combined[logged])
-        if rising is not None:
-            combined[rising] = _rising(priors[rising], size, random)
-        return np.linalg.solve(prior.rows, combined).T
-
-    if cuts is None:
-        return working(count, None)
-    span = slice(cuts.start, cuts.stop)
-    # If the priors are on the thresholds all shifted alike, it is enough to put their own draws in order.
-    shifts = np.delete(prior.rows[span], span, axis=1)
-    if cuts.width == 1 and np.allclose(shifts, shifts[0], rtol=1e-9, atol=0):
-        return working(count, span)
-    walls = np.ones((1, 1))
-    if cuts.width > 1:
+    """Working coefficients (count, size), whose thresholds are in order in every fitted row."""
+    prior = posterior.prior
+    thresholds = ordered_thresholds(posterior.model.layout)
+    if thresholds is None:
+        return _working_draws(prior, count, random)
+    if thresholds.width > 1:
         posterior.problem.rows("The prior of non-parallel cuts")
-        walls = walls_of(cuts, whole_rows(posterior.problem)[2])
-    kept = np.zeros((0, len(priors)))
-    for attempt in range(1, 2001):
-        found = working(_CANDIDATES, None)
-        for some in np.array_split(np.random.default_rng(0).permutation(walls.T), -(-walls.shape[1] // 20)):
-            gaps = np.diff(found[:, span].reshape(len(found), cuts.part.copies, cuts.width), axis=1) @ some.T
-            found = found[(gaps <= 0).all(axis=(1, 2))]
-        kept = np.concatenate([kept, found])
+        rows = nonparallel_rows(thresholds, AllRows.of(posterior.problem).chunk)
+        return _by_rejection(prior, thresholds, rows, count, random)
+    span = slice(thresholds.start, thresholds.stop)
+    # If the priors are on the thresholds all shifted alike, it is enough to put their own draws in order.
+    shifts = np.delete(prior.combinations[span], span, axis=1)
+    if np.allclose(shifts, shifts[0], rtol=1e-9, atol=0):
+        return _working_draws(prior, count, random, rising=span)
+    return _by_rejection(prior, thresholds, np.ones((1, 1)), count, random)
+
+
+def _working_draws(
+    prior: JointPrior, count: int, random: np.random.Generator, rising: slice | None = None
+) -> Array:
+    """Working coefficients (count, size). The combinations in `rising` are drawn in rising order."""
+    priors = prior.coefficients
+    combinations = _draws(priors, count, random)
+    is_logged = np.array([marginal.support == "positive" for marginal in priors])
+    combinations[is_logged] = np.log(combinations[is_logged])
+    if rising is not None:
+        combinations[rising] = _rising(priors[rising], count, random)
+    return np.linalg.solve(prior.combinations, combinations).T
+
+
+def _by_rejection(
+    prior: JointPrior, thresholds: Section, rows: Array, count: int, random: np.random.Generator
+) -> Array:
+    """Draws whose thresholds are in order in all these `rows` (columns, n) of the thresholds' columns."""
+    shuffled = np.random.default_rng(0).permutation(rows.T)
+    runs = np.array_split(shuffled, -(-len(shuffled) // _ROWS_AT_A_TIME))
+    span = slice(thresholds.start, thresholds.stop)
+    kept = np.zeros((0, len(prior.combinations)))
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        candidates = _working_draws(prior, _CANDIDATES, random)
+        for run in runs:
+            by_threshold = candidates[:, span].reshape(-1, thresholds.part.copies, thresholds.width)
+            rises = np.diff(by_threshold, axis=1) @ run.T
+            candidates = candidates[(rises <= 0).all(axis=(1, 2))]
+        kept = np.concatenate([kept, candidates])
         if len(kept) >= count:
             return kept[:count]
-        if attempt >= 20 and len(kept) * 2000 < count * attempt:
+        if rounds >= _FEW_ROUNDS and len(kept) * _MOST_ROUNDS < count * rounds:
             break
     raise OddsmithError(
         "Under these priors the cuts are too rarely in order to be drawn from. Ask for fewer draws, or give "
@@ -89,18 +119,20 @@ def _coefficients(posterior: Posterior, count: int, random: np.random.Generator)
 def _rising(priors: Sequence[Prior], count: int, random: np.random.Generator) -> Array:
     """Draws (priors, count) from independent priors, given that they come out in rising order.
 
-    Each prior offers many candidates. A candidate's weight is the number of rising paths that end in it,
-    and a draw follows one such path backwards. Rejection would need a factorial number of tries.
+    This is forward filtering and backward sampling, over many candidates from each prior. A candidate's
+    weight is the number of rising paths that end in it. Rejection would need a factorial number of tries.
     """
-    candidates = np.sort(_draws(priors, max(_CANDIDATES, 10 * count), random), axis=1)
-    totals = [np.linspace(0, 1, candidates.shape[1] + 1)]
+    candidates = np.sort(_draws(priors, max(_CANDIDATES, _COPIES * count), random), axis=1)
+    cumulative_weights = [np.linspace(0, 1, candidates.shape[1] + 1)]
     for below, above in pairwise(candidates):
-        paths = np.cumsum(np.append(0, totals[-1][np.searchsorted(below, above)]))
+        paths = np.cumsum(np.append(0, cumulative_weights[-1][np.searchsorted(below, above)]))
         if not paths[-1]:
             raise OddsmithError("The thresholds' priors leave no room for them to be in order. Widen them.")
-        totals.append(paths / paths[-1])
-    out, ceiling = np.empty((len(priors), count)), np.full(count, np.inf)
+        cumulative_weights.append(paths / paths[-1])
+    draws = np.empty((len(priors), count))
+    ceiling = np.full(count, np.inf)
     for k in reversed(range(len(priors))):
-        reach = totals[k][np.searchsorted(candidates[k], ceiling)]
-        out[k] = ceiling = candidates[k, np.searchsorted(totals[k], reach * (1 - random.random(count))) - 1]
-    return out
+        weight_below = cumulative_weights[k][np.searchsorted(candidates[k], ceiling)]
+        chosen = np.searchsorted(cumulative_weights[k], weight_below * (1 - random.random(count))) - 1
+        draws[k] = ceiling = candidates[k, chosen]
+    return draws

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from numbers import Real
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,20 +13,33 @@ from oddsmith.diagnostics import OddsmithError
 
 # The forms of log density that the compiled code knows. A half distribution has that of the whole one.
 GAUSSIAN, STUDENT, EXPONENTIAL = range(3)
+# Arguments and their reciprocals stay below this, so that their squares are finite.
+_LARGEST = 1e150
+
+
+class DensityForm(NamedTuple):
+    """A univariate prior as the compiled density takes it. `kind` is one of the forms above."""
+
+    kind: int
+    location: float
+    scale: float
+    df: float = math.inf
 
 
 @dataclass(frozen=True)
 class Prior:
     """Every argument is a finite number, and all but a mean are above zero."""
 
-    # What it is a distribution of.
+    # What it is a distribution of: "real", "positive" or "correlation".
     support: ClassVar[str]
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            value, signed = getattr(self, field.name), field.name == "mean"
-            number = isinstance(value, Real) and not isinstance(value, bool)
-            if not (number and (-1e150 if signed else 1e-150) < value < 1e150):
+            value = getattr(self, field.name)
+            signed = field.name == "mean"
+            least = -_LARGEST if signed else 1 / _LARGEST
+            is_number = isinstance(value, Real) and not isinstance(value, bool)
+            if not (is_number and least < value < _LARGEST):
                 raise OddsmithError(
                     f"The {field.name} of {type(self).__name__} must be a finite number"
                     f"{'' if signed else ' above 0'}, not {value!r}."
@@ -42,15 +55,15 @@ class Univariate(Prior, ABC):
 
     @property
     @abstractmethod
-    def form(self) -> tuple[int, float, float, float]:
+    def form(self) -> DensityForm:
         """The form of its log density, its location, its scale and its degrees of freedom."""
 
     def draw(self, random: np.random.Generator, count: int) -> Array:
         """`count` independent values."""
-        form, location, scale, df = self.form
-        if form == EXPONENTIAL:
+        kind, location, scale, df = self.form
+        if kind == EXPONENTIAL:
             return random.exponential(scale, count)
-        standard = random.standard_t(df, count) if form == STUDENT else random.standard_normal(count)
+        standard = random.standard_t(df, count) if kind == STUDENT else random.standard_normal(count)
         return location + scale * (np.abs(standard) if self.support == "positive" else standard)
 
 
@@ -64,8 +77,8 @@ class Normal(Univariate):
     support = "real"
 
     @property
-    def form(self) -> tuple[int, float, float, float]:
-        return GAUSSIAN, self.mean, self.sd, math.inf
+    def form(self) -> DensityForm:
+        return DensityForm(GAUSSIAN, self.mean, self.sd)
 
 
 @dataclass(frozen=True)
@@ -79,8 +92,8 @@ class StudentT(Univariate):
     support = "real"
 
     @property
-    def form(self) -> tuple[int, float, float, float]:
-        return STUDENT, self.mean, self.scale, self.df
+    def form(self) -> DensityForm:
+        return DensityForm(STUDENT, self.mean, self.scale, self.df)
 
 
 @dataclass(frozen=True)
@@ -92,8 +105,8 @@ class HalfNormal(Univariate):
     support = "positive"
 
     @property
-    def form(self) -> tuple[int, float, float, float]:
-        return GAUSSIAN, 0.0, self.scale, math.inf
+    def form(self) -> DensityForm:
+        return DensityForm(GAUSSIAN, 0.0, self.scale)
 
 
 @dataclass(frozen=True)
@@ -106,8 +119,8 @@ class HalfStudentT(Univariate):
     support = "positive"
 
     @property
-    def form(self) -> tuple[int, float, float, float]:
-        return STUDENT, 0.0, self.scale, self.df
+    def form(self) -> DensityForm:
+        return DensityForm(STUDENT, 0.0, self.scale, self.df)
 
 
 @dataclass(frozen=True)
@@ -119,8 +132,8 @@ class Exponential(Univariate):
     support = "positive"
 
     @property
-    def form(self) -> tuple[int, float, float, float]:
-        return EXPONENTIAL, 0.0, 1 / self.rate, math.inf
+    def form(self) -> DensityForm:
+        return DensityForm(EXPONENTIAL, 0.0, 1 / self.rate)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ import pandas as pd
 
 from oddsmith.data.columns import Array
 from oddsmith.design.predictors import LinearPredictors
-from oddsmith.estimators.bayes.indices import TermPlaces
+from oddsmith.estimators.bayes.indices import TermIndices
 from oddsmith.estimators.multilevel.effects import Effects, GroupEffects
 from oddsmith.estimators.multilevel.grouping import Labels
 from oddsmith.estimators.multilevel.structure import Grouping, Structure
@@ -182,7 +182,7 @@ class _TermDesign:
     The methods take one draw or a batch of them, whose axis is the dots in the shapes.
     """
 
-    indices: TermPlaces
+    indices: TermIndices
     columns: Array
     groups: Array
 
@@ -211,7 +211,7 @@ class _TermDesign:
 class SampledEffects(RandomEffects):
     """Those of a posterior, whose draws hold each of the `terms`. `mean_point` is the draws' mean."""
 
-    terms: tuple[TermPlaces, ...]
+    terms: tuple[TermIndices, ...]
     mean_point: Array
 
     @classmethod

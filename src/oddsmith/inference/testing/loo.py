@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from oddsmith.diagnostics import Note, OddsmithError
-from oddsmith.estimators.bayes.pointwise import LeftOut
+from oddsmith.estimators.bayes.pointwise import LeaveOneOut
 from oddsmith.inference.testing.comparison import model_label
 from oddsmith.inference.testing.nesting import require_same_rows
 from oddsmith.model.problem import Problem
@@ -18,7 +18,7 @@ def require_comparable(problems: Sequence[Problem]) -> None:
         require_same_rows(problems[0], problem)
 
 
-def reliability_notes(left_out: LeftOut, model: str = "this model") -> Iterator[Note]:
+def reliability_notes(left_out: LeaveOneOut, model: str = "this model") -> Iterator[Note]:
     if left_out.unreliable:
         yield Note(
             "influential",
@@ -29,26 +29,26 @@ def reliability_notes(left_out: LeftOut, model: str = "this model") -> Iterator[
         )
 
 
-def loo_table(problems: Sequence[Problem], results: Sequence[LeftOut]) -> pd.DataFrame:
-    """A row for each fit. A difference is from the best fit, with an error that allows for the shared rows."""
+def loo_table(problems: Sequence[Problem], results: Sequence[LeaveOneOut]) -> pd.DataFrame:
+    """A row for each fit, with its difference in elpd from the best.
+
+    The error of a difference is that of the sum of the rows' own differences, which allows for the fits
+    sharing their rows (Vehtari, Gelman and Gabry, 2017).
+    """
     best = max(results, key=lambda result: result.total(result.elpd)[0])
-    rows = [
-        (
-            model_label(problem, problems),
-            result.total(result.parameters)[0],
-            *result.total(result.elpd),
-            *result.total(result.elpd - best.elpd),
-            result.unreliable,
+    rows = []
+    for problem, result in zip(problems, results, strict=True):
+        elpd, std_error = result.total(result.elpd)
+        difference, difference_error = result.total(result.elpd - best.elpd)
+        rows.append(
+            {
+                "model": model_label(problem, problems),
+                "parameters": result.total(result.parameters)[0],
+                "elpd": elpd,
+                "std_error": std_error,
+                "difference": difference,
+                "difference_error": difference_error,
+                "unreliable_rows": result.unreliable,
+            }
         )
-        for problem, result in zip(problems, results, strict=True)
-    ]
-    columns = [
-        "model",
-        "parameters",
-        "elpd",
-        "std_error",
-        "difference",
-        "difference_error",
-        "unreliable_rows",
-    ]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from oddsmith.diagnostics import listing
-from oddsmith.estimators.bayes.defaults import PriorAssignment
+from oddsmith.estimators.bayes.default_priors import PriorAssignment
 from oddsmith.estimators.bayes.draws import Draws, Mixing
-from oddsmith.estimators.bayes.indices import Places
+from oddsmith.estimators.bayes.indices import ParameterIndices
 from oddsmith.estimators.bayes.joint import JointPrior
 from oddsmith.estimators.bayes.posterior import Posterior
 from oddsmith.estimators.bayes.priors import PRIORS
@@ -39,8 +39,8 @@ def record_posterior(posterior: Posterior) -> dict[str, Any]:
         "seed": str(posterior.seed),
         "notes": record_notes(posterior.notes),
         "coefficients": record_coefficients(layout, draws.pooled),
-        "priors": [_record_belief(belief) for belief in posterior.prior.beliefs],
-        "prior_combinations": array(posterior.prior.rows),
+        "priors": [_record_assignment(assignment) for assignment in posterior.prior.assignments],
+        "prior_combinations": array(posterior.prior.combinations),
         "mixing": {name: array(getattr(posterior.mixing, name)) for name in _MIXING},
         "draws": {
             "parameters": array(points[..., : layout.size]),
@@ -57,11 +57,11 @@ def restore_posterior(
 ) -> Posterior:
     layout = problem.model.layout
     entry.require(problem.model.distribution.joint and layout.size, "absent for this model")
-    indices = Places(layout.size, structure)
+    indices = ParameterIndices(layout.size, structure)
     draws = _restore_draws(indices, entry["draws"])
     names, supports = [*layout.names, *indices.variance_names], _supports(problem, indices)
-    beliefs = tuple(map(_restore_belief, names, supports, entry["priors"].items(len(names))))
-    prior = JointPrior(entry["prior_combinations"].array(layout.size, layout.size), beliefs)
+    assignments = tuple(map(_restore_assignment, names, supports, entry["priors"].items(len(names))))
+    prior = JointPrior(entry["prior_combinations"].array(layout.size, layout.size), assignments)
     check_coefficients(layout, draws.pooled, entry["coefficients"])
     mixing = Mixing(**{name: entry["mixing"][name].array(len(names), finite=False) for name in _MIXING})
     seed = entry["seed"].text()
@@ -71,7 +71,7 @@ def restore_posterior(
     )
 
 
-def _restore_draws(indices: Places, entry: Entry) -> Draws:
+def _restore_draws(indices: ParameterIndices, entry: Entry) -> Draws:
     parameters = entry["parameters"].array(None, None, indices.coefficients)
     chains, count = shape = parameters.shape[:2]
     entry["parameters"].require(chains and count > 1, "two or more draws")
@@ -94,7 +94,7 @@ def _restore_draws(indices: Places, entry: Entry) -> Draws:
     return Draws(points, diverging != 0, steps.astype(int), energy)
 
 
-def _supports(problem: Problem, indices: Places) -> Sequence[str]:
+def _supports(problem: Problem, indices: ParameterIndices) -> Sequence[str]:
     """What each prior must be a distribution of."""
     supports = ["positive" if own.owner.logged else "real" for own in problem.model.layout.coefficients]
     for own in indices.terms:
@@ -102,12 +102,17 @@ def _supports(problem: Problem, indices: Places) -> Sequence[str]:
     return supports
 
 
-def _record_belief(belief: PriorAssignment) -> dict[str, Any]:
-    prior = {"name": type(belief.prior).__name__, **vars(belief.prior)}
-    return {"parameter": belief.name, "prior": prior, "default": bool(belief.default), "on": belief.on}
+def _record_assignment(assignment: PriorAssignment) -> dict[str, Any]:
+    prior = {"name": type(assignment.prior).__name__, **vars(assignment.prior)}
+    return {
+        "parameter": assignment.name,
+        "prior": prior,
+        "default": bool(assignment.default),
+        "on": assignment.on,
+    }
 
 
-def _restore_belief(name: str, support: str, entry: Entry) -> PriorAssignment:
+def _restore_assignment(name: str, support: str, entry: Entry) -> PriorAssignment:
     entry["parameter"].expect(name)
     prior, suited = entry["prior"], [key for key, kind in PRIORS.items() if kind.support == support]
     prior["name"].require(prior["name"].text() in suited, f"one of {listing(suited)}")

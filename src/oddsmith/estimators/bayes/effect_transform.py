@@ -6,43 +6,43 @@ A⁻¹F'h, so that z is about standard normal in
 
     v = L⁻ᵀ (L⁻¹ F'h + z).
 
-C stays frozen while F follows the variances. Groups with little data are thereby non-centred, those with
-much are centred, and no variance makes a funnel. The map is exact whatever C and h are: a poor choice
-costs only time. Groups are the last axis of every array, so that the loops use vector instructions.
+C stays fixed while F follows the variances. Groups with little data are thereby non-centred, those with
+much are centred, and no variance makes a funnel: the partial non-centring of Papaspiliopoulos, Roberts and
+Sköld (2007). The map is exact whatever C and h are, so a poor choice costs only time.
+
+Groups are the last axis of every array, so that the loops use vector instructions.
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.runtime import vectorised
+from oddsmith.estimators.bayes.uncounted import uncounted
 
-# For functions that make no array. Numba would count references to each one that they are given or take a view
-# of, which in a small model costs more than all the arithmetic. Only compiled code may call them: their
-# entries from Python and C would take longer to compile than they do themselves.
-uncounted = partial(vectorised, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+# A product of this many numbers between 1e-19 and 1 does not underflow.
+_FACTORS_PER_LOG = 16
 
 
 class Workspace(NamedTuple):
-    """C, and what the forward pass leaves for the backward one. One chain owns it."""
+    """C, and what the forward pass leaves for the backward one. Each chain has its own."""
 
     curvature: Array  # C, (q, q, groups)
     loaded: Array  # CF
-    root: Array  # L, with the reciprocals of its diagonal in the diagonal's place
-    root_slope: Array
-    linear: Array  # h, (q, groups); after the backward pass, its gradient
+    root: Array  # L, with the reciprocals of its diagonal on the diagonal
+    root_gradient: Array
+    linear: Array  # h, (q, groups); after the backward pass, the gradient in h
     mean: Array  # L⁻¹F'h
     spherical: Array  # v
-    effects: Array  # b; before the backward pass, its gradient
+    effects: Array  # b; before the backward pass, the gradient in b
     scratch: Array
 
 
 def workspace(curvature: Array) -> Workspace:
-    squares = (np.zeros(curvature.shape) for _ in range(3))
-    return Workspace(curvature, *squares, *(np.zeros(curvature.shape[1:]) for _ in range(5)))
+    matrices = [np.zeros(curvature.shape) for _ in range(3)]
+    vectors = [np.zeros(curvature.shape[1:]) for _ in range(5)]
+    return Workspace(curvature, *matrices, *vectors)
 
 
 @uncounted
@@ -65,15 +65,17 @@ def _solve(root: Array, transpose: bool, vectors: Array) -> None:
     for step in range(q):
         i = q - 1 - step if transpose else step
         for k in range(i + 1 if transpose else 0, q if transpose else i):
-            entries, known, target = root[max(i, k), min(i, k)], vectors[k], vectors[i]
+            entries = root[max(i, k), min(i, k)]
+            known = vectors[k]
+            unknown = vectors[i]
             for g in range(groups):
-                target[g] -= entries[g] * known[g]
+                unknown[g] -= entries[g] * known[g]
         for g in range(groups):
             vectors[i, g] *= root[i, i, g]
 
 
 @uncounted
-def _subtract(left: Array, right: Array, out: Array) -> None:
+def _subtract_product(left: Array, right: Array, out: Array) -> None:
     for g in range(len(out)):
         out[g] -= left[g] * right[g]
 
@@ -88,11 +90,11 @@ def _dot(left: Array, right: Array) -> float:
 
 @uncounted
 def _log_product(values: Array) -> float:
-    """The sum of the logarithms of numbers between 1e-19 and 1, with one logarithm for every sixteen."""
+    """The sum of the logarithms, taken of products since a logarithm costs many multiplications."""
     total = 0.0
-    for start in range(0, len(values), 16):
+    for start in range(0, len(values), _FACTORS_PER_LOG):
         product = 1.0
-        for g in range(start, min(start + 16, len(values))):
+        for g in range(start, min(start + _FACTORS_PER_LOG, len(values))):
             product *= values[g]
         total += math.log(product)
     return total
@@ -100,8 +102,9 @@ def _log_product(values: Array) -> float:
 
 @uncounted
 def _factorise(space: Workspace, factor: Array) -> None:
-    """Fill in CF and L."""
-    loaded, root = space.loaded, space.root
+    """Fill in CF, and the Cholesky factor L of F'CF + I."""
+    loaded = space.loaded
+    root = space.root
     q, groups = space.linear.shape
     for i in range(q):
         _multiply(factor, True, space.curvature[i], loaded[i])
@@ -110,11 +113,12 @@ def _factorise(space: Workspace, factor: Array) -> None:
             entries = root[i, j]
             entries[:] = 1.0 if i == j else 0.0
             for k in range(i, q):
-                entry, source = factor[k, i], loaded[k, j]
+                entry = factor[k, i]
+                source = loaded[k, j]
                 for g in range(groups):
                     entries[g] += entry * source[g]
             for k in range(j):
-                _subtract(root[i, k], root[j, k], entries)
+                _subtract_product(root[i, k], root[j, k], entries)
             if i == j:
                 for g in range(groups):
                     entries[g] = 1 / math.sqrt(entries[g])
@@ -127,15 +131,16 @@ def _factorise(space: Workspace, factor: Array) -> None:
 @uncounted
 def forward(space: Workspace, factor: Array, z: Array) -> float:
     """Fill in b from h and z (flat). Returns the log prior of v with the log Jacobian: -v'v / 2 - log det L."""
-    mean, spherical = space.mean, space.spherical
+    mean = space.mean
+    spherical = space.spherical
     q, groups = mean.shape
     _factorise(space, factor)
     _multiply(factor, True, space.linear, mean)
     _solve(space.root, False, mean)
     for i in range(q):
-        own = z[i * groups :]
+        coordinates = z[i * groups :]
         for g in range(groups):
-            spherical[i, g] = mean[i, g] + own[g]
+            spherical[i, g] = mean[i, g] + coordinates[g]
     _solve(space.root, True, spherical)
     _multiply(factor, False, spherical, space.effects)
     total = 0.0
@@ -145,48 +150,62 @@ def forward(space: Workspace, factor: Array, z: Array) -> float:
 
 
 @uncounted
-def _unfactorise(root: Array, slope: Array) -> None:
-    """Turn the gradient in L into that in the lower triangle of A, undoing Cholesky's steps in reverse."""
+def _reverse_cholesky(root: Array, gradient: Array) -> None:
+    """From the gradient in L, that in A's lower triangle, by Cholesky's steps in reverse (Smith, 1995)."""
     q, _, groups = root.shape
     for i in range(q - 1, -1, -1):
         for j in range(i, -1, -1):
-            entries, pivots, share = slope[i, j], root[j, j], 0.5 if i == j else 1.0
+            entries = gradient[i, j]
+            pivots = root[j, j]
+            share = 0.5 if i == j else 1.0
             for g in range(groups):
                 entries[g] *= share * pivots[g]
             if i != j:
-                _subtract(entries, root[i, j], slope[j, j])
+                _subtract_product(entries, root[i, j], gradient[j, j])
             for k in range(j):
-                _subtract(entries, root[j, k], slope[i, k])
-                _subtract(entries, root[i, k], slope[j, k])
+                _subtract_product(entries, root[j, k], gradient[i, k])
+                _subtract_product(entries, root[i, k], gradient[j, k])
 
 
 @uncounted
-def backward(space: Workspace, factor: Array, z_slope: Array, factor_slope: Array) -> None:
+def backward(space: Workspace, factor: Array, z_gradient: Array, factor_gradient: Array) -> None:
     """From the gradient in b, those in z, F and h, with the gradient of what `forward` returned added."""
-    root, slope, spherical, pulled = space.root, space.root_slope, space.spherical, space.scratch
-    q, groups = pulled.shape
-    _multiply(factor, True, space.effects, pulled)
+    root = space.root
+    root_gradient = space.root_gradient
+    spherical = space.spherical
+    adjoint = space.scratch
+    q, groups = adjoint.shape
+
+    # The gradient in v, then in z, then in F'h.
+    _multiply(factor, True, space.effects, adjoint)
     for i in range(q):
         for g in range(groups):
-            pulled[i, g] -= spherical[i, g]
-    _solve(root, False, pulled)
+            adjoint[i, g] -= spherical[i, g]
+    _solve(root, False, adjoint)
     for i in range(q):
-        own = z_slope[i * groups :]
+        of_effect = z_gradient[i * groups :]
         for g in range(groups):
-            own[g] = pulled[i, g]
-    _solve(root, True, pulled)
+            of_effect[g] = adjoint[i, g]
+    _solve(root, True, adjoint)
+
+    # The gradient in L, from the log determinant and the two solves, and then in A.
     for i in range(q):
         for j in range(i + 1):
-            entries, pivots, share = slope[i, j], root[i, i], -1.0 if i == j else 0.0
+            entries = root_gradient[i, j]
+            pivots = root[i, i]
+            share = -1.0 if i == j else 0.0
             for g in range(groups):
                 entries[g] = share * pivots[g]
-            _subtract(spherical[i], z_slope[j * groups :], entries)
-            _subtract(pulled[i], space.mean[j], entries)
-    _unfactorise(root, slope)
+            _subtract_product(spherical[i], z_gradient[j * groups :], entries)
+            _subtract_product(adjoint[i], space.mean[j], entries)
+    _reverse_cholesky(root, root_gradient)
+
+    # F enters through b = Fv, F'h and A.
     for i in range(q):
         for j in range(i + 1):
-            total = _dot(space.effects[i], spherical[j]) + _dot(space.linear[i], pulled[j])
+            total = _dot(space.effects[i], spherical[j]) + _dot(space.linear[i], adjoint[j])
             for k in range(q):
-                total += (2.0 if k == j else 1.0) * _dot(space.loaded[i, k], slope[max(j, k), min(j, k)])
-            factor_slope[i, j] = total
-    _multiply(factor, False, pulled, space.linear)
+                through_precision = _dot(space.loaded[i, k], root_gradient[max(j, k), min(j, k)])
+                total += (2.0 if k == j else 1.0) * through_precision
+            factor_gradient[i, j] = total
+    _multiply(factor, False, adjoint, space.linear)

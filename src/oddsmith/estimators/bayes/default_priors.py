@@ -19,7 +19,7 @@ from oddsmith.design.coding import Coding
 from oddsmith.design.layout import Layout, Section
 from oddsmith.design.matrix import Matrix
 from oddsmith.design.predictors import LinearPredictors
-from oddsmith.estimators.bayes.indices import TermPlaces
+from oddsmith.estimators.bayes.indices import ParameterIndices, TermIndices
 from oddsmith.estimators.bayes.priors import LKJ, Exponential, Normal, Prior, StudentT
 from oddsmith.model.blocks import Model
 
@@ -56,14 +56,16 @@ class _Centring:
         return (np.abs(self.mix) * self.spreads[:, None] / self.spreads > 1e-6).sum(axis=1) > 1
 
 
-def coefficient_defaults(
-    model: Model, chunk: Chunk, conversion: Array, levels: Sequence[Array | float]
-) -> tuple[Array, list[PriorAssignment]]:
+def coefficient_defaults(model: Model, chunk: Chunk) -> tuple[Array, list[PriorAssignment]]:
     """The combinations of working coefficients that the priors are on, one to a row, and those priors.
 
     `conversion` takes working coefficients to reported ones, and `levels` is each part's typical predictor.
     """
     layout = model.layout
+    conversion = layout.reported(np.eye(layout.size))
+    offsets = [layout.schema.indices[offset] for offset in layout.sections[0].part.side.offsets]
+    weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+    levels = model.distribution.start(chunk.response, weights, chunk.values.numbers[offsets].sum(axis=0))
     rows, spreads = np.zeros(conversion.shape), np.ones(layout.size)
     constant, centred = np.zeros(layout.size, bool), np.zeros(layout.size, bool)
     units = np.array([entry.owner.unit for entry in layout.coefficients], float)
@@ -105,7 +107,15 @@ def coefficient_defaults(
     return rows, beliefs
 
 
-def variance_defaults(own: TermPlaces, chunk: Chunk, unit: float) -> list[Prior]:
+def variance_defaults(model: Model, indices: ParameterIndices, chunk: Chunk) -> list[PriorAssignment]:
+    unit = model.layout.sections[0].part.unit
+    priors = (prior for term in indices.terms for prior in _term_defaults(term, chunk, unit))
+    return [
+        PriorAssignment(name, prior, True) for name, prior in zip(indices.variance_names, priors, strict=True)
+    ]
+
+
+def _term_defaults(own: TermIndices, chunk: Chunk, unit: float) -> list[Prior]:
     """The priors of a group term's standard deviations, then that of each of its correlations."""
     columns = own.term.columns(chunk.values)
     means = np.average(columns, axis=1, weights=chunk.weights)
