@@ -8,7 +8,7 @@ from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Partitions
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.estimators.multilevel.marginal import Linear, Marginal
-from oddsmith.estimators.multilevel.search import approach, cold_start, finish, in_limit
+from oddsmith.estimators.multilevel.search import approach, in_limit, maximise_from
 from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.estimators.objective import Estimate
@@ -56,9 +56,10 @@ def maximise_accurately(objective: Marginal) -> tuple[Marginal, Estimate]:
     """The maximum with the fewest points at which more would change neither the likelihood nor the estimates."""
     rungs = [points for points in _LADDER if points**objective.structure.effects <= _MOST_CHOSEN]
     whole = Subspace.whole(objective.size)
-    point, separation = cold_start(objective, whole)
-    limit, space = in_limit(objective, whole, separation)
-    near = approach(limit, space, point)
+    start = objective.starting_point(whole)
+    direction, space = in_limit(whole, start.separation)
+    limit = objective.towards(direction)
+    near = approach(limit, space, start.parameters)
     point, guess, rung, gap = near.point, near.evaluation.information, 0, 0.0
     # Errors add up over the groups. The search and the information need only keep each group's small.
     allowed = _AGREEMENT * max(objective.structure.groupings[0].count / 200, 1)
@@ -78,7 +79,7 @@ def maximise_accurately(objective: Marginal) -> tuple[Marginal, Estimate]:
     if guess is not None and gap > _AGREEMENT and rung < len(rungs) - 1:
         rung, gap = _enough(limit, rungs, rung, point, space.inverse(guess), _AGREEMENT)
     objective = replace(objective, points=rungs[rung], fewer=rungs[coarse] if coarse < rung else None)
-    estimate = finish(objective, whole, point, guess, separation)
+    estimate = maximise_from(objective, whole, replace(start, parameters=point), guess)
     if gap > _AGREEMENT:
         message = (
             f"With {objective.points} quadrature points the log-likelihood is accurate only to about "

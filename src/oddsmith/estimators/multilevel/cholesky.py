@@ -1,4 +1,4 @@
-"""The Cholesky factor of the group effects' information H, and its reverse derivative.
+"""The Cholesky factor of the group effects' information H, and its reverse derivative (Smith, 1995).
 
 The effects of nested groupings come first, innermost first, so that eliminating them fills nothing
 in. They are held as sparse columns. The crossed effects that remain form one dense block.
@@ -30,13 +30,19 @@ class Pattern:
 
     @classmethod
     def of(cls, rows: Array, columns: Array, sparse: int, dense: int) -> tuple["Pattern", Array]:
-        """The pattern that holds these entries, which must include the diagonal, and the place of each."""
-        size, early = sparse + dense, columns < sparse
-        keys, found = np.unique(columns[early] * size + rows[early], return_inverse=True)
-        indices = len(keys) + (columns - sparse) * dense + rows - sparse
-        indices[early] = found
+        """The pattern that holds these entries, which must include the diagonal, and the position of each."""
+        size = sparse + dense
+        is_sparse = columns < sparse
+        keys, sparse_positions = np.unique(columns[is_sparse] * size + rows[is_sparse], return_inverse=True)
+        positions = len(keys) + (columns - sparse) * dense + rows - sparse
+        positions[is_sparse] = sparse_positions
         starts = np.searchsorted(keys, np.arange(sparse + 1) * size)
-        return cls(starts, (keys % size).astype(np.uint32), dense), indices
+        return cls(starts, (keys % size).astype(np.uint32), dense), positions
+
+    @property
+    def sparse(self) -> int:
+        """The number of sparse columns."""
+        return len(self.starts) - 1
 
     @property
     def entries(self) -> int:
@@ -44,28 +50,29 @@ class Pattern:
 
     @cached_property
     def diagonal(self) -> Array:
+        """The position of each diagonal entry."""
         return np.concatenate([self.starts[:-1], len(self.rows) + np.arange(self.dense) * (self.dense + 1)])
 
     @cached_property
     def columns(self) -> Array:
         """The column of each sparse entry."""
-        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+        return np.repeat(np.arange(self.sparse), np.diff(self.starts))
 
     def square(self, values: Array) -> Array:
         """A view of the dense block."""
         return values[len(self.rows) :].reshape(self.dense, self.dense).T
 
     def factorised(self, values: Array, near: Dense | None = None, slack: float = 0.0) -> "Cholesky | None":
-        """The factor of I + values, in their place, or None if that is not positive definite.
+        """The factor of I + values, which are overwritten, or None if that is not positive definite.
 
-        The dense block is derived from one that is `near`, if that blurs log det by less than `slack`.
+        The dense block is updated from one that is `near`, if that errs in log det by less than `slack`.
         """
         if not _eliminate(self.starts, self.rows, self.dense, values):
             return None
         if not self.dense:
             return Cholesky(self, values, None)
         square = self.square(values)
-        dense = (near and near.moved_to(square, slack)) or Dense.of(square)
+        dense = (near and near.updated_to(square, slack)) or Dense.of(square)
         return Cholesky(self, values, dense) if dense else None
 
 
@@ -84,99 +91,117 @@ class Cholesky:
 
     def forward(self, right: Array) -> Array:
         """L⁻¹ right."""
-        self._sweep(_forward, right)
+        self._substitute(_forward, right)
         if self.dense:
-            right[-self.pattern.dense :] = self.dense.triangular(right[-self.pattern.dense :], False)
+            right[self.pattern.sparse :] = self.dense.forward(right[self.pattern.sparse :])
         return right
 
     def backward(self, right: Array) -> Array:
         """L'⁻¹ right."""
         if self.dense:
-            right[-self.pattern.dense :] = self.dense.triangular(right[-self.pattern.dense :], True)
-        return self._sweep(_backward, right)
+            right[self.pattern.sparse :] = self.dense.backward(right[self.pattern.sparse :])
+        return self._substitute(_backward, right)
 
     def solve(self, right: Array) -> Array:
         """H⁻¹ right."""
-        self._sweep(_forward, right)
+        self._substitute(_forward, right)
         if self.dense:
-            right[-self.pattern.dense :] = self.dense.solve(right[-self.pattern.dense :])
-        return self._sweep(_backward, right)
+            right[self.pattern.sparse :] = self.dense.solve(right[self.pattern.sparse :])
+        return self._substitute(_backward, right)
 
-    def _sweep(self, loop: Callable[..., None], right: Array) -> Array:
-        loop(self.pattern.starts, self.pattern.rows, self.values, right.reshape(len(right), -1))
-        return right
-
-    def reverse(self, seeds: Array | None = None) -> Array:
+    def reverse(self, seeds: Array | None = None, columns: int | None = None) -> Array:
         """The derivative of Σ log L_jj + Σ seeds * L in each entry of H's lower triangle.
 
-        With no seeds, that is H⁻¹ on the pattern, with its diagonal halved. Seeds are for sparse entries.
+        Seeds are for sparse entries. With `columns`, both sums stop after that many sparse columns.
         """
         pattern = self.pattern
         out = np.zeros(pattern.entries) if seeds is None else seeds
-        if self.dense:
+        if self.dense and columns is None:
             self.dense.write_inverse(pattern.square(out))
-            out[pattern.diagonal[-pattern.dense :]] /= 2
-        _reverse(pattern.starts, pattern.rows, pattern.dense, self.values, out)
+            out[pattern.diagonal[pattern.sparse :]] /= 2
+        _reverse(pattern.starts, pattern.rows, pattern.dense, columns or pattern.sparse, self.values, out)
         return out
+
+    def selected_inverse(self) -> Array:
+        """The entries of H⁻¹ that lie on the pattern."""
+        inverse = self.reverse()
+        inverse[self.pattern.diagonal] *= 2
+        return inverse
+
+    def _substitute(self, loop: Callable[..., None], right: Array) -> Array:
+        loop(self.pattern.starts, self.pattern.rows, self.values, right.reshape(len(right), -1))
+        return right
 
 
 @compiled
 def _eliminate(starts: Array, rows: Array, dense: int, values: Array) -> bool:
-    """Add the identity, factor the sparse columns, and leave their Schur complement in the dense block."""
+    """Add the identity, factor the sparse columns, and leave their Schur complement in the dense block.
+
+    Unsigned indices spare the inner loops a test for negative ones.
+    """
     sparse = len(starts) - 1
     for j in range(dense):
         values[len(rows) + j * (dense + 1)] += 1.0
     for j in range(sparse):
-        first, stop = starts[j], starts[j + 1]
-        if not values[first] > -1.0:
+        diagonal = starts[j]
+        if not values[diagonal] > -1.0:
             return False
-        values[first] = pivot = math.sqrt(values[first] + 1.0)
-        own, below = values[first + 1 : stop], rows[first + 1 : stop]
-        for a in range(len(own)):
-            own[a] /= pivot
-        for b in range(len(own)):
-            column, scale = np.int64(below[b]), own[b]
+        values[diagonal] = pivot = math.sqrt(values[diagonal] + 1.0)
+        below = values[diagonal + 1 : starts[j + 1]]
+        below_rows = rows[diagonal + 1 : starts[j + 1]]
+        for a in range(len(below)):
+            below[a] /= pivot
+        # Each later column that this one touches loses its share of the outer product.
+        for b in range(len(below)):
+            column = np.int64(below_rows[b])
+            scale = below[b]
             if column < sparse:
-                place = starts[column]
-                for a in range(b, len(own)):
-                    while rows[place] != below[a]:
-                        place += 1
-                    values[place] -= own[a] * scale
+                position = starts[column]
+                for a in range(b, len(below)):
+                    while rows[position] != below_rows[a]:
+                        position += 1
+                    values[position] -= below[a] * scale
             else:
-                base = np.uint64(len(rows) + (column - sparse) * dense - sparse)
-                for a in range(np.uint64(b), np.uint64(len(own))):
-                    values[base + below[a]] -= own[a] * scale
+                offset = np.uint64(len(rows) + (column - sparse) * dense - sparse)
+                for a in range(np.uint64(b), np.uint64(len(below))):
+                    values[offset + below_rows[a]] -= below[a] * scale
     return True
 
 
 @vectorised
-def _reverse(starts: Array, rows: Array, dense: int, values: Array, out: Array) -> None:
-    """The steps of `_eliminate`, differentiated in reverse order."""
+def _reverse(starts: Array, rows: Array, dense: int, columns: int, values: Array, out: Array) -> None:
+    """The steps of `_eliminate` for the first `columns`, differentiated in reverse order."""
     sparse = len(starts) - 1
-    for j in range(sparse - 1, -1, -1):
-        first, stop = starts[j], starts[j + 1]
-        own, below, slopes = values[first + 1 : stop], rows[first + 1 : stop], out[first + 1 : stop]
-        for b in range(len(own)):
-            column, scale, total = np.int64(below[b]), own[b], 0.0
+    for j in range(columns - 1, -1, -1):
+        diagonal = starts[j]
+        below = values[diagonal + 1 : starts[j + 1]]
+        below_rows = rows[diagonal + 1 : starts[j + 1]]
+        slopes = out[diagonal + 1 : starts[j + 1]]
+        for b in range(len(below)):
+            column = np.int64(below_rows[b])
+            scale = below[b]
+            total = 0.0
             if column < sparse:
-                place = starts[column]
-                for a in range(b, len(own)):
-                    while rows[place] != below[a]:
-                        place += 1
-                    slopes[a] -= out[place] * scale
-                    total += out[place] * own[a]
+                position = starts[column]
+                for a in range(b, len(below)):
+                    while rows[position] != below_rows[a]:
+                        position += 1
+                    slopes[a] -= out[position] * scale
+                    total += out[position] * below[a]
             else:
-                base = np.uint64(len(rows) + (column - sparse) * dense - sparse)
-                for a in range(np.uint64(b), np.uint64(len(own))):
-                    entry = out[base + below[a]]
+                offset = np.uint64(len(rows) + (column - sparse) * dense - sparse)
+                for a in range(np.uint64(b), np.uint64(len(below))):
+                    entry = out[offset + below_rows[a]]
                     slopes[a] -= entry * scale
-                    total += entry * own[a]
+                    total += entry * below[a]
             slopes[b] -= total
-        inverse, total = 1.0 / values[first], 1.0
-        for a in range(len(own)):
-            total -= slopes[a] * own[a]
-            slopes[a] *= inverse
-        out[first] = (out[first] + total * inverse) * inverse / 2
+        reciprocal = 1.0 / values[diagonal]
+        # The 1 is from log L_jj.
+        total = 1.0
+        for a in range(len(below)):
+            total -= slopes[a] * below[a]
+            slopes[a] *= reciprocal
+        out[diagonal] = (out[diagonal] + total * reciprocal) * reciprocal / 2
 
 
 @compiled

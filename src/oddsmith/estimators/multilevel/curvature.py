@@ -1,28 +1,34 @@
-"""Information in closed form: exact for a linear model's coefficients, and otherwise a guide for the solver."""
+"""Information in closed form: exact for a linear model's coefficients, and otherwise a guide for the solver.
+
+J is the predictors' derivative in the coefficients. A, W, H and L are as in `Mode`.
+"""
 
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.estimators.multilevel.modes import Mode
+from oddsmith.estimators.multilevel.modes import Mode, concave_part
 from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.model.blocks import Model
 
+# At a variance of 0 the expected curvature vanishes. What is left is noise, of about this size over √groups.
+_NOISE = 0.3
 
-def coupling(shard: Shard, model: Model, loadings: Array, curvature: Array) -> Array:
+
+def cross_information(shard: Shard, model: Model, loadings: Array, curvature: Array) -> Array:
     """A' W J, (effects, coefficients)."""
     out = np.zeros((shard.size, model.layout.size))
-    for e in range(len(shard.index)):
-        weighted = np.einsum("kmn,mn->kn", curvature[:, : len(loadings)], loadings[:, e])
-        shard.predictors(model).add_by_group(weighted, shard.of_rows(e), out)
+    for effect, index in enumerate(shard.effect_index):
+        weighted = np.einsum("kmn,mn->kn", curvature[:, : len(loadings)], loadings[:, effect])
+        shard.predictors(model).add_by_group(weighted, shard.by_row(index), out)
     return out
 
 
-def profiled_information(shard: Shard, model: Model, mode: Mode, curvature: Array) -> tuple[Array, Array]:
+def profiled_information(shard: Shard, model: Model, mode: Mode) -> tuple[Array, Array]:
     """S = J'WJ - B'B, the coefficients' information with the effects at their mode, and B = L⁻¹A'WJ."""
     half = np.zeros((model.layout.size, model.layout.size))
-    shard.predictors(model).add_half_gram(curvature, half)
-    explained = mode.factor.forward(coupling(shard, model, mode.loadings, curvature))
+    shard.predictors(model).add_half_gram(mode.curvature, half)
+    explained = mode.factor.forward(cross_information(shard, model, mode.loadings, mode.curvature))
     return half + half.T - explained.T @ explained, explained
 
 
@@ -32,33 +38,38 @@ def rough_information(shard: Shard, model: Model, mode: Mode) -> Array:
     With T = Z'WZ in a group, N = (I + TΛΛ')⁻¹T and R = Λ'NΛ, that of Λ[e, f] and Λ[g, h] is the sum over
     groups of N[e, g] R[f, h] + (NΛ)[e, h] (NΛ)[g, f].
     """
-    structure, size = shard.structure, model.layout.size
+    structure = shard.structure
+    size = model.layout.size
     out = np.zeros((size + structure.size, size + structure.size))
-    out[:size, :size] = profiled_information(shard, model, mode, mode.curvature)[0]
-    totals = shard.gram(shard.design, mode.curvature * (mode.curvature[0, 0] > 0))
+    out[:size, :size] = profiled_information(shard, model, mode)[0]
+    gram = shard.gram(shard.design, concave_part(mode.curvature))
     for grouping, span in enumerate(structure.grouping_spans):
-        own, root = totals[shard.block_places(grouping)], mode.root[span, span]
+        totals = gram[shard.block_index(grouping)]
+        root = mode.root[span, span]
         identity = np.eye(len(root))
-        left = identity + own @ (root @ root.T)
-        net = own / left if len(root) == 1 else np.linalg.solve(left, own)
-        mixed = net @ root
-        # At a variance of 0 the expected curvature vanishes, and what is left is of the size of its noise.
-        shares = root.T @ mixed + identity * 0.3 / np.sqrt(structure.groupings[grouping].count)
-        add_traces(structure, span, net, shares, mixed, out[size:, size:])
+        inflation = identity + totals @ (root @ root.T)
+        precision = totals / inflation if len(root) == 1 else np.linalg.solve(inflation, totals)
+        mixed = precision @ root
+        reliability = root.T @ mixed + identity * _NOISE / np.sqrt(structure.groupings[grouping].count)
+        add_traces(structure, span, precision, reliability, mixed, out[size:, size:])
     return out
 
 
 def add_traces(
-    structure: Structure, span: slice, net: Array, shares: Array, mixed: Array, out: Array
+    structure: Structure, span: slice, left: Array, right: Array, mixed: Array, out: Array
 ) -> None:
-    """Add Σ net[e, g] shares[f, h] + mixed[e, h] mixed[g, f] over groups, for the parameters in `span`."""
-    rows, columns = structure.entries
-    (indices,) = np.nonzero((span.start <= rows) & (rows < span.stop))
-    e, f = rows[indices, None] - span.start, columns[indices, None] - span.start
+    """For each pair Λ[e, f], Λ[g, h] in `span`, add Σ left[e, g] right[f, h] + mixed[e, h] mixed[g, f].
+
+    The three arrays are (groups, width, width), and the sum is over groups.
+    """
+    parameters = structure.parameters_of(span)
+    e, f = (index[parameters, None] - span.start for index in structure.entries)
+    g, h = e.T, f.T
     width = span.stop - span.start
-    net, shares, mixed = (array.reshape(len(net), -1) for array in (net, shares, mixed))
-    out[indices[:, None], indices] += (net.T @ shares)[e * width + e.T, f * width + f.T]
-    out[indices[:, None], indices] += (mixed.T @ mixed)[e * width + f.T, e.T * width + f]
+    left, right, mixed = (array.reshape(len(array), -1) for array in (left, right, mixed))
+    block = np.ix_(parameters, parameters)
+    out[block] += (left.T @ right)[e * width + g, f * width + h]
+    out[block] += (mixed.T @ mixed)[e * width + h, g * width + f]
 
 
 def linear_information(shard: Shard, model: Model, mode: Mode) -> tuple[Array, Array]:
@@ -67,18 +78,25 @@ def linear_information(shard: Shard, model: Model, mode: Mode) -> tuple[Array, A
     With a = H⁻¹A'WX, and s = Z'W(X - Aa), the derivative in Λ[e, f] is minus the sum over groups of
     s[e] a[f]' and its transpose. That in log sigma follows since V is homogeneous in sigma and Λ.
     """
-    structure, count = shard.structure, model.layout.size - 1
-    information, explained = profiled_information(shard, model, mode, mode.curvature)
-    information, solved = information[:count, :count], mode.factor.backward(explained)[:, :count]
-    sums = coupling(shard, model, shard.design, mode.curvature)[:, :count]
+    structure = shard.structure
+    count = model.layout.size - 1
+    information, explained = profiled_information(shard, model, mode)
+    information = information[:count, :count]
+    effects = mode.factor.backward(explained)[:, :count]
+    residual_sums = cross_information(shard, model, shard.design, mode.curvature)[:, :count]
     for column in range(count):
-        fitted = shard.moved(np.zeros((1, len(shard.chunk))), mode.loadings, solved[:, column].copy())
-        sums[:, column] -= shard.transposed(shard.design, mode.curvature[0, 0] * fitted, np.zeros(shard.size))
-    left, right = (
-        [own for g in range(len(shard.groups)) for own in shard.by_group(array, g).transpose(1, 0, 2)]
-        for array in (sums, solved)
-    )
-    slopes = -np.array([left[e].T @ right[f] for e, f in zip(*structure.entries, strict=True)])
-    slopes += slopes.mT
-    in_sigma = -2 * information - np.tensordot(mode.root[structure.entries], slopes, 1)
-    return information, np.concatenate([in_sigma[None], slopes])
+        fitted = shard.with_effects(np.zeros((1, len(shard.chunk))), mode.loadings, effects[:, column].copy())
+        weighted = mode.curvature[0, 0] * fitted
+        residual_sums[:, column] -= shard.add_transposed(shard.design, weighted, np.zeros(shard.size))
+    s = _by_row_effect(shard, residual_sums)
+    a = _by_row_effect(shard, effects)
+    in_root = -np.array([s[e].T @ a[f] for e, f in zip(*structure.entries, strict=True)])
+    in_root += in_root.mT
+    in_sigma = -2 * information - np.tensordot(mode.root[structure.entries], in_root, 1)
+    return information, np.concatenate([in_sigma[None], in_root])
+
+
+def _by_row_effect(shard: Shard, matrix: Array) -> list[Array]:
+    """A matrix (effects, p), split into one (groups, p) for each of a row's E effects."""
+    groupings = range(len(shard.structure.groupings))
+    return [part for g in groupings for part in shard.by_group(matrix, g).transpose(1, 0, 2)]

@@ -2,26 +2,33 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Partitions
-from oddsmith.estimators.multilevel.curvature import coupling
-from oddsmith.estimators.multilevel.grouping import Labels
+from oddsmith.estimators.multilevel.curvature import cross_information
+from oddsmith.estimators.multilevel.labels import Labels
 from oddsmith.estimators.multilevel.modes import Mode, warm_mode
 from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.model.blocks import Model
+
+# The error in log det within which the search's last factor of the crossed effects serves again.
+_SLACK = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
 class Effects:
     """One grouping's effects of the columns as written, given the data and the parameters.
 
-    `modes` is (groups, width), and `slopes` (groups, width, parameters) its derivative. `covariances`
-    (groups, width, E) are with the group's own effects and those of the groups that it is nested in.
-    `information` (width,) is what an average group's rows tell about each working effect.
+    Attributes:
+        modes: The conditional modes, (groups, width).
+        slopes: Their derivatives in the parameters, (groups, width, parameters).
+        covariances: Those with the group's own effects, and with those of the groups that it is nested in,
+            (groups, width, E).
+        information: What an average group's rows tell about each working effect, (width,).
     """
 
     labels: Labels
@@ -40,62 +47,80 @@ class GroupEffects:
     points: int
 
 
+class _ShardEffects(NamedTuple):
+    """The arrays of `Effects` for the groups of one shard, which have these `codes`."""
+
+    codes: Array
+    modes: Array
+    slopes: Array
+    covariances: Array
+    information: Array
+
+
 def conditional_effects(
     shards: Partitions[Shard], labels: tuple[Labels, ...], model: Model, parameters: Array
 ) -> tuple[Effects, ...]:
-    by_shard = list(shards.map(partial(_of_shard, model, parameters)))
-    found = []
-    for place, own in enumerate(labels):
-        codes, *arrays, information = (
-            np.concatenate(parts) for parts in zip(*(x[place] for x in by_shard), strict=True)
-        )
-        order = np.argsort(codes)
-        modes, slopes, covariances = (array[order] for array in arrays)
-        found.append(Effects(own, modes, slopes, covariances, information.mean(axis=0)))
-    return tuple(found)
+    by_grouping = zip(*shards.map(partial(_of_shard, model, parameters)), strict=True)
+    return tuple(map(_joined, labels, by_grouping))
 
 
-def _of_shard(model: Model, parameters: Array, shard: Shard) -> list[tuple[Array, ...]]:
+def _joined(labels: Labels, parts: tuple[_ShardEffects, ...]) -> Effects:
+    whole = _ShardEffects(*map(np.concatenate, zip(*parts, strict=True)))
+    order = np.argsort(whole.codes)
+    return Effects(
+        labels,
+        whole.modes[order],
+        whole.slopes[order],
+        whole.covariances[order],
+        whole.information.mean(axis=0),
+    )
+
+
+def _of_shard(model: Model, parameters: Array, shard: Shard) -> list[_ShardEffects]:
     structure = shard.structure
     with np.errstate(all="ignore"):
         if not shard.pattern.dense:
             # After two searches the modes do not depend on where they began, and so on where the rows lie.
             warm_mode(shard, model, parameters)
-        mode = warm_mode(shard, model, parameters, slack=1e-9)
+        mode = warm_mode(shard, model, parameters, _SLACK)
     assert mode is not None
-    inverse = mode.factor.reverse()
-    inverse[shard.pattern.diagonal] *= 2
-    moves, root = _mode_slopes(shard, model, mode), structure.basis @ mode.root
+    root = structure.basis @ mode.root
+    inverse = mode.factor.selected_inverse()
+    mode_slopes = _mode_slopes(shard, model, mode)
     information = shard.gram(shard.design, mode.curvature)[shard.pattern.diagonal]
-    rows, columns = structure.entries
-    found: list[tuple[Array, ...]] = []
-    for place, span in enumerate(structure.grouping_spans):
-        effects, own = shard.by_group(mode.effects, place), root[span, span]
-        slopes = np.einsum("ef,gfp->gep", own, shard.by_group(moves, place))
-        (entries,) = np.nonzero((span.start <= rows) & (rows < span.stop))
-        slopes[:, :, model.layout.size + entries] += (
-            structure.basis[span, rows[entries]] * effects[:, None, columns[entries] - span.start]
+
+    def of_grouping(grouping: int, span: slice) -> _ShardEffects:
+        modes = shard.by_group(mode.effects, grouping)
+        # The effects are root @ û, and both factors move with the parameters.
+        slopes = np.einsum("ef,gfp->gep", root[span, span], shard.by_group(mode_slopes, grouping))
+        variances = structure.parameters_of(span)
+        rows, columns = (index[variances] for index in structure.entries)
+        direct = structure.basis[span, rows] * modes[:, None, columns - span.start]
+        slopes[:, :, model.layout.size + variances] += direct
+
+        enclosing = slice(span.start, structure.grouping_spans[max(grouping, structure.nested - 1)].stop)
+        blocks = inverse[shard.pair_index[span, enclosing].take(shard.first_runs[grouping], axis=2)]
+        return _ShardEffects(
+            codes=shard.group_codes[grouping],
+            modes=modes @ root[span, span].T,
+            slopes=slopes,
+            covariances=np.einsum("ae,efg->gaf", root[span, span], blocks) @ root[:, enclosing].T,
+            information=shard.by_group(information, grouping),
         )
-        shared = slice(span.start, structure.grouping_spans[max(place, structure.nested - 1)].stop)
-        block = inverse[shard.indices[span, shared].take(shard.examples[place], axis=2)]
-        covariances = np.einsum("ae,efg->gaf", own, block) @ root[:, shared].T
-        found.append(
-            (shard.groups[place], effects @ own.T, slopes, covariances, shard.by_group(information, place))
-        )
-    return found
+
+    return [of_grouping(grouping, span) for grouping, span in enumerate(structure.grouping_spans)]
 
 
 def _mode_slopes(shard: Shard, model: Model, mode: Mode) -> Array:
     """dû / d parameters, which is H⁻¹ times the derivative of the score A'g - u."""
-    structure, loaded = shard.structure, len(mode.loadings)
-    changes = np.zeros((structure.size, shard.size))
-    for change, row, column in zip(changes, *structure.entries, strict=True):
-        loadings = np.zeros(shard.design.shape)
-        loadings[:, column] = shard.design[:, row]
-        moved = shard.moved(np.zeros((loaded, len(shard.chunk))), loadings, mode.effects)
-        shard.transposed(loadings, mode.gradient, change)
-        shard.transposed(
-            mode.loadings, -np.einsum("kmn,mn->kn", mode.curvature[:loaded, :loaded], moved), change
-        )
-    both = np.concatenate([-coupling(shard, model, mode.loadings, mode.curvature), changes.T], axis=1)
-    return mode.factor.solve(both)
+    loaded = len(mode.loadings)
+    in_variances = np.zeros((shard.structure.size, shard.size))
+    for out, row, column in zip(in_variances, *shard.structure.entries, strict=True):
+        loadings_slope = np.zeros(shard.design.shape)
+        loadings_slope[:, column] = shard.design[:, row]
+        eta_slope = shard.with_effects(np.zeros((loaded, len(shard.chunk))), loadings_slope, mode.effects)
+        gradient_slope = -np.einsum("kmn,mn->kn", mode.curvature[:loaded, :loaded], eta_slope)
+        shard.add_transposed(loadings_slope, mode.gradient, out)
+        shard.add_transposed(mode.loadings, gradient_slope, out)
+    in_coefficients = -cross_information(shard, model, mode.loadings, mode.curvature)
+    return mode.factor.solve(np.concatenate([in_coefficients, in_variances.T], axis=1))

@@ -1,64 +1,32 @@
-"""From a problem's rows to its group structure, and each row's groups."""
+"""From a problem's rows to its group structure, the groups' labels, and shards of whole groups.
 
-from collections.abc import Sequence
+The rows of an outermost group must lie together. In memory they all do. On disk or on a cluster they are
+first shuffled into partitions by that group, and only the groups' labels come to the caller.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import partial
+from itertools import chain
 
 import numpy as np
+import pandas as pd
 
-from oddsmith.data.columns import Array, Column, Factor, Level, Table
-from oddsmith.data.partitions import Listed, Usable
-from oddsmith.design.chunks import Chunk, Executor
-from oddsmith.design.coding import Coding
-from oddsmith.design.levels import Lookup
+from oddsmith.data.columns import Array, Factor, Level, Table
+from oddsmith.data.partitions import Listed, Partitions, Usable, joined
+from oddsmith.data.shuffle import Parcel, buckets_of, shuffled
+from oddsmith.design.chunks import Chunk
+from oddsmith.design.partitioned import Partitioned
+from oddsmith.design.variables import Values
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.estimators.multilevel.structure import Grouping, Structure, Varying, lower_root
-from oddsmith.formula import GroupTerm, Term, Variable, learn
+from oddsmith.estimators.multilevel.bundles import Bundles
+from oddsmith.estimators.multilevel.labels import Labels, lies_within
+from oddsmith.estimators.multilevel.shard import Shard, Shards
+from oddsmith.estimators.multilevel.structure import Grouping, Structure, consecutive_slices
+from oddsmith.estimators.multilevel.terms import whitened_terms
+from oddsmith.formula import Term, learn
 from oddsmith.formula.terms import columns_of
-from oddsmith.model.blocks import Model
 from oddsmith.model.problem import Problem
-
-MOST_EFFECTS = 40
-
-
-@dataclass(frozen=True, eq=False)
-class Labels:
-    """The groups of one grouping, in sorted order: for each of its variables, every group's level."""
-
-    keys: tuple[Factor, ...]
-
-    def __len__(self) -> int:
-        return len(self.keys[0])
-
-    def names(self) -> list[Level]:
-        """A group's level, or its levels joined by colons."""
-        columns = [[key.levels[code] for code in key.codes.tolist()] for key in self.keys]
-        return (
-            columns[0]
-            if len(columns) == 1
-            else [":".join(map(str, row)) for row in zip(*columns, strict=True)]
-        )
-
-    @cached_property
-    def _lookups(self) -> list[tuple[Lookup, Array]]:
-        """For each variable, its levels, and the sorted combinations of it and those before it."""
-        lookups, indices = [], np.zeros(len(self), np.intp)
-        for key in self.keys:
-            combinations, indices = np.unique(indices * len(key.levels) + key.codes, return_inverse=True)
-            lookups.append((Lookup(key.levels), combinations))
-        return lookups
-
-    def find(self, factors: Sequence[Factor]) -> Array:
-        """The place of each row's group, or -1 for a new or missing one."""
-        indices = np.zeros(len(factors[0]), np.intp)
-        for key, factor, (lookup, combinations) in zip(self.keys, factors, self._lookups, strict=True):
-            used, rows = np.unique(factor.codes, return_inverse=True)
-            levels = (factor.levels[code] if code >= 0 else None for code in used.tolist())
-            own = np.array([-1 if level is None else lookup.code(level) for level in levels], np.intp)[rows]
-            wanted = np.where((own < 0) | (indices < 0), -1, indices * len(key.levels) + own)
-            indices = np.minimum(combinations.searchsorted(wanted), len(combinations) - 1)
-            indices[combinations[indices] != wanted] = -1
-        return indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,145 +39,152 @@ class GroupedRows:
     labels: tuple[Labels, ...]
 
 
-def require_joint(model: Model) -> None:
-    if not model.distribution.joint:
-        raise OddsmithError(
-            'One-against-rest models are separate fits, with no shared group effects. Use "multinomial".'
-        )
+def shard_rows(problem: Problem) -> tuple[Structure, Partitions[Shard], tuple[Labels, ...]]:
+    """The structure, the rows as shards wherever they lie, and each grouping's labels."""
+    if isinstance(problem.executor, Partitioned):
+        return _shard_partitions(problem, problem.executor)
+    rows = group_rows(problem)
+    return rows.structure, Shards.of_rows(rows.structure, rows.chunk, rows.codes), rows.labels
 
 
 def group_rows(problem: Problem) -> GroupedRows:
-    model, executor = problem.model, problem.rows()
-    require_joint(model)
-    terms = problem.formula.right.groups
-    chunks = list(executor.map(lambda chunk: chunk))
+    """The rows in one place. Which groupings are nested is read from the data."""
+    chunks = list(problem.rows().map(lambda chunk: chunk))
     chunk = chunks[0] if len(chunks) == 1 else Chunk.joined(chunks)
-    table = _joined_table(chunks, columns_of(variable for term in terms for variable in term.factors))
-    found = [
-        _coded(by.variables, table, chunk.weights) for by in dict.fromkeys(Term(t.factors) for t in terms)
+    names = columns_of(variable for term in problem.formula.right.groups for variable in term.factors)
+    columns = {name: joined([_table(part).columns[name] for part in chunks]) for name in names}
+    table = Table(columns, range(len(chunk)))
+    groupings = _groupings(problem, table, Listed([Usable(table, None, chunk.weights)]))
+    labels, codes = zip(*(Labels.of(_factors(grouping, table)) for grouping in groupings), strict=True)
+    structure, order = _structure(problem, groupings, labels, lambda a, b: lies_within(codes[a], codes[b]))
+    return GroupedRows(structure, chunk, tuple(codes[g] for g in order), tuple(labels[g] for g in order))
+
+
+def _shard_partitions(
+    problem: Problem, executor: Partitioned
+) -> tuple[Structure, Partitions[Shard], tuple[Labels, ...]]:
+    """For groupings that are nested as written: each one's variables are among those of the next inner one."""
+    rows = executor.chunks.through(lambda chunk: Usable(_table(chunk), None, chunk.weights))
+    first = rows.only([index == 0 for index in range(len(rows))])
+    (template,) = first.map(lambda part: part.table.take(np.zeros(1, np.intp)))
+    groupings = sorted(_groupings(problem, template, rows), key=lambda grouping: -len(grouping.variables))
+
+    parcels = executor.chunks.kept(partial(_packed, groupings, len(rows)))[0]
+    parcels = shuffled(parcels, [range(len(parcels))] * len(parcels))
+    parts, keys = parcels.replaced(partial(_unpacked, [len(grouping.variables) for grouping in groupings]))
+    parts = parts.only([bool(part_keys) for part_keys in keys])
+    keys_by_grouping = zip(*filter(None, keys), strict=True)
+    templates = [grouping.factors(template) for grouping in groupings]
+    labels, overall_codes = zip(*map(_merged_labels, keys_by_grouping, templates), strict=True)
+
+    structure, _ = _structure(problem, groupings, labels, lambda inner, outer: True)
+    bundles, sizes = parts.replaced(partial(_bundle, structure), list(zip(*overall_codes, strict=True)))
+    return structure, Bundles(bundles, sizes), labels
+
+
+def _groupings(problem: Problem, template: Table, rows: Partitions[Usable]) -> list[Grouping]:
+    """The formula's distinct groupings, not yet counted."""
+    if not problem.model.distribution.joint:
+        raise OddsmithError(
+            'One-against-rest models are separate fits, with no shared group effects. Use "multinomial".'
+        )
+    return [
+        Grouping(term.variables, tuple(learn(variable, template, rows) for variable in term.variables), 0)
+        for term in dict.fromkeys(Term(group.factors) for group in problem.formula.right.groups)
     ]
-    found.sort(key=lambda entry: -entry[0].count)
-    chain, crossed = found[:1], found[:0]
-    for entry in found[1:]:
-        (chain if lies_within(chain[-1][1], entry[1]) else crossed).append(entry)
-    groupings, codes, labels = zip(*chain, *crossed, strict=True)
-    divisible = all(lies_within(own, chain[-1][1]) for _, own, _ in crossed)
-    structure = Structure(groupings, varying_terms(model, terms, groupings, executor), len(chain), divisible)
-    return GroupedRows(structure, chunk, codes, labels)
 
 
-def parents(inner: Array, outer: Array) -> Array:
-    """For each inner code, the outer code of one of its rows."""
-    found = np.zeros(inner.max() + 1, outer.dtype)
-    found[inner] = outer
-    return found
+def _structure(
+    problem: Problem,
+    groupings: Sequence[Grouping],
+    labels: Sequence[Labels],
+    is_within: Callable[[int, int], bool],
+) -> tuple[Structure, list[int]]:
+    """The structure, and the order in which it has the groupings.
+
+    The one with the most groups comes first, then a chain of those that enclose it, then the crossed ones.
+    """
+    for grouping, groups in zip(groupings, labels, strict=True):
+        if len(groups) < 2:
+            raise OddsmithError(
+                f"{grouping.label!r} has only one level in the rows used, so nothing can vary over it. "
+                "Remove its group term."
+            )
+    innermost, *others = sorted(range(len(labels)), key=lambda index: -len(labels[index]))
+    nested = [innermost]
+    crossed: list[int] = []
+    for index in others:
+        (nested if is_within(nested[-1], index) else crossed).append(index)
+    order = nested + crossed
+    counted = tuple(replace(groupings[index], count=len(labels[index])) for index in order)
+    terms = whitened_terms(problem.model, problem.formula.right.groups, counted, problem.rows())
+    divisible = all(is_within(index, nested[-1]) for index in crossed)
+    return Structure(counted, terms, len(nested), divisible), order
 
 
-def lies_within(inner: Array, outer: Array) -> bool:
-    return np.array_equal(parents(inner, outer)[inner], outer)
+def _table(chunk: Chunk) -> Table:
+    assert chunk.table is not None
+    return chunk.table
 
 
-def _joined_table(chunks: Sequence[Chunk], names: Sequence[str]) -> Table:
-    tables = [chunk.table for chunk in chunks if chunk.table is not None]
-    if len(tables) == 1:
-        return tables[0]
-    columns = {name: _joined([table.columns[name] for table in tables]) for name in names}
-    return Table(columns, range(sum(map(len, chunks))))
-
-
-def _joined(columns: Sequence[Column]) -> Column:
-    factors = [column for column in columns if isinstance(column, Factor)]
-    if not factors:
-        return np.concatenate(columns)  # type: ignore[arg-type]
-    if any(factor.levels is not factors[0].levels for factor in factors):
-        levels = tuple(dict.fromkeys(level for factor in factors for level in factor.levels))
-        factors = [factor.recoded(levels) for factor in factors]
-    return replace(factors[0], codes=np.concatenate([factor.codes for factor in factors]))
-
-
-def combined(factors: Sequence[Factor]) -> tuple[Array, int]:
-    """Each row's place among the sorted combinations that occur, and their number."""
-    codes, count = np.zeros(len(factors[0]), np.intp), 1
-    for factor in factors:
-        codes, count = codes * len(factor.levels) + factor.codes, count * len(factor.levels)
-        if count > 4 * len(codes):
-            distinct, codes = np.unique(codes, return_inverse=True)
-            count = len(distinct)
-    indices = np.cumsum(np.bincount(codes, minlength=count) > 0)
-    return codes if indices[-1] == count else (indices - 1)[codes], int(indices[-1])
-
-
-def _coded(
-    variables: tuple[Variable, ...], table: Table, weights: Array | None
-) -> tuple[Grouping, Array, Labels]:
-    rows = Listed([Usable(table, None, weights)])
-    grouping = Grouping(variables, tuple(learn(variable, table, rows) for variable in variables), 0)
-    factors = defined_factors(grouping, table)
-    codes, count = combined(factors)
-    require_several(grouping.label, count)
-    examples = parents(codes, np.arange(len(codes)))
-    return replace(grouping, count=count), codes, Labels(tuple(factor[examples] for factor in factors))
-
-
-def defined_factors(grouping: Grouping, table: Table) -> list[Factor]:
+def _factors(grouping: Grouping, table: Table) -> list[Factor]:
     factors = grouping.factors(table)
     if any(factor.codes.min() < 0 for factor in factors):
         raise OddsmithError(f"The group {grouping.label} is undefined in some rows. Correct or drop them.")
     return factors
 
 
-def require_several(label: str, count: int) -> None:
-    if count < 2:
-        raise OddsmithError(
-            f"{label!r} has only one level in the rows used, so nothing can vary over it. Remove its group term."
-        )
+def _row_levels(factor: Factor) -> Array:
+    """Each row's level itself. Codes differ between partitions, and levels do not."""
+    return np.array(factor.levels, object)[factor.codes]
 
 
-def varying_terms(
-    model: Model, terms: Sequence[GroupTerm], groupings: Sequence[Grouping], executor: Executor
-) -> tuple[Varying, ...]:
-    """The terms, grouping by grouping, with their columns whitened over the rows."""
-    unit, coded = model.distribution.parts[0].unit, coded_terms(model, terms, groupings)
-    return tuple(replace(term, whitening=_whitening(term, executor) * unit) for term in coded)
+def _as_factor(row_levels: Array, order: Sequence[Level] = ()) -> Factor:
+    """Levels keep the given `order` if that has them all, and are otherwise sorted."""
+    codes, levels = pd.factorize(row_levels)
+    factor = Factor(codes, tuple(levels.tolist()))
+    if set(order).issuperset(factor.levels):
+        return factor.recoded(order)
+    return factor.recoded(sorted(factor.levels, key=lambda level: (isinstance(level, str), level)))
 
 
-def coded_terms(model: Model, terms: Sequence[GroupTerm], groupings: Sequence[Grouping]) -> list[Varying]:
-    """The terms, grouping by grouping, with no whitening yet."""
-    schema, part = model.layout.schema, model.distribution.parts[0]
-    ones = np.ones(len(model.layout.sections[0].columns.coding.scales))
-    found = []
-    for place, grouping in enumerate(groupings):
-        own = [term for term in terms if Term(term.factors) == Term(grouping.variables)]
-        # Beside an intercept, as in (1 + f || g), all of a factor's levels would be one too many.
-        intercept = any(term.effects.intercept for term in own)
-        for term in own:
-            coding = Coding(replace(term.effects, intercept=intercept), schema, ones)
-            skipped = int(intercept and not term.effects.intercept)
-            found.append(Varying(term, place, coding, skipped, part.sets, np.zeros((0, 0))))
-    if (count := sum(term.size for term in found)) > MOST_EFFECTS:
-        raise OddsmithError(
-            f"Each row would have {count:,} group effects, and the limit is {MOST_EFFECTS}. For a factor f "
-            "with many levels, write (1 | g) + (1 | g:f) in place of (f | g)."
-        )
-    return found
+def _packed(groupings: Sequence[Grouping], count: int, chunk: Chunk, _: None) -> tuple[Parcel, None]:
+    """The chunk's arrays and its groups' levels, addressed to one of `count` partitions by outermost group."""
+    factors = [_factors(grouping, _table(chunk)) for grouping in groupings]
+    buckets = sum(buckets_of(factor.levels, count)[factor.codes] for factor in factors[-1]) % count
+    weights = np.empty((0, len(chunk))) if chunk.weights is None else chunk.weights[None]
+    arrays = [chunk.values.numbers, chunk.values.codes, chunk.outcomes, weights]
+    return Parcel.of(np.asarray(buckets), [*arrays, *map(_row_levels, chain(*factors))]), None
 
 
-def _whitening(term: Varying, executor: Executor) -> Array:
-    """R⁻¹, where QR is the columns and Q has a mean square of 1."""
-    if not term.coding.side.terms:
-        return np.ones((1, 1))
+def _unpacked(
+    variable_counts: Sequence[int], parcel: Parcel, _: None
+) -> tuple[tuple[Chunk, list[Array]], list[list[Array]]]:
+    """The rows with each grouping's codes, counted within this partition, and the levels of those groups."""
+    numbers, factor_codes, outcomes, weights, *row_levels = parcel.arrays
+    chunk = Chunk(Values(numbers, factor_codes), outcomes, weights[0] if len(weights) else None)
+    if not len(chunk):
+        return (chunk, []), []
+    coded = [
+        Labels.of(list(map(_as_factor, row_levels[span]))) for span in consecutive_slices(variable_counts)
+    ]
+    keys = [list(map(_row_levels, labels.keys)) for labels, _ in coded]
+    return (chunk, [codes for _, codes in coded]), keys
 
-    def of_chunk(chunk: Chunk) -> Array:
-        weights = 1.0 if chunk.weights is None else np.sqrt(chunk.weights)
-        return lower_root(term.columns(chunk.values) * weights).T
 
-    stacked = np.concatenate([*executor.map(of_chunk), np.zeros((term.size, len(term.column_names)))])
-    triangle = np.linalg.qr(stacked, mode="r") / np.sqrt(executor.weight)
-    aliased = np.abs(triangle.diagonal()) <= 1e-11 * np.linalg.norm(triangle, axis=0)
-    if aliased.any() or not len(aliased):
-        name = term.column_names[aliased.argmax()] if len(aliased) else term.term.effects.terms[0].label
-        raise OddsmithError(
-            f"In {term.term.text}, {name} is constant, an empty cell, or a combination of the effects "
-            "before it. Remove it."
-        )
-    return np.linalg.inv(triangle * np.sign(triangle.diagonal())[:, None])
+def _merged_labels(keys: Sequence[list[Array]], templates: Sequence[Factor]) -> tuple[Labels, list[Array]]:
+    """One grouping's labels from those of every partition, and the codes among them of each one's groups."""
+    columns = zip(zip(*keys, strict=True), templates, strict=True)
+    labels, codes = Labels.of([_as_factor(np.concatenate(parts), like.levels) for parts, like in columns])
+    return labels, [codes[span] for span in consecutive_slices([len(part[0]) for part in keys])]
+
+
+def _bundle(
+    structure: Structure, part: tuple[Chunk, list[Array]], overall_codes: Sequence[Array]
+) -> tuple[list[Shard], int]:
+    """A partition's shards, with their groups under the codes of the whole data, and their number."""
+    shards = []
+    for shard in Shards.of_rows(structure, *part).items:
+        pairs = zip(overall_codes, shard.group_codes, strict=True)
+        shards.append(replace(shard, group_codes=tuple(overall[local] for overall, local in pairs)))
+    return shards, len(shards)

@@ -1,16 +1,18 @@
-"""A shard's marginal log-likelihood and its exact gradient.
+"""Laplace's approximation of a shard's likelihood, and the exact gradient of any integral about the mode.
 
-Laplace's approximation is h(û) - log det L. Quadrature replaces h(û) by an average over the nodes
-û + L'⁻¹z. Either depends on the parameters directly, through û and through H = LL'. The last two are
-followed in reverse: one contraction with the rows' third derivatives, and one more solve with H.
+Laplace's log-likelihood is h(û) - log det L (Tierney and Kadane, 1986). Like a quadrature about û, it depends
+on the parameters directly, through û and through H = LL'. The last two are followed in reverse, by one
+contraction with the rows' third derivatives and one more solve with H (Kristensen and others, 2016).
 """
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.estimators.multilevel import loops
 from oddsmith.estimators.multilevel.modes import Mode
-from oddsmith.estimators.multilevel.quadrature import integrate
 from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.model.blocks import Model
 
@@ -18,39 +20,71 @@ from oddsmith.model.blocks import Model
 _STEP = 1e-4
 
 
-def log_likelihood(shard: Shard, model: Model, mode: Mode, points: int) -> tuple[float, Array]:
-    """The value, and its gradient in the coefficients and then the variance parameters."""
-    average = None if points == 1 else integrate(shard, model, mode, points)
-    halved = mode.factor.reverse(None if average is None else average.seeds)
-    spread, variance = loops.leverages(mode.loadings, halved, shard.indices, shard.cells)
-    pull = _third_derivatives(shard, model, mode.eta, variance)
-    push = shard.transposed(mode.loadings, pull, (average or mode).score.copy())
-    shift = mode.factor.solve(push)
-    moves = shard.moved(np.zeros(variance.shape[1:]), mode.loadings, shift)
-    for m, move in enumerate(moves):
-        pull -= mode.curvature[:, m] * move
-    total = pull + (average or mode).gradient
-    pulls, effects = (total if average is None else pull, mode.gradient), (mode.effects, shift)
-    slopes = loops.root_slopes(shard.design, mode.curvature, spread, pulls, effects, shard.index, shard.cells)
-    gradient = np.zeros(model.layout.size + shard.structure.size)
-    gradient[model.layout.size :] = (slopes if average is None else slopes + average.slopes)[
-        shard.structure.entries
-    ]
-    shard.predictors(model).add_transposed(total, gradient)
-    # The last term takes the value the rest of the way to the exact mode.
-    return (average or mode).height - mode.factor.half_log_determinant + mode.score @ shift, gradient
+@dataclass(frozen=True, eq=False)
+class Integral:
+    """The log of an integral over the effects, and its partial derivatives with all else held still.
 
-
-def _third_derivatives(shard: Shard, model: Model, eta: Array, variance: Array) -> Array:
-    """The derivative (K, n) of -trace(variance W) / 2 in eta.
-
-    Third derivatives are symmetric, so only the few predictors that have group effects need to move.
+    Attributes:
+        in_eta: The derivative in the fixed part of the predictors, (K, n).
+        in_mode: That in û.
+        covariance: Minus that in H's lower triangle. For Laplace's method it is H⁻¹ with its diagonal halved.
+        in_root: That in Λ, (E, E). None stands for Σ Z' in_eta û', as when û is the only node.
     """
-    step, out = _STEP * model.distribution.parts[0].unit, np.zeros(eta.shape)
-    for m in range(len(variance)):
+
+    value: float
+    in_eta: Array
+    in_mode: Array
+    covariance: Array
+    in_root: Array | None = None
+
+
+def laplace_integral(mode: Mode) -> Integral:
+    value = mode.log_density - mode.factor.half_log_determinant
+    return Integral(value, mode.gradient, mode.score, mode.factor.reverse())
+
+
+def with_gradient(shard: Shard, model: Model, mode: Mode, integral: Integral) -> tuple[float, Array]:
+    """The integral's value, and its total derivative in the coefficients and then the variance parameters."""
+    # Through H, which depends on eta.
+    covariances, variance = loops.row_covariances(
+        mode.loadings, integral.covariance, shard.pair_index, shard.run_bounds
+    )
+    indirect = trace_gradient(model, lambda eta: shard.derivatives(model, eta)[2], mode.eta, variance)
+
+    # Through û, by the implicit function theorem.
+    adjoint = mode.factor.solve(shard.add_transposed(mode.loadings, indirect, integral.in_mode.copy()))
+    for predictor, change in enumerate(
+        shard.with_effects(np.zeros(variance.shape[1:]), mode.loadings, adjoint)
+    ):
+        indirect -= mode.curvature[:, predictor] * change
+
+    in_eta = indirect + integral.in_eta
+    vectors = (in_eta if integral.in_root is None else indirect, mode.gradient)
+    effects = (mode.effects, adjoint)
+    in_root = loops.root_gradient(
+        shard.design, mode.curvature, covariances, vectors, effects, shard.effect_index, shard.run_bounds
+    )
+    if integral.in_root is not None:
+        in_root += integral.in_root
+    gradient = np.concatenate([np.zeros(model.layout.size), in_root[shard.structure.entries]])
+    shard.predictors(model).add_transposed(in_eta, gradient)
+    # The last term takes the value the rest of the way to the exact mode.
+    return integral.value + mode.score @ adjoint, gradient
+
+
+def trace_gradient(
+    model: Model, curvature_at: Callable[[Array], Array], eta: Array, variance: Array
+) -> Array:
+    """The derivative (K, n) in eta of -trace(variance W) / 2, for variances (M, M, n).
+
+    Third derivatives are symmetric, so only the M predictors that have group effects need to move.
+    """
+    step = _STEP * model.distribution.parts[0].unit
+    out = np.zeros(eta.shape)
+    for predictor in range(len(variance)):
         moved = eta.copy()
-        moved[m] += step
-        above = shard.derivatives(model, moved)[2]
-        moved[m] -= 2 * step
-        loops.add_third(above, shard.derivatives(model, moved)[2], variance[m], -0.25 / step, out)
+        moved[predictor] += step
+        above = curvature_at(moved)
+        moved[predictor] -= 2 * step
+        loops.add_difference(above, curvature_at(moved), variance[predictor], -0.25 / step, out)
     return out

@@ -1,19 +1,31 @@
-"""The effects u that maximise h(u) = log p(y | u) - u'u / 2, and h's curvature H there."""
+"""The conditional modes: the effects û that maximise h(u) = log p(y | u) - u'u / 2, and h's curvature there."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.estimators.multilevel import loops
 from oddsmith.estimators.multilevel.cholesky import Cholesky
-from oddsmith.estimators.multilevel.dense import COSTLY, Dense
+from oddsmith.estimators.multilevel.dense import COSTLY
 from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.model.blocks import Model
 from oddsmith.runtime import stop_if_abandoned
 
-# In conditional standard deviations. The gradient corrects for the main effect of what is left.
-_TOLERANCE = 1e-6
+# These are lengths of Newton's step, in conditional standard deviations.
+# The search ends here. The likelihood's gradient corrects for the main effect of what is left.
+TOLERANCE = 1e-6
+# A step below this that has stopped shrinking is rounding error.
+_ROUNDING = 1e-4
+# A step below this needs no check, which would compare nearly equal densities.
+SAFE_STEP = 1e-3
+# The factor of nearby parameters serves for a first step up to this, or the second if it is costly to redo.
+_FIRST_STEP = 0.01
+_FIRST_COSTLY_STEP = 3.0
+
+_ITERATIONS = 200
+_BACKTRACKS = 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,26 +42,28 @@ class Start:
 
 @dataclass(frozen=True, eq=False)
 class Mode:
-    """With A = ZΛ the `loadings`: eta = fixed + A u, `score` = ∇h, and `factor` is that of H = I + A' W A.
+    """With Λ the `root` and A = ZΛ the `loadings`: eta = fixed + A û.
 
-    `gradient` (K, n) and `curvature` W (K, K, n) are the rows' own, with their weights.
+    `log_density` is h, `score` is ∇h, and `factor` is that of H = I + A' W A, to within `slack`. `gradient`
+    (K, n) and `curvature` W (K, K, n) are the rows' own, with their weights.
     """
 
     root: Array
     loadings: Array
     effects: Array
     eta: Array
-    height: float
+    log_density: float
     gradient: Array
     curvature: Array
     score: Array
     factor: Cholesky
+    slack: float
 
 
 def warm_mode(shard: Shard, model: Model, parameters: Array, slack: float = 0.0) -> Mode | None:
     """The mode, found from the last one that this shard had. With `slack`, it is not kept for the next."""
     last = shard.cache.get(Start)
-    mode = find_mode(shard, model, parameters, last and Start(last.effects, last.factor, slack))
+    mode = find_mode(shard, model, parameters, last and replace(last, slack=slack))
     if mode is not None and not slack:
         shard.cache[Start] = Start(mode.effects, mode.factor)
     return mode
@@ -63,67 +77,127 @@ def settled_mode(shard: Shard, model: Model, parameters: Array, slack: float) ->
 
 
 def find_mode(shard: Shard, model: Model, parameters: Array, start: Start | None) -> Mode | None:
-    """Newton's method, with a step length for each independent set of rows. None means outside the model."""
+    """The mode, from `start` or else from 0. None means that the parameters are outside the model."""
     root = shard.structure.root(parameters)
     loadings = shard.design * root[0, 0] if len(root) == 1 else root.T @ shard.design
-    fixed = model.linear(shard.predictors(model), parameters)
-    mode = _climb(shard, model, root, loadings, fixed, start or Start(np.zeros(shard.size)))
-    return mode if mode or not start else find_mode(shard, model, parameters, None)
+    density = _JointDensity(shard, model, root, loadings, model.linear(shard.predictors(model), parameters))
+    return (start and density.maximise(start)) or density.maximise(Start(np.zeros(shard.size)))
 
 
-def _climb(
-    shard: Shard, model: Model, root: Array, loadings: Array, fixed: Array, start: Start
-) -> Mode | None:
-    def at(effects: Array) -> tuple[Array, Array, Array, Array]:
-        eta = shard.moved(fixed, loadings, effects)
-        value, gradient, curvature = shard.derivatives(model, eta)
-        return eta, loops.heights(value, effects, shard.bounds, shard.owners), gradient, curvature
+class _Point(NamedTuple):
+    """Effects, with each cluster's h and each row's derivatives there."""
 
-    effects, factor, last = start.effects, start.factor, np.inf
-    costly = shard.pattern.dense > COSTLY
-    near = factor.dense if factor and costly and start.slack else None
-    eta, heights, gradient, curvature = at(effects)
-    if not np.isfinite(heights.sum()):
-        return None
-    for iteration in range(200):
-        stop_if_abandoned()
-        score = shard.transposed(loadings, gradient, -effects)
-        # An earlier factor serves for a first small step, and a costly one as long as it gains a digit.
-        serves = factor is not None and (not iteration or costly)
-        if factor is not None and serves:
-            whitened = factor.forward(score.copy())
-            size = np.abs(whitened).max()
-            serves = _TOLERANCE / 10 < size < last / 3 if iteration else size < (3 if costly else 0.01)
-        if not serves:
-            factor, definite = _factorised(shard, loadings, curvature, near, start.slack)
-            if factor is None:
-                return None
-            whitened = factor.forward(score.copy())
-            size = np.abs(whitened).max()
-            # What is small and has stopped shrinking is rounding error.
-            if iteration and definite and (size < _TOLERANCE or last / 2 < size < 1e-4):
-                return Mode(root, loadings, effects, eta, heights.sum(), gradient, curvature, score, factor)
-        assert factor is not None
-        step, last, floor = factor.backward(whitened), size, heights
-        for attempt in range(60):
-            eta, heights, gradient, curvature = at(effects + step)
-            if size < 1e-3 and np.isfinite(heights.sum()):
-                break
-            fallen = ~(heights >= floor - 1e-9 * (1 + np.abs(floor)))
-            if not fallen.any():
-                break
-            step[fallen[shard.owners]] *= 0.4 if attempt < 3 else 0.1
-        else:
+    effects: Array
+    eta: Array
+    log_densities: Array
+    gradient: Array
+    curvature: Array
+
+
+@dataclass(frozen=True, eq=False)
+class _JointDensity:
+    """h for given parameters. `fixed` is the predictors without group effects."""
+
+    shard: Shard
+    model: Model
+    root: Array
+    loadings: Array
+    fixed: Array
+
+    def maximise(self, start: Start) -> Mode | None:
+        """Newton's method, which keeps an earlier factor for as long as that is the cheaper way."""
+        point = self._at(start.effects)
+        if not np.isfinite(point.log_densities.sum()):
             return None
-        effects = effects + step
-    return None
+        factor = start.factor
+        last_length = np.inf
+        for iteration in range(_ITERATIONS):
+            stop_if_abandoned()
+            score = self.shard.add_transposed(self.loadings, point.gradient, -point.effects)
+            whitened = self._with_old_factor(factor, score, last_length)
+            if whitened is None:
+                factor, concave = self._factorised(point.curvature, start)
+                if factor is None:
+                    return None
+                whitened = factor.forward(score.copy())
+                if iteration and concave and has_converged(np.abs(whitened).max(), last_length):
+                    return self._mode(point, score, factor, start.slack)
+            assert factor is not None
+            last_length = np.abs(whitened).max()
+            if (higher := self._line_search(point, factor.backward(whitened), last_length)) is None:
+                return None
+            point = higher
+        return None
+
+    def _at(self, effects: Array) -> _Point:
+        shard = self.shard
+        eta = shard.with_effects(self.fixed, self.loadings, effects)
+        values, gradient, curvature = shard.derivatives(self.model, eta)
+        log_densities = loops.log_densities(values, effects, shard.cluster_bounds, shard.cluster_of_effect)
+        return _Point(effects, eta, log_densities, gradient, curvature)
+
+    @property
+    def _is_costly(self) -> bool:
+        return self.shard.pattern.dense > COSTLY
+
+    def _with_old_factor(self, factor: Cholesky | None, score: Array, last_length: float) -> Array | None:
+        """L⁻¹ score, if L still serves: for a small first step or, if it is costly, while steps shrink fast."""
+        is_first = np.isinf(last_length)
+        if factor is None or not (is_first or self._is_costly):
+            return None
+        whitened = factor.forward(score.copy())
+        length = np.abs(whitened).max()
+        if is_first:
+            serves = length < (_FIRST_COSTLY_STEP if self._is_costly else _FIRST_STEP)
+        else:
+            serves = TOLERANCE / 10 < length < last_length / 3
+        return whitened if serves else None
+
+    def _factorised(self, curvature: Array, start: Start) -> tuple[Cholesky | None, bool]:
+        """H's factor, and whether h is concave. If not, H leaves out the rows that are to blame."""
+        shard = self.shard
+        near = start.factor.dense if start.factor and start.slack and self._is_costly else None
+        factor = shard.pattern.factorised(shard.gram(self.loadings, curvature), near, start.slack)
+        if factor is not None:
+            return factor, True
+        return shard.pattern.factorised(shard.gram(self.loadings, concave_part(curvature))), False
+
+    def _line_search(self, point: _Point, step: Array, length: float) -> _Point | None:
+        """Take the step, and shorten it in each cluster whose density falls."""
+        for attempt in range(_BACKTRACKS):
+            trial = self._at(point.effects + step)
+            if length < SAFE_STEP and np.isfinite(trial.log_densities.sum()):
+                return trial
+            fallen = has_fallen(trial.log_densities, point.log_densities)
+            if not fallen.any():
+                return trial
+            step[fallen[self.shard.cluster_of_effect]] *= 0.4 if attempt < 3 else 0.1
+        return None
+
+    def _mode(self, point: _Point, score: Array, factor: Cholesky, slack: float) -> Mode:
+        return Mode(
+            root=self.root,
+            loadings=self.loadings,
+            effects=point.effects,
+            eta=point.eta,
+            log_density=point.log_densities.sum(),
+            gradient=point.gradient,
+            curvature=point.curvature,
+            score=score,
+            factor=factor,
+            slack=slack,
+        )
 
 
-def _factorised(
-    shard: Shard, loadings: Array, curvature: Array, near: Dense | None, slack: float
-) -> tuple[Cholesky | None, bool]:
-    """H's factor, or where h is not concave that of H without the rows that make it so. Also, which it is."""
-    factor = shard.pattern.factorised(shard.gram(loadings, curvature), near, slack)
-    if factor is not None:
-        return factor, True
-    return shard.pattern.factorised(shard.gram(loadings, curvature * (curvature[0, 0] > 0))), False
+def has_converged(length: float, last_length: float) -> bool:
+    return length < TOLERANCE or last_length / 2 < length < _ROUNDING
+
+
+def has_fallen(new: Array | float, old: Array | float) -> Array:
+    """Where a log density is undefined, or lower than before by more than rounding error."""
+    return np.logical_not(new >= old - 1e-9 * (1 + np.abs(old)))
+
+
+def concave_part(curvature: Array) -> Array:
+    """W, with 0 for the rows whose log-likelihood curves upwards."""
+    return curvature * (curvature[0, 0] > 0)

@@ -1,7 +1,7 @@
-"""The compiled loops of quadrature, over the rows from `start` to `stop` of the groups from `first` on.
+"""The compiled loops of quadrature, over the rows from `start` on of a batch of groups.
 
 Rows at nodes are laid out node by node, so that the long loops run over rows. `shares` is (nodes, groups), and
-`basis` holds 1 and z for each node.
+`basis` holds 1 and z for each node. In subscripts, j is a node, g a group, i a row and k a predictor.
 """
 
 import math
@@ -12,21 +12,25 @@ from oddsmith.data.columns import Array
 from oddsmith.families.elementary import exp
 from oddsmith.runtime import compiled, vectorised
 
+# A node whose log term is this far below the largest adds less than rounding error.
+_NEGLIGIBLE = -40.0
+
 
 @vectorised
 def at_nodes(y: Array, eta: Array, slopes: Array, nodes: Array, start: int, stop: int) -> tuple[Array, Array]:
     """The outcomes and predictors of the rows at every node. `slopes` (M, d, n) are the predictors' in z."""
     width, count = nodes.shape
-    outcomes, out = np.empty((count, stop - start)), np.empty((len(eta), count, stop - start))
-    own = y[start:stop]
+    outcomes = np.empty((count, stop - start))
+    out = np.empty((len(eta), count, stop - start))
+    observed = y[start:stop]
     for j in range(count):
-        for i in range(len(own)):
-            outcomes[j, i] = own[i]
+        for i in range(len(observed)):
+            outcomes[j, i] = observed[i]
     for k in range(len(eta)):
-        base = eta[k, start:stop]
+        centre = eta[k, start:stop]
         for j in range(count):
-            for i in range(len(base)):
-                out[k, j, i] = base[i]
+            for i in range(len(centre)):
+                out[k, j, i] = centre[i]
         for d in range(width if k < len(slopes) else 0):
             slope = slopes[k, d, start:stop]
             for j in range(count):
@@ -37,8 +41,8 @@ def at_nodes(y: Array, eta: Array, slopes: Array, nodes: Array, start: int, stop
 
 
 @vectorised
-def priors(centres: Array, scales: Array, nodes: Array, log_weights: Array) -> Array:
-    """log(weight) + z'z / 2 - u'u / 2 for each node and group."""
+def log_priors(centres: Array, scales: Array, nodes: Array, log_weights: Array) -> Array:
+    """log(weight) + z'z / 2 - u'u / 2 for each node and group, where u = centre + scale z."""
     width, count = nodes.shape
     out = np.empty((count, len(centres)))
     for j in range(count):
@@ -58,7 +62,8 @@ def add_values(values: Array, weights: Array, bounds: Array, start: int, shares:
     """Add the rows' log-likelihoods to their groups, which are divided at `bounds`."""
     rows = values.reshape(len(shares), len(weights))
     for g in range(shares.shape[1]):
-        low, high = np.uint64(max(bounds[g] - start, 0)), np.uint64(min(bounds[g + 1] - start, len(weights)))
+        low = np.uint64(max(bounds[g] - start, 0))
+        high = np.uint64(min(bounds[g + 1] - start, len(weights)))
         for j in range(len(shares)):
             total = 0.0
             for i in range(low, high):
@@ -67,74 +72,78 @@ def add_values(values: Array, weights: Array, bounds: Array, start: int, shares:
 
 
 @compiled
-def normalise(shares: Array, basis: Array, logs: Array, powers: Array) -> None:
+def normalise(shares: Array, basis: Array, log_sums: Array, moments: Array) -> None:
     """Turn each group's log terms into posterior weights, and fill in their log sum and the moments of z."""
     count, groups = shares.shape
     for g in range(groups):
-        top = -1e300
+        largest = -1e300
         for j in range(count):
-            top = shares[j, g] if shares[j, g] > top else top
+            largest = shares[j, g] if shares[j, g] > largest else largest
         for j in range(count):
-            shares[j, g] -= top
-        logs[g] = top
+            shares[j, g] -= largest
+        log_sums[g] = largest
     flat = shares.reshape(shares.size)
-    for place in range(len(flat)):
+    for position in range(len(flat)):
         # This also silences a node so far out that the kernel overflowed.
-        flat[place] = exp(flat[place]) if flat[place] > -40 else 0.0
+        flat[position] = exp(flat[position]) if flat[position] > _NEGLIGIBLE else 0.0
     for g in range(groups):
         total = 0.0
         for j in range(count):
             total += shares[j, g]
-        logs[g] += math.log(total)
-        inverse = 1 / max(total, 1.0)
+        log_sums[g] += math.log(total)
+        reciprocal = 1 / max(total, 1.0)
         for j in range(count):
-            shares[j, g] *= inverse
+            shares[j, g] *= reciprocal
         for d in range(len(basis)):
             for e in range(d + 1):
                 total = 0.0
                 for j in range(count):
                     total += shares[j, g] * basis[d, j] * basis[e, j]
-                powers[g, d, e] = powers[g, e, d] = total
+                moments[g, d, e] = moments[g, e, d] = total
 
 
 @vectorised
-def average_gradients(
+def add_means(
     gradient: Array,
     shares: Array,
     basis: Array,
-    owners: Array,
-    first: int,
+    group_of_row: Array,
+    first_group: int,
     start: int,
     means: Array,
-    moments: Array,
+    products: Array,
 ) -> None:
-    """Add each row's mean gradient to `means` (K, n), and its mean product with z to `moments` (M, d, n)."""
-    n = len(owners)
-    rows, share, weighted = gradient.reshape(len(gradient), len(shares), n), np.empty(n), np.empty(n)
+    """Add each row's mean gradient to `means` (K, n), and its mean product with z to `products` (M, d, n)."""
+    n = len(group_of_row)
+    rows = gradient.reshape(len(gradient), len(shares), n)
+    share = np.empty(n)
+    weighted = np.empty(n)
     for j in range(len(shares)):
         for i in range(n):
-            share[i] = shares[j, np.uint64(owners[i] - first)]
+            share[i] = shares[j, np.uint64(group_of_row[i] - first_group)]
         for k in range(len(rows)):
             mean = means[k, start : start + n]
             for i in range(n):
-                own = share[i] * rows[k, j, i]
-                weighted[i] = own if share[i] else 0.0
+                term = share[i] * rows[k, j, i]
+                weighted[i] = term if share[i] else 0.0
                 mean[i] += weighted[i]
-            for d in range(moments.shape[1] if k < len(moments) else 0):
-                moment, z = moments[k, d, start : start + n], basis[d + 1, j]
+            for d in range(products.shape[1] if k < len(products) else 0):
+                product = products[k, d, start : start + n]
+                z = basis[d + 1, j]
                 for i in range(n):
-                    moment[i] += weighted[i] * z
+                    product[i] += weighted[i] * z
 
 
 @vectorised
-def add_scores(design: Array, means: Array, moments: Array, bounds: Array, out: Array) -> None:
-    """out (groups, E, 1 + d) += each group's means of s = Z'g, times 1 and z."""
+def add_scores(design: Array, means: Array, products: Array, bounds: Array, out: Array) -> None:
+    """out (groups, E, 1 + d) += each group's means of the score Z'g, times 1 and z."""
     for k in range(len(design)):
         for e in range(design.shape[1]):
+            column = design[k, e]
             for d in range(out.shape[2]):
-                column, own = design[k, e], moments[k, d - 1] if d else means[k]
+                moment = products[k, d - 1] if d else means[k]
                 for g in range(len(out)):
                     total = 0.0
                     for i in range(np.uint64(bounds[g]), np.uint64(bounds[g + 1])):
-                        total += column[i] * own[i]
+                        total += column[i] * moment[i]
                     out[g, e, d] += total

@@ -5,7 +5,6 @@ effect in question and the second completes its partner. Then a standard deviati
 and a correlation the direction of a pair of them.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -13,67 +12,108 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.estimators.multilevel.marginal import Marginal
-from oddsmith.estimators.multilevel.modes import Start
 from oddsmith.estimators.multilevel.shard import Shard
-from oddsmith.estimators.multilevel.structure import lower_root
+from oddsmith.estimators.multilevel.structure import Structure, lower_root
 from oddsmith.estimators.multilevel.variances import Component
 from oddsmith.estimators.objective import Estimate
+from oddsmith.optimize.roots import find_root
+
+# Bounds are found to this share of the first step towards them.
+_TOLERANCE = 1e-6
+# A standard deviation this many times its estimate and its working unit counts as infinite.
+_UNBOUNDED = 1e3
+_CORRELATION_STEP = 0.15
 
 
 def profile_interval(
-    objective: Marginal, estimate: Estimate, component: Component, reach: float
+    objective: Marginal, estimate: Estimate, component: Component, critical: float
 ) -> tuple[float, float]:
-    """Where the likelihood has fallen by reach² / 2, or the end of the range. NaN means that a refit failed."""
-    structure = objective.structure
-    objective, top, basis = _rotated(objective, estimate, component)
-    start = next(span.start for span in structure.spans if component.first < span.stop)
-    indices = np.zeros((structure.effects, structure.effects, objective.size))
-    indices[structure.entries] = np.eye(objective.size)[-structure.size :]
-    # The rows of basis @ Λ for the two effects, entry by entry, as combinations of the parameters.
-    own, other = (
-        np.tensordot(basis[effect], indices, 1)[start : start + 2]
-        for effect in (component.first, component.second)
-    )
-    value = component.of(basis @ structure.root(top.parameters))[0]
-    known = {value: top}
+    """Where the likelihood has fallen by critical² / 2, or the end of the range. NaN means that a refit failed."""
+    profile = _Profile(*_rotated(objective, estimate, component), component, critical)
+    return profile.sd_interval() if component.kind == "sd" else profile.correlation_interval()
 
-    def fall(found: Estimate) -> float:
-        return np.sqrt(2 * max(top.value - found.value, 0.0)) - reach if found.converged else np.nan
 
-    def refit(place: float, rows: Array, values: Array) -> Estimate:
-        if place not in known:
-            near = known[min(known, key=lambda seen: abs(seen - place) if known[seen].converged else np.inf)]
-            known[place] = objective.refit(near, rows, values)
-        return known[place]
+class _Profile:
+    """A component's profile, in rotated effects whose `Structure.basis` is `basis`."""
 
-    if component.kind == "sd":
-        sign = np.copysign(1.0, own[0] @ top.parameters)
+    def __init__(
+        self, objective: Marginal, maximum: Estimate, basis: Array, component: Component, critical: float
+    ) -> None:
+        self.objective = objective
+        self.maximum = maximum
+        self.basis = basis
+        self.component = component
+        self.critical = critical
+        self.estimate = self._value_in(maximum)
+        self.refits = {self.estimate: maximum}
+
+    def sd_interval(self) -> tuple[float, float]:
+        row = self._root_entries(self.component.first)[0]
+        sign = np.copysign(1.0, row @ self.maximum.parameters)
+        unit = float(np.linalg.norm(row))
+        half_width = self.critical * np.sqrt(row @ self.maximum.inverse_information() @ row)
+        step = min(half_width, unit) if half_width > 0 else unit / 10
 
         def excess(sd: float) -> float:
-            return fall(refit(sd, own[:1], np.array([sign * sd])))
+            return self._excess(self._refit(sd, row, sign * sd))
 
-        step = np.sqrt(own[0] @ top.space.inverse(top.information) @ own[0]) * reach
-        unit = float(np.linalg.norm(own[0]))
-        step = min(step, unit) if step > 0 else 0.1 * unit
-        return _crossing(excess, value, -step, 0.0), _crossing(excess, value, step, 1e3 * (unit + value))
-    # If either standard deviation may be 0, then any correlation may be.
-    if np.isnan(value) or any(
-        fall(objective.refit(top, rows, np.zeros(len(rows)))) < 0 for rows in (own[:1], other)
-    ):
-        return -1.0, 1.0
-    turn = np.copysign(1.0, (own[0] @ top.parameters) * (other[1] @ top.parameters))
+        largest = _UNBOUNDED * (unit + self.estimate)
+        low = find_root(excess, self.estimate, -step, tolerance=_TOLERANCE, end=0.0)
+        high = find_root(excess, self.estimate, step, tolerance=_TOLERANCE, end=largest)
+        return low, np.inf if high == largest else high
 
-    def excess_of_correlation(rho: float) -> float:
-        found = refit(rho, (np.sqrt(1 - rho**2) * other[0] - turn * rho * other[1])[None], np.zeros(1))
-        if rho * component.of(basis @ structure.root(found.parameters))[0] >= 0:
-            return fall(found)
-        # The constraint also holds at -rho, which lies beyond a standard deviation of 0.
-        del known[rho]
-        return reach
+    def correlation_interval(self) -> tuple[float, float]:
+        first = self._root_entries(self.component.first)[:1]
+        second = self._root_entries(self.component.second)
+        # If either standard deviation may be 0, then any correlation may be.
+        if np.isnan(self.estimate) or self._may_vanish(first) or self._may_vanish(second):
+            return -1.0, 1.0
+        sign = np.copysign(1.0, (first[0] @ self.maximum.parameters) * (second[1] @ self.maximum.parameters))
 
-    return _crossing(excess_of_correlation, value, -0.15, -1.0), _crossing(
-        excess_of_correlation, value, 0.15, 1.0
-    )
+        def excess(rho: float) -> float:
+            refit = self._refit(rho, np.sqrt(1 - rho**2) * second[0] - sign * rho * second[1], 0.0)
+            if rho * self._value_in(refit) >= 0:
+                return self._excess(refit)
+            # The constraint also holds at -rho, which lies beyond a standard deviation of 0.
+            del self.refits[rho]
+            return self.critical
+
+        low = find_root(excess, self.estimate, -_CORRELATION_STEP, tolerance=_TOLERANCE, end=-1.0)
+        high = find_root(excess, self.estimate, _CORRELATION_STEP, tolerance=_TOLERANCE, end=1.0)
+        return low, high
+
+    def _root_entries(self, effect: int) -> Array:
+        """The first two entries in its term of an effect's row of basis @ Λ, as combinations of the parameters."""
+        structure = self.objective.structure
+        selectors = np.zeros((structure.effects, structure.effects, self.objective.size))
+        selectors[structure.entries] = np.eye(self.objective.size)[-structure.size :]
+        start = _span_of(structure, self.component).start
+        return np.tensordot(self.basis[effect], selectors, 1)[start : start + 2]
+
+    def _value_in(self, estimate: Estimate) -> float:
+        return self.component.of(self.basis @ self.objective.structure.root(estimate.parameters))[0]
+
+    def _refit(self, at: float, row: Array, value: float) -> Estimate:
+        """The maximum with the component held `at` a value, which is where row @ parameters = value."""
+        if at not in self.refits:
+            nearest = min(
+                self.refits, key=lambda seen: abs(seen - at) if self.refits[seen].converged else np.inf
+            )
+            self.refits[at] = self.objective.refit(self.refits[nearest], row[None], np.array([value]))
+        return self.refits[at]
+
+    def _excess(self, refit: Estimate) -> float:
+        """How far the root of the likelihood-ratio statistic lies beyond its critical value."""
+        if not refit.converged:
+            return np.nan
+        return np.sqrt(2 * max(self.maximum.value - refit.value, 0.0)) - self.critical
+
+    def _may_vanish(self, rows: Array) -> bool:
+        return self._excess(self.objective.refit(self.maximum, rows, np.zeros(len(rows)))) < 0
+
+
+def _span_of(structure: Structure, component: Component) -> slice:
+    return next(span for span in structure.spans if component.first < span.stop)
 
 
 def _rotated(
@@ -81,39 +121,17 @@ def _rotated(
 ) -> tuple[Marginal, Estimate, Array]:
     """The objective and its maximum in the rotated effects, and their `Structure.basis`."""
     structure = objective.structure
-    span = next(span for span in structure.spans if component.first < span.stop)
+    span = _span_of(structure, component)
     if span.stop - span.start == 1:
         return objective, estimate, structure.basis
     rotation = np.eye(structure.effects)
-    rotation[span, span] = np.linalg.qr(
-        structure.basis[[component.first, component.second], span].T, mode="complete"
-    )[0]
+    leading = structure.basis[[component.first, component.second], span].T
+    rotation[span, span] = np.linalg.qr(leading, mode="complete")[0]
+    rotated = replace(objective, shards=objective.shards.through(partial(_with_rotated_design, rotation)))
     root = lower_root(rotation.T @ structure.root(estimate.parameters))
-    turned = replace(objective, shards=objective.shards.through(partial(_turned, rotation)))
-    start = np.concatenate([estimate.parameters[: -structure.size], root[structure.entries]])
-    return (
-        turned,
-        turned.maximise(start=start if estimate.null_directions is None else None),
-        structure.basis @ rotation,
-    )
+    start = structure.with_root(estimate.parameters, root) if estimate.null_directions is None else None
+    return rotated, rotated.maximise(start=start), structure.basis @ rotation
 
 
-def _turned(rotation: Array, shard: Shard) -> Shard:
-    cache = {key: value for key, value in shard.cache.items() if key is not Start}
-    return replace(shard, design=rotation.T @ shard.design, cache=cache)
-
-
-def _crossing(excess: Callable[[float], float], start: float, step: float, end: float) -> float:
-    """The first place from `start` towards `end` where `excess` is 0. If there is none, the end of the range."""
-    from scipy.optimize import brentq
-
-    here = start
-    while here != end:
-        there = min(here + step, end) if step > 0 else max(here + step, end)
-        if not (rise := excess(there)) < 0:
-            try:
-                return np.nan if np.isnan(rise) else float(brentq(excess, here, there, xtol=1e-6 * abs(step)))
-            except ValueError:
-                return np.nan
-        here, step = there, 2 * step
-    return end if abs(end) in (0, 1) else np.inf
+def _with_rotated_design(rotation: Array, shard: Shard) -> Shard:
+    return replace(shard, design=rotation.T @ shard.design, cache={})

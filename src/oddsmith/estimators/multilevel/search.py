@@ -1,244 +1,209 @@
-"""Maximising a marginal likelihood: from the single-level fit, by BFGS, and onto the boundary if it lies there.
+"""Maximising a marginal likelihood, in three stages.
 
-The entries of Λ are unconstrained. The likelihood is even in each column, so a variance of 0 is an
-ordinary stationary point: a maximum, which is then set exactly, or a saddle, which is left again.
+1. Scoring steps with a rough, cheap information matrix come near the maximum.
+2. BFGS, preconditioned by that matrix, reaches it. A maximum on the boundary is set exactly.
+3. The true information confirms it and gives one last Newton step, or shows a saddle to be left.
 """
 
-from dataclasses import replace
+from abc import abstractmethod
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Self
 
 import numpy as np
-import scipy.linalg
 
 from oddsmith.data.columns import Array
+from oddsmith.data.partitions import Partitions
 from oddsmith.estimators.flat_directions import confirmed, find_flat_directions
-from oddsmith.estimators.log_likelihood import LogLikelihood
+from oddsmith.estimators.multilevel.boundary import off_saddle, onto_boundary
 from oddsmith.estimators.multilevel.shard import Shard
-from oddsmith.estimators.multilevel.structure import lower_root
-from oddsmith.estimators.objective import Estimate
+from oddsmith.estimators.multilevel.starting_values import StartingPoint, starting_point
+from oddsmith.estimators.multilevel.structure import Structure
+from oddsmith.estimators.objective import Estimate, Objective
 from oddsmith.estimators.row_constraints import RowConstraints
-from oddsmith.estimators.separation import Separation, find_separation
-from oddsmith.estimators.starting_values import constant_start
-from oddsmith.model.blocks import Model
+from oddsmith.estimators.separation import Separation
 from oddsmith.optimize.active_set import maximise_subject_to
 from oddsmith.optimize.bfgs import bfgs
 from oddsmith.optimize.newton import newton
-from oddsmith.optimize.optimum import Optimum
+from oddsmith.optimize.optimum import Evaluation, Optimum, Termination
 from oddsmith.optimize.subspace import Subspace
 
-if TYPE_CHECKING:
-    from oddsmith.estimators.multilevel.marginal import Marginal
-
-# The squared distance from the maximum, in standard errors, from which one Newton step finishes the job.
-TOLERANCE = 1e-10
-
-
-def maximise(objective: "Marginal", space: Subspace, start: Array | None, guess: Array | None) -> Estimate:
-    """The maximum within `space`. Given a `guess`, an interior one keeps that as its information."""
-    separation = None
-    if start is None:
-        start, separation = cold_start(objective, space)
-    return finish(objective, space, start, guess, separation, trusting=guess is not None)
+# Tolerances are Newton decrements: squared distances from the maximum, in standard errors.
+_TIGHTEST = 1e-10
+_LOOSEST = 3e-5
+# With no working parameter further than this from the maximum, the information is right to four digits.
+_PARAMETER_ERROR = 1e-4
+# A last Newton step longer than this lies along a flat direction, and is not taken.
+_LONGEST_LAST_STEP = 1e-2
+# How often the search may begin again, after a saddle or a failed confirmation.
+_ROUNDS = 6
+# A variance of an estimate, times the number of rows, that only a flat direction has.
+_FLAT_VARIANCE = 1e8
 
 
-def cold_start(objective: "Marginal", space: Subspace) -> tuple[Array, Separation | None]:
-    """The single-level fit with variances by moments, and its separation, which group effects cannot undo."""
-    likelihood = objective.likelihood
-    size = likelihood.model.layout.size
-    fixed = ~space.rows[:, size:].any(axis=1)
-    asked = Subspace(space.rows[fixed, :size], space.values[fixed])
-    single = LogLikelihood(likelihood).maximise(asked)
-    start = single.parameters.copy()
-    likelihood.model.distribution.check_estimate(likelihood.model.layout.reported(start))
-    if single.limits is not None or not single.converged:
-        delayed = likelihood.model.indices(part.delayed for part in likelihood.model.distribution.parts)
-        start[delayed] = constant_start(likelihood)[delayed]
-    separation = None if single.direction is None else find_separation(likelihood, asked, None, None)
-    if separation is not None:
-        start -= separation.null_directions @ start[separation.pivots]
-    model = objective.towards(single.direction).likelihood.model
-    excess, squares, information = objective.shards.sum(partial(_moments, model, start))
-    structure = objective.structure
-    counts = np.repeat([grouping.count for grouping in structure.groupings], structure.widths)
-    with np.errstate(all="ignore"):
-        # A start at 0 would be a saddle. The lower bound is a size that a typical group could just show.
-        variances = np.fmin(np.fmax(excess / squares, 0.1 * counts / information), 1.5)
-    return np.concatenate([start, np.diag(np.sqrt(variances))[structure.entries]]), separation
+@dataclass(frozen=True, eq=False)
+class IntegratedLikelihood(Objective):
+    """What the search needs. The parameters are the working coefficients, then the variance parameters."""
+
+    structure: Structure
+    shards: Partitions[Shard]
+
+    @abstractmethod
+    def rough(self, parameters: Array, order: int) -> Evaluation:
+        """An evaluation whose information is only a guide, but costs little."""
+
+    @property
+    def size(self) -> int:
+        return self.likelihood.model.layout.size + self.structure.size
+
+    def towards(self, direction: Array | None) -> Self:
+        """The objective of the limit along a separating direction."""
+        if direction is None:
+            return self
+        model = replace(self.likelihood.model, direction=direction)
+        return replace(self, likelihood=replace(self.likelihood, model=model))
+
+    def starting_point(self, space: Subspace) -> StartingPoint:
+        return starting_point(self.likelihood, self.structure, self.shards, space)
+
+    def maximise(
+        self, space: Subspace | None = None, start: Array | None = None, guess: Array | None = None
+    ) -> Estimate:
+        """The maximum within `space`. Given a `guess`, an interior one keeps that as its information."""
+        space = space or Subspace.whole(self.size)
+        origin = self.starting_point(space) if start is None else StartingPoint(start)
+        return maximise_from(self, space, origin, guess, keep_guess=guess is not None)
 
 
-def _moments(model: Model, coefficients: Array, shard: Shard) -> list[Array]:
-    """For each effect, sums over groups whose ratio estimates its variance, and their total information.
-
-    A group's score s has the mean square t + t² variance, where t is its information.
-    """
-    with np.errstate(all="ignore"):
-        _, gradient, curvature = shard.derivatives(model, model.linear(shard.predictors(model), coefficients))
-        scores = shard.transposed(shard.design, gradient, np.zeros(shard.size))
-        information = np.maximum(shard.gram(shard.design, curvature)[shard.pattern.diagonal], 0)
-        weights = (1 + information) ** -2.0
-        terms = np.column_stack([weights * (scores**2 - information), weights * information**2, information])
-    return list(np.concatenate([shard.by_group(terms, g).sum(axis=0) for g in range(len(shard.groups))]).T)
-
-
-def in_limit(
-    objective: "Marginal", space: Subspace, separation: Separation | None
-) -> tuple["Marginal", Subspace]:
+def in_limit(space: Subspace, separation: Separation | None) -> tuple[Array | None, Subspace]:
+    """The separating direction, and the space of the parameters' finite part."""
     if separation is None:
-        return objective, space
-    return objective.towards(separation.direction), space.holding(
-        separation.pivots, np.zeros(len(separation.pivots))
-    )
+        return None, space
+    return separation.direction, space.holding(separation.pivots, np.zeros(len(separation.pivots)))
 
 
-def approach(objective: "Marginal", space: Subspace, start: Array) -> Optimum:
+def approach(objective: IntegratedLikelihood, space: Subspace, start: Array) -> Optimum:
     """Scoring steps with the rough information, until that is a good guide for BFGS.
 
     That takes coming within about a standard error of the maximum: one from a few hundred groups, if there
     are more.
     """
-    tolerance = max(min(grouping.count for grouping in objective.structure.groupings) / 100, 3.0)
-    climb = partial(newton, objective.rough, tolerance=tolerance, iterations=25)
-    return maximise_subject_to(RowConstraints.of(objective.likelihood), climb, start, space)[0]
+    fewest_groups = min(grouping.count for grouping in objective.structure.groupings)
+    scoring = partial(newton, objective.rough, tolerance=max(fewest_groups / 100, 3.0), iterations=25)
+    return maximise_subject_to(RowConstraints.of(objective.likelihood), scoring, start, space)[0]
 
 
-def finish(
-    objective: "Marginal",
+def maximise_from(
+    objective: IntegratedLikelihood,
     space: Subspace,
-    start: Array,
+    start: StartingPoint,
     guess: Array | None,
-    separation: Separation | None,
-    trusting: bool = False,
+    keep_guess: bool = False,
 ) -> Estimate:
-    objective, space = in_limit(objective, space, separation)
+    """All three stages, or the last two if there is a `guess` at the information."""
+    direction, space = in_limit(space, start.separation)
+    objective = objective.towards(direction)
+    point = start.parameters
     if guess is None:
-        near = approach(objective, space, start)
-        start, guess = near.point, near.evaluation.information
-    estimate = _summit(objective, space, start, guess, trusting)
-    if separation is not None:
-        estimate = separation.marked_in(estimate)
-    return (
-        estimate if trusting and estimate.information is guess else _with_flat_directions(objective, estimate)
-    )
+        near = approach(objective, space, point)
+        point = near.point
+        guess = near.evaluation.information
+    estimate = _confirmed_maximum(objective, space, point, guess, keep_guess)
+    if start.separation is not None:
+        estimate = start.separation.marked_in(estimate)
+    return estimate if estimate.information is guess else _with_flat_directions(objective, estimate)
 
 
-def _summit(
-    objective: "Marginal", asked: Subspace, point: Array, guess: Array | None, trusting: bool
+def _confirmed_maximum(
+    objective: IntegratedLikelihood, asked: Subspace, point: Array, guess: Array | None, keep_guess: bool
 ) -> Estimate:
+    """Stages 2 and 3, repeated until the third agrees."""
     constant = objective.likelihood.constant
     constraints = RowConstraints.of(objective.likelihood)
-    failure = Estimate(point, -np.inf, -np.inf, np.full((len(point),) * 2, np.nan), asked, converged=False)
-    for _ in range(6):
+    unknown = np.full((len(point), len(point)), np.nan)
+    estimate = Estimate(point, -np.inf, -np.inf, unknown, asked, False, termination=Termination.NOT_FINITE)
+    for _ in range(_ROUNDS):
         if guess is None or not np.isfinite(guess).all():
-            return failure
+            break
         tolerance = _tolerance(asked, guess)
+        space = asked
         if constraints is not None:
-            ascent, space = maximise_subject_to(
-                constraints, partial(newton, objective, tolerance=TOLERANCE, iterations=60), point, asked
-            )
-        elif trusting:
-            ascent, space = bfgs(objective, point, asked, TOLERANCE, guess, iterations=100), asked
+            solver = partial(newton, objective, tolerance=_TIGHTEST, iterations=60)
+            optimum, space = maximise_subject_to(constraints, solver, point, asked)
+        elif keep_guess:
+            optimum = bfgs(objective, point, asked, _TIGHTEST, guess, iterations=100)
         else:
-            ascent, space = _climb(objective, asked, point, guess, tolerance), asked
-        if not np.isfinite(value := ascent.evaluation.value):
-            return failure
-        point, held = _onto_boundary(objective, space, ascent.point, value, guess)
-        if trusting and held is asked and ascent.converged:
-            return Estimate(point, value + constant, value + constant, guess, asked, converged=True)
+            optimum = _bfgs_with_leap(objective, asked, point, guess, tolerance)
+        if not np.isfinite(optimum.evaluation.value):
+            break
+        point, held = onto_boundary(objective, objective.structure, space, optimum, guess)
+        estimate = _at(estimate, point, optimum.evaluation.value + constant, optimum.decrement)
+        if keep_guess and held is asked and optimum.converged:
+            return replace(estimate, information=guess, converged=True, termination=optimum.termination)
+
+        keep_guess = False
         here = objective(point, 2)
         if here.information is None or not np.isfinite(here.information).all():
-            return replace(failure, parameters=point, value=value + constant, loglik=value + constant)
-        value, notes = (
-            here.value + constant,
-            (constraints.note,) if constraints and space is not asked else (),
-        )
-        failure = Estimate(point, value, value, here.information, held, converged=False, notes=notes)
-        guess, trusting = here.information, False
-        if (higher := _off_saddle(objective, space, point, here.value, guess)) is not None:
-            point, guess = higher, objective.rough(higher, 2).information
-            continue
+            break
+        guess = here.information
         step = held.inverse(guess) @ here.gradient
-        decrement = step @ here.gradient
-        if decrement < max(10 * tolerance, 1e3 * TOLERANCE) or (np.isnan(decrement) and ascent.converged):
-            if not np.abs(step).max(initial=0) < 1e-2:
-                return replace(failure, converged=True)
-            value += decrement / 2
-            return replace(failure, parameters=point + step, value=value, loglik=value, converged=True)
-    return failure
+        estimate = replace(
+            _at(estimate, point, here.value + constant, step @ here.gradient),
+            information=guess,
+            space=held,
+            notes=(constraints.note,) if constraints and space is not asked else (),
+            termination=Termination.ITERATION_LIMIT if optimum.converged else optimum.termination,
+        )
+        if (higher := off_saddle(objective, space, point, here.value, guess)) is not None:
+            point = higher
+            guess = objective.rough(higher, 2).information
+        elif estimate.decrement < max(10 * tolerance, 1e3 * _TIGHTEST):
+            return _finished(estimate, step)
+        elif np.isnan(estimate.decrement) and optimum.converged:
+            # The information is singular, which `_with_flat_directions` looks into.
+            return _finished(estimate, step)
+    return estimate
 
 
-def _climb(objective: "Marginal", space: Subspace, point: Array, guess: Array, tolerance: float) -> Optimum:
-    """BFGS. A last step gains a digit or two, which the evaluation that the Hessian needs anyway confirms."""
-    ascent = bfgs(objective, point, space, 50 * tolerance, guess, iterations=100)
-    if not ascent.converged:
-        return ascent
-    point = ascent.point + ascent.step
-    if not objective.rough(point, 2).value > ascent.evaluation.value - 1e-6:
-        point = ascent.point
+def _at(estimate: Estimate, point: Array, loglik: float, decrement: float) -> Estimate:
+    return replace(estimate, parameters=point, value=loglik, loglik=loglik, decrement=float(decrement))
+
+
+def _finished(estimate: Estimate, step: Array) -> Estimate:
+    """The converged estimate, after Newton's last step."""
+    if np.abs(step).max(initial=0) < _LONGEST_LAST_STEP:
+        gained = estimate.value + estimate.decrement / 2
+        estimate = _at(estimate, estimate.parameters + step, gained, estimate.decrement)
+    return replace(estimate, converged=True, termination=Termination.CONVERGED)
+
+
+def _bfgs_with_leap(
+    objective: IntegratedLikelihood, space: Subspace, point: Array, guess: Array, tolerance: float
+) -> Optimum:
+    """BFGS, stopped early. Its next step gains a digit or two, as the evaluation for stage 3 then confirms."""
+    early = bfgs(objective, point, space, 50 * tolerance, guess, iterations=100)
+    if not early.converged:
+        return early
+    point = early.point + early.step
+    if not objective.rough(point, 2).value > early.evaluation.value - 1e-6:
+        point = early.point
     return bfgs(objective, point, space, 2 * tolerance, guess, iterations=100)
 
 
 def _tolerance(space: Subspace, guess: Array) -> float:
-    """The decrement at which no working parameter has more than 0.0001 to go.
-
-    The information there is that of the maximum to four digits, and one Newton step with it finishes the job.
-    """
-    widest = space.inverse(guess).diagonal().max(initial=1e-300)
-    return float(np.clip(1e-8 / widest, TOLERANCE, 3e-5)) if widest > 0 else TOLERANCE
-
-
-def _onto_boundary(
-    objective: "Marginal", space: Subspace, point: Array, value: float, guess: Array
-) -> tuple[Array, Subspace]:
-    """The point without the columns of Λ that add nothing to the likelihood, and the space that keeps it so."""
-    structure = objective.structure
-    rows, columns = structure.entries
-    first, held = len(point) - structure.size, space
-    for span in structure.spans:
-        for column in range(span.start, span.stop):
-            own = first + np.flatnonzero(columns == column)
-            if point[own[0]] ** 2 * abs(guess[own[0], own[0]]) > 1e-2:
-                continue
-            trial = np.concatenate(
-                [point[:first], _without(structure.root(point), column, span.stop)[rows, columns]]
-            )
-            allowed = np.allclose(space.rows @ trial, space.values, rtol=1e-9, atol=1e-12)
-            if allowed and objective(trial, 1).value > value - 1e-8 - 1e-13 * abs(value):
-                point, held = trial, held.holding(own, np.zeros(len(own)))
-    return point, held
+    """The decrement at which even the least certain parameter is within `_PARAMETER_ERROR`."""
+    largest_variance = space.inverse(guess).diagonal().max(initial=1e-300)
+    if not largest_variance > 0:
+        return _TIGHTEST
+    return float(np.clip(_PARAMETER_ERROR**2 / largest_variance, _TIGHTEST, _LOOSEST))
 
 
-def _without(root: Array, column: int, stop: int) -> Array:
-    """Λ with one diagonal entry set to 0, and the rest of its column merged into the later ones."""
-    if column + 1 < stop:
-        root[column + 1 : stop, column + 1 : stop] = lower_root(root[column + 1 : stop, column:stop])
-    root[:, column] = 0
-    return root
-
-
-def _off_saddle(
-    objective: "Marginal", space: Subspace, point: Array, value: float, information: Array
-) -> Array | None:
-    """A higher point along the direction in which the likelihood curves upwards the most, if there is one."""
-    reduced = space.reduced(information)
-    if not len(reduced) or not scipy.linalg.lapack.dpotrf(reduced)[1]:
-        return None
-    sizes, vectors = np.linalg.eigh(reduced)
-    direction = space.expanded(vectors[:, 0])
-    length = min(1.0, 1 / np.sqrt(abs(sizes[0]) + 1e-300))
-    while -sizes[0] * length**2 > 1e-7:
-        for trial in (point + length * direction, point - length * direction):
-            if objective(trial, 1).value > value + 1e-8 + 1e-13 * abs(value):
-                return trial
-        length /= 3
-    return None
-
-
-def _with_flat_directions(objective: "Marginal", estimate: Estimate) -> Estimate:
+def _with_flat_directions(objective: IntegratedLikelihood, estimate: Estimate) -> Estimate:
     """The estimate with any coefficients that have run off, such as theta, held where they are."""
     if not np.isfinite(estimate.information).all():
         return estimate
-    if estimate.space.inverse(estimate.information).max() * objective.likelihood.executor.weight < 1e8:
+    largest_variance = estimate.space.inverse(estimate.information).max()
+    if largest_variance * objective.likelihood.executor.weight < _FLAT_VARIANCE:
         return estimate
     flat = find_flat_directions(objective, estimate)
     return confirmed(estimate if flat is None else flat.held_in(estimate))

@@ -10,156 +10,175 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Listed
 from oddsmith.design.chunks import Chunk
+from oddsmith.design.layout import Layout
 from oddsmith.design.predictors import LinearPredictors
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.estimators.multilevel import loops
 from oddsmith.estimators.multilevel.cholesky import Pattern
-from oddsmith.estimators.multilevel.grouping import GroupedRows, parents
+from oddsmith.estimators.multilevel.labels import parents
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.model.blocks import Model
 from oddsmith.runtime import in_threads
 
 Result = TypeVar("Result")
 
+# Crossed effects form a dense matrix. At this size a copy takes 290 MB, and its inverse some seconds.
 MOST_CROSSED = 6_000
 # Enough rows to hide the interpreter's overhead, and few enough to stay in a core's cache.
-_ROWS = 12_000
+_SHARD_ROWS = 12_000
+# Loops over shorter runs than this mispredict their ends, so each row is then a run of its own.
+_SHORTEST_RUN = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Shard:
-    """Observations that share no group with any others. See `loops` for `cells`, `index` and `indices`.
+    """Rows that share no group with any others. Their effects come grouping by grouping, group by group.
 
-    The shard's effects come grouping by grouping, group by group. `groups` has each grouping's codes of
-    the groups that are here, and `examples` a cell of each. The likelihood is a product over the sets of
-    rows divided at `bounds`, and `owners` says which set each effect belongs to. `cache` only saves time.
+    Attributes:
+        design: The working Z, (M, E, n).
+        run_bounds: Where the rows divide into runs that share all their groups.
+        effect_index: Which of the shard's effects each run has, (E, runs).
+        pair_index: Where each pair of those lies on the `pattern`, (E, E, runs).
+        group_codes: For each grouping, the codes of its groups that are here.
+        first_runs: For each grouping, the first run of each of those groups.
+        cluster_bounds: Where the rows divide into independent clusters.
+        cluster_of_effect: The cluster of each effect.
+        cache: What was last worked out here, by its type. It only saves time.
     """
 
     structure: Structure
     chunk: Chunk
     design: Array
-    cells: Array
-    index: Array
-    indices: Array
+    run_bounds: Array
+    effect_index: Array
+    pair_index: Array
     pattern: Pattern
-    groups: tuple[Array, ...]
-    examples: tuple[Array, ...]
-    bounds: Array
-    owners: Array
-    cache: dict[Any, Any] = field(default_factory=dict)
+    group_codes: tuple[Array, ...]
+    first_runs: tuple[Array, ...]
+    cluster_bounds: Array
+    cluster_of_effect: Array
+    cache: dict[type, Any] = field(default_factory=dict)
+    predictor_cache: dict[Layout, LinearPredictors] = field(default_factory=dict)
 
     @classmethod
     def of(cls, structure: Structure, chunk: Chunk, codes: Sequence[Array]) -> "Shard":
-        """From rows that are in `sorted_rows` order, and each grouping's codes of them."""
+        """From rows in which each nested group is consecutive, and each grouping's codes of them."""
         if chunk.response.ndim > 1:
             chunk, rows = chunk.cells(0, len(chunk))
-            codes = [own[rows] for own in codes]
-        changes = np.logical_or.reduce(
-            [own[1:] != own[:-1] for own in (codes[0], *codes[structure.nested :])]
-        )
-        # Loops over cells of under four rows mispredict their ends, so each row then gets a cell of its own.
-        cells = np.flatnonzero(np.concatenate([[True], changes | (changes.mean() > 0.25), [True]]))
-        local, examples = zip(
-            *(_numbered(own[cells[:-1]], g < structure.nested) for g, own in enumerate(codes)), strict=True
-        )
-        sizes = [len(own) * width for own, width in zip(examples, structure.widths, strict=True)]
-        sparse, dense = sum(sizes[: structure.nested]), sum(sizes[structure.nested :])
-        _require_few_crossed(structure, dense)
-        index = np.concatenate(
+            codes = [groups[rows] for groups in codes]
+        run_bounds = _run_bounds([codes[0], *codes[structure.nested :]])
+        run_codes = [groups[run_bounds[:-1]] for groups in codes]
+        renumbered = [_renumbered(groups, g < structure.nested) for g, groups in enumerate(run_codes)]
+        local_codes, first_runs = zip(*renumbered, strict=True)
+
+        sizes = [len(runs) * width for runs, width in zip(first_runs, structure.widths, strict=True)]
+        crossed = sum(sizes[structure.nested :])
+        _require_few_crossed(structure, crossed)
+        effect_index = np.concatenate(
             [
-                sum(sizes[:g]) + local[g] * width + np.arange(width)[:, None]
+                sum(sizes[:g]) + local_codes[g] * width + np.arange(width)[:, None]
                 for g, width in enumerate(structure.widths)
             ]
         )
-        later, earlier = np.nonzero(np.tri(len(index), dtype=bool))
-        indices = np.zeros((len(index), *index.shape), np.uint32)
-        pattern, indices[later, earlier] = Pattern.of(index[later], index[earlier], sparse, dense)
-        indices[earlier, later] = indices[later, earlier]
-        outermost, owners = structure.nested - 1, np.zeros(sparse + dense, np.uint32)
-        owners[index] = local[outermost] * structure.divisible
-        starts = cells[examples[outermost]] if structure.divisible else [0]
+        pattern, pair_index = _pairs(effect_index, sum(sizes) - crossed, crossed)
+
+        cluster_of_effect = np.zeros(sum(sizes), np.uint32)
+        cluster_starts = np.zeros(1)
+        if structure.divisible:
+            cluster_of_effect[effect_index] = local_codes[structure.nested - 1]
+            cluster_starts = run_bounds[first_runs[structure.nested - 1]]
         return cls(
-            structure,
-            chunk,
-            structure.design(chunk.values, working=True),
-            cells.astype(np.uint64),
-            index.astype(np.uint32),
-            indices,
-            pattern,
-            tuple(own[cells[first]] for own, first in zip(codes, examples, strict=True)),
-            examples,
-            np.append(starts, len(chunk)).astype(np.uint64),
-            owners,
+            structure=structure,
+            chunk=chunk,
+            design=structure.design(chunk.values, working=True),
+            run_bounds=run_bounds.astype(np.uint64),
+            effect_index=effect_index.astype(np.uint32),
+            pair_index=pair_index,
+            pattern=pattern,
+            group_codes=tuple(groups[runs] for groups, runs in zip(run_codes, first_runs, strict=True)),
+            first_runs=first_runs,
+            cluster_bounds=np.append(cluster_starts, len(chunk)).astype(np.uint64),
+            cluster_of_effect=cluster_of_effect,
         )
 
     @property
     def size(self) -> int:
         """The number of effects."""
-        return len(self.owners)
+        return len(self.cluster_of_effect)
 
     def predictors(self, model: Model) -> LinearPredictors:
-        if model.layout not in self.cache:
-            self.cache[model.layout] = model.predictors(self.chunk.values, 0, self.chunk.response)
-        return self.cache[model.layout]
+        if model.layout not in self.predictor_cache:
+            self.predictor_cache[model.layout] = model.predictors(self.chunk.values, 0, self.chunk.response)
+        return self.predictor_cache[model.layout]
 
     def derivatives(self, model: Model, eta: Array) -> tuple[Array, Array, Array]:
-        """The kernel's three results, times the rows' weights."""
+        """Each row's log-likelihood, gradient g (K, n) and curvature W (K, K, n), times its weight."""
         results = model.distribution.derivatives(self.chunk.response, eta)
-        for array in () if self.chunk.weights is None else results:
-            array *= self.chunk.weights
+        if self.chunk.weights is not None:
+            for array in results:
+                array *= self.chunk.weights
         return results
 
-    def moved(self, eta: Array, loadings: Array, effects: Array) -> Array:
+    def with_effects(self, eta: Array, loadings: Array, effects: Array) -> Array:
         """eta + A u."""
         out = eta.copy()
-        loops.product(loadings, effects, self.index, self.cells, out)
+        loops.add_product(loadings, effects, self.effect_index, self.run_bounds, out)
         return out
 
-    def transposed(self, loadings: Array, vectors: Array, out: Array) -> Array:
+    def add_transposed(self, loadings: Array, vectors: Array, out: Array) -> Array:
         """`out`, with A' v added to it."""
-        loops.transposed(loadings, vectors, self.index, self.cells, out)
+        loops.add_transposed(loadings, vectors, self.effect_index, self.run_bounds, out)
         return out
 
     def gram(self, loadings: Array, curvature: Array) -> Array:
         """A' W A on the pattern."""
         out = np.zeros(self.pattern.entries)
-        loops.gram(loadings, curvature, self.indices, self.cells, out)
+        loops.add_gram(loadings, curvature, self.pair_index, self.run_bounds, out)
         return out
 
-    def of_rows(self, effect: int) -> Array:
-        """One row of `index`, for each row and not each cell."""
-        return np.repeat(self.index[effect].astype(np.intp), np.diff(self.cells).astype(np.intp))
+    def by_row(self, by_run: Array) -> Array:
+        """Indices (..., runs) repeated for each row of their run."""
+        return np.repeat(by_run.astype(np.intp), np.diff(self.run_bounds).astype(np.intp), axis=-1)
+
+    def row_bounds(self, grouping: int) -> Array:
+        """Where the rows divide into the groups of a nested grouping."""
+        return np.append(self.run_bounds[self.first_runs[grouping]], self.run_bounds[-1]).astype(np.intp)
+
+    def effect_span(self, grouping: int) -> slice:
+        """Where a grouping's effects lie among the shard's."""
+        sizes = [
+            len(runs) * width for runs, width in zip(self.first_runs, self.structure.widths, strict=True)
+        ]
+        return slice(sum(sizes[:grouping]), sum(sizes[: grouping + 1]))
 
     def by_group(self, effects: Array, grouping: int) -> Array:
         """A view (groups, width, ...) of one grouping's part of an array over the effects."""
-        count, width = len(self.groups[grouping]), self.structure.widths[grouping]
-        first = int(self.index[self.structure.grouping_spans[grouping].start, self.examples[grouping][0]])
-        return effects[first : first + count * width].reshape(count, width, *effects.shape[1:])
+        shape = len(self.first_runs[grouping]), self.structure.widths[grouping], *effects.shape[1:]
+        return effects[self.effect_span(grouping)].reshape(shape)
 
-    def block_places(self, grouping: int) -> Array:
-        """Where each group's own block lies on the pattern, (groups, width, width)."""
+    def block_index(self, grouping: int) -> Array:
+        """Where each group's diagonal block lies on the pattern, (groups, width, width)."""
         span = self.structure.grouping_spans[grouping]
-        return self.indices[span, span].take(self.examples[grouping], axis=2).T
+        return self.pair_index[span, span].take(self.first_runs[grouping], axis=2).T
 
 
 class Shards(Listed[Shard]):
     """Shards in memory, worked on by a pool of threads."""
 
     @classmethod
-    def of(cls, rows: GroupedRows) -> "Shards":
-        structure, order = rows.structure, sorted_rows(rows.structure, rows.codes)
-        edges = np.array([0, len(order)])
-        if structure.divisible and len(order) > _ROWS // 2:
-            outermost = rows.codes[structure.nested - 1]
-            starts = np.concatenate([[0], np.cumsum(np.bincount(outermost))])
-            count = 2 * -(-len(order) // (2 * _ROWS))
-            edges = np.unique(starts[np.searchsorted(starts, np.linspace(0, len(order), count + 1))])
+    def of(cls, rows: Any) -> "Shards":
+        return cls.of_rows(rows.structure, rows.chunk, rows.codes)
 
-        def build(span: tuple[int, int]) -> Shard:
-            own = order[span[0] : span[1]]
-            return Shard.of(structure, rows.chunk.take(own), [codes[own] for codes in rows.codes])
+    @classmethod
+    def of_rows(cls, structure: Structure, chunk: Chunk, codes: Sequence[Array]) -> "Shards":
+        """From rows in any order, and each grouping's codes of them."""
+        order = _nested_order(codes[: structure.nested])
 
-        return cls(list(in_threads(build, list(pairwise(edges)))))
+        def build(bounds: tuple[int, int]) -> Shard:
+            rows = order[slice(*bounds)]
+            return Shard.of(structure, chunk.take(rows), [groups[rows] for groups in codes])
+
+        return cls(list(in_threads(build, list(pairwise(_shard_bounds(structure, codes))))))
 
     def map(self, function: Callable[[Shard], Result]) -> Iterator[Result]:
         return in_threads(function, self.items)
@@ -168,19 +187,46 @@ class Shards(Listed[Shard]):
         return Shards(list(self.map(function)))  # type: ignore[arg-type, return-value]
 
 
-def sorted_rows(structure: Structure, codes: Sequence[Array]) -> Array:
-    """The order that makes each nested group a run of rows, with the outermost groups in their codes' order."""
-    keys = [parents(codes[0], outer) for outer in codes[: structure.nested]]
-    ranks = np.argsort(np.lexsort(keys)).astype(np.min_scalar_type(len(keys[0])))
+def _nested_order(codes: Sequence[Array]) -> Array:
+    """The order that makes each nested group's rows consecutive, with the outermost groups by their codes."""
+    ancestors = [parents(codes[0], outer) for outer in codes]
+    # NumPy sorts small integer types by radix.
+    ranks = np.argsort(np.lexsort(ancestors)).astype(np.min_scalar_type(len(ancestors[0])))
     return np.argsort(ranks[codes[0]], kind="stable")
 
 
-def _numbered(codes: Array, in_runs: bool) -> tuple[Array, Array]:
-    """The codes renumbered from 0, and the first place of each."""
-    if not in_runs:
-        return np.unique(codes, return_index=True, return_inverse=True)[:0:-1]
-    starts = np.concatenate([[True], codes[1:] != codes[:-1]])
-    return np.cumsum(starts) - 1, np.flatnonzero(starts)
+def _shard_bounds(structure: Structure, codes: Sequence[Array]) -> Array:
+    """Where to cut the sorted rows: between outermost groups, into an even number of shards."""
+    rows = len(codes[0])
+    if not structure.divisible or rows <= _SHARD_ROWS // 2:
+        return np.array([0, rows])
+    starts = np.concatenate([[0], np.cumsum(np.bincount(codes[structure.nested - 1]))])
+    count = 2 * -(-rows // (2 * _SHARD_ROWS))
+    return np.unique(starts[np.searchsorted(starts, np.linspace(0, rows, count + 1))])
+
+
+def _run_bounds(codes: Sequence[Array]) -> Array:
+    changes = np.logical_or.reduce([groups[1:] != groups[:-1] for groups in codes])
+    too_short = changes.sum() * _SHORTEST_RUN > len(changes)
+    return np.flatnonzero(np.concatenate([[True], changes | too_short, [True]]))
+
+
+def _renumbered(codes: Array, consecutive: bool) -> tuple[Array, Array]:
+    """The codes renumbered from 0, and the first position of each."""
+    if consecutive:
+        is_first = np.concatenate([[True], codes[1:] != codes[:-1]])
+        return np.cumsum(is_first) - 1, np.flatnonzero(is_first)
+    _, first, renumbered = np.unique(codes, return_index=True, return_inverse=True)
+    return renumbered, first
+
+
+def _pairs(effect_index: Array, sparse: int, dense: int) -> tuple[Pattern, Array]:
+    """The pattern of all pairs of effects that share a row, and a shard's `pair_index` into it."""
+    later, earlier = np.tril_indices(len(effect_index))
+    pattern, positions = Pattern.of(effect_index[later], effect_index[earlier], sparse, dense)
+    pair_index = np.zeros((len(effect_index), *effect_index.shape), np.uint32)
+    pair_index[later, earlier] = pair_index[earlier, later] = positions
+    return pattern, pair_index
 
 
 def _require_few_crossed(structure: Structure, count: int) -> None:

@@ -2,12 +2,14 @@
 
 A row has E group effects: those of each term, set after set for a family with several predictors.
 Solvers see *working* effects Λu, of whitened columns, where u is standard normal and Λ (E, E) is
-lower triangular with a block for each term. The entries of those blocks are the variance parameters.
+lower triangular with a block for each term (Bates, Mächler, Bolker and Walker, 2015). The entries of
+those blocks are the variance parameters.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 import scipy.linalg
@@ -20,7 +22,7 @@ from oddsmith.formula import GroupTerm, State, Term, Variable, as_factor, evalua
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """The combinations of `variables` that occur, which number `count`."""
+    """A grouping factor: the combinations of `variables` that occur, which number `count`."""
 
     variables: tuple[Variable, ...]
     states: tuple[State, ...]
@@ -31,28 +33,29 @@ class Grouping:
         return Term(self.variables).label
 
     def factors(self, table: Table) -> list[Factor]:
+        """Each of the variables in the table's rows."""
         pairs = zip(self.variables, self.states, strict=True)
         return [as_factor(evaluate(variable, table, state)) for variable, state in pairs]  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, eq=False)
 class Varying:
-    """A group term: the columns of `coding` from `skipped` on, with an effect for each of `sets`.
+    """A block of correlated effects: one for each `chosen` column of `coding`, in each of `sets`.
 
-    `grouping` is a place among the structure's. The columns as written times `whitening` are the
-    working ones, which are orthonormal over the rows up to the outcome's unit.
+    `grouping` is an index among the structure's groupings. The columns as written times `whitening` are
+    the working ones, which are orthonormal over the rows up to the outcome's unit.
     """
 
     term: GroupTerm
     grouping: int
     coding: Coding
-    skipped: int
+    chosen: slice
     sets: tuple[str, ...]
     whitening: Array
 
     @property
     def column_names(self) -> list[str]:
-        return self.coding.names[self.skipped :]
+        return self.coding.names[self.chosen]
 
     @property
     def names(self) -> list[str]:
@@ -66,7 +69,7 @@ class Varying:
         """The columns as written, (columns, n)."""
         if not self.coding.side.terms:
             return np.ones((1, len(values)))
-        return self.coding.whole.matrix(values, 0, len(values)).dense().T[self.skipped :]
+        return self.coding.whole.matrix(values, 0, len(values)).dense().T[self.chosen]
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,26 +88,33 @@ class Structure:
 
     @property
     def loaded(self) -> int:
-        """How many of the family's predictors, from the first, have group effects."""
+        """M: how many of the family's predictors, from the first, have group effects."""
         return len(self.terms[0].sets) or 1
+
+    @property
+    def effects(self) -> int:
+        """E: how many effects a row has."""
+        return self.spans[-1].stop
+
+    @property
+    def size(self) -> int:
+        """The number of variance parameters."""
+        return len(self.entries[0])
 
     @cached_property
     def spans(self) -> list[slice]:
-        """Each term's place among a row's effects."""
-        return _runs([term.size for term in self.terms])
+        """Where each term lies among a row's effects."""
+        return consecutive_slices([term.size for term in self.terms])
 
     @cached_property
     def widths(self) -> list[int]:
         """How many effects a group of each grouping has."""
-        return [sum(t.size for t in self.terms if t.grouping == g) for g in range(len(self.groupings))]
+        return [sum(term.size for term in self.terms_of(index)) for index in range(len(self.groupings))]
 
     @cached_property
     def grouping_spans(self) -> list[slice]:
-        return _runs(self.widths)
-
-    @property
-    def effects(self) -> int:
-        return self.spans[-1].stop
+        """Where each grouping lies among a row's effects."""
+        return consecutive_slices(self.widths)
 
     @cached_property
     def names(self) -> list[str]:
@@ -113,19 +123,27 @@ class Structure:
     @cached_property
     def entries(self) -> tuple[Array, Array]:
         """The row and the column in Λ of each variance parameter."""
-        pairs = [(i, j) for s in self.spans for j in range(s.start, s.stop) for i in range(j, s.stop)]
+        pairs = [
+            (row, column)
+            for span in self.spans
+            for column in range(span.start, span.stop)
+            for row in range(column, span.stop)
+        ]
         rows, columns = np.array(pairs).T
         return rows, columns
-
-    @property
-    def size(self) -> int:
-        """The number of variance parameters."""
-        return len(self.entries[0])
 
     @cached_property
     def basis(self) -> Array:
         """Effects of the columns as written = basis @ working effects."""
-        return scipy.linalg.block_diag(*(t.whitening for t in self.terms for _ in range(self.loaded)))
+        return scipy.linalg.block_diag(*(term.whitening for term in self.terms for _ in range(self.loaded)))
+
+    def terms_of(self, grouping: int) -> list[Varying]:
+        return [term for term in self.terms if term.grouping == grouping]
+
+    def parameters_of(self, span: slice) -> Array:
+        """The indices of the variance parameters that belong to a run of effects."""
+        rows = self.entries[0]
+        return np.flatnonzero((span.start <= rows) & (rows < span.stop))
 
     def root(self, parameters: Array) -> Array:
         """Λ, from a vector that ends in the variance parameters."""
@@ -133,18 +151,22 @@ class Structure:
         root[self.entries] = parameters[-self.size :]
         return root
 
+    def with_root(self, parameters: Array, root: Array) -> Array:
+        """The same coefficients with another Λ."""
+        return np.concatenate([parameters[: -self.size], root[self.entries]])
+
     def covariance(self, parameters: Array) -> Array:
         """The covariance (E, E) of the effects of the columns as written."""
         root = self.basis @ self.root(parameters)
         return root @ root.T
 
     def design(self, values: Values, working: bool = False) -> Array:
-        """Z (loaded, E, n): what one unit of each effect adds to each predictor of each row."""
+        """Z (M, E, n): what one unit of each effect adds to each predictor of each row."""
         design = np.zeros((self.loaded, self.effects, len(values)))
         for term, span in zip(self.terms, self.spans, strict=True):
             columns = term.whitening.T @ term.columns(values) if working else term.columns(values)
-            for k, start in enumerate(range(span.start, span.stop, len(columns))):
-                design[k, start : start + len(columns)] = columns
+            for predictor, start in enumerate(range(span.start, span.stop, len(columns))):
+                design[predictor, start : start + len(columns)] = columns
         return design
 
 
@@ -153,5 +175,5 @@ def lower_root(wide: Array) -> Array:
     return np.asarray(np.linalg.qr(wide.T, mode="r")).T
 
 
-def _runs(sizes: Sequence[int]) -> list[slice]:
-    return [slice(sum(sizes[:place]), sum(sizes[: place + 1])) for place in range(len(sizes))]
+def consecutive_slices(sizes: Sequence[int]) -> list[slice]:
+    return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]

@@ -8,8 +8,9 @@ import numpy as np
 
 from oddsmith.data.columns import Factor
 from oddsmith.estimators.multilevel.effects import Effects, GroupEffects
-from oddsmith.estimators.multilevel.grouping import Labels, coded_terms
+from oddsmith.estimators.multilevel.labels import Labels
 from oddsmith.estimators.multilevel.structure import Grouping, Structure, Varying
+from oddsmith.estimators.multilevel.terms import coded_terms
 from oddsmith.formula import Term
 from oddsmith.model.problem import Problem
 from oddsmith.results.saved.entries import Entry, array, labels

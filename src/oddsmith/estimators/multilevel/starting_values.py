@@ -1,0 +1,76 @@
+"""Where the search begins: at the single-level fit, with variances by the method of moments."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.data.partitions import Partitions
+from oddsmith.estimators.log_likelihood import LogLikelihood
+from oddsmith.estimators.multilevel.shard import Shard
+from oddsmith.estimators.multilevel.structure import Structure
+from oddsmith.estimators.separation import Separation, find_separation
+from oddsmith.estimators.starting_values import constant_start
+from oddsmith.model.blocks import Model
+from oddsmith.model.likelihood import Likelihood
+from oddsmith.optimize.subspace import Subspace
+
+# A variance of 0 would be a saddle point. A typical group could just show this much, over its information.
+_LEAST_VARIANCE = 0.1
+# The moments rest on a linearisation, which cannot be trusted beyond this.
+_MOST_VARIANCE = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class StartingPoint:
+    """Parameters, and any `separation` of the single-level fit, which group effects cannot undo."""
+
+    parameters: Array
+    separation: Separation | None = None
+
+
+def starting_point(
+    likelihood: Likelihood, structure: Structure, shards: Partitions[Shard], space: Subspace
+) -> StartingPoint:
+    coefficients, separation = _single_level(likelihood, space)
+    model = replace(likelihood.model, direction=separation.direction) if separation else likelihood.model
+    excess, squares, information = shards.sum(partial(_moments, model, coefficients))
+    counts = np.repeat([grouping.count for grouping in structure.groupings], structure.widths)
+    with np.errstate(all="ignore"):
+        variances = np.fmin(np.fmax(excess / squares, _LEAST_VARIANCE * counts / information), _MOST_VARIANCE)
+    root = np.diag(np.sqrt(variances))
+    return StartingPoint(np.concatenate([coefficients, root[structure.entries]]), separation)
+
+
+def _single_level(likelihood: Likelihood, space: Subspace) -> tuple[Array, Separation | None]:
+    """The finite part of the fit without group effects, under the constraints that leave the variances alone."""
+    model = likelihood.model
+    size = model.layout.size
+    on_coefficients = ~space.rows[:, size:].any(axis=1)
+    space = Subspace(space.rows[on_coefficients, :size], space.values[on_coefficients])
+    estimate = LogLikelihood(likelihood).maximise(space)
+    coefficients = estimate.parameters.copy()
+    model.distribution.check_estimate(model.layout.reported(coefficients))
+    if estimate.limits is not None or not estimate.converged:
+        delayed = model.indices(part.delayed for part in model.distribution.parts)
+        coefficients[delayed] = constant_start(likelihood)[delayed]
+    separation = None if estimate.direction is None else find_separation(likelihood, space, None, None)
+    if separation is not None:
+        coefficients -= separation.null_directions @ coefficients[separation.pivots]
+    return coefficients, separation
+
+
+def _moments(model: Model, coefficients: Array, shard: Shard) -> list[Array]:
+    """For each of a row's effects, two sums over groups whose ratio estimates its variance, and Σ t.
+
+    A group's score s has the mean square t + t² variance, where t is its information (Lin, 1997).
+    """
+    with np.errstate(all="ignore"):
+        _, gradient, curvature = shard.derivatives(model, model.linear(shard.predictors(model), coefficients))
+        scores = shard.add_transposed(shard.design, gradient, np.zeros(shard.size))
+        information = np.maximum(shard.gram(shard.design, curvature)[shard.pattern.diagonal], 0)
+        weights = (1 + information) ** -2.0
+        terms = np.column_stack([weights * (scores**2 - information), weights * information**2, information])
+    sums = [shard.by_group(terms, grouping).sum(axis=0) for grouping in range(len(shard.structure.groupings))]
+    return list(np.concatenate(sums).T)
