@@ -9,8 +9,8 @@ from oddsmith.data.large.sources import load, load_in_memory, plan_for, require_
 from oddsmith.data.names import Selection
 from oddsmith.diagnostics import Note, OddsmithWarning
 from oddsmith.families import Family, named_family
+from oddsmith.fitting.fitted import fit_problem
 from oddsmith.formula import is_nested
-from oddsmith.inference.fitting import fit_problem
 from oddsmith.model.problem import prepare
 from oddsmith.model.request import Request
 from oddsmith.results.fit import Fit

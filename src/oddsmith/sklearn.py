@@ -14,8 +14,8 @@ from oddsmith.data.columns import Array
 from oddsmith.data.labels import plain
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, import_extra, listing, require_choice
 from oddsmith.families import Family, named_family
+from oddsmith.fitting.fitted import fit_problem
 from oddsmith.formula.syntax import Name
-from oddsmith.inference.fitting import fit_problem
 from oddsmith.inference.prediction.predictions import CROSSING, mean_values
 from oddsmith.inference.prediction.predictor import PredictionBlock
 from oddsmith.inference.prediction.sources import rows_of, source_of

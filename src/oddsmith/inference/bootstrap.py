@@ -10,13 +10,12 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, InMemory
 from oddsmith.diagnostics import OddsmithError, require_whole
 from oddsmith.estimators.multilevel.variances import components
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.coefficients import natural
-from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.fitting import fit_problem
-from oddsmith.inference.likelihood_ratios import require_converged
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
 from oddsmith.inference.prediction.simulation import drawn_outcomes, generator
 from oddsmith.inference.prediction.sources import rows_of
+from oddsmith.model.assumptions import Assumption
 from oddsmith.progress import tracked
 
 _MOST_REPLICATES, _MOST_ROWS = 100_000, 20_000_000
@@ -37,12 +36,11 @@ def replicates(fitted: Fitted, predictor: Predictor, count: int, seed: int | Non
     """The `estimates` of each replicate whose fit converged."""
     problem, distribution = fitted.problem, fitted.model.distribution
     require_whole("n, the number of replicates,", count, 2, _MOST_REPLICATES)
-    if fitted.covariance.sandwich or problem.request.is_quasi or not distribution.joint:
-        raise OddsmithError(
-            "A parametric bootstrap draws from the likelihood, which robust, clustered, quasi-likelihood and "
-            "one-against-rest fits do not take as the truth. Use table()."
-        )
-    require_converged(fitted, "A bootstrap")
+    needed = Assumption.DISTRIBUTION, Assumption.LIKELIHOOD
+    problem.assumptions.require("A parametric bootstrap", *needed, remedy="Use table().")
+    if not distribution.joint:
+        raise OddsmithError("One-against-rest models have no joint distribution to draw from. Use table().")
+    fitted.require_converged("A bootstrap")
     executor = problem.rows("A bootstrap")
     if executor.weight > _MOST_ROWS:
         raise OddsmithError(f"A bootstrap takes at most {_MOST_ROWS:,} observations. Use table().")
@@ -85,7 +83,7 @@ def _refitted(fitted: Fitted, chunks: list[Chunk]) -> Array | None:
     if any(np.isnan(chunk.response).any() for chunk in chunks):
         return None
     try:
-        found = fit_problem(replace(fitted.problem, executor=InMemory(chunks)))
+        found = fitted.refit(replace(fitted.problem, executor=InMemory(chunks)))
     except OddsmithError:
         return None
     return estimates(found).to_numpy() if found.estimate.converged else None

@@ -5,15 +5,15 @@ import pandas as pd
 
 from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
-from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.wald import wald_columns
+from oddsmith.fitting.fitted import Fitted
+from oddsmith.uncertainty.wald import wald_columns
 
 
 def wald_table(fitted: Fitted, level: float) -> dict[str, Array]:
     """The columns for the reported coefficients, with theta and sigma still logarithms."""
     variances = fitted.model.layout.variances(fitted.covariance.matrix)
     std_error = np.where(fitted.limits == 0, np.sqrt(np.maximum(variances, 0)), np.nan)
-    return wald_columns(fitted.reported.copy(), std_error, level, fitted.covariance.df)
+    return wald_columns(fitted.reported.copy(), std_error, level, fitted.covariance.coefficient_df)
 
 
 def as_frame(layout: Layout, columns: dict[str, Array], exponentiate: bool) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from oddsmith.estimators.multilevel.marginal import Marginal
 from oddsmith.estimators.multilevel.profile import profile_interval
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.estimators.multilevel.variances import components
-from oddsmith.inference.fitted import Fitted
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.group_measures import (
     Measure,
     explained_shares,
@@ -18,9 +18,9 @@ from oddsmith.inference.group_measures import (
     median_ratio,
     needs_groups,
 )
-from oddsmith.inference.likelihood_ratios import require_converged, warn_of_failures
-from oddsmith.inference.wald import critical_value
+from oddsmith.inference.likelihood_ratios import warn_of_failures
 from oddsmith.progress import tracked
+from oddsmith.uncertainty.wald import critical_value
 
 
 def require_groups(fitted: Fitted, purpose: str) -> GroupEffects:
@@ -49,9 +49,8 @@ def variance_table(fitted: Fitted, level: float) -> pd.DataFrame:
 
 def profile_bounds(fitted: Fitted, level: float) -> Array:
     """The profile intervals (rows of `variance_table`, 2). A REML fit profiles its own likelihood."""
-    fitted.problem.rows("A profile interval")
-    require_converged(fitted, "A profile interval")
-    objective, reach = fitted.objective, float(critical_value(level))
+    objective = fitted.require_objective("A profile interval")
+    reach = float(critical_value(level))
     assert isinstance(objective, Marginal)
     each = list(components(objective.structure))
     steps = tracked(each, len(each), "Profile")

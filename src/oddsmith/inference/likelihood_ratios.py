@@ -2,14 +2,39 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning, listing
+from oddsmith.diagnostics import OddsmithWarning, listing
 from oddsmith.estimators.objective import Estimate, Objective
-from oddsmith.inference.fitted import Fitted
+from oddsmith.fitting.fitted import Fitted
+from oddsmith.model.assumptions import Assumption
+from oddsmith.uncertainty.covariance import Basis
+
+# A statistic below this is zero but for the solver's tolerance.
+_NO_GAIN = 1e-7
+
+
+class ChiSquared(NamedTuple):
+    """A χ² `statistic` on `df`. With a finite `den_df`, statistic / df is referred to F instead."""
+
+    statistic: float
+    df: float
+    den_df: float = np.inf
+
+    @property
+    def p_value(self) -> float:
+        return upper_tail(*self)
+
+    def columns(self) -> dict[str, Any]:
+        """As a row of a table. With a finite `den_df`, its statistic is the F."""
+        statistic = self.statistic if self.df else np.nan
+        if np.isinf(self.den_df):
+            return {"statistic": statistic, "df": self.df, "p_value": self.p_value}
+        ratio = statistic / max(self.df, 1)
+        return {"statistic": ratio, "df": self.df, "den_df": float(self.den_df), "p_value": self.p_value}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,26 +48,19 @@ class Baseline:
 
     @classmethod
     def of(cls, fitted: Fitted, purpose: str, remedy: str = "") -> "Baseline":
-        """The summit of a fit, or an error that says why `purpose` cannot be served."""
+        """That of a fit, or an error that says why `purpose` cannot be served."""
+        fitted.problem.assumptions.require(purpose, Assumption.LIKELIHOOD, remedy=remedy)
+        objective, estimate = fitted.require_objective(purpose, remedy).for_tests(fitted.estimate)
         covariance = fitted.covariance
-        if covariance.sandwich:
-            raise OddsmithError(
-                f"{purpose} takes the likelihood at its word, which standard errors that are "
-                f"{covariance.description} do not. {remedy or 'Fit the model without them.'}"
-            )
-        fitted.problem.rows(purpose, remedy)
-        require_converged(fitted, purpose)
-        assert fitted.objective is not None
-        df = covariance.df if fitted.problem.request.is_quasi else np.inf
-        return cls(*fitted.objective.for_tests(fitted.estimate), covariance.dispersion, df)
+        df = covariance.df.constant if covariance.basis is Basis.QUASI_LIKELIHOOD else None
+        return cls(objective, estimate, covariance.dispersion, df or np.inf)
 
     def restricted(self, rows: Array, values: Array | None = None, near: Estimate | None = None) -> Estimate:
         """The maximum where rows @ parameters = values, by default 0."""
         if not len(rows):
             return self.estimate
-        return self.objective.refit(
-            near or self.estimate, rows, np.zeros(len(rows)) if values is None else values
-        )
+        values = np.zeros(len(rows)) if values is None else values
+        return self.objective.refit(near or self.estimate, rows, values)
 
     def statistic(self, lower: Estimate, upper: Estimate | None = None) -> float:
         """The scaled likelihood-ratio statistic, or NaN if a refit failed."""
@@ -50,16 +68,6 @@ class Baseline:
         if not (lower.converged and upper.converged):
             return np.nan
         return max(2 * (upper.value - lower.value), 0.0) / self.dispersion
-
-
-def require_converged(fitted: Fitted, purpose: str) -> None:
-    if not fitted.estimate.converged:
-        raise OddsmithError(f"{purpose} needs a fit that converged. Simplify the model.")
-
-
-def is_linear(fitted: Fitted) -> bool:
-    """Whether it is least squares, where a likelihood ratio is a function of Wald's F, which is exact."""
-    return fitted.model.distribution.estimated_scale and not fitted.problem.formula.right.groups
 
 
 def upper_tail(statistic: float, df: float, den_df: float = np.inf) -> float:
@@ -72,22 +80,14 @@ def upper_tail(statistic: float, df: float, den_df: float = np.inf) -> float:
 
 
 def boundary_tail(statistic: float, df: int) -> float:
-    """The p-value where one of `df` parameters is tested at the end of its range: ½ χ²(df - 1) + ½ χ²(df).
+    """The p-value where one of `df` parameters is tested at the end of its range.
 
-    With more than one at an end, it errs on the large side.
+    The statistic is then ½ χ²(df - 1) + ½ χ²(df) (Self and Liang, 1987). With more than one parameter at
+    an end, this errs on the large side.
     """
-    if statistic < 1e-7:
+    if statistic < _NO_GAIN:
         return 1.0
     return (upper_tail(statistic, df) + (upper_tail(statistic, df - 1) if df > 1 else 0)) / 2
-
-
-def as_columns(statistic: float, df: float, den_df: float = np.inf) -> dict[str, Any]:
-    """A χ² statistic as a row of a table; with a finite `den_df`, as an F statistic."""
-    statistic = statistic if df else np.nan
-    p_value = upper_tail(statistic, df, den_df)
-    if np.isinf(den_df):
-        return {"statistic": statistic, "df": df, "p_value": p_value}
-    return {"statistic": statistic / max(df, 1), "df": df, "den_df": float(den_df), "p_value": p_value}
 
 
 def warn_of_failures(names: list[str]) -> None:

@@ -8,11 +8,11 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.estimators.objective import Estimate
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.coefficients import wald_table
-from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.likelihood_ratios import Baseline, is_linear, warn_of_failures
-from oddsmith.inference.wald import critical_value, two_sided
+from oddsmith.inference.likelihood_ratios import Baseline, warn_of_failures
 from oddsmith.progress import tracked
+from oddsmith.uncertainty.wald import critical_value, two_sided
 
 # Bounds are found to this many standard errors.
 _TOLERANCE = 1e-7
@@ -137,8 +137,8 @@ def _bracket(rising: Callable[[float], float], start: float, step: float, unit: 
 def profile_table(fitted: Fitted, level: float) -> dict[str, Array]:
     """The columns of `wald_table`, with profile bounds. The statistic is the signed root of the ratio's."""
     columns, profile = wald_table(fitted, level), Profile.of(fitted)
-    if is_linear(fitted):
-        return _with_exact_sigma(columns, fitted.covariance.df, level)
+    if fitted.is_least_squares:
+        return _with_exact_sigma(columns, fitted.problem.residual_df, level)
     layout, baseline = fitted.model.layout, profile.baseline
     limits = np.zeros(layout.size) if baseline.estimate.limits is None else baseline.estimate.limits
     signs = np.sign(np.where(limits == 0, layout.reported(baseline.estimate.parameters), limits))

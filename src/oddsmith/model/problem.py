@@ -14,8 +14,9 @@ from oddsmith.design.partitioned import Partitioned, Placed
 from oddsmith.design.rows import read_weights
 from oddsmith.design.variables import LARGEST, Schema
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.families import Distribution
-from oddsmith.formula import Formula, Variable
+from oddsmith.families import Distribution, Family
+from oddsmith.formula import Formula, RightHandSide, Variable
+from oddsmith.model.assumptions import Assumptions
 from oddsmith.model.blocks import Model
 from oddsmith.model.estimation_sample import EstimationSample, select_sample
 from oddsmith.model.likelihood import Likelihood
@@ -48,6 +49,32 @@ class Problem:
     @property
     def likelihood(self) -> Likelihood:
         return Likelihood(self.model, self.rows())
+
+    @property
+    def family(self) -> Family:
+        assert self.request.family is not None
+        return self.request.family
+
+    @property
+    def family_sides(self) -> dict[str, RightHandSide]:
+        """The right-hand sides of the family's options, such as `zero`, with any dot written out."""
+        return self.request.parse(self.formula.columns)[1]
+
+    @property
+    def assumptions(self) -> Assumptions:
+        return Assumptions.of(self.request, self.formula)
+
+    @property
+    def observed_cells(self) -> float:
+        """How many free numbers were observed: one a row, or with grouped counts one fewer than the levels."""
+        outcome = self.model.distribution.outcome
+        return self.sample.nobs * (len(outcome.levels) - 1 if outcome.grouped else 1)
+
+    @property
+    def residual_df(self) -> float:
+        """As in R, theta and sigma take no degree of freedom."""
+        sections = self.model.layout.sections
+        return self.observed_cells - sum(s.stop - s.start for s in sections if not s.part.logged)
 
 
 @dataclass(frozen=True, eq=False)

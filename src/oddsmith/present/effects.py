@@ -270,13 +270,12 @@ def _alone(problem: Problem, columns: frozenset[str]) -> Problem:
     encodings, right, family = (
         problem.model.layout.schema.encodings,
         problem.formula.right,
-        problem.request.family,
+        problem.family,
     )
     varying = (replace(group, effects=narrowed(group.effects)) for group in right.groups)
     groups = tuple(
         dict.fromkeys(group for group in varying if group.effects.intercept or group.effects.terms)
     )
-    sides = problem.request.parse(problem.formula.columns)[1]
+    sides = problem.family_sides
     family = replace(family, **{option: narrowed(side).text for option, side in sides.items()})  # type: ignore[type-var]
-    assert family is not None
     return variant(problem, family, replace(narrowed(right), groups=groups))

@@ -20,7 +20,9 @@ from oddsmith.inference.prediction.counterfactuals import FocalVariable, foci_of
 from oddsmith.inference.prediction.margins import margins
 from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.sources import rows_of, source_of
+from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
+from oddsmith.present.conventions import Conventions, OffersDraws, OffersTests
 from oddsmith.present.document import printable
 
 Made = TypeVar("Made")
@@ -28,7 +30,6 @@ Made = TypeVar("Made")
 # Enough for a band on a plot. Every draw costs a pass over the rows.
 _PLOTTED_DRAWS = 400
 _AVERAGED_ROWS = 4000
-_AVERAGED_ROWS_WITH_DRAWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,7 @@ class FitView:
 
     result: Any
     problem: Problem
+    conventions: Conventions
     forecaster: Callable[[str], Predictor]
     refit: Callable[[Problem], "FitView"] | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
@@ -49,17 +51,23 @@ class FitView:
         return self.problem.model.distribution
 
     @property
-    def is_sampled(self) -> bool:
-        return hasattr(self.result, "draws")
+    def has_tests(self) -> bool:
+        return isinstance(self.result, OffersTests)
+
+    @property
+    def has_draws(self) -> bool:
+        return isinstance(self.result, OffersDraws)
+
+    def assumes(self, *needed: Assumption) -> bool:
+        return self.problem.assumptions.include(*needed)
+
+    def affordable(self, rows: int, saving: float) -> int:
+        """`rows`, or `saving` times fewer where each prediction takes many values of the parameters."""
+        return int(rows / saving) if len(self.forecaster("typical").points) > 1 else rows
 
     @property
     def converged(self) -> bool:
         return all(note.kind != "convergence" for note in self.result.notes)
-
-    @property
-    def failure(self) -> str:
-        """What to say of a fit that has not `converged`. A sampler's note may only ask for more draws."""
-        return "failed a check of its sampling" if self.is_sampled else "did not converge"
 
     @property
     def is_multilevel(self) -> bool:
@@ -80,7 +88,7 @@ class FitView:
 
     def interval(self, level: float) -> str:
         """The short name of an interval."""
-        return f"{100 * level:g}% {'CrI' if self.is_sampled else 'CI'}"
+        return f"{100 * level:g}% {self.conventions.interval}"
 
     def name(self, label: str) -> str:
         return printable(self.labels.get(label, label))
@@ -123,8 +131,7 @@ class FitView:
     @property
     def is_independent(self) -> bool:
         """Whether a count of rows has a binomial error."""
-        request = self.problem.request
-        return not (request.cluster or request.sampling_weights or request.is_quasi or self.is_multilevel)
+        return self.assumes(Assumption.INDEPENDENCE, Assumption.EQUAL_SAMPLING, Assumption.DISTRIBUTION)
 
     def on(self, data: Any) -> "FitView":
         """The same estimates with other rows, which have their outcomes."""
@@ -138,7 +145,7 @@ class FitView:
         """With only as many posterior draws as a picture needs."""
         require_choice("groups", groups, ("known", "typical", "population"))
         whole = self.forecaster(groups)
-        return replace(whole, points=np.ascontiguousarray(whole.points[:: -(-len(whole.points) // draws)]))
+        return replace(whole, uncertainty=whole.uncertainty.thinned(draws))
 
     def table(self, ratios: bool, ci: str | None, level: float) -> pd.DataFrame:
         """The result's own table. It is kept, since profile intervals are dear and a report needs them often."""
@@ -167,7 +174,7 @@ class FitView:
         ):
             return self.excerpt(size)
         total = self.rows.weight
-        repeats = self.problem.request.sampling_weights is None
+        repeats = self.assumes(Assumption.EQUAL_SAMPLING)
         share = min(max(total * repeats, self.rows.rows), size) / total
 
         def repeated(chunk: Chunk) -> Chunk:
@@ -200,7 +207,7 @@ class FitView:
     @property
     def averaged(self) -> "FitView":
         """The rows over which curves are averaged."""
-        return self.excerpt(_AVERAGED_ROWS_WITH_DRAWS if self.is_sampled else _AVERAGED_ROWS)
+        return self.excerpt(self.affordable(_AVERAGED_ROWS, 4))
 
     def margins(
         self, terms: Sequence[str], at: Mapping[str, Any], kind: str, level: float, groups: str = "population"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from oddsmith.estimators.multilevel.structure import Structure
-from oddsmith.inference.fitted import Fitted
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.group_measures import Modelled, has_latent_scale, has_odds_ratios
 from oddsmith.inference.group_tables import intraclass_table, median_ratio_table, variance_table
 from oddsmith.present.document import Document, Grid, Paragraph, Printable, number

@@ -12,8 +12,9 @@ from oddsmith.design.rows import as_numbers
 from oddsmith.formula import as_factor
 from oddsmith.inference.prediction.counterfactuals import FocalVariable
 from oddsmith.inference.prediction.sources import frequencies, rows_of
-from oddsmith.inference.wald import critical_value
+from oddsmith.model.assumptions import Assumption
 from oddsmith.present.fit_view import FitView
+from oddsmith.uncertainty.wald import critical_value
 
 _SURVEYED_ROWS = 20_000
 
@@ -115,7 +116,7 @@ def cell_codes(splits: Sequence[Split], chunk: Chunk) -> Array:
 
 def observe(view: FitView, splits: Sequence[Split]) -> Observed:
     cells, levels = math.prod(split.count for split in splits), len(view.distribution.outcome.levels)
-    surveyed = view.problem.request.sampling_weights is not None
+    surveyed = not view.assumes(Assumption.EQUAL_SAMPLING)
     binned = next((split for split in splits if split.edges is not None), None)
     offsets = [view.problem.model.layout.schema.indices[variable] for variable in view.exposure]
 

@@ -7,8 +7,9 @@ import pandas as pd
 
 from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import Note, listing
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.coefficients import as_frame, wald_table
-from oddsmith.inference.fitted import Fitted
+from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
 from oddsmith.present.document import Document, Facts, Grid, Paragraph, amount, number
 
@@ -25,8 +26,9 @@ _TITLES = {
 
 def model_facts(problem: Problem) -> list[tuple[str, str]]:
     """What was modelled, and on which rows."""
-    request, sample, layout = problem.request, problem.sample, problem.model.layout
-    sides = {} if request.family is None else request.family.sides()
+    sample = problem.sample
+    layout = problem.model.layout
+    sides = problem.family.sides()
     facts = [
         ("Formula", problem.formula.text),
         *((option.capitalize(), text) for option, text in sides.items()),
@@ -43,10 +45,10 @@ def model_facts(problem: Problem) -> list[tuple[str, str]]:
     if references := [f"{e.variable.label} = {e.levels[0]}" for e in factors if e in compared]:
         facts.append(("References", listing(references)))
     rows = amount(sample.nobs)
-    if request.weights is not None:
-        rows += f", from {sample.rows:,} rows weighted by {request.weights}"
-    if request.sampling_weights is not None:
-        rows += f", with sampling weights {request.sampling_weights}"
+    if weights := problem.request.weight_column:
+        are_frequencies = problem.assumptions.include(Assumption.EQUAL_SAMPLING)
+        rows += f", from {sample.rows:,} rows weighted by " if are_frequencies else ", with sampling weights "
+        rows += weights
     if sample.rows < sample.given:
         rows += f" ({sample.given - sample.rows:,} of {sample.given:,} rows dropped; see the notes)"
     return [*facts, ("Observations", rows)]
@@ -89,9 +91,9 @@ def note_paragraphs(notes: Sequence[Note]) -> list[Paragraph]:
 def measure_facts(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str]]:
     """The log-likelihood and what follows from it."""
     name = "Log-likelihood" if fitted.problem.model.distribution.joint else "Sum of log-likelihoods"
-    if fitted.problem.request.is_quasi:
+    if not fitted.problem.assumptions.include(Assumption.DISTRIBUTION):
         return [("Log-likelihood, unscaled", number(fitted.estimate.loglik))]
-    if fitted.problem.request.sampling_weights is not None:
+    if not fitted.problem.assumptions.include(Assumption.EQUAL_SAMPLING):
         return [("Log pseudo-likelihood", number(fitted.estimate.loglik))]
     return [(name, f"{number(fitted.estimate.loglik)}   AIC {number(aic, 2)}   BIC {number(bic, 2)}")]
 
@@ -101,10 +103,10 @@ def summary(
 ) -> Document:
     layout, columns = fitted.model.layout, wald_table(fitted, level)
     table = as_frame(layout, columns, exponentiate=False)
-    if np.ndim(fitted.covariance.df):
-        table.insert(table.columns.get_loc("statistic"), "df", fitted.covariance.df)
+    if np.ndim(fitted.covariance.coefficient_df):
+        table.insert(table.columns.get_loc("statistic"), "df", fitted.covariance.coefficient_df)
     how = [("Method", fitted.method), ("Standard errors", fitted.covariance.description)]
-    statistic = "z" if pd.Series(fitted.covariance.df).eq(float("inf")).all() else "t"
+    statistic = "z" if pd.Series(fitted.covariance.coefficient_df).eq(float("inf")).all() else "t"
     grids = list(coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level))
     measures, remarks = measure_facts(fitted, aic, bic), []
     if fitted.groups is None:

@@ -11,7 +11,7 @@ from oddsmith.model.problem import Problem
 from oddsmith.present.document import Printable
 
 
-class _AbsentError(OddsmithError, AttributeError):
+class AbsentError(OddsmithError, AttributeError):
     """An AttributeError too, so that `hasattr` takes it for what it is."""
 
 
@@ -31,7 +31,7 @@ class Result(Printable):
         def __getattr__(self, name: str) -> object:
             for names, remedy in self._absent.items():
                 if name in names.split():
-                    raise _AbsentError(f"{name} is {self._why_absent}. {remedy}")
+                    raise AbsentError(f"{name} is {self._why_absent}. {remedy}")
             return object.__getattribute__(self, name)
 
     @property
@@ -42,8 +42,7 @@ class Result(Printable):
     @property
     def family(self) -> Family:
         """The family with its options, whether it was given or implied by the outcome."""
-        assert self._problem.request.family is not None
-        return self._problem.request.family
+        return self._problem.family
 
     @property
     def nobs(self) -> float:

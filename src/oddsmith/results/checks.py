@@ -1,6 +1,6 @@
 """The checks that need a maximum of the likelihood."""
 
-from oddsmith.inference.fitted import Fitted
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.present.checks import GoodnessOfFit, Influence
 from oddsmith.results.predictions import Predictions
 from oddsmith.runtime import serial_blas

@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.diagnostics import require_choice
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.coefficients import as_frame, natural, wald_table
-from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.fitting import fit_problem
+from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
+from oddsmith.optimize.convergence import Convergence
+from oddsmith.present.conventions import Conventions
 from oddsmith.present.document import Document
 from oddsmith.present.summary import summary
-from oddsmith.results.base import Result
+from oddsmith.results.base import AbsentError, Result
 from oddsmith.results.checks import Checks
 from oddsmith.results.multilevel import Multilevel
 from oddsmith.results.output import Output
@@ -34,9 +36,18 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
         super().__init__(fitted.problem, fitted.notes)
         self._fitted = fitted
 
-    @staticmethod
-    def _refit(problem: Problem) -> "Fit":
-        return Fit(fit_problem(problem))
+    def _refit(self, problem: Problem) -> "Fit":
+        return Fit(self._fitted.refit(problem))
+
+    def _conventions(self) -> Conventions:
+        procedure = self._fitted.procedure
+        is_model_based = self._problem.assumptions.include(Assumption.LIKELIHOOD, Assumption.DISTRIBUTION)
+        ending = "." if is_model_based else f", with {procedure.variance.label}."
+        if procedure.estimator.penalty:
+            ending += f" Estimates use {procedure.estimator.penalty}."
+        kinds = {None: "Wald", "wald": "Wald", "profile": "profile-likelihood"}
+        notes = {ci: f"CI is the {kind} confidence interval{ending}" for ci, kind in kinds.items()}
+        return Conventions("CI", "Wald", notes, failure="did not converge", source="fitted model")
 
     def _encoded(self) -> bytes:
         from oddsmith.results.saved.contents import encode_fitted
@@ -52,20 +63,28 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
         return float(self._fitted.estimate.loglik)
 
     @property
-    def _misfit(self) -> float:
-        """Information criteria have no meaning for a quasi-likelihood, or a likelihood with sampling weights."""
-        request = self._problem.request
-        return math.nan if request.is_quasi or request.sampling_weights else -2 * self.loglik
+    def _criteria(self) -> tuple[float, float]:
+        """A quasi-likelihood's criteria have a meaning only within a comparison, which shares one dispersion."""
+        if not self._problem.assumptions.include(Assumption.DISTRIBUTION):
+            return math.nan, math.nan
+        return self._fitted.information_criteria(self.loglik, len(self._fitted.estimate.parameters))
 
     @property
     def aic(self) -> float:
         """-2 loglik + 2 parameters. NaN for a quasi-likelihood, or with sampling weights."""
-        return self._misfit + 2 * len(self._fitted.estimate.parameters)
+        return self._criteria[0]
 
     @property
     def bic(self) -> float:
         """-2 loglik + log(nobs) parameters. NaN where `aic` is."""
-        return self._misfit + math.log(self.nobs) * len(self._fitted.estimate.parameters)
+        return self._criteria[1]
+
+    @property
+    def convergence(self) -> Convergence:
+        """How the search ended: `converged`, `iterations`, `evaluations`, `decrement` and `reason`."""
+        if self._fitted.convergence is None:
+            raise AbsentError("This model was saved by version 0.1, which kept no such record. Fit it again.")
+        return self._fitted.convergence
 
     @property
     def deviance(self) -> float:

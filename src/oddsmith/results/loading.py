@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oddsmith.inference.fitted import Fitted
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.results.fit import Fit
 from oddsmith.results.saved.contents import decode
 from oddsmith.results.saved.envelope import file_name, read_bytes

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from oddsmith.diagnostics import require_choice
-from oddsmith.inference.fitted import Fitted
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.prediction.predictor import Predictor
-from oddsmith.inference.wald import require_level
 from oddsmith.results.predictions import Predictions
 from oddsmith.runtime import serial_blas
+from oddsmith.uncertainty.wald import require_level
 
 if TYPE_CHECKING:
     from oddsmith.present.multilevel import Bootstrap

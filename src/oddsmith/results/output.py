@@ -1,13 +1,15 @@
 """A fit's plots, tables for papers and reports. Their modules load on first use."""
 
 import os
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from oddsmith.inference.wald import require_level
 from oddsmith.model.problem import Problem
+from oddsmith.present.conventions import Conventions
 from oddsmith.results.predictions import Predictions
 from oddsmith.runtime import serial_blas
+from oddsmith.uncertainty.wald import require_level
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,12 +30,17 @@ class Output(Predictions):
     # How another problem is fitted in the same way, where that is quick enough to be done unasked.
     _refit: "Callable[[Problem], Output] | None" = None
 
+    @abstractmethod
+    def _conventions(self) -> Conventions: ...
+
     def _subject(self, labels: Labels = None) -> "FitView":
         from oddsmith.present.fit_view import FitView, require_labels
 
         refit = self._refit if self._problem.executor is not None else None
         again = None if refit is None else lambda problem: refit(problem)._subject(labels)
-        return FitView(self, self._problem, self._forecast, again, require_labels(labels))
+        return FitView(
+            self, self._problem, self._conventions(), self._forecast, again, require_labels(labels)
+        )
 
     def plot(
         self,

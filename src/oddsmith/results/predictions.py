@@ -14,9 +14,10 @@ from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning, require_c
 from oddsmith.inference.prediction.predictions import predict, predict_in_parts, require_threshold, target_of
 from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.sources import source_of
-from oddsmith.inference.wald import require_level
+from oddsmith.model.assumptions import Assumption
 from oddsmith.present.checks import Classification
 from oddsmith.results.base import Result
+from oddsmith.uncertainty.wald import require_level
 
 
 class Predictions(Result):
@@ -32,13 +33,6 @@ class Predictions(Result):
             if note.kind == "convergence":
                 warnings.warn(note.message, OddsmithWarning, stacklevel=3)
         return self._forecast(groups)
-
-    def _require_distribution(self, purpose: str) -> None:
-        if self._problem.request.is_quasi:
-            raise OddsmithError(
-                f"A quasi-likelihood fit has only a mean and a variance, and so no {purpose}. "
-                'Leave out vcov, or for counts use the "negbin" family.'
-            )
 
     def predict(
         self,
@@ -76,7 +70,7 @@ class Predictions(Result):
         predictor, level = self._forecast_for(groups), require_level(level)
         target = target_of(predictor.model, kind, counts)
         if kind in ("zero", "count"):
-            self._require_distribution("probabilities of counts")
+            self._problem.assumptions.require("The probability of a count", Assumption.DISTRIBUTION)
         if threshold is not None and kind != "class":
             raise OddsmithError('threshold decides between classes. Add kind="class".')
         cut = require_threshold(predictor.model, threshold)
@@ -135,7 +129,8 @@ class Predictions(Result):
         """
         from oddsmith.inference.checks.classification import measures, roc_table, score
 
-        predictor, level, request = self._forecast_for(groups), require_level(level), self._problem.request
+        predictor = self._forecast_for(groups)
+        level = require_level(level)
         distribution = predictor.model.distribution
         if not (levels := list(distribution.outcome.levels)):
             raise OddsmithError(
@@ -148,7 +143,7 @@ class Predictions(Result):
             notes.append(
                 Note("missing", (), f"Left out {left_out:,} rows with a missing value or no weight.")
             )
-        independent = not (request.cluster or request.sampling_weights or self.has_groups)
+        independent = self._problem.assumptions.include(Assumption.INDEPENDENCE, Assumption.EQUAL_SAMPLING)
         if not independent:
             notes.append(
                 Note("withheld", (), "No intervals: they assume independent rows that weigh the same.")
@@ -178,7 +173,7 @@ class Predictions(Result):
         from oddsmith.inference.prediction.simulation import simulate
 
         predictor = self._forecast_for(groups)
-        self._require_distribution("distribution to draw from")
+        self._problem.assumptions.require("Simulation", Assumption.DISTRIBUTION)
         # Rows of one group share its new effects.
         extra = self._problem.formula.right.columns if groups == "population" else ()
         counted = predictor.model.distribution.outcome.grouped

@@ -21,10 +21,12 @@ from oddsmith.inference.prediction.simulation import generator, simulate
 from oddsmith.inference.prediction.sources import Source, source_of
 from oddsmith.inference.testing.combinations import read_hypotheses
 from oddsmith.inference.testing.loo import loo_table, reliability_notes, require_comparable
+from oddsmith.present.conventions import Conventions
 from oddsmith.present.document import Document
 from oddsmith.present.posterior import Combinations, CrossValidation, posterior_summary
 from oddsmith.results.output import Output
 from oddsmith.runtime import serial_blas
+from oddsmith.uncertainty.draws import FromDraws
 
 
 class SampledFit(Output):
@@ -39,6 +41,7 @@ class SampledFit(Output):
         "loglik deviance aic bic": "Use loo(), or om.compare.",
         "anova select proportional_odds": "Sample the rival models and give them to om.compare.",
         "goodness_of_fit overdispersion excess_zeros": "Compare the data with posterior_predictive().",
+        "convergence": "See the columns on mixing in table(), and divergences.",
         "influence": "See pareto_k in loo().rows.",
         "bootstrap": "The draws already give its intervals: see table() and draws().",
     }
@@ -52,12 +55,22 @@ class SampledFit(Output):
 
         return encode_posterior(self._posterior)
 
+    def _conventions(self) -> Conventions:
+        kinds = {None: "equal-tailed", "quantile": "equal-tailed", "hdi": "highest-density"}
+        estimates = "Ratios are posterior medians, and coefficients means."
+        notes = {ci: f"{estimates} CrI is the {kind} credible interval." for ci, kind in kinds.items()}
+        # A sampler's note on convergence may only ask for more draws.
+        failure = "failed a check of its sampling"
+        return Conventions(
+            "CrI", "equal-tailed", notes, failure, source="posterior", qualifiers=("Bayesian",)
+        )
+
     def document(self, level: float = 0.95) -> Document:
         return posterior_summary(self._posterior, level)
 
     def _forecast(self, groups: str) -> Predictor:
         posterior = self._posterior
-        predictor = Predictor(posterior.model, posterior.draws.pooled)
+        predictor = Predictor(posterior.model, FromDraws(posterior.draws.pooled))
         if posterior.structure is None or groups == "typical":
             return predictor
         return replace(predictor, groups=SampledEffects.of(posterior, known=groups == "known"))
@@ -154,7 +167,7 @@ class SampledFit(Output):
     def prior_predictive(self, n: int = 100, data: Any = None, *, seed: int | None = None) -> pd.DataFrame:
         """As `posterior_predictive`, from the prior alone. The outcomes set only the defaults' scale."""
         points = prior_points(self._posterior, n, generator(seed, "prior"))
-        predictor = replace(self._forecast("known"), points=points)
+        predictor = replace(self._forecast("known"), uncertainty=FromDraws(points))
         counted = predictor.model.distribution.outcome.grouped
         return simulate(predictor, source_of(self._problem, predictor, data, outcome=counted), n, seed)
 

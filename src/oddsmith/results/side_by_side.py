@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.inference.wald import require_level
 from oddsmith.present.document import Document, Printable, printable
 from oddsmith.results.comparison import compare
 from oddsmith.results.output import Labels, Output, Steps
+from oddsmith.uncertainty.wald import require_level
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,8 +55,7 @@ class SideBySide(Printable):
         from oddsmith.present.tables.ratios import model_table
 
         subjects, level, digits = self._subjects(labels), require_level(level), require_digits(digits)
-        sampled = any(view.is_sampled for view in subjects.values())
-        comparison = "" if sampled else self._comparison()
+        comparison = self._comparison() if all(view.has_tests for view in subjects.values()) else ""
         return model_table(subjects, comparison, ci, level, per, digits, p_values, title)
 
     def plot(

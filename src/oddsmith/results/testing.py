@@ -7,7 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 import pandas as pd
 
 from oddsmith.data.columns import Array
-from oddsmith.inference.fitted import Fitted
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.present.document import Document, Facts, Grid, Printable
 from oddsmith.present.findings import HypothesisTest, ProportionalOdds
 from oddsmith.runtime import serial_blas
@@ -90,14 +90,13 @@ class Testing:
             level: The confidence level.
             exponentiate: Give the combinations as ratios.
         """
-        from oddsmith.inference.likelihood_ratios import as_columns, require_converged
         from oddsmith.inference.testing.combinations import read_hypotheses
         from oddsmith.inference.testing.hypotheses import combination_table, joint_test
 
-        require_converged(self._fitted, "A test")
+        self._fitted.require_converged("A test")
         read = read_hypotheses(self._fitted.model.layout, hypotheses, values)
         table = combination_table(self._fitted, read, level, exponentiate)
-        return HypothesisTest(table, **as_columns(*joint_test(self._fitted, read)))
+        return HypothesisTest(table, **joint_test(self._fitted, read).columns())
 
     def select(
         self, criterion: str = "aic", *, search: str = "auto", keep: str | Sequence[str] = ()

@@ -11,11 +11,11 @@ from oddsmith.data.columns import Array, Level
 from oddsmith.design.levels import find_level
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.families.outcomes import choose_event
-from oddsmith.inference.wald import critical_value
 from oddsmith.standalone import association
 from oddsmith.standalone.counting import Counts, count
 from oddsmith.standalone.cross_result import Crosstab
 from oddsmith.standalone.ratios import ODDS_RATIO, RISK_RATIO, Columns, odds, pooled_ratios, ratios, shares
+from oddsmith.uncertainty.wald import critical_value
 
 
 def crosstab(

@@ -12,10 +12,10 @@ from oddsmith.data import load_table, spelling
 from oddsmith.data.columns import Array, Table
 from oddsmith.design.rows import as_numbers, refuse_rows
 from oddsmith.diagnostics import Note, OddsmithError, require_choice
-from oddsmith.inference.wald import critical_value
 from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, notes_frame, number
 from oddsmith.standalone.curves import CURVES, least_squares
 from oddsmith.standalone.rows import complete_rows
+from oddsmith.uncertainty.wald import critical_value
 
 _DAY = 86_400
 

@@ -8,8 +8,8 @@ import pandas as pd
 from oddsmith.cli.flags import panel
 from oddsmith.cli.printing import Sections
 from oddsmith.diagnostics import require_choice
-from oddsmith.inference.wald import require_level
 from oddsmith.results.base import Result
+from oddsmith.uncertainty.wald import require_level
 
 
 @panel("Output")

@@ -13,7 +13,7 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.inference.checks.tallies import Tally, compared, decimals_for, joined_columns, log_odds
 from oddsmith.inference.prediction.predictions import likeliest, unanswerable, warn_unanswered
 from oddsmith.inference.prediction.predictor import Predictor
-from oddsmith.inference.wald import critical_value
+from oddsmith.uncertainty.wald import critical_value
 
 # With more levels than this, no ROC curve is traced for each.
 _MOST_CURVES = 50

@@ -8,13 +8,14 @@ import pandas as pd
 from oddsmith.diagnostics import Note, require_whole
 from oddsmith.estimators.log_likelihood import LogLikelihood
 from oddsmith.estimators.null_model import null_likelihood
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.checks.calibration import Discrepancy, over_bins, over_patterns, over_rows
-from oddsmith.inference.fitted import Fitted, observed_cells, residual_df
-from oddsmith.inference.likelihood_ratios import Baseline, as_columns, is_linear, require_converged
+from oddsmith.inference.likelihood_ratios import Baseline, ChiSquared
 from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.sources import frequencies
-from oddsmith.inference.testing.hypotheses import wald_statistic
+from oddsmith.inference.testing.hypotheses import prefers_wald, wald_test
 from oddsmith.inference.testing.submodels import Submodels
+from oddsmith.model.assumptions import Assumption
 
 # Cochran's rule: at most a fifth of the cells may be sparse.
 _SPARSE_SHARE = 0.2
@@ -33,18 +34,17 @@ def _against_null(fitted: Fitted) -> dict[str, object]:
     layout = fitted.model.layout
     submodels = Submodels(layout, layout.sections)
     rows = submodels.working(submodels.rows(submodels.terms))
-    if fitted.covariance.sandwich or fitted.model.distribution.estimated_scale:
-        statistic, den_df = wald_statistic(fitted, rows)
-        return {"test": "Null model, Wald", **as_columns(statistic, len(rows), den_df)}
+    if prefers_wald(fitted) or fitted.model.distribution.estimated_scale:
+        return {"test": "Null model, Wald", **wald_test(fitted, rows).columns()}
     baseline = Baseline.of(fitted, "goodness_of_fit")
     df = len(rows) + (fitted.model.distribution.idle if len(rows) else 0)
     statistic = baseline.statistic(baseline.restricted(rows))
-    return {"test": "Null model, likelihood ratio", **as_columns(statistic, df, baseline.df)}
+    return {"test": "Null model, likelihood ratio", **ChiSquared(statistic, df, baseline.df).columns()}
 
 
 def _r_squared(fitted: Fitted) -> dict[str, float]:
     """Grouped counts count as their single trials, so that grouping changes nothing."""
-    if is_linear(fitted):
+    if fitted.is_least_squares:
         deviances = fitted.deviances
         left = deviances.residual / deviances.null
         return {"r_squared": 1 - left, "adjusted": 1 - left * deviances.null_df / deviances.residual_df}
@@ -62,13 +62,9 @@ def _r_squared(fitted: Fitted) -> dict[str, float]:
 
 def _why_no_reference(fitted: Fitted) -> str | None:
     """Why counts cannot be referred to a χ² distribution, however many there are."""
-    request = fitted.problem.request
-    if fitted.problem.formula.right.groups or request.cluster is not None:
-        return "rows of one group are not independent"
-    if request.sampling_weights is not None:
-        return "sampling weights are not counts"
-    if request.is_quasi:
-        return "the dispersion is estimated"
+    needed = Assumption.INDEPENDENCE, Assumption.EQUAL_SAMPLING, Assumption.DISTRIBUTION
+    if waiver := fitted.problem.assumptions.waiver(*needed):
+        return waiver.reason
     return None if fitted.model.distribution.joint else "the levels have separate models"
 
 
@@ -76,7 +72,7 @@ def assess(fitted: Fitted, predictor: Predictor, bins: int) -> Assessment:
     require_whole("bins", bins, 3, 1000)
     problem, distribution = fitted.problem, fitted.model.distribution
     executor, grouped = problem.rows("goodness_of_fit"), bool(problem.formula.right.groups)
-    require_converged(fitted, "goodness_of_fit")
+    fitted.require_converged("goodness_of_fit")
     rows, notes, calibration = [_against_null(fitted)], [], None
 
     def add(found: Discrepancy, df: float, sparse: str) -> None:
@@ -86,12 +82,12 @@ def assess(fitted: Fitted, predictor: Predictor, bins: int) -> Assessment:
         elif found.sparse > _SPARSE_SHARE:
             reason = reason or f"{found.sparse:.0%} of the expected counts are below {sparse}"
         for name, statistic in found.statistics.items():
-            row = as_columns(statistic, max(df, 0)) | {"statistic": statistic}
+            row = ChiSquared(statistic, max(df, 0)).columns() | {"statistic": statistic}
             rows.append({"test": name, **row, **({"p_value": np.nan} if reason else {})})
         if reason:
             notes.append(Note("withheld", names, f"No p-value for {' and '.join(names)}: {reason}."))
 
-    parameters = observed_cells(problem) - residual_df(problem)
+    parameters = problem.observed_cells - problem.residual_df
     if distribution.outcome.levels:
         patterns = None if grouped else over_patterns(predictor, executor)
         if patterns is not None:

@@ -14,9 +14,9 @@ from oddsmith.design.layout import Layout
 from oddsmith.design.predictors import LinearPredictors
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families.base import Categorical
-from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.likelihood_ratios import require_converged
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.prediction.sources import Source
+from oddsmith.model.assumptions import Assumption
 from oddsmith.model.blocks import Model
 
 
@@ -118,8 +118,10 @@ def influence(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame]:
         raise OddsmithError(
             "Leverage and Cook's distance assume independent rows. With group terms, use group_effects."
         )
-    require_converged(fitted, "influence")
-    rows = _Contributions(model, fitted.estimate.parameters, problem.request.sampling_weights is not None)
+    fitted.require_converged("influence")
+    rows = _Contributions(
+        model, fitted.estimate.parameters, not problem.assumptions.include(Assumption.EQUAL_SAMPLING)
+    )
     (half,) = source.executor.sum(rows.half_information)
     known = model.indices(section.part.logged for section in model.layout.sections)
     space = fitted.estimate.space.holding(known, np.zeros(len(known)))

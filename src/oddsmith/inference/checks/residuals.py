@@ -16,6 +16,7 @@ from oddsmith.inference.prediction.predictions import complements, mean_values
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
 from oddsmith.inference.prediction.simulation import generator
 from oddsmith.inference.prediction.sources import Source, rows_of
+from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
 
 KINDS = ("response", "pearson", "deviance", "quantile")
@@ -54,9 +55,10 @@ def _of_levels(distribution: Categorical, kind: str, counts: Array, chances: Arr
 
 def _expected(block: PredictionBlock, function: Callable[[Array], Array]) -> Array:
     """A function of the predictors at the estimate, or its posterior mean."""
-    if block.predictor.covariance is not None:
-        return function(block.linear(block.predictor.points[0]))
-    return mean_values(block, lambda eta: [(function(eta), eta, eta)])[0]
+    return block.predictor.uncertainty.evaluate(
+        linearised=lambda point: function(block.linear(point)),
+        at_each=lambda points: mean_values(block, lambda eta: [(function(eta), eta, eta)])[0],
+    )
 
 
 def _of_numbers(distribution: Distribution, kind: str, y: Array, block: PredictionBlock) -> Array:
@@ -103,7 +105,7 @@ def of_chunk(predictor: Predictor, kinds: Sequence[str], chunk: Chunk) -> Array:
 
 def why_no_quantiles(problem: Problem) -> str | None:
     outcome = problem.model.distribution.outcome
-    if problem.request.is_quasi:
+    if not problem.assumptions.include(Assumption.DISTRIBUTION):
         return "A quasi-likelihood fit has no distribution, and so no quantile residuals."
     if outcome.grouped and len(outcome.levels) > 2:
         return "Grouped counts of more than two levels have no quantile residuals."

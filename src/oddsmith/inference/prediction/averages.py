@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.formula import as_factor
 from oddsmith.inference.prediction.predictions import CROSSING, NOT_ESTIMABLE, unanswerable
-from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, Quantity, Rows, room
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, ResponseFunction, Rows
 from oddsmith.inference.prediction.sources import frequencies, rows_of
+from oddsmith.uncertainty.quantity import Bounded
 
-# What to average for a block of rows: a sum of predictions, each of some scene and times some factor.
-Addend = tuple[PredictionBlock, Quantity, float | Array]
+# What to average for a block of rows: a sum of predictions, each of some block and times some factor.
+Addend = tuple[PredictionBlock, ResponseFunction, float | Array]
 Probe = Callable[[Rows], Iterable[Addend]]
 
 NO_SLOPE = "a value at which a transform has no slope"
@@ -36,14 +38,14 @@ class Strata:
             columns = [rows_of(chunk).table.columns[name] for name in names]
             return [(as_factor(c).levels[: _MOST_STRATA + 1], isinstance(c, Factor)) for c in columns]
 
-        found: dict[str, dict[Level, None]] = {name: {} for name in names}
+        seen: dict[str, dict[Level, None]] = {name: {} for name in names}
         for result in executor.map(of_chunk) if names else ():
             for name, (levels, labelled) in zip(names, result, strict=True):
-                joined = found[name] | dict.fromkeys(levels)
-                found[name] = joined if labelled else dict.fromkeys(sorted(joined))
-            if math.prod(map(len, found.values())) > _MOST_STRATA:
+                joined = seen[name] | dict.fromkeys(levels)
+                seen[name] = joined if labelled else dict.fromkeys(sorted(joined))
+            if math.prod(map(len, seen.values())) > _MOST_STRATA:
                 raise OddsmithError(f"by makes more than {_MOST_STRATA:,} groups. Use at for chosen values.")
-        return cls({name: tuple(levels) for name, levels in found.items()})
+        return cls({name: tuple(levels) for name, levels in seen.items()})
 
     @property
     def count(self) -> int:
@@ -76,51 +78,86 @@ class Strata:
 
 @dataclass(frozen=True, eq=False)
 class Averages:
-    """`values` (probes, draws, strata, outputs), and for one estimate `jacobian` (probes, strata, outputs, P).
+    """Averages by (probes, strata, outputs).
 
-    `null_directions` (probes, strata, outputs) is the share of the rows whose prediction lies at a limit, and
-    `reasons` says why any value is NaN.
+    Attributes:
+        values: At each of the uncertainty's points, (probes, points, strata, outputs).
+        jacobian: Their derivatives, (probes, strata, outputs, P). P is 0 if the uncertainty needs none.
+        share_at_limit: The share of the rows whose prediction lies at a limit.
+        reasons: Why any value is NaN.
     """
 
     values: Array
     jacobian: Array
-    null_directions: Array
+    share_at_limit: Array
     reasons: frozenset[str]
 
 
 class _Totals:
-    """Weighted sums over one chunk's rows, each by (probes, outputs, strata) after any draws."""
+    """Weighted sums over one chunk's rows, each by (probes, outputs, strata) after any points."""
 
     def __init__(self, predictor: Predictor, strata: Strata, shape: tuple[int, int, int], width: int) -> None:
-        self.predictor, self.strata = predictor, strata
-        self.values, self.jacobian = np.zeros((len(predictor.points), *shape)), np.zeros((*shape, width))
-        self.null_directions, self.faults = np.zeros(shape), np.zeros(len(REASONS))
+        self.predictor = predictor
+        self.strata = strata
+        self.values = np.zeros((len(predictor.points), *shape))
+        self.jacobian = np.zeros((*shape, width))
+        self.at_limit = np.zeros(shape)
+        self.faults = np.zeros(len(REASONS))
 
-    def add(self, probe: int, parts: Sequence[Addend], codes: Array, counts: Array) -> None:
-        predictor, strata = self.predictor, self.strata
-        for block, quantity, factor in parts:
+    def add(self, probe: int, addends: Sequence[Addend], codes: Array, counts: Array) -> None:
+        """Add a block's rows, which lie in the strata `codes` and stand for `counts` observations."""
+        for block, response, factor in addends:
             weights = counts * factor
             for reason, mask in (unanswerable(block) | {NO_SLOPE: np.isnan(factor)}).items():
                 if mask.any():
-                    self.faults[REASONS.index(reason)], weights = 1, np.where(mask, np.nan, weights)
-            if predictor.covariance is None:
-                sums = block.over_draws(quantity, strata.summing(codes, weights))
-                self.values[:, probe] += np.concatenate(list(sums))
-                continue
-            for place, output in enumerate(block.outputs(quantity, predictor.points[0])):
-                value, gradient, indices = output
-                self.values[0, probe, place] += strata.sums(codes, value, weights)
-                if strata.levels:
-                    block.chosen(indices).add_by_group(gradient * weights, codes, self.jacobian[probe, place])
-                else:
-                    block.chosen(indices).add_transposed(gradient * weights, self.jacobian[probe, place, 0])
-                if predictor.null_directions is not None:
-                    mask = block.is_loose(output, room(value, predictor.model.distribution.bounds))
-                    self.null_directions[probe, place] += strata.sums(codes, mask, counts) / len(parts)
+                    self.faults[REASONS.index(reason)] = 1
+                    weights = np.where(mask, np.nan, weights)
+            given = probe, block, response, codes, weights
+            self.predictor.uncertainty.evaluate(
+                linearised=partial(self._add_linearised, *given, counts / len(addends)),
+                at_each=partial(self._add_at_each, *given),
+            )
+
+    def _add_at_each(
+        self,
+        probe: int,
+        block: PredictionBlock,
+        response: ResponseFunction,
+        codes: Array,
+        weights: Array,
+        _: Array,
+    ) -> None:
+        sums = block.over_draws(response, self.strata.summing(codes, weights))
+        self.values[:, probe] += np.concatenate(list(sums))
+
+    def _add_linearised(
+        self,
+        probe: int,
+        block: PredictionBlock,
+        response: ResponseFunction,
+        codes: Array,
+        weights: Array,
+        counts: Array,
+        point: Array,
+    ) -> None:
+        strata = self.strata
+        for index, output in enumerate(block.outputs(response, point)):
+            value, gradient, indices = output
+            self.values[0, probe, index] += strata.sums(codes, value, weights)
+            if strata.levels:
+                block.chosen(indices).add_by_group(gradient * weights, codes, self.jacobian[probe, index])
+            else:
+                block.chosen(indices).add_transposed(gradient * weights, self.jacobian[probe, index, 0])
+            if self.predictor.null_directions is not None:
+                slope = Bounded(self.predictor.model.distribution.bounds).slope(value)
+                self.at_limit[probe, index] += strata.sums(
+                    codes, block.is_undetermined(output, slope), counts
+                )
 
 
 def averages(predictor: Predictor, executor: Executor, strata: Strata, probes: Sequence[Probe]) -> Averages:
-    width = 0 if predictor.covariance is None else predictor.points.shape[1]
+    """The mean of each probe over the rows of each stratum, in one pass."""
+    width = predictor.uncertainty.evaluate(linearised=len, at_each=lambda points: 0)
     shape = len(probes), len(predictor.model.distribution.outputs), strata.count
     if math.prod(shape) * (width + len(predictor.points)) > _MOST_VALUES:
         raise OddsmithError(
@@ -128,22 +165,24 @@ def averages(predictor: Predictor, executor: Executor, strata: Strata, probes: S
         )
 
     def of_chunk(chunk: Chunk) -> list[Array]:
-        totals, sizes = _Totals(predictor, strata, shape, width), np.zeros(strata.count)
-        whole, counts = rows_of(chunk), frequencies(chunk)
+        totals = _Totals(predictor, strata, shape, width)
+        sizes = np.zeros(strata.count)
+        all_rows = rows_of(chunk)
+        counts = frequencies(chunk)
         with np.errstate(all="ignore"):
-            for span in predictor.spans(len(whole), shape[1]):
-                rows = whole.span(span)
+            for span in predictor.spans(len(all_rows), shape[1]):
+                rows = all_rows.span(span)
                 codes = strata.codes(rows.table)
                 sizes += np.bincount(codes, counts[span], strata.count)
-                for place, probe in enumerate(probes):
-                    totals.add(place, list(probe(rows)), codes, counts[span])
-        return [totals.values, totals.jacobian, totals.null_directions, sizes, totals.faults]
+                for index, probe in enumerate(probes):
+                    totals.add(index, list(probe(rows)), codes, counts[span])
+        return [totals.values, totals.jacobian, totals.at_limit, sizes, totals.faults]
 
-    values, jacobian, null_directions, sizes, faults = executor.sum(of_chunk)
+    values, jacobian, at_limit, sizes, faults = executor.sum(of_chunk)
     with np.errstate(all="ignore"):
         return Averages(
             (values / sizes).transpose(1, 0, 3, 2),
             (jacobian / sizes[:, None]).transpose(0, 2, 1, 3),
-            (null_directions / sizes).transpose(0, 2, 1),
+            (at_limit / sizes).transpose(0, 2, 1),
             frozenset(reason for reason, fault in zip(REASONS, faults, strict=True) if fault),
         )

@@ -15,10 +15,10 @@ from oddsmith.inference.prediction.averages import Averages, Strata, averages
 from oddsmith.inference.prediction.counterfactuals import FocalVariable, foci_of, settings_of, surveyed
 from oddsmith.inference.prediction.margins import Probes, Setting
 from oddsmith.inference.prediction.predictions import NOT_ESTIMABLE
-from oddsmith.inference.prediction.predictor import Predictor, bounded_interval
+from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.sources import source_of
-from oddsmith.inference.wald import critical_value
 from oddsmith.model.problem import Problem
+from oddsmith.uncertainty.quantity import Bounded, DenseGradient, Quantity
 
 # The quantiles of the draws' doses at which their curves are traced again.
 _SHARES = (0, 0.002, 0.025, 0.15, 0.5, 0.85, 0.975, 0.998, 1)
@@ -81,9 +81,9 @@ def _solved(
     focus: FocalVariable,
     setting: Setting,
     chances: Sequence[float],
-    level: float,
-) -> Iterator[list[float]]:
-    """Each dose with its standard error and interval. The error is that of P there, over its slope."""
+    _: Array,
+) -> Iterator[Quantity]:
+    """Each dose with its gradient, which is minus that of P there over P's slope in the dose."""
     from scipy.optimize import brentq
 
     @cache
@@ -92,7 +92,7 @@ def _solved(
         found = _curve(predictor, executor, focus, setting, dose)
         return (
             found.values.item(),
-            None if found.null_directions.item() > 1 - 1e-9 else found.jacobian.ravel(),
+            None if found.share_at_limit.item() > 1 - 1e-9 else found.jacobian.ravel(),
         )
 
     def defined(dose: float) -> float:
@@ -121,9 +121,8 @@ def _solved(
         steps = (high - low) * 0.1 ** np.arange(1, 30)
         step = next((step for step in steps if abs(gap(chance, root + step)) < near), np.nan)
         slope = (gap(0, root + step) - gap(0, root - step)) / (to_dose(root + step) - to_dose(root - step))
-        dose, error = to_dose(root), np.sqrt(gradient @ predictor.covariance @ gradient) / abs(slope)
-        reach, bounds = critical_value(level, predictor.df) * error, (0 if positive else -np.inf, np.inf)
-        yield [dose, error, *map(float, bounded_interval(np.array(dose), reach, bounds))]
+        scale = Bounded((0 if positive else -np.inf, np.inf))
+        yield Quantity(np.array([[to_dose(root)]]), DenseGradient(-gradient[None] / slope), scale=scale)
 
 
 def _from_draws(
@@ -133,7 +132,8 @@ def _from_draws(
     setting: Setting,
     chances: Sequence[float],
     level: float,
-) -> Iterator[list[float]]:
+    _: Array,
+) -> Iterator[Quantity]:
     """As `_solved`, from each draw's own dose. Those are like ratios, so the estimate is their median.
 
     Every draw's curve is traced on one grid, made finer where the doses lie, and interpolated as a logit.
@@ -170,7 +170,7 @@ def _from_draws(
             )
         grid = np.union1d(grid, np.quantile(doses[passes == 1], _SHARES))
         doses = to_dose(crossings(grid, chance)[1][passes == 1])
-        yield [*map(float, (predictor.summary(doses, level) | {"estimate": np.median(doses)}).values())]
+        yield Quantity(doses[:, None], is_skewed=True)
 
 
 def effective_dose(
@@ -205,11 +205,15 @@ def effective_dose(
         # Nothing differs between the rows, so one stands for them all.
         data = {name: [value] for name, value in (settings[0] | {focus.name: focus.span[1]}).items()}
     executor = source_of(problem, predictor, data, weighted=True).executor
-    solve = _from_draws if predictor.covariance is None else _solved
     for setting in settings:
+        given = predictor, executor, focus, setting, chances
         with np.errstate(all="ignore"):
-            results = zip(chances, solve(predictor, executor, focus, setting, chances, level), strict=True)
-            rows += [[*setting.values(), focus.name, chance, *figures] for chance, figures in results]
+            doses = predictor.uncertainty.evaluate(
+                linearised=partial(_solved, *given), at_each=partial(_from_draws, *given, level)
+            )
+            for chance, dose in zip(chances, doses, strict=True):
+                figures = predictor.uncertainty.summarise(dose, level).columns().values()
+                rows.append([*setting.values(), focus.name, chance, *(figure.item() for figure in figures)])
     return pd.DataFrame(
         rows, columns=[*settings[0], "term", "p", "estimate", "std_error", "conf_low", "conf_high"]
     )

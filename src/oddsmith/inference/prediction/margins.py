@@ -27,10 +27,10 @@ from oddsmith.inference.prediction.counterfactuals import (
     with_values,
 )
 from oddsmith.inference.prediction.predictions import CROSSING, unanswerable
-from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, Rows, bounded_interval
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, Rows
 from oddsmith.inference.prediction.sources import names_in, source_of
-from oddsmith.inference.wald import critical_value, wald_columns
 from oddsmith.model.problem import Problem
+from oddsmith.uncertainty.quantity import Bounded, DenseGradient, Difference, LogRatio, Quantity, Scale
 
 Setting = Mapping[str, Level]
 _OWN_COLUMNS = (
@@ -126,7 +126,7 @@ class _Study:
         probes = Probes(self.predictor, setting)
         if not foci:
             found = self._averages([probes.mean])
-            yield Effect("", "", found.values[0], found.jacobian[0], found.null_directions[0] > 1 - 1e-9)
+            yield Effect("", "", found.values[0], found.jacobian[0], found.share_at_limit[0] > 1 - 1e-9)
         shortcuts = self._linear_slopes(foci, probes) if self.kind == "difference" else {}
         for focus in foci:
             if focus.levels:
@@ -142,9 +142,9 @@ class _Study:
         self, focus: FocalVariable, labels: Sequence[str], probes: Sequence[Probe]
     ) -> Iterator[Effect]:
         found = self._averages(probes)
-        values, jacobian, null_directions = found.values, found.jacobian, found.null_directions
+        values, jacobian, at_limit = found.values, found.jacobian, found.share_at_limit
         # Rows that lie at a limit whatever the level add nothing; a level that puts rows there has no error.
-        unknowable = (null_directions > null_directions.min(axis=0) + 1e-9) | (null_directions > 1 - 1e-9)
+        unknowable = (at_limit > at_limit.min(axis=0) + 1e-9) | (at_limit > 1 - 1e-9)
         for k, label in enumerate(labels):
             either = unknowable[k] | unknowable[0]
             if self.kind == "mean":
@@ -154,11 +154,14 @@ class _Study:
                 yield Effect(focus.name, contrast, values[k] - values[0], jacobian[k] - jacobian[0], either)
             elif k:
                 logs = jacobian[k] / values[k, 0, ..., None] - jacobian[0] / values[0, 0, ..., None]
-                yield Effect(focus.name, f"{label} / {labels[0]}", values[k] / values[0], logs, either)
+                ratios = values[k] / values[0]
+                yield Effect(
+                    focus.name, f"{label} / {labels[0]}", ratios, ratios[0, ..., None] * logs, either
+                )
 
     def _slope(self, focus: FocalVariable, probes: Probes) -> Effect:
         found, layout = self._averages([partial(probes.slope, focus)]), self.predictor.model.layout
-        values, null_directions = found.values[0], found.null_directions[0]
+        values, at_limit = found.values[0], found.share_at_limit[0]
         if self.predictor.null_directions is not None:
             free = np.abs(layout.moved(self.predictor.null_directions)).sum(axis=1)
             terms = (
@@ -166,8 +169,8 @@ class _Study:
             )
             if any(focus.name in variable.columns for term in terms for variable in term.variables):
                 # An infinite coefficient makes a step, which has no slope.
-                values = np.where(null_directions > 0, np.nan, values)
-        return Effect(focus.name, "slope", values, found.jacobian[0], null_directions > 1 - 1e-9)
+                values = np.where(at_limit > 0, np.nan, values)
+        return Effect(focus.name, "slope", values, found.jacobian[0], at_limit > 1 - 1e-9)
 
     def _linear_slopes(self, foci: Sequence[FocalVariable], probes: Probes) -> dict[str, Effect]:
         """Where a number enters only as itself, its slope is the sum of coefficient × slope in the predictor.
@@ -192,7 +195,7 @@ class _Study:
             which, indices = [used.index(k) for k in own], np.array([*own.values()])
             values = np.einsum("kd,kdso->dso", reported[indices], found.values[which])
             jacobian = np.einsum("k,ksop->sop", reported[indices, 0], found.jacobian[which])
-            if predictor.covariance is not None:
+            if jacobian.size:
                 rows = layout.pulled_back(1.0 * (indices[:, None] == np.arange(layout.size)))
                 jacobian[..., : layout.size] += np.einsum("kso,kp->sop", found.values[which, 0], rows)
             effects[name] = Effect(name, "slope", values, jacobian, np.zeros(values.shape[1:], bool))
@@ -219,23 +222,16 @@ def _linear_entries(layout: Layout, names: Sequence[str]) -> dict[str, dict[int,
 def _columns(predictor: Predictor, effect: Effect, kind: str, level: float) -> dict[str, Array]:
     """The figures of an effect's rows: by stratum, then by output."""
     values = effect.values.reshape(len(effect.values), -1)
-    if predictor.covariance is None:
-        columns = predictor.summary(values, level)
-        return columns | {"estimate": np.median(values, axis=0)} if kind == "ratio" else columns
-    (estimate,), bounds = values, predictor.model.distribution.bounds
-    jacobian = effect.jacobian.reshape(len(estimate), -1)
-    error = np.sqrt(np.maximum(((jacobian @ predictor.covariance) * jacobian).sum(axis=1), 0))
-    error[effect.undetermined.ravel() | np.isnan(estimate)] = np.nan
-    if kind == "mean":
-        low, high = bounded_interval(estimate, critical_value(level, predictor.df) * error, bounds)
-        return {"estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
-    if kind == "ratio":
-        columns = wald_columns(np.log(estimate), error, level, predictor.df)
-        ends = {name: np.exp(columns[name]) for name in ("conf_low", "conf_high")}
-        return columns | ends | {"estimate": estimate, "std_error": estimate * error}
-    columns = wald_columns(estimate, error, level, predictor.df)
-    widest = np.inf if effect.contrast == "slope" else bounds[1] - bounds[0]
-    return columns | {name: np.clip(columns[name], -widest, widest) for name in ("conf_low", "conf_high")}
+    bounds = predictor.model.distribution.bounds
+    scale: Scale
+    if kind == "difference":
+        scale = Difference(np.inf if effect.contrast == "slope" else bounds[1] - bounds[0])
+    else:
+        scale = LogRatio() if kind == "ratio" else Bounded(bounds)
+    gradient = DenseGradient(effect.jacobian.reshape(values.shape[1], effect.jacobian.shape[-1]))
+    undetermined = effect.undetermined.ravel()
+    quantity = Quantity(values, gradient, scale=scale, undetermined=undetermined, is_skewed=kind == "ratio")
+    return predictor.uncertainty.summarise(quantity, level).columns()
 
 
 def _chosen(

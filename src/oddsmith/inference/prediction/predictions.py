@@ -19,13 +19,12 @@ from oddsmith.families.base import STILL, Output
 from oddsmith.inference.prediction.predictor import (
     PredictionBlock,
     Predictor,
-    Quantity,
-    bounded_interval,
-    room,
+    ResponseFunction,
+    RowGradient,
 )
 from oddsmith.inference.prediction.sources import Source, rows_of
-from oddsmith.inference.wald import critical_value
 from oddsmith.model.blocks import Model
+from oddsmith.uncertainty.quantity import Bounded, Quantity, SinglePredictor
 
 KINDS = ("response", "class", "cumulative", "linear", "zero", "count")
 COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
@@ -37,10 +36,10 @@ _MOST_COUNTS = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """What to predict: the outputs of `quantity`, with their `labels` and their range."""
+    """What to predict: the outputs of `response`, with their `labels` and their range."""
 
     kind: str
-    quantity: Quantity
+    response: ResponseFunction
     labels: Sequence[str]
     bounds: tuple[float, float]
 
@@ -65,7 +64,7 @@ def target_of(model: Model, kind: str, counts: Sequence[int] | None = None) -> T
         asked = _whole_counts([0] if counts is None else counts)
         target = Target(kind, partial(distribution.masses, asked), [*map(str, asked)], (0, 1))
     # A family that has no such quantity refuses here, before any rows are read.
-    target.quantity(np.zeros((sum(part.copies for part in distribution.parts), 0)))
+    target.response(np.zeros((sum(part.copies for part in distribution.parts), 0)))
     return target
 
 
@@ -77,7 +76,7 @@ def _whole_counts(counts: Sequence[int] | int) -> list[int]:
 
 
 def _varying_predictors(model: Model) -> Iterator[tuple[int, str]]:
-    """The place and label of the first part's predictors, and of any others that have terms."""
+    """The index and label of the first part's predictors, and of any others that have terms."""
     first = 0
     for part in model.distribution.parts:
         if not first or any(map(part.takes, part.side.terms)):
@@ -93,12 +92,16 @@ def values_of(outputs: Sequence[Output]) -> Array:
     return np.array([value for value, _, _ in outputs])
 
 
-def mean_values(block: PredictionBlock, quantity: Quantity) -> Array:
+def mean_values(block: PredictionBlock, response: ResponseFunction) -> Array:
     """Every output (outputs, n) at the estimate, or its posterior mean."""
-    points = block.predictor.points
-    if block.predictor.covariance is not None:
-        return values_of(block.outputs(quantity, points[0]))
-    return np.divide(sum(block.over_draws(quantity, partial(np.sum, axis=0))), len(points))
+    return block.predictor.uncertainty.evaluate(
+        linearised=lambda point: values_of(block.outputs(response, point)),
+        at_each=partial(_mean_over, block, response),
+    )
+
+
+def _mean_over(block: PredictionBlock, response: ResponseFunction, points: Array) -> Array:
+    return np.divide(sum(block.over_draws(response, partial(np.sum, axis=0))), len(points))
 
 
 def complements(probabilities: Array) -> Array:
@@ -107,7 +110,7 @@ def complements(probabilities: Array) -> Array:
     return np.where(likely, np.where(likely, 0.0, probabilities).sum(axis=0), 1 - probabilities)
 
 
-def _rests(block: PredictionBlock, target: Target, values: Array) -> Array:
+def _complements(block: PredictionBlock, target: Target, values: Array) -> Array:
     """1 - values, from the other levels where the difference would round to nothing."""
     distribution = block.predictor.model.distribution
     if target.kind == "cumulative":
@@ -117,54 +120,59 @@ def _rests(block: PredictionBlock, target: Target, values: Array) -> Array:
     return 1 - values
 
 
-def _by_delta_method(block: PredictionBlock, target: Target, level: float | None) -> Array:
-    """The estimates, and with a `level` the rest of `COLUMNS`, as (columns, outputs, n)."""
-    predictor, (point,) = block.predictor, block.predictor.points
-    outputs = block.outputs(target.quantity, point)
-    values = values_of(outputs)
-    if level is None and predictor.null_directions is None:
-        return values[None]
-    out, rests = np.repeat(values[None], len(COLUMNS) if level else 1, axis=0), _rests(block, target, values)
-    for own, output, rest in zip(out.transpose(1, 0, 2), outputs, rests, strict=True):
-        value, _, indices = output
-        if level is not None:
-            own[1], reach = block.std_error(output), critical_value(level, predictor.df)
-            if len(block.predictors.matrices) == len(indices) == 1 and target.kind == "response":
-                # One predictor decides the value, so the ends of its own interval carry over exactly.
-                shift = reach * np.sqrt(np.maximum(block.covariances(indices)[0], 0))
-                for end, moved in ((2, -shift), (3, shift)):
-                    own[end] = block.outputs(partial(_shifted, target.quantity, moved), point)[0][0]
-            else:
-                own[2:] = bounded_interval(value, reach * own[1], target.bounds, rest)
-        slope = room(value, target.bounds, rest)
-        if (null_directions := block.is_loose(output, slope)).any():
-            own[0, null_directions], own[1:, null_directions] = (
-                _limits(block, target, output, slope)[null_directions],
-                np.nan,
-            )
-    return out
+def _estimates(block: PredictionBlock, target: Target) -> Array:
+    """The predictions alone, (outputs, n)."""
+    if block.predictor.null_directions is None:
+        return mean_values(block, target.response)
+    return np.concatenate([quantity.values for quantity in _quantities(block, target)])
 
 
-def _shifted(quantity: Quantity, shift: Array, full: Array) -> Iterable[Output]:
-    return quantity(full + shift)
+def _with_intervals(block: PredictionBlock, target: Target, level: float) -> Array:
+    """All of `COLUMNS`, as (columns, outputs, n)."""
+    summarise = block.predictor.uncertainty.summarise
+    inferences = [summarise(quantity, level) for quantity in _quantities(block, target)]
+    return np.array([[getattr(inference, name) for inference in inferences] for name in COLUMNS])
+
+
+def _quantities(block: PredictionBlock, target: Target) -> Iterable[Quantity]:
+    """One for each output, over the block's rows."""
+
+    def at_each(points: Array) -> Iterator[Quantity]:
+        draws = np.concatenate(list(block.over_draws(target.response)))
+        return map(Quantity, draws.transpose(1, 0, 2))
+
+    return block.predictor.uncertainty.evaluate(
+        linearised=partial(_linearised, block, target), at_each=at_each
+    )
+
+
+def _linearised(block: PredictionBlock, target: Target, point: Array) -> Iterator[Quantity]:
+    def shifted(shift: Array) -> Array:
+        return block.outputs(lambda eta: target.response(eta + shift), point)[0][0]
+
+    outputs = block.outputs(target.response, point)
+    for output, complement in zip(outputs, _complements(block, target, values_of(outputs)), strict=True):
+        value, slopes, indices = output
+        scale = Bounded(target.bounds, complement)
+        slope = scale.slope(value)
+        undetermined = block.is_undetermined(output, slope)
+        if undetermined.any():
+            value = np.where(undetermined, _limits(block, target, output, slope), value)
+        predictor = None
+        if len(block.predictors.matrices) == len(indices) == 1 and target.kind == "response":
+            predictor = SinglePredictor(RowGradient(block, np.ones(slopes.shape), indices), shifted)
+        gradient = RowGradient(block, slopes, indices)
+        yield Quantity(value[None], gradient, scale=scale, undetermined=undetermined, predictor=predictor)
 
 
 def _limits(block: PredictionBlock, target: Target, output: Output, slope: Array) -> Array:
-    """For values that the loose moves affect: the limit where there is one, else NaN."""
+    """For values that the null directions affect: the limit where there is one, else NaN."""
     value, _, indices = output
     model = block.predictor.model
     if target.kind != "linear":
         return np.where(slope < 1e-6, value, np.where(value > 1e50, np.inf, np.nan))
     drift = 0 * value if model.direction is None else block.predictors.product(model.direction)[indices[0]]
     return np.where(np.abs(drift) > STILL, np.copysign(np.inf, drift), np.nan)
-
-
-def _from_draws(block: PredictionBlock, target: Target, level: float | None) -> Array:
-    predictor = block.predictor
-    if level is None:
-        return mean_values(block, target.quantity)[None]
-    draws = np.concatenate(list(block.over_draws(target.quantity)))
-    return np.array(list(predictor.summary(draws, level).values()))
 
 
 def unanswerable(block: PredictionBlock) -> dict[str, Array]:
@@ -192,12 +200,12 @@ def likeliest(probabilities: Array, threshold: float) -> Array:
 def _of_chunk(
     predictor: Predictor, target: Target, level: float | None, threshold: float, chunk: Chunk
 ) -> tuple[Array, Counter[str]]:
-    method = _from_draws if predictor.covariance is None else _by_delta_method
     pieces, unanswered, rows = [], Counter[str](), rows_of(chunk)
     for span in predictor.spans(len(rows), len(target.labels) * (len(predictor.points) if level else 1)):
         block = PredictionBlock(predictor, rows.span(span))
         with np.errstate(all="ignore"):
-            piece = method(block, target, level).reshape(-1, len(block.rows))
+            piece = _estimates(block, target) if level is None else _with_intervals(block, target, level)
+        piece = piece.reshape(-1, len(block.rows))
         if target.kind == "class":
             piece = np.where(np.isnan(piece).any(axis=0), np.nan, likeliest(piece, threshold))[None]
         for reason, mask in unanswerable(block).items():

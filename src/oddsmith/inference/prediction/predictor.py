@@ -1,7 +1,7 @@
 """From rows and parameters to predicted values: what predictions, margins and simulations share.
 
-A `Predictor` has two seams. Its `groups` add effects to the first part's predictors, or average over such
-additions. Its `points` are one estimate, whose errors follow by the delta method, or posterior draws.
+A `Predictor`'s `groups` add effects to the first part's linear predictors, or average over such additions.
+Its `uncertainty` says at which values of the parameters to predict, and turns the results into intervals.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -15,17 +15,20 @@ from oddsmith.design.matrix import Matrix
 from oddsmith.design.predictors import LinearPredictors
 from oddsmith.design.variables import Values
 from oddsmith.families.base import STILL, Output
-from oddsmith.inference.fitted import Fitted
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.model.blocks import Model
 from oddsmith.runtime import in_threads, stop_if_abandoned
+from oddsmith.uncertainty.base import Uncertainty
 
 # What is predicted from the predictors of every set, (K, n).
-Quantity = Callable[[Array], Iterable[Output]]
+ResponseFunction = Callable[[Array], Iterable[Output]]
 
 # How many predicted values a block of rows may hold, over all outputs and draws.
 _BLOCK_VALUES = 2_000_000
 # How many predictors are worked on at once, over a batch of draws. They then stay in a core's cache.
 _BATCH_VALUES = 32_768
+# A logit or logarithm that moves less than this along a null direction is determined by the data.
+_LEAST_MOVE = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,36 +82,27 @@ class Groups:
         return self
 
 
-def equal_tails(draws: Array, level: float) -> tuple[Array, Array]:
-    low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    return low, high
-
-
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    """`points` (draws, parameters) are working parameters: with a `covariance` one estimate, else draws.
-
-    `null_directions` spans the moves that the data do not fix. `interval` summarises draws along their first axis.
-    """
+    """`null_directions` spans the moves of the parameters that the data do not determine."""
 
     model: Model
-    points: Array
-    covariance: Array | None = None
-    df: float = np.inf
+    uncertainty: Uncertainty
     null_directions: Array | None = None
     groups: Groups = field(default_factory=Groups)
-    interval: Callable[[Array, float], tuple[Array, Array]] = equal_tails
 
     @classmethod
     def of(cls, fitted: Fitted, groups: Groups | None = None) -> "Predictor":
-        estimate, covariance = fitted.estimate, fitted.covariance
-        df = float(np.min(covariance.df))
-        points = estimate.parameters[None]
-        return cls(fitted.model, points, covariance.matrix, df, estimate.null_directions, groups or Groups())
+        return cls(fitted.model, fitted.uncertainty, fitted.estimate.null_directions, groups or Groups())
+
+    @property
+    def points(self) -> Array:
+        """The working parameters (points, P) to predict at: one estimate, or many draws."""
+        return self.uncertainty.points
 
     @cached_property
-    def blend(self) -> Array | None:
-        """One random mix of the loose moves, which almost surely shifts whatever any of them does."""
+    def null_direction(self) -> Array | None:
+        """One random mix of the null directions, which almost surely moves whatever any of them does."""
         if self.null_directions is None:
             return None
         weights = np.random.default_rng(0).uniform(1, 2, self.null_directions.shape[1])
@@ -124,12 +118,6 @@ class Predictor:
             stop_if_abandoned()
             yield slice(start, min(start + size, rows))
 
-    def summary(self, draws: Array, level: float) -> dict[str, Array]:
-        """The columns of a table, from draws along the first axis."""
-        low, high = self.interval(draws, level)
-        spread = draws.std(axis=0, ddof=1)
-        return {"estimate": draws.mean(axis=0), "std_error": spread, "conf_low": low, "conf_high": high}
-
 
 class PredictionBlock:
     """A block of rows, ready to be predicted at any parameters."""
@@ -138,7 +126,8 @@ class PredictionBlock:
         self.predictor, self.rows = predictor, rows
         self.predictors = predictor.model.layout.predictors(rows.values, 0, len(rows), None)
         self.nodes = predictor.groups.on(rows)
-        self._covariances: tuple[bytes, Array] = b"", np.zeros(0)
+        self._covariances_of = b""
+        self._covariances: dict[int, Array] = {}
 
     def mixture(self, parameters: Array) -> Iterator[tuple[Array, Node | None]]:
         """The predictors of every set, (K, n), with each node's addition in turn."""
@@ -156,24 +145,23 @@ class PredictionBlock:
             [eta * (1 if node is None else node.weight) for eta, node in self.mixture(parameters)], axis=0
         )
 
-    def outputs(self, quantity: Quantity, parameters: Array) -> list[Output]:
-        """The quantity, averaged over the nodes. Each extra parameter counts as one more predictor."""
+    def outputs(self, response: ResponseFunction, parameters: Array) -> list[Output]:
+        """The response, averaged over the nodes. Each extra parameter counts as one more predictor."""
         total: list[Output] = []
         with np.errstate(all="ignore"):
             for eta, node in self.mixture(parameters):
                 if node is None:
-                    return list(quantity(eta))
-                own = [_weighted(output, node, len(eta)) for output in quantity(eta)]
-                pairs = zip(total, own, strict=True)
-                total = [(a + b, f + g, indices) for (a, f, indices), (b, g, _) in pairs] if total else own
+                    return list(response(eta))
+                terms = [_weighted(output, node, len(eta)) for output in response(eta)]
+                total = [_added(*pair) for pair in zip(total, terms, strict=True)] if total else terms
         return total
 
     def over_draws(
-        self, quantity: Quantity, reduced: Callable[[Array], Array] = lambda values: values
+        self, response: ResponseFunction, reduced: Callable[[Array], Array] = lambda values: values
     ) -> Iterator[Array]:
-        """`reduced` of the quantity's values (draws, outputs, n), for one batch of draws after another.
+        """`reduced` of the response's values (draws, outputs, n), for one batch of draws after another.
 
-        The quantity sees a batch as one long run of rows, draw after draw.
+        The response sees a batch as one long run of rows, draw after draw.
         """
         points, count = self.predictor.points, len(self.rows)
 
@@ -184,7 +172,7 @@ class PredictionBlock:
                     stop_if_abandoned()
                     moved = eta.copy()
                     moved[: len(node.addition)] += node.addition
-                    values = np.array([value for value, _, _ in quantity(moved.reshape(len(eta), -1))])
+                    values = np.array([value for value, _, _ in response(moved.reshape(len(eta), -1))])
                     values *= node.weight
                     total = values if total is None else np.add(total, values, out=total)
                 assert total is not None
@@ -194,7 +182,7 @@ class PredictionBlock:
         return in_threads(of_batch, [points[start : start + size] for start in range(0, len(points), size)])
 
     def chosen(self, indices: Array) -> LinearPredictors:
-        """The predictors at an output's places, as a map of all the parameters."""
+        """The predictors at an output's indices, as a map of all the parameters."""
         matrices, size = self.predictors.matrices, self.predictors.size
         picked = [
             matrices[k] if k < len(matrices) else (self._ones, size + k - len(matrices))
@@ -207,60 +195,68 @@ class PredictionBlock:
         count = len(self.rows)
         return Matrix(np.ones((1, count)), np.zeros(1, np.uint32), np.zeros((0, count), np.uint32), 1)
 
-    def covariances(self, indices: Array) -> Array:
-        """Each row's covariance of these predictors, (k, k, n). Outputs in a run often share them."""
-        if self._covariances[0] != indices.tobytes():
-            assert self.predictor.covariance is not None
-            given = self.rows, self.chosen(indices), indices, self.predictor.covariance
-            self._covariances = indices.tobytes(), self.predictor.groups.covariances(*given)
-        return self._covariances[1]
+    def covariances(self, indices: Array, covariance: Array) -> Array:
+        """Each row's covariance (k, k, n) of these predictors. Outputs in a run often share them."""
+        key = indices.tobytes()
+        if key != self._covariances_of:
+            self._covariances_of = key
+            self._covariances = {}
+        if id(covariance) not in self._covariances:
+            predictors = self.chosen(indices)
+            self._covariances[id(covariance)] = self.predictor.groups.covariances(
+                self.rows, predictors, indices, covariance
+            )
+        return self._covariances[id(covariance)]
 
-    def std_error(self, output: Output) -> Array:
-        _, gradient, indices = output
-        # Scaled first, since the square of a small probability's gradient would underflow.
-        size = np.maximum(np.abs(gradient).max(axis=0), 1e-300)
-        unit = gradient / size
-        pulled = np.einsum("kmn,mn->kn", self.covariances(indices), unit)
-        return size * np.sqrt(np.maximum(np.einsum("kn,kn->n", unit, pulled), 0))
+    def is_undetermined(self, output: Output, slope: Array) -> Array:
+        """Whether each value lies at a limit, or depends on a move that the data do not determine.
 
-    def is_loose(self, output: Output, room: Array) -> Array:
-        """Whether each value lies at a limit, or depends on a move that the data do not fix."""
-        if self.predictor.blend is None:
+        `slope` is the value's derivative in its own logit or logarithm.
+        """
+        if self.predictor.null_direction is None:
             return np.zeros(len(self.rows), bool)
         value, gradient, indices = output
-        moves = self.chosen(indices).product(self.predictor.blend)
-        fixed = np.abs((gradient * moves).sum(axis=0)) < 1e-5 * room
-        # An average of ones over nodes misses 1 by rounding, which would pass for room.
-        certain = np.isfinite(self.predictor.model.distribution.bounds[1]) & (np.abs(value - 1) < 1e-13)
-        return (np.abs(moves) > STILL).any(axis=0) & (certain | ~fixed)
+        moves = self.chosen(indices).product(self.predictor.null_direction)
+        stays = np.abs((gradient * moves).sum(axis=0)) < _LEAST_MOVE * slope
+        # An average of ones over nodes misses 1 by rounding, which would pass for a slope.
+        is_certain = np.isfinite(self.predictor.model.distribution.bounds[1]) & (np.abs(value - 1) < 1e-13)
+        return (np.abs(moves) > STILL).any(axis=0) & (is_certain | ~stays)
+
+
+@dataclass(frozen=True, eq=False)
+class RowGradient:
+    """Each row's gradient in the parameters, as its `slopes` (k, n) in the linear predictors at `indices`."""
+
+    block: PredictionBlock
+    slopes: Array
+    indices: Array
+
+    def std_error(self, covariance: Array) -> Array:
+        size, unit = self._scaled
+        pulled = np.einsum("kmn,mn->kn", self.block.covariances(self.indices, covariance), unit)
+        return size * np.sqrt(np.maximum(np.einsum("kn,kn->n", unit, pulled), 0))
+
+    def dense(self) -> Array:
+        return self.block.chosen(self.indices).rows(
+            np.ascontiguousarray(self.slopes), np.arange(len(self.block.rows))
+        )
+
+    @property
+    def _scaled(self) -> tuple[Array, Array]:
+        """The slopes as a size and a direction, since the square of a small probability's would underflow."""
+        size = np.maximum(np.abs(self.slopes).max(axis=0), 1e-300)
+        return size, self.slopes / size
+
+
+def _added(first: Output, second: Output) -> Output:
+    return first[0] + second[0], first[1] + second[1], first[2]
 
 
 def _weighted(output: Output, node: Node, predictors: int) -> Output:
     value, gradient, indices = output
     if node.slopes is not None:
-        own = indices < node.slopes.shape[1]
-        extra = (node.slopes[:, indices[own]] * gradient[own]).sum(axis=1)
+        has_effects = indices < node.slopes.shape[1]
+        extra = (node.slopes[:, indices[has_effects]] * gradient[has_effects]).sum(axis=1)
         gradient = np.concatenate([gradient, extra])
         indices = np.concatenate([indices, predictors + np.arange(len(extra))])
     return node.weight * value, node.weight * gradient, indices
-
-
-def room(value: Array, bounds: tuple[float, float], rest: Array | None = None) -> Array:
-    """The slope of a value against its logit, its logarithm or itself: whichever the bounds call for."""
-    if np.isfinite(bounds[1]):
-        return value * (1 - value if rest is None else rest)
-    return value if np.isfinite(bounds[0]) else np.ones_like(value)
-
-
-def bounded_interval(
-    value: Array, reach: Array | float, bounds: tuple[float, float], rest: Array | None = None
-) -> tuple[Array, Array]:
-    """value ± reach, taken on the scale of `room` so that it stays in range. `rest` is an exact 1 - value."""
-    if np.isinf(bounds[0]):
-        return value - reach, value + reach
-    with np.errstate(all="ignore"):
-        factor = np.exp(reach / room(value, bounds, rest))
-        if np.isinf(bounds[1]):
-            return value / factor, value * factor
-        rest = 1 - value if rest is None else rest
-        return value / (value + rest * factor), value / (value + rest / factor)

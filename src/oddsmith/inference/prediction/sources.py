@@ -76,7 +76,7 @@ def names_in(option: str, given: str | Iterable[str] | None) -> list[str]:
     return list(dict.fromkeys(map(str, names)))
 
 
-def _as_columns(data: Any) -> Any:
+def _ChiSquared(data: Any) -> Any:
     """In a dict, a single value stands for every row, so that one case can be written without lists."""
     if not isinstance(data, dict):
         return data
@@ -104,7 +104,7 @@ def source_of(
         if problem.executor is None:
             raise OddsmithError("A saved model does not hold the rows that it was fitted to. Give data.")
         return Source.fitted(problem, "This")
-    data = _as_columns(data)
+    data = _ChiSquared(data)
     model, response, column = predictor.model, problem.response, problem.request.weight_column
     left = [name for variable in response.variables for name in variable.columns]
     needed = dict.fromkeys([*model.layout.schema.columns, *extra, *(left if outcome else [])])

@@ -10,25 +10,23 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import require_choice
 from oddsmith.estimators.objective import Estimate
-from oddsmith.inference.fitted import Fitted
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.likelihood_ratios import (
     Baseline,
-    as_columns,
-    is_linear,
-    require_converged,
+    ChiSquared,
     warn_of_failures,
 )
-from oddsmith.inference.testing.hypotheses import wald_statistic
+from oddsmith.inference.testing.hypotheses import prefers_wald, wald_test
 from oddsmith.inference.testing.submodels import Key, Submodels, beyond
 
 
 def anova(fitted: Fitted, test: str, part: str | None) -> pd.DataFrame:
     """One row for each term, over every part that it is in, or over `part` alone."""
     require_choice("test", test, ("auto", "lr", "wald"))
-    require_converged(fitted, "anova")
-    by_ratio = test == "lr" or (test == "auto" and _prefers_ratio(fitted))
+    fitted.require_converged("anova")
+    by_ratio = test == "lr" or (test == "auto" and not prefers_wald(fitted))
     baseline = Baseline.of(fitted, "A likelihood-ratio test", 'Use test="wald".') if by_ratio else None
-    baseline = None if is_linear(fitted) else baseline
+    baseline = None if fitted.is_least_squares else baseline
     rows = [
         labels | row
         for labels, submodels in _scopes(fitted, part)
@@ -43,10 +41,6 @@ def anova(fitted: Fitted, test: str, part: str | None) -> pd.DataFrame:
         table.attrs["test"] += ", by maximum likelihood in place of REML"
     table.attrs["title"] = f"Tests of each term (type II, {table.attrs['test']})"
     return table
-
-
-def _prefers_ratio(fitted: Fitted) -> bool:
-    return not (fitted.covariance.sandwich or is_linear(fitted))
 
 
 def _scopes(fitted: Fitted, part: str | None) -> Iterator[tuple[dict[str, str], Submodels]]:
@@ -83,7 +77,10 @@ def _ratio_rows(baseline: Baseline, submodels: Submodels) -> Iterator[dict[str, 
     for key, label in submodels.terms.items():
         higher = _containing(submodels, key)
         (upper, before), (lower, after) = without(higher), without(higher | {key})
-        yield {"term": label, **as_columns(baseline.statistic(lower, upper), after - before, baseline.df)}
+        yield {
+            "term": label,
+            **ChiSquared(baseline.statistic(lower, upper), after - before, baseline.df).columns(),
+        }
 
 
 def _idle_parameters(submodels: Submodels, rows: Array, idle: int) -> int:
@@ -98,5 +95,4 @@ def _wald_rows(fitted: Fitted, submodels: Submodels) -> Iterator[dict[str, objec
         given = submodels.rows(higher)
         own = beyond(given, submodels.rows(higher | {key}))
         rows = submodels.working(np.concatenate([given, own]))
-        statistic, den_df = wald_statistic(fitted, rows, given=len(given))
-        yield {"term": label, **as_columns(statistic, len(own), den_df)}
+        yield {"term": label, **wald_test(fitted, rows, given=len(given)).columns()}

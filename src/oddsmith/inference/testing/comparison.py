@@ -1,6 +1,5 @@
 """Comparing fits to the same rows, by tests where they are nested and by information criteria."""
 
-import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -10,16 +9,16 @@ import pandas as pd
 
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.objective import Estimate
-from oddsmith.inference.fitted import Fitted
+from oddsmith.fitting.common_approximation import on_common_approximation
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.likelihood_ratios import (
     Baseline,
-    as_columns,
+    ChiSquared,
     boundary_tail,
-    is_linear,
-    require_converged,
 )
-from oddsmith.inference.testing.hypotheses import wald_statistic
+from oddsmith.inference.testing.hypotheses import prefers_wald, wald_test
 from oddsmith.inference.testing.nesting import Nesting, nesting, require_same_rows
+from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
 
 
@@ -27,14 +26,10 @@ def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
     """A row for each fit, with its test against the fit before it."""
     for fitted in fits:
         _require_same_kind(fits[0], fitted)
-        require_converged(fitted, "A comparison")
+        fitted.require_converged("A comparison")
     for fitted in fits[1:]:
         require_same_rows(fits[0].problem, fitted.problem)
-    common = None
-    if any(fitted.groups for fitted in fits):
-        from oddsmith.inference.fitting.multilevel import on_common_approximation
-
-        fits, common = on_common_approximation(fits)
+    fits, common = on_common_approximation(fits)
     # As in R, quasi-likelihood takes the dispersion of the largest model, which is least inflated by misfit.
     largest = max(fits, key=_size)
     tests = [{"test": ""}, *(_pair_test(pair, largest) for pair in pairwise(fits))]
@@ -59,24 +54,22 @@ def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
 
 
 def criteria(largest: Fitted, loglik: float, size: int) -> dict[str, float]:
-    """AIC and BIC. Under quasi-likelihood they are scaled by the largest model's dispersion, which counts too."""
-    request, nobs = largest.problem.request, largest.problem.sample.nobs
-    misfit = np.nan if request.sampling_weights else -2 * loglik / largest.covariance.dispersion
-    prefix, count = ("q", size + 1) if request.is_quasi else ("", size)
-    return {
-        "parameters": size,
-        "loglik": loglik,
-        f"{prefix}aic": misfit + 2 * count,
-        f"{prefix}bic": misfit + math.log(nobs) * count,
-    }
+    """The columns that measure a model of `size` parameters, among others of which this is the `largest`."""
+    aic, bic = largest.information_criteria(loglik, size)
+    named = {criterion_name(largest, "aic"): aic, criterion_name(largest, "bic"): bic}
+    return {"parameters": size, "loglik": loglik, **named}
+
+
+def criterion_name(fitted: Fitted, criterion: str) -> str:
+    """Under quasi-likelihood, AIC and BIC are called QAIC and QBIC."""
+    return criterion if fitted.problem.assumptions.include(Assumption.DISTRIBUTION) else f"q{criterion}"
 
 
 def model_label(problem: Problem, problems: Sequence[Problem]) -> str:
     """The formula, with whatever else tells it from the other fits."""
-    assert problem.request.family is not None
     title = problem.model.distribution.title
     titles = [title] if any(other.model.distribution.title != title for other in problems) else []
-    sides = [f"{option} ~ {text}" for option, text in problem.request.family.sides().items()]
+    sides = [f"{option} ~ {text}" for option, text in problem.family.sides().items()]
     return "; ".join([problem.formula.text, *sides, *titles])
 
 
@@ -96,14 +89,12 @@ def _is_restricted(fitted: Fitted) -> bool:
 
 def _kind(fitted: Fitted) -> tuple[str, ...]:
     """What must be the same for two likelihoods to be set against each other."""
-    request, distribution = fitted.problem.request, fitted.model.distribution
-    errors = request.vcov if request.is_quasi else "robust" if request.is_sandwich else "model-based"
+    distribution = fitted.model.distribution
     return (
-        f'method="{request.method}"',
+        fitted.procedure.estimator.penalty or "no penalty",
         "a density" if distribution.estimated_scale else "probabilities",
         "a joint likelihood" if distribution.joint else "a sum of separate likelihoods",
-        "sampling weights" if request.sampling_weights else "no sampling weights",
-        f"errors clustered by {request.cluster}" if request.cluster else f"{errors} errors",
+        fitted.procedure.variance.label,
     )
 
 
@@ -129,7 +120,7 @@ def _pair_test(pair: Sequence[Fitted], largest: Fitted) -> dict[str, Any]:
 
 def needs_constraints(fitted: Fitted) -> bool:
     """Whether a smaller model is tested within this one, since its own likelihood will not do."""
-    return fitted.covariance.sandwich or is_linear(fitted) or fitted.problem.request.method == "firth"
+    return prefers_wald(fitted) or fitted.procedure.estimator.penalty is not None
 
 
 def nested_test(small: Fitted, large: Fitted, within: Nesting, scaled_by: Fitted) -> dict[str, Any]:
@@ -137,19 +128,24 @@ def nested_test(small: Fitted, large: Fitted, within: Nesting, scaled_by: Fitted
     df = _size(large) - _size(small)
     if needs_constraints(large) and within.rows is None:
         return {"test": "none with this method or these errors"}
-    if large.covariance.sandwich or is_linear(large):
+    if prefers_wald(large):
         assert within.rows is not None
-        statistic, den_df = wald_statistic(large, within.rows, within.values)
-        return {"test": "Wald" if large.covariance.sandwich else "F", **as_columns(statistic, df, den_df)}
+        is_exact = large.is_least_squares and large.problem.assumptions.include(Assumption.LIKELIHOOD)
+        test = wald_test(large, within.rows, within.values)
+        return {"test": "F" if is_exact else "Wald", **test.columns()}
     baseline, scale = (Baseline.of(fitted, "A likelihood-ratio test") for fitted in (large, scaled_by))
     if needs_constraints(large):
         # Each fit has a penalty of its own, so the smaller is fitted again under the larger's.
         assert within.rows is not None
         statistic = baseline.statistic(baseline.restricted(within.rows, within.values))
-        return {"test": "penalised likelihood ratio", **as_columns(statistic, df)}
+        return {"test": "penalised likelihood ratio", **ChiSquared(statistic, df).columns()}
     statistic = scale.statistic(_maximum(small), baseline.estimate)
     if within.boundary:
         p_value = boundary_tail(statistic, df)
-        return {"test": "likelihood ratio at a boundary", **as_columns(statistic, df), "p_value": p_value}
+        return {
+            "test": "likelihood ratio at a boundary",
+            **ChiSquared(statistic, df).columns(),
+            "p_value": p_value,
+        }
     name = "likelihood ratio" if np.isinf(scale.df) else "scaled likelihood ratio"
-    return {"test": name, **as_columns(statistic, df, scale.df)}
+    return {"test": name, **ChiSquared(statistic, df, scale.df).columns()}

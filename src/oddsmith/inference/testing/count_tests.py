@@ -10,14 +10,14 @@ from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families import Family
 from oddsmith.families.alternatives import are_kin, dispersion_pair, inflation_pair
-from oddsmith.inference.dispersion import scatter
-from oddsmith.inference.fitted import Fitted, residual_df
-from oddsmith.inference.fitting import fit_problem
-from oddsmith.inference.likelihood_ratios import Baseline, as_columns, require_converged
+from oddsmith.fitting.fitted import Fitted
+from oddsmith.inference.likelihood_ratios import Baseline, ChiSquared
 from oddsmith.inference.testing.comparison import nested_test
 from oddsmith.inference.testing.nesting import Nesting
 from oddsmith.inference.testing.variants import variant
-from oddsmith.inference.wald import one_sided
+from oddsmith.model.assumptions import Assumption
+from oddsmith.uncertainty.dispersion import scatter
+from oddsmith.uncertainty.wald import one_sided
 
 _TEST = ["statistic", "df", "p_value"]
 
@@ -25,30 +25,32 @@ _TEST = ["statistic", "df", "p_value"]
 def overdispersion(fitted: Fitted) -> pd.DataFrame:
     """Pearson's and the score test where the mean fixes the variance, and the ratio to the negative binomial."""
     problem, purpose = fitted.problem, "A test for overdispersion"
-    request, distribution = problem.request, fitted.model.distribution
-    assert request.family is not None
-    pair = dispersion_pair(request.family)
+    distribution = fitted.model.distribution
+    pair = dispersion_pair(problem.family)
     by_moments = distribution.has_fixed_variance and not problem.formula.right.groups
     if not (pair or by_moments):
         raise OddsmithError(
             f"{purpose} is for counts, and for grouped counts of levels, cbind(...), without group terms. "
             "Single rows of levels cannot be overdispersed."
         )
-    if request.cluster or request.sampling_weights:
-        raise OddsmithError(f"{purpose} needs independent rows. Leave out cluster and sampling_weights.")
+    problem.assumptions.require(purpose, Assumption.CONDITIONAL_INDEPENDENCE, Assumption.EQUAL_SAMPLING)
     problem.rows(purpose)
-    require_converged(fitted, purpose)
+    fitted.require_converged(purpose)
     rows: list[dict[str, Any]] = []
     if by_moments:
-        found = scatter(fitted.likelihood, fitted.estimate.parameters, residual_df(problem))
+        found = scatter(fitted.likelihood, fitted.estimate.parameters, problem.residual_df)
         if found.df <= 0:
             raise OddsmithError(f"{purpose} needs more rows than coefficients. Use fewer terms.")
-        pearson = as_columns(found.pearson, found.df) | ({"p_value": np.nan} if found.sparse > 0.2 else {})
+        pearson = ChiSquared(found.pearson, found.df).columns() | (
+            {"p_value": np.nan} if found.sparse > 0.2 else {}
+        )
         rows.append({"test": "Pearson", "dispersion": found.dispersion, **pearson})
         rows.append(
             {"test": "score", "dispersion": found.dispersion, "statistic": found.z, "p_value": found.p_value}
         )
-    has_ratio = request.method == "ml" and not (request.is_sandwich or request.is_quasi)
+    has_ratio = fitted.procedure.estimator.penalty is None and problem.assumptions.include(
+        Assumption.LIKELIHOOD, Assumption.DISTRIBUTION
+    )
     if pair and (has_ratio or not by_moments):
         Baseline.of(fitted, purpose)
         rows.append(_boundary_test(*(_fit(fitted, family) for family in pair)))
@@ -58,13 +60,12 @@ def overdispersion(fitted: Fitted) -> pd.DataFrame:
 def excess_zeros(fitted: Fitted) -> pd.DataFrame:
     """The zeros against those that the model without a zero part expects, and the ratio to the model with one."""
     problem, purpose = fitted.problem, "A test for excess zeros"
-    request = problem.request
-    assert request.family is not None
-    pair = inflation_pair(request.family)
+    pair = inflation_pair(problem.family)
     if pair is None:
         raise OddsmithError(f'{purpose} is for the "poisson" and "negbin" families.')
-    if request.is_quasi or request.method != "ml":
-        raise OddsmithError(f"{purpose} needs a plain likelihood. Leave out vcov and method.")
+    problem.assumptions.require(purpose, Assumption.DISTRIBUTION)
+    if fitted.procedure.estimator.penalty:
+        raise OddsmithError(f"{purpose} needs a plain likelihood. Leave out method.")
     Baseline.of(fitted, purpose)
     plain, outcome = _fit(fitted, pair[0]), fitted.model.distribution.outcome
     rows = [] if problem.formula.right.groups else [_zeros_against_expected(plain)]
@@ -79,9 +80,9 @@ def excess_zeros(fitted: Fitted) -> pd.DataFrame:
 
 
 def _fit(fitted: Fitted, family: Family) -> Fitted:
-    if family == fitted.problem.request.family:
+    if family == fitted.problem.family:
         return fitted
-    return fit_problem(variant(fitted.problem, family))
+    return fitted.refit(variant(fitted.problem, family))
 
 
 def _boundary_test(small: Fitted, large: Fitted) -> dict[str, Any]:

@@ -8,10 +8,15 @@ import scipy.linalg
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.inference.fitted import Fitted
+from oddsmith.fitting.fitted import Fitted
+from oddsmith.inference.likelihood_ratios import ChiSquared
 from oddsmith.inference.testing.combinations import Hypotheses
-from oddsmith.inference.wald import two_sided, wald_columns
 from oddsmith.optimize.subspace import orthonormalised, sole_indices
+from oddsmith.uncertainty.covariance import Basis
+from oddsmith.uncertainty.wald import two_sided, wald_columns
+
+# A combination whose variance, given the earlier ones, is below this share of its own has none.
+_LEAST_PIVOT = 1e-11
 
 
 def _padded(fitted: Fitted, rows: Array) -> Array:
@@ -29,37 +34,49 @@ def _is_finite(fitted: Fitted, rows: Array) -> Array:
     return (np.abs(rows @ null_directions) <= 1e-8 * sizes).all(axis=1)
 
 
-def wald_statistic(
-    fitted: Fitted, rows: Array, values: Array | None = None, given: int = 0
-) -> tuple[float, float]:
-    """The χ² for rows @ working coefficients = values, and the denominator's degrees of freedom.
+def prefers_wald(fitted: Fitted) -> bool:
+    """Whether Wald's test is the default: where it is exact, or where the errors are not the likelihood's."""
+    return fitted.is_least_squares or fitted.covariance.basis is Basis.SANDWICH
 
-    The rows are independent, and the first `given` are assumed rather than tested. The χ² is NaN where
-    a combination is infinite or has no variance, as with fewer clusters than rows.
+
+def wald_test(fitted: Fitted, rows: Array, values: Array | None = None, given: int = 0) -> ChiSquared:
+    """(R b - r)' (R V R')⁻¹ (R b - r), for independent `rows` R on the working coefficients and `values` r.
+
+    The first `given` rows are assumed rather than tested. The statistic is NaN where a combination is
+    infinite or has no variance, as with fewer clusters than rows.
     """
     covariance = fitted.covariance
-    if len(rows) > given:
-        # Reported coefficients can be almost collinear where the working ones are not.
-        basis, triangle = orthonormalised(_padded(fitted, rows))
-        gaps = basis.T @ fitted.estimate.parameters
-        if values is not None:
-            gaps -= scipy.linalg.solve_triangular(triangle, values, trans="T")
-        if (indices := sole_indices(basis.T)) is None:
-            spread = basis.T @ covariance.matrix @ basis
-        else:
-            signs = basis.sum(axis=0)
-            spread = covariance.matrix[np.ix_(indices, indices)] * signs * signs[:, None]
-        factor, failed = scipy.linalg.lapack.dpotrf(spread, lower=1)
-        has_variance = not failed and (factor.diagonal() ** 2 > 1e-11 * spread.diagonal()).all()
-        if has_variance and _is_finite(fitted, basis.T[:, : rows.shape[1]]).all():
-            whitened = partial(scipy.linalg.solve_triangular, factor, lower=True)
-            tested = whitened(basis.T)[given:] if given else _padded(fitted, rows)
-            return float(np.sum(whitened(gaps)[given:] ** 2)), covariance.df_of(tested)
-    return np.nan, float(np.min(covariance.df))
+    count = len(rows) - given
+    untestable = ChiSquared(np.nan, count, float(np.min(covariance.coefficient_df)))
+    if count <= 0:
+        return untestable
+    # Reported coefficients can be almost collinear where the working ones are not.
+    basis, triangle = orthonormalised(_padded(fitted, rows))
+    departures = basis.T @ fitted.estimate.parameters
+    if values is not None:
+        departures -= scipy.linalg.solve_triangular(triangle, values, trans="T")
+    variance = _quadratic_form(covariance.matrix, basis)
+    factor, failed = scipy.linalg.lapack.dpotrf(variance, lower=1)
+    has_variance = not failed and (factor.diagonal() ** 2 > _LEAST_PIVOT * variance.diagonal()).all()
+    if not (has_variance and _is_finite(fitted, basis.T[:, : rows.shape[1]]).all()):
+        return untestable
+    whitened = partial(scipy.linalg.solve_triangular, factor, lower=True)
+    reference = covariance.df.joint(whitened(basis.T)[given:] if given else _padded(fitted, rows))
+    statistic = float(np.sum(whitened(departures)[given:] ** 2))
+    return ChiSquared(reference.scale * statistic, count, reference.df)
 
 
-def joint_test(fitted: Fitted, hypotheses: Hypotheses) -> tuple[float, int, float]:
-    """The χ², its degrees of freedom and the denominator's. Hypotheses that follow from others do not count."""
+def _quadratic_form(matrix: Array, basis: Array) -> Array:
+    """B' matrix B. The test of a large factor only picks out its coefficients, and needs no product."""
+    indices = sole_indices(basis.T)
+    if indices is None:
+        return basis.T @ matrix @ basis
+    signs = basis.sum(axis=0)
+    return matrix[np.ix_(indices, indices)] * signs * signs[:, None]
+
+
+def joint_test(fitted: Fitted, hypotheses: Hypotheses) -> ChiSquared:
+    """Wald's test of them all. Hypotheses that follow from others do not count."""
     layout = fitted.model.layout
     scaled = hypotheses.rows * layout.scales
     lengths = np.linalg.norm(scaled, axis=1)
@@ -69,10 +86,7 @@ def joint_test(fitted: Fitted, hypotheses: Hypotheses) -> tuple[float, int, floa
     implied = scaled @ np.linalg.lstsq(scaled[kept], values[kept])[0]
     if np.abs(implied - values).max() > 1e-6 * np.abs(values).max():
         raise OddsmithError("The hypotheses contradict each other. Remove or correct one.")
-    statistic, den_df = wald_statistic(
-        fitted, layout.pulled_back(hypotheses.rows[kept]), hypotheses.values[kept]
-    )
-    return statistic, len(kept), den_df
+    return wald_test(fitted, layout.pulled_back(hypotheses.rows[kept]), hypotheses.values[kept])
 
 
 def combination_table(
@@ -82,7 +96,7 @@ def combination_table(
     layout, covariance = fitted.model.layout, fitted.covariance
     working = layout.pulled_back(hypotheses.rows)
     finite, rows = _is_finite(fitted, working), _padded(fitted, working)
-    df = np.array([covariance.df_of(row[None]) for row in rows])
+    df = covariance.df.each(rows)
     with np.errstate(all="ignore"):
         limits = np.where(hypotheses.rows != 0, hypotheses.rows * fitted.reported, 0.0).sum(axis=1)
         estimate = np.where(finite, rows @ fitted.estimate.parameters, limits)

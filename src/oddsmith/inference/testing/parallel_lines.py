@@ -9,20 +9,19 @@ import pandas as pd
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.estimators.estimator import Solution
 from oddsmith.estimators.log_likelihood import LogLikelihood
 from oddsmith.families.alternatives import parallel_terms, split_at_cuts, with_nonparallel
 from oddsmith.families.ordinal.splits import Splits
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.formula import Term
 from oddsmith.inference.coefficients import as_frame, wald_table
-from oddsmith.inference.covariance import covariance_of
-from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.fitting import fit_problem
-from oddsmith.inference.likelihood_ratios import as_columns, require_converged
 from oddsmith.inference.testing.comparison import needs_constraints, nested_test
-from oddsmith.inference.testing.hypotheses import wald_statistic
+from oddsmith.inference.testing.hypotheses import wald_test
 from oddsmith.inference.testing.nesting import Nesting, nesting
 from oddsmith.inference.testing.variants import variant, with_distribution
 from oddsmith.model.blocks import Block
+from oddsmith.uncertainty.covariance import Basis
 
 OVERALL = "(all terms)"
 MOST_LEVELS = 50
@@ -43,7 +42,7 @@ def parallel_lines(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame, list[str
             remarks.append(
                 "A binary model is separated, so Brant's test has no value for the terms concerned."
             )
-    if by_cut is not None and fitted.problem.request.method == "firth":
+    if by_cut is not None and fitted.procedure.estimator.penalty:
         remarks.append("Cuts that can cross have no penalised likelihood, so there is only Brant's test.")
     else:
         freed = {batch: _freed(fitted, batch) for batch in dict.fromkeys(batches.values())}
@@ -76,15 +75,15 @@ def _testable_terms(fitted: Fitted) -> tuple[Term, ...]:
     if not coded:
         raise OddsmithError("No term has one coefficient for all the cuts, so there is nothing to test.")
     fitted.problem.rows("Testing proportional odds")
-    require_converged(fitted, "Testing proportional odds")
+    fitted.require_converged("Testing proportional odds")
     return tuple(term for term in terms if term in coded)
 
 
 def _freed(fitted: Fitted, batch: Sequence[Term]) -> Fitted:
     problem, parallel = fitted.problem, parallel_terms(fitted.model.distribution)
-    assert problem.request.family is not None and parallel is not None
+    assert parallel is not None
     varying = [term for term in problem.formula.right.terms if term in batch or term not in parallel]
-    return fit_problem(variant(problem, with_nonparallel(problem.request.family, varying)))
+    return fitted.refit(variant(problem, with_nonparallel(problem.family, varying)))
 
 
 def _freeing_test(fitted: Fitted, larger: Fitted) -> dict[str, Any]:
@@ -101,8 +100,9 @@ def _separate_fits(fitted: Fitted, splits: Splits) -> Fitted:
     estimate = objective.maximise()
     separate = Fitted(problem, objective.kind, estimate, fitted.covariance, (), objective)
     limit = separate.likelihood
-    if fitted.covariance.sandwich:
-        return replace(separate, covariance=covariance_of(problem.request, limit, estimate, np.inf))
+    if fitted.covariance.basis is Basis.SANDWICH:
+        solution = Solution(objective, estimate, ())
+        return replace(separate, covariance=fitted.procedure.variance.covariance(problem, solution))
     model, point = limit.model, estimate.parameters
 
     def weights(block: Block) -> Array:
@@ -121,8 +121,7 @@ def _brant(separate: Fitted, batch: Sequence[Term]) -> dict[str, float]:
     cuts = layout.sections[-1]
     chosen = [entry.source in batch for entry in layout.coefficients[: cuts.width]]
     rows = np.kron(np.diff(np.eye(cuts.part.copies), axis=0), np.eye(cuts.width)[chosen])
-    statistic, den_df = wald_statistic(separate, layout.pulled_back(rows))
-    return as_columns(statistic, len(rows), den_df)
+    return wald_test(separate, layout.pulled_back(rows)).columns()
 
 
 def next_step(fitted: Fitted, tests: pd.DataFrame) -> tuple[str | None, str]:

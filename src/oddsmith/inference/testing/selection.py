@@ -11,12 +11,11 @@ import pandas as pd
 from oddsmith.diagnostics import OddsmithError, require_choice, unknown
 from oddsmith.estimators.objective import Estimate
 from oddsmith.families.alternatives import parallel_terms, with_nonparallel
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.formula import RightHandSide, parse_side
-from oddsmith.inference.fitted import Fitted
-from oddsmith.inference.fitting import fit_problem
 from oddsmith.inference.likelihood_ratios import Baseline, warn_of_failures
 from oddsmith.inference.prediction.sources import names_in
-from oddsmith.inference.testing.comparison import criteria
+from oddsmith.inference.testing.comparison import criteria, criterion_name
 from oddsmith.inference.testing.submodels import Key, Submodels, key_of
 from oddsmith.inference.testing.variants import variant
 from oddsmith.model.problem import Problem
@@ -34,7 +33,7 @@ def select(
     """The models that were tried, best first; the best, fitted to the same rows; and the search that was made."""
     require_choice("criterion", criterion, ("aic", "bic"))
     require_choice("search", search, ("auto", "all", "stepwise"))
-    column = f"q{criterion}" if fitted.problem.request.is_quasi else criterion
+    column = criterion_name(fitted, criterion)
     main = Submodels.of_part(fitted.model.layout, fitted.model.layout.sections[0].part.name)
     models = _Models(fitted, Baseline.of(fitted, "Selection"), main, _kept(fitted, main, keep), column)
     limit = {"auto": FEW_SUBSETS, "all": MOST_SUBSETS, "stepwise": 0}[search]
@@ -52,7 +51,7 @@ def select(
     table = pd.DataFrame([models.rows[subset] for subset in ranked])
     warn_of_failures(list(table["terms"][table[column].isna()]))
     table["difference"] = np.maximum(table[column] - table[column][0], 0.0)
-    best = fitted if len(ranked[0]) == len(main.terms) else fit_problem(models.problem(ranked[0]))
+    best = fitted if len(ranked[0]) == len(main.terms) else fitted.refit(models.problem(ranked[0]))
     return table, best, "all subsets" if len(subsets) <= limit else "stepwise"
 
 
@@ -128,9 +127,9 @@ class _Models:
 
     def _refit(self, subset: Subset, near: Estimate) -> tuple[Estimate, int]:
         """The maximum, and its number of parameters."""
-        if self.fitted.problem.request.method == "firth":
+        if self.fitted.procedure.estimator.penalty:
             # Constraints would keep the whole model's penalty.
-            found = fit_problem(self.problem(subset)).estimate
+            found = self.fitted.refit(self.problem(subset)).estimate
             return found, len(found.parameters)
         rows = self.main.working(self.main.rows(self.main.terms.keys() - subset))
         return self.baseline.restricted(rows, near=near), len(near.parameters) - len(rows)
@@ -141,11 +140,9 @@ class _Models:
 
     def problem(self, subset: Subset) -> Problem:
         problem, right = self.fitted.problem, self._side(subset)
-        family = problem.request.family
-        assert family is not None
         # A dot in another part stood for the terms that the formula had.
-        sides = problem.request.parse(problem.formula.columns)[1]
-        family = replace(family, **{option: side.text for option, side in sides.items()})  # type: ignore[type-var]
+        sides = {option: side.text for option, side in problem.family_sides.items()}
+        family = replace(problem.family, **sides)  # type: ignore[type-var]
         if (parallel := parallel_terms(problem.model.distribution)) is not None:
             family = with_nonparallel(family, [term for term in right.terms if term not in parallel])
         return variant(problem, family, right)

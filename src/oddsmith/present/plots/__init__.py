@@ -59,7 +59,7 @@ def drawing(
     def draw(canvas: Canvas) -> str:
         for name, view in shown.items() if isinstance(shown, Mapping) else [("the fit", shown)]:
             if not view.converged:
-                canvas.remarks.append(f"CAUTION: {name} {view.failure}.")
+                canvas.remarks.append(f"CAUTION: {name} {view.conventions.failure}.")
         return plot(shown, canvas, level, **options)
 
     return draw

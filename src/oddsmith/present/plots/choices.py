@@ -9,6 +9,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.levels import find_level
 from oddsmith.diagnostics import OddsmithError, require_whole
 from oddsmith.inference.prediction.counterfactuals import FocalVariable
+from oddsmith.model.assumptions import Assumption
 from oddsmith.present.fit_view import FitView, as_list
 from oddsmith.present.observed import observe
 from oddsmith.present.plots.canvas import COLOURS, Canvas
@@ -75,10 +76,7 @@ def require_levels(view: FitView, plot: str) -> None:
 
 
 def require_distribution(view: FitView, plot: str) -> None:
-    if view.problem.request.is_quasi:
-        raise OddsmithError(
-            f"{plot} needs a distribution, which a quasi-likelihood fit lacks. Leave out vcov."
-        )
+    view.problem.assumptions.require(plot, Assumption.DISTRIBUTION)
 
 
 def require_bins(bins: object) -> int:

@@ -64,7 +64,7 @@ def _sweep(view: FitView, focus: FocalVariable, canvas: Canvas, along: bool) -> 
         return _Sweep(
             focus, np.unique(np.quantile(values, [0.25, 0.5, 0.75], method="inverted_cdf")).tolist()
         )
-    count = 16 if view.is_sampled else 40
+    count = view.affordable(40, 2.5)
     # Quantiles add points where a skewed number, such as a dose, has its rows.
     dense = np.quantile(values, np.linspace(0, 1, count // 2)[1:-1])
     return _Sweep(focus, np.unique([*np.linspace(*focus.span, count), *dense]).tolist())
@@ -100,7 +100,7 @@ def _with_links(view: FitView, links: Any) -> dict[str, FitView]:
     """The model fitted again with each of these links, or for True with all the others."""
     if not links:
         return {}
-    others = with_other_links(view.problem.request.family, None if links is True else as_list(links))
+    others = with_other_links(view.problem.family, None if links is True else as_list(links))
     if view.refit is None or others is None:
         raise OddsmithError("links is for a binomial or ordinal fit by maximum likelihood, on its own rows.")
     return {name: view.refit(variant(view.problem, family)) for name, family in others.items()}
@@ -289,7 +289,7 @@ def _key(
         for name, colour, marker in zip(names, colours, MARKERS, strict=False)
     ]
     if not several:
-        family: Any = view.problem.request.family
+        family: Any = view.problem.family
         own = f"{family.link} link" if any(name.endswith("link") for name in others) else "Fitted"
         entries = [(entries[0][0], f"{own} ({view.interval(level)})")]
         if observed:

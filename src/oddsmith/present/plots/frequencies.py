@@ -41,7 +41,7 @@ def rootogram(view: FitView, canvas: Canvas, level: float, *, bins: int = 25, gr
         raise OddsmithError('A rootogram is for counts. Use the kind "calibration" or "residuals".')
     choices.require_distribution(view, "A rootogram")
     predictor, distribution = view.predictor(groups, draws=20), view.distribution
-    part = view.excerpt(_ROWS // (4 if view.is_sampled else 1))
+    part = view.excerpt(view.affordable(_ROWS, 4))
     counts, weights = part.gathered(lambda chunk: np.array([chunk.response, frequencies(chunk)]))
     edges, names = _count_bins(counts, choices.require_bins(bins))
 
@@ -147,5 +147,5 @@ def predictive(
     )
     choices.remark_on_groups(view, groups, canvas)
     choices.remark_on_excerpt(view, part, canvas)
-    source = "posterior" if view.is_sampled else "fitted model"
+    source = view.conventions.source
     return f"Predictive check: the data against {_REPLICATES} data sets simulated from the {source}."

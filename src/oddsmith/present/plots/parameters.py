@@ -69,7 +69,7 @@ def group_effects(
 
 def _draws(view: FitView, terms: object, canvas: Canvas) -> tuple[pd.DataFrame, Array]:
     """The chosen parameters' draws, and each draw's chain. A factor's name covers its levels."""
-    if not view.is_sampled:
+    if not view.has_draws:
         raise OddsmithError("This plot shows posterior draws. Fit the model with sample.")
     frame = view.result.draws()
     chains, frame = frame.iloc[:, 0].to_numpy(), frame.iloc[:, 2:]

@@ -147,7 +147,7 @@ def cumulative(
         raise OddsmithError('Cumulative shares are for ordinal models. Use the kind "curve".')
     focus = choices.predictor(view, by, False)
     split, names = Split.of(view, focus, choices.require_bins(bins)), view.outcome_levels
-    part = view.excerpt(_COMPARED_ROWS // (10 if view.is_sampled else 1))
+    part = view.excerpt(view.affordable(_COMPARED_ROWS, 10))
     predictor = view.predictor(groups, draws=50)
 
     def of_chunk(chunk: Chunk) -> list[Array]:

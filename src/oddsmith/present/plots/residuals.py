@@ -16,11 +16,11 @@ from oddsmith.inference.prediction.predictions import mean_values
 from oddsmith.inference.prediction.predictor import PredictionBlock
 from oddsmith.inference.prediction.simulation import generator
 from oddsmith.inference.prediction.sources import rows_of
-from oddsmith.inference.wald import critical_value
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import Split
 from oddsmith.present.plots import choices
 from oddsmith.present.plots.canvas import COLOURS, GREY, PALE, Canvas, as_percent, name_ticks
+from oddsmith.uncertainty.wald import critical_value
 
 _SCATTERED_ROWS = 1500
 _BINNED_ROWS = 20_000
@@ -129,7 +129,7 @@ def residuals(
 def _binned(view: FitView, canvas: Canvas, level: float, x: str | None, outcomes: Any, groups: str) -> str:
     """Observed minus fitted shares in bins, within the bounds that chance alone would give."""
     choices.require_levels(view, "A plot of binned residuals")
-    part = view.unweighted(_BINNED_ROWS // (5 if view.is_sampled else 1))
+    part = view.unweighted(view.affordable(_BINNED_ROWS, 5))
     shown, names = choices.shown_outputs(view, outcomes, canvas), choices.output_names(view)
     predictor, outputs = view.predictor(groups, _DRAWS), view.distribution.outputs
     counts, chances = part.gathered(
@@ -170,7 +170,7 @@ def _binned(view: FitView, canvas: Canvas, level: float, x: str | None, outcomes
 
 
 def qq(view: FitView, canvas: Canvas, level: float, *, groups: str = "known", seed: int = 0) -> str:
-    part = view.unweighted(_BINNED_ROWS // (5 if view.is_sampled else 1))
+    part = view.unweighted(view.affordable(_BINNED_ROWS, 5))
     values = _values(part, "quantile", groups, seed)
     values = np.sort(values[np.isfinite(values)])
     normal = ndtri((np.arange(len(values)) + 0.5) / len(values))

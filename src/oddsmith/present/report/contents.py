@@ -10,6 +10,7 @@ import pandas as pd
 
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, listing
 from oddsmith.families.alternatives import parallel_terms
+from oddsmith.model.assumptions import Assumption
 from oddsmith.present.document import Facts, Grid, Paragraph, amount, printable
 from oddsmith.present.effects import Effect, columns_of, effects_of
 from oddsmith.present.fit_view import FitView
@@ -70,7 +71,7 @@ def of_fit(view: FitView, settings: Settings) -> Report:
     notes = [printable(remark.removeprefix("Note: ")) for remark in remarks if remark.startswith("Note: ")]
     if not view.has_rows:
         notes.append("A saved model holds no rows, so the data, the curves and the checks are left out.")
-    elif _is_large(view) and not view.is_sampled:
+    elif _is_large(view) and view.has_tests:
         notes.append(
             "With data of this size the report fits no further models. ratio_table() gives crude estimates, "
             "anova() likelihood-ratio tests, and goodness_of_fit() the tests of fit on all the rows."
@@ -78,7 +79,7 @@ def of_fit(view: FitView, settings: Settings) -> Report:
     grids = [block for block in summary if not isinstance(block, Paragraph)]
     asides = [Text(remark) for remark in remarks if remark.startswith("A centred prior")]
     if settings.ci in ("profile", "hdi"):
-        asides.append(Text(f"These tables have {'equal-tailed' if view.is_sampled else 'Wald'} intervals."))
+        asides.append(Text(f"These tables have {view.conventions.default_interval} intervals."))
     sections = [
         Section("Model", [sheets.sheet_of(facts)]),
         Section("Data", _data(view)),
@@ -86,7 +87,7 @@ def of_fit(view: FitView, settings: Settings) -> Report:
         Section("In plain words", reading(view, effects, settings.level)),
         Section("Fitted values", list(_fitted_values(view, effects, settings))),
         Section("Groups", list(_groups(view, settings))),
-        Section("Tests", [] if view.is_sampled else list(_tests(view, bool(effects)))),
+        Section("Tests", list(_tests(view, bool(effects))) if view.has_tests else []),
         Section("Checks", list(_checks(view, settings))),
         Section("Notes", [Points(notes)] * bool(notes)),
         Section("All parameters", [*map(_parameters, grids), *asides]),
@@ -100,7 +101,7 @@ def of_fit(view: FitView, settings: Settings) -> Report:
 
 
 def _model_name(view: FitView) -> str:
-    kinds = ["multilevel"] * view.is_multilevel + ["Bayesian"] * view.is_sampled
+    kinds = ["multilevel"] * view.is_multilevel + [*view.conventions.qualifiers]
     return view.distribution.title + f" ({', '.join(kinds)})" * bool(kinds)
 
 
@@ -214,7 +215,7 @@ def _tests(view: FitView, has_terms: bool) -> Iterator[Block]:
             "test of overdispersion",
             lambda: [sheets.tests_sheet(fit.overdispersion(), "Overdispersion", said)],
         )
-    if view.is_count and not view.problem.request.is_quasi:
+    if view.is_count and view.assumes(Assumption.DISTRIBUTION):
         said = "A small p-value means more zeros than the model without a zero part expects."
         yield from _attempt(
             "test of excess zeros", lambda: [sheets.tests_sheet(fit.excess_zeros(), "Excess zeros", said)]
@@ -229,14 +230,14 @@ def _goodness(view: FitView) -> Iterator[Block]:
 
 
 def _checks(view: FitView, settings: Settings) -> Iterator[Block]:
-    if view.is_sampled:
+    if view.has_draws:
         yield from (_picture(view, settings, kind) for kind in ("trace", "density"))
     if not view.has_rows:
         return
-    if not (view.is_sampled or _is_large(view)):
+    if view.has_tests and not _is_large(view):
         yield from _attempt("tests of fit", lambda: _goodness(view))
     levels, whole = view.outcome_levels, view
-    view = whole.excerpt(_CHECKED_ROWS // (10 if whole.is_sampled else 1))
+    view = whole.excerpt(whole.affordable(_CHECKED_ROWS, 10))
     if view.rows.rows < whole.rows.rows:
         yield Text(
             f"The checks below use an even sample of {view.rows.rows:,} of the {whole.rows.rows:,} rows."
@@ -248,12 +249,12 @@ def _checks(view: FitView, settings: Settings) -> Iterator[Block]:
             "classification", lambda: [sheets.accuracy_sheet(view, "population", settings.level, *notes)]
         )
         yield from (_picture(view, settings, kind, groups="population") for kind in ("roc", "calibration"))
-    if view.is_count and not view.problem.request.is_quasi:
+    if view.is_count and view.assumes(Assumption.DISTRIBUTION):
         yield _picture(view, settings, "rootogram")
     yield _picture(view, settings, "residuals")
     if has_quantiles(view) and (not levels or view.distribution.outcome.grouped):
         yield _picture(view, settings, "qq")
-    if view.is_sampled:
+    if view.has_draws:
         # Any model with an intercept reproduces the overall shares of the levels.
         by = next((name for name, focus in view.foci.items() if focus.levels), next(iter(view.foci), None))
         yield _picture(view, settings, "predictive", by=by if levels else None)

@@ -101,7 +101,9 @@ def reading(view: FitView, effects: Sequence[Effect], level: float) -> list[Bloc
     if not effects:
         return []
     if not view.converged:
-        return [Text(f"The fit {view.failure}, so its estimates are not put in words. See the notes.")]
+        return [
+            Text(f"The fit {view.conventions.failure}, so its estimates are not put in words. See the notes.")
+        ]
     wide = {effect.term for effect in effects if (effect.code or 0) >= _MOST_LEVELS}
     compared = (
         e for e in effects if is_whole(e) and (e.level is None or (e.reference is not None and e.code))

@@ -11,6 +11,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.inference.checks.classification import measures
 from oddsmith.inference.prediction.sources import frequencies
+from oddsmith.model.assumptions import Assumption
 from oddsmith.present.document import Facts, Grid, amount, printable
 from oddsmith.present.effects import capitalised
 from oddsmith.present.fit_view import FitView
@@ -127,7 +128,7 @@ def data_sheet(view: FitView) -> Sheet:
             rows.append(numbers(view.name(focus.name), *moments[names.index(focus.name)]))
     notes = [f"Only the first {len(foci)} predictors are shown."] * (len(foci) < len(view.foci))
     notes += ["Each trial counts as one observation."] * view.distribution.outcome.grouped
-    if view.problem.request.sampling_weights:
+    if not view.assumes(Assumption.EQUAL_SAMPLING):
         notes.append("Counts are unweighted; shares and means are weighted.")
     header = [["Variable"], ["n (%) or mean (SD)"], ["Range"]]
     shown = 3 if any(len(row.cells) > 2 for row in rows) else 2

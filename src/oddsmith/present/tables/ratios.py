@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.diagnostics import OddsmithError, listing
+from oddsmith.model.assumptions import Assumption
 from oddsmith.present.document import amount, printable
 from oddsmith.present.effects import (
     COEFFICIENT,
@@ -48,7 +49,7 @@ def ratio_table(
     columns = {"Crude": crude_effects(view, ci, level, per)} if crude else {}
     columns["Adjusted" if adjusts else "Model" if crude else ""] = {effect.key: effect for effect in effects}
     count_header, counts = _counts(view, effects) if view.has_rows else ([], lambda effect: [])
-    tested = not view.is_sampled
+    tested = view.has_tests
     header = [["Term"], *count_header]
     for name in columns:
         header += _estimate_header(name, view, effects, level, tested)
@@ -66,7 +67,7 @@ def ratio_table(
     if crude:
         kept = " It keeps the group terms." if view.is_multilevel else ""
         notes.append(f"A crude estimate comes from a model of that predictor alone, on the same rows.{kept}")
-    if view.has_rows and view.problem.request.sampling_weights:
+    if view.has_rows and not view.assumes(Assumption.EQUAL_SAMPLING):
         notes.append("Counts are unweighted; shares, means and estimates are weighted.")
     measures = {effect.measure for effect in effects}
     what = f"{measures.pop().lower()}s" if len(measures) == 1 else "estimates"
@@ -99,7 +100,7 @@ def model_table(
     criteria = compared.filter(["aic", "bic", "qaic", "qbic"]).dropna(axis=1).rename(columns=str.upper)
     found = effects_by_model(subjects, ci, level, per)
     columns = {name: {effect.key: effect for effect in effects} for name, effects in found.items()}
-    tested = {name: p_values and not view.is_sampled for name, view in subjects.items()}
+    tested = {name: p_values and view.has_tests for name, view in subjects.items()}
     header = [["Term"]]
     for name, view in subjects.items():
         header += _estimate_header(name, view, found[name], level, tested[name])
@@ -236,17 +237,7 @@ def _reading_notes(subjects: Sequence[FitView], effects: Sequence[Effect]) -> It
 
 
 def _interval_note(view: FitView, ci: str | None) -> str:
-    if view.is_sampled:
-        kind = "highest-density" if ci == "hdi" else "equal-tailed"
-        return f"Ratios are posterior medians, and coefficients means. CrI is the {kind} credible interval."
-    request = view.problem.request
-    errors = ""
-    if request.cluster is not None:
-        errors = f", with errors clustered by {view.name(request.cluster)}"
-    elif request.is_sandwich or request.is_quasi:
-        errors = f", with {'robust' if request.is_sandwich else 'quasi-likelihood'} errors"
-    method = " Estimates use Firth's penalty." if request.method == "firth" else ""
-    return f"CI is the {'profile-likelihood' if ci == 'profile' else 'Wald'} confidence interval{errors}.{method}"
+    return printable(view.conventions.interval_notes[ci])
 
 
 def _footnotes(view: FitView) -> list[str]:

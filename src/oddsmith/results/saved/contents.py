@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from oddsmith.data.writing import write_atomically
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.inference.fitted import Fitted
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.model.problem import Problem
 from oddsmith.results.saved.entries import Entry
 from oddsmith.results.saved.envelope import damaged, file_name, opened, sealed

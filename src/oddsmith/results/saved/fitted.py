@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from oddsmith.estimators.objective import Estimate
-from oddsmith.inference.covariance import Covariance
-from oddsmith.inference.fitted import Deviances, Fitted, Remembered
+from oddsmith.fitting.fitted import Deviances, Fitted, RowSummaries
 from oddsmith.model.problem import Problem
+from oddsmith.optimize.convergence import Convergence
 from oddsmith.optimize.subspace import Subspace
 from oddsmith.results.saved.coefficients import check_coefficients, record_coefficients
+from oddsmith.results.saved.covariance import record_covariance, restore_covariance
 from oddsmith.results.saved.entries import Entry, array, number
 from oddsmith.results.saved.notes import record_notes, restore_notes
 
@@ -20,7 +21,7 @@ _DEVIANCES = ("residual", "residual_df", "null", "null_df")
 
 
 def record_fitted(fitted: Fitted) -> dict[str, Any]:
-    estimate, covariance = fitted.estimate, fitted.covariance
+    estimate = fitted.estimate
     deviance = (
         None if fitted.groups else {name: number(getattr(fitted.deviances, name)) for name in _DEVIANCES}
     )
@@ -40,14 +41,8 @@ def record_fitted(fitted: Fitted) -> dict[str, Any]:
         "coefficients": record_coefficients(fitted.model.layout, estimate.parameters[None], estimate.limits),
         "parameters": array(estimate.parameters),
         "limit": limit if any(value is not None for value in limit.values()) else None,
-        "covariance": {
-            "description": covariance.description,
-            "sandwich": bool(covariance.sandwich),
-            "dispersion": number(covariance.dispersion),
-            "df": array(covariance.df),
-            "matrix": array(covariance.matrix),
-            "information_derivatives": array(getattr(covariance, "slopes", None)),
-        },
+        "convergence": _record_convergence(fitted.convergence),
+        "covariance": record_covariance(fitted.covariance),
     }
 
 
@@ -55,15 +50,17 @@ def restore_fitted(problem: Problem, entry: Entry, groups: "GroupEffects | None"
     layout = problem.model.layout
     size = layout.size + (0 if groups is None else groups.structure.size)
     # The covariance goes first, so that a small file cannot make anything of its size be allocated.
-    covariance = _restore_covariance(entry["covariance"], layout.size, size)
+    covariance = restore_covariance(entry["covariance"], layout.size, size)
     estimate = _restore_estimate(entry, layout.size, size)
     check_coefficients(layout, estimate.parameters[None], entry["coefficients"], estimate.limits)
     deviances = [
         entry["deviance"][name].number(finite=False) if groups is None else np.nan for name in _DEVIANCES
     ]
-    remembered = Remembered(Deviances(*deviances), restore_notes(entry["advice"]))
+    summaries = RowSummaries(Deviances(*deviances), restore_notes(entry["advice"]))
     notes = restore_notes(entry["notes"])
-    return Fitted(problem, entry["method"].text(), estimate, covariance, notes, None, groups, remembered)
+    convergence = _restore_convergence(entry["convergence"], estimate.converged)
+    method = entry["method"].text()
+    return Fitted(problem, method, estimate, covariance, notes, None, convergence, groups, summaries)
 
 
 def _restore_estimate(entry: Entry, coefficients: int, size: int) -> Estimate:
@@ -85,16 +82,19 @@ def _restore_estimate(entry: Entry, coefficients: int, size: int) -> Estimate:
     )
 
 
-def _restore_covariance(entry: Entry, coefficients: int, size: int) -> Covariance:
-    matrix, description = entry["matrix"].array(size, size, finite=False), entry["description"].text()
-    others = entry["dispersion"].number(finite=False), entry["sandwich"].flag()
-    if not entry["information_derivatives"]:
-        return Covariance(matrix, description, entry["df"].positive(finite=False), *others)
-    from oddsmith.inference.satterthwaite import Satterthwaite
+def _record_convergence(convergence: Convergence | None) -> dict[str, Any] | None:
+    if convergence is None:
+        return None
+    return {
+        "iterations": convergence.iterations,
+        "evaluations": convergence.evaluations,
+        "decrement": number(convergence.decrement),
+        "reason": convergence.reason,
+    }
 
-    # Sigma is the last coefficient, and the first of the parameters that the information depends on.
-    fixed = coefficients - 1
-    entry.require(fixed >= 0 and size > coefficients, "that of a linear model with group terms")
-    slopes = entry["information_derivatives"].array(size - fixed, fixed, fixed, finite=False)
-    df: Any = entry["df"].array(coefficients, finite=False)
-    return Satterthwaite(matrix, description, df, *others, slopes=slopes)
+
+def _restore_convergence(entry: Entry, converged: bool) -> Convergence | None:
+    if not entry:
+        return None
+    counts = entry["iterations"].whole(0), entry["evaluations"].whole(0)
+    return Convergence(converged, *counts, entry["decrement"].number(finite=False), entry["reason"].text())

@@ -24,7 +24,18 @@ def _rename_level_codes(content: Entry) -> None:
                 variable.rename("places", "codes")
 
 
+def _name_covariance_basis(content: Entry) -> None:
+    """Format 1 says only whether the covariance is a sandwich."""
+    if fit := content["fit"]:
+        is_quasi = content["model"]["options"]["vcov"].text().startswith("quasi")
+        model_based = "quasi-likelihood" if is_quasi else "information"
+        fit["covariance"].put("basis", "sandwich" if fit["covariance"]["sandwich"].flag() else model_based)
+
+
 # The steps that take a file of each format to the next.
 _STEPS_FROM: dict[int, tuple[Callable[[Entry], None], ...]] = {
-    1: (_rename_level_codes,),
+    1: (
+        _rename_level_codes,
+        _name_covariance_basis,
+    ),
 }

@@ -7,8 +7,8 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import Note
-from oddsmith.inference.wald import one_sided
 from oddsmith.model.likelihood import Likelihood
+from oddsmith.uncertainty.wald import one_sided
 
 
 @dataclass(frozen=True)

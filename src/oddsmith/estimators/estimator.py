@@ -1,0 +1,47 @@
+"""What every estimator provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
+
+from oddsmith.diagnostics import Note
+from oddsmith.estimators.log_likelihood import in_limit
+from oddsmith.estimators.objective import Estimate, Objective
+from oddsmith.model.likelihood import Likelihood
+from oddsmith.model.problem import Problem
+
+if TYPE_CHECKING:
+    from oddsmith.estimators.multilevel.effects import GroupEffects
+
+Estimated = TypeVar("Estimated")
+
+
+class Estimator(ABC, Generic[Estimated]):
+    """A way to estimate a model's parameters. It is a frozen dataclass of its options, and holds no data."""
+
+    @abstractmethod
+    def estimate(self, problem: Problem) -> Estimated:
+        """The estimates, or an error that says why this estimator does not suit the problem."""
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """An objective with its maximum, what a reader should know of it, and any group effects."""
+
+    objective: Objective
+    estimate: Estimate
+    notes: tuple[Note, ...]
+    groups: "GroupEffects | None" = None
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """That of the rows taken as independent. Under separation it is the limit's."""
+        return in_limit(self.objective.likelihood, self.estimate.direction)
+
+
+class ExtremumEstimator(Estimator[Solution]):
+    """One that maximises an objective (Amemiya, 1985, chapter 4)."""
+
+    # The penalty on the log-likelihood, if there is one, as in "Firth's penalty". It differs from model to
+    # model, so two fits are compared by refitting the larger under constraints.
+    penalty: ClassVar[str | None] = None

@@ -1,0 +1,186 @@
+"""A finished fit, which is all that inference and presentation see."""
+
+import logging
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.diagnostics import Note, OddsmithError
+from oddsmith.estimators.notes import aliasing_notes
+from oddsmith.estimators.null_model import null_deviance
+from oddsmith.estimators.objective import Estimate, Objective
+from oddsmith.fitting.procedure import Procedure
+from oddsmith.model.assumptions import Assumption
+from oddsmith.model.blocks import Model
+from oddsmith.model.likelihood import Likelihood
+from oddsmith.model.problem import Problem
+from oddsmith.optimize.convergence import Convergence, Effort, measuring_effort
+from oddsmith.uncertainty.base import Uncertainty
+from oddsmith.uncertainty.covariance import Covariance
+from oddsmith.uncertainty.delta_method import DeltaMethod
+from oddsmith.uncertainty.dispersion import overdispersion_advice
+
+if TYPE_CHECKING:
+    from oddsmith.estimators.multilevel.effects import GroupEffects
+
+logger = logging.getLogger("oddsmith.fit")
+
+
+@dataclass(frozen=True)
+class Deviances:
+    residual: float
+    residual_df: float
+    null: float
+    null_df: float
+
+
+@dataclass(frozen=True)
+class RowSummaries:
+    """What a summary takes from the rows, and a saved model keeps in their place."""
+
+    deviances: Deviances
+    advice: tuple[Note, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """An estimate with its covariance.
+
+    Attributes:
+        method: The objective's kind, as a summary names it.
+        objective: What was maximised. A loaded model has none, and has `summaries` instead.
+        convergence: How the search ended. A model saved in format 1 has no such record.
+        groups: The group effects of a multilevel model.
+    """
+
+    problem: Problem
+    method: str
+    estimate: Estimate
+    covariance: Covariance
+    notes: tuple[Note, ...]
+    objective: Objective | None
+    convergence: Convergence | None = None
+    groups: "GroupEffects | None" = None
+    summaries: RowSummaries | None = None
+
+    @cached_property
+    def procedure(self) -> Procedure:
+        return Procedure.of(self.problem)
+
+    @property
+    def uncertainty(self) -> Uncertainty:
+        return DeltaMethod(self.estimate.parameters, self.covariance)
+
+    def refit(self, problem: Problem) -> "Fitted":
+        """Another model or other rows, fitted in the same way."""
+        return fit_problem(problem)
+
+    def require_converged(self, purpose: str) -> None:
+        if not self.estimate.converged:
+            raise OddsmithError(f"{purpose} needs a fit that converged. Simplify the model.")
+
+    def require_objective(self, purpose: str, remedy: str = "") -> Objective:
+        """The objective, to be maximised again, or an error that says why `purpose` cannot be served."""
+        self.problem.rows(purpose, remedy)
+        self.require_converged(purpose)
+        assert self.objective is not None
+        return self.objective
+
+    @cached_property
+    def model(self) -> Model:
+        """The model to predict from: under separation, the limit."""
+        return replace(self.problem.model, direction=self.estimate.direction)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(self.model, self.problem.rows())
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether a likelihood ratio is a function of Wald's F, which is then exact."""
+        return self.model.distribution.estimated_scale and self.groups is None
+
+    @property
+    def limits(self) -> Array:
+        """0 for each reported coefficient that is finite, else its limit."""
+        return np.zeros(self.model.layout.size) if self.estimate.limits is None else self.estimate.limits
+
+    @cached_property
+    def reported(self) -> Array:
+        """The coefficients of the columns as written. Theta and sigma are still logarithms."""
+        return np.where(self.limits == 0, self.model.layout.reported(self.estimate.parameters), self.limits)
+
+    @cached_property
+    def reported_covariance(self) -> Array:
+        layout = self.model.layout
+        matrix = layout.reported(layout.reported(self.covariance.matrix).T)
+        if self.estimate.limits is not None:
+            matrix[self.limits != 0] = matrix[:, self.limits != 0] = np.nan
+        return matrix
+
+    def information_criteria(self, loglik: float, parameters: int) -> tuple[float, float]:
+        """AIC and BIC of this model, or of one within it: -2 loglik plus 2, or log n, for each parameter.
+
+        Quasi-likelihood divides the log-likelihood by the dispersion, which counts as a parameter too
+        (Burnham and Anderson, 2002). With sampling weights they have no meaning, and are NaN.
+        """
+        assumptions = self.problem.assumptions
+        if not assumptions.include(Assumption.EQUAL_SAMPLING):
+            return math.nan, math.nan
+        misfit = -2 * loglik / self.covariance.dispersion
+        parameters += not assumptions.include(Assumption.DISTRIBUTION)
+        return misfit + 2 * parameters, misfit + math.log(self.problem.sample.nobs) * parameters
+
+    @cached_property
+    def advice(self) -> tuple[Note, ...]:
+        """Notes that take a pass over the rows, which only the summary waits for."""
+        if self.summaries:
+            return self.summaries.advice
+        trusts_variance = self.problem.assumptions.include(*Assumption)
+        if not (trusts_variance and self.model.distribution.has_fixed_variance):
+            return ()
+        return overdispersion_advice(self.likelihood, self.estimate.parameters, self.problem.residual_df)
+
+    @cached_property
+    def deviances(self) -> Deviances:
+        if self.summaries:
+            return self.summaries.deviances
+        problem = self.problem
+        null, null_size = null_deviance(problem.likelihood, self.estimate)
+        residual = self.likelihood.deviance(self.estimate.parameters)
+        return Deviances(residual, problem.residual_df, null, problem.observed_cells - null_size)
+
+
+def fit_problem(problem: Problem) -> Fitted:
+    """Estimate the parameters and their covariance, as the problem's request asks."""
+    procedure = Procedure.of(problem)
+    procedure.variance.check(problem)
+    logger.info("Fitting %s to %d rows by %s", problem.formula.text, problem.sample.rows, procedure.estimator)
+    with measuring_effort() as effort:
+        solution = procedure.estimator.estimate(problem)
+    convergence = _convergence(solution.estimate, effort)
+    logger.info("%s", convergence)
+    covariance = procedure.variance.covariance(problem, solution)
+    return Fitted(
+        problem,
+        solution.objective.kind,
+        solution.estimate,
+        covariance,
+        (*problem.sample.notes, *aliasing_notes(problem.model.layout), *solution.notes, *covariance.notes),
+        solution.objective,
+        convergence,
+        solution.groups,
+    )
+
+
+def _convergence(estimate: Estimate, effort: Effort) -> Convergence:
+    reason = estimate.termination.value
+    if estimate.termination.converged and not estimate.converged:
+        reason = "the search ended at a point that is not a maximum"
+    elif estimate.converged and estimate.limits is not None:
+        reason += ", with the infinite estimates held at their limits"
+    return Convergence(estimate.converged, effort.iterations, effort.evaluations, estimate.decrement, reason)

@@ -1,0 +1,43 @@
+"""From a request's options to the objects that do the work. Nothing above this asks what those options were."""
+
+from dataclasses import dataclass
+
+from oddsmith.estimators.estimator import ExtremumEstimator
+from oddsmith.estimators.single_level import Firth, MaximumLikelihood
+from oddsmith.model.problem import Problem
+from oddsmith.uncertainty.covariance import VarianceEstimator
+from oddsmith.uncertainty.information import InverseInformation, QuasiLikelihood
+from oddsmith.uncertainty.sandwich import Sandwich
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """How the parameters are estimated, and how their covariance is."""
+
+    estimator: ExtremumEstimator
+    variance: VarianceEstimator
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Procedure":
+        return cls(_estimator(problem), _variance_estimator(problem))
+
+
+def _estimator(problem: Problem) -> ExtremumEstimator:
+    request = problem.request
+    if request.method == "firth":
+        return Firth()
+    if not problem.formula.right.groups:
+        return MaximumLikelihood()
+    from oddsmith.estimators.multilevel.estimator import MarginalMaximumLikelihood
+
+    return MarginalMaximumLikelihood(None if request.quadrature == "auto" else int(request.quadrature))
+
+
+def _variance_estimator(problem: Problem) -> VarianceEstimator:
+    request = problem.request
+    if request.is_sandwich:
+        return Sandwich(request.cluster, sampling_weights=request.sampling_weights is not None)
+    if request.is_quasi:
+        return QuasiLikelihood(by_deviance=request.vcov == "quasi-deviance")
+    is_firth = request.method == "firth" and not problem.formula.right.groups
+    return InverseInformation(expected=request.vcov == "expected" or is_firth)

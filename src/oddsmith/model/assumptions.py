@@ -1,0 +1,85 @@
+"""Which of the textbook's assumptions a fit makes. A method asks for those that it needs, and is refused here."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.formula import Formula
+from oddsmith.model.request import Request
+
+
+class Assumption(Enum):
+    # The outcome has the family's whole distribution, and not only its mean and the form of its variance.
+    DISTRIBUTION = auto()
+    # The likelihood is right up to a dispersion, so that its ratios are tests.
+    LIKELIHOOD = auto()
+    # Given the predictors, the rows are independent.
+    INDEPENDENCE = auto()
+    # The same, once any group effects are given too.
+    CONDITIONAL_INDEPENDENCE = auto()
+    # All rows were equally likely to be sampled, so that counts of them are counts of observations.
+    EQUAL_SAMPLING = auto()
+
+
+@dataclass(frozen=True)
+class Waiver:
+    """Assumptions that a fit does without, the `reason` as a clause, and the `remedy` as a sentence."""
+
+    waived: tuple[Assumption, ...]
+    reason: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """Every assumption is made unless it is waived."""
+
+    waivers: tuple[Waiver, ...]
+
+    @classmethod
+    def of(cls, request: Request, formula: Formula) -> "Assumptions":
+        return cls(tuple(_waivers(request, formula)))
+
+    def waiver(self, *needed: Assumption) -> Waiver | None:
+        """The first that stands in the way of a method which needs these assumptions."""
+        return next((waiver for waiver in self.waivers if set(waiver.waived) & set(needed)), None)
+
+    def include(self, *needed: Assumption) -> bool:
+        return self.waiver(*needed) is None
+
+    def require(self, purpose: str, *needed: Assumption, remedy: str = "") -> None:
+        """Refuse `purpose`, such as "A profile interval", unless the fit makes the assumptions."""
+        if waiver := self.waiver(*needed):
+            raise OddsmithError(f"{purpose} is not possible here: {waiver.reason}. {remedy or waiver.remedy}")
+
+
+def _waivers(request: Request, formula: Formula) -> Iterator[Waiver]:
+    if formula.right.groups:
+        yield Waiver(
+            (Assumption.INDEPENDENCE,), "rows of one group are not independent", "Leave out the group terms."
+        )
+    if request.cluster is not None:
+        yield Waiver(
+            (Assumption.INDEPENDENCE, Assumption.CONDITIONAL_INDEPENDENCE, Assumption.LIKELIHOOD),
+            "the errors are clustered, and rows of one cluster are not independent",
+            "Leave out cluster.",
+        )
+    if request.sampling_weights is not None:
+        yield Waiver(
+            (Assumption.EQUAL_SAMPLING, Assumption.LIKELIHOOD),
+            "sampling weights are not counts, and need robust errors",
+            "Leave out sampling_weights.",
+        )
+    if request.is_sandwich:
+        yield Waiver(
+            (Assumption.LIKELIHOOD,),
+            "robust errors do not take the likelihood to be right",
+            "Leave out vcov.",
+        )
+    if request.is_quasi:
+        yield Waiver(
+            (Assumption.DISTRIBUTION,),
+            "a quasi-likelihood fit has only a mean and a variance, and no distribution",
+            'Leave out vcov, or for counts use the "negbin" family.',
+        )

@@ -1,0 +1,54 @@
+"""An uncertainty has one job: given a quantity of the parameters, to give its estimate, error and interval."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from oddsmith.data.columns import Array
+from oddsmith.uncertainty.quantity import Quantity
+
+Evaluated = TypeVar("Evaluated")
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """What is known of each value of a quantity. Only a sampling distribution gives the last three."""
+
+    estimate: Array
+    std_error: Array
+    conf_low: Array
+    conf_high: Array
+    df: float | Array | None = None
+    statistic: Array | None = None
+    p_value: Array | None = None
+
+    def columns(self) -> dict[str, Array]:
+        """The columns of a table, in their usual order."""
+        names = ("estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high")
+        return {name: column for name in names if (column := getattr(self, name)) is not None}
+
+
+class Uncertainty(ABC):
+    """The uncertainty of the working parameters. A caller says how to compute a quantity in both ways.
+
+    `evaluate` chooses the way that this uncertainty needs, and `summarise` takes the result from there.
+    """
+
+    @property
+    @abstractmethod
+    def points(self) -> Array:
+        """The values of the parameters, (points, P), at which a quantity is computed."""
+
+    @abstractmethod
+    def evaluate(
+        self, *, linearised: Callable[[Array], Evaluated], at_each: Callable[[Array], Evaluated]
+    ) -> Evaluated:
+        """Either `linearised`, with gradients at one point (P,), or `at_each` of many (points, P)."""
+
+    @abstractmethod
+    def summarise(self, quantity: Quantity, level: float) -> Inference: ...
+
+    def thinned(self, count: int) -> "Uncertainty":
+        """Much the same, with at most `count` points."""
+        return self

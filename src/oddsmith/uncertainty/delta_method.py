@@ -1,0 +1,52 @@
+"""The delta method: Var g(b) = g'(b) V g'(b)', with t intervals."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.uncertainty.base import Evaluated, Inference, Uncertainty
+from oddsmith.uncertainty.covariance import Covariance
+from oddsmith.uncertainty.quantity import Quantity
+from oddsmith.uncertainty.wald import critical_value, two_sided
+
+
+@dataclass(frozen=True, eq=False)
+class DeltaMethod(Uncertainty):
+    """One estimate of the `parameters`, with its covariance."""
+
+    parameters: Array
+    covariance: Covariance
+
+    @property
+    def points(self) -> Array:
+        return self.parameters[None]
+
+    def evaluate(
+        self, *, linearised: Callable[[Array], Evaluated], at_each: Callable[[Array], Evaluated]
+    ) -> Evaluated:
+        return linearised(self.parameters)
+
+    def summarise(self, quantity: Quantity, level: float) -> Inference:
+        (estimate,) = quantity.values
+        gradient = quantity.gradient
+        assert gradient is not None
+        covariance = self.covariance
+        with np.errstate(all="ignore"):
+            has_error = ~(quantity.undetermined | np.isnan(estimate))
+            std_error = np.where(has_error, gradient.std_error(covariance.matrix), np.nan)
+            # Where one predictor decides a value, its gradient has the same direction and cannot underflow.
+            direction = quantity.predictor.gradient if quantity.predictor else gradient
+            df = covariance.df.constant or covariance.df.each(direction.dense())
+            critical = critical_value(level, df)
+            if quantity.predictor:
+                shift = np.where(has_error, critical * direction.std_error(covariance.matrix), np.nan)
+                low, high = (
+                    np.where(has_error, quantity.predictor.shifted(s), np.nan) for s in (-shift, shift)
+                )
+            else:
+                low, high = quantity.scale.interval(estimate, critical * std_error)
+            statistic = quantity.scale.statistic(estimate, std_error)
+            p_value = None if statistic is None else two_sided(statistic, df)
+        return Inference(estimate, std_error, low, high, df, statistic, p_value)

@@ -1,0 +1,113 @@
+"""Covariances from the information matrix, as it stands or times a dispersion."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+
+from oddsmith.data.columns import Array
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.estimators.estimator import Solution
+from oddsmith.model.likelihood import Likelihood
+from oddsmith.model.problem import Problem
+from oddsmith.uncertainty.covariance import Basis, Covariance, VarianceEstimator
+from oddsmith.uncertainty.degrees_of_freedom import Constant
+from oddsmith.uncertainty.dispersion import scatter
+from oddsmith.uncertainty.sandwich import require_single_level, score_squares
+from oddsmith.uncertainty.satterthwaite import generalised_least_squares
+
+# An eigenvalue below this share of the largest is rounding error.
+_NEGLIGIBLE_EIGENVALUE = 1e-13
+
+
+@dataclass(frozen=True)
+class InverseInformation(VarianceEstimator):
+    """The inverse of minus the log-likelihood's Hessian, as observed or in `expected` value."""
+
+    expected: bool = False
+
+    def check(self, problem: Problem) -> None:
+        if self.expected:
+            require_single_level(problem, 'vcov="expected"')
+
+    def covariance(self, problem: Problem, solution: Solution) -> Covariance:
+        distribution = problem.model.distribution
+        if solution.groups is not None and distribution.estimated_scale:
+            return generalised_least_squares(solution)
+        estimate = solution.estimate
+        if self.expected and not distribution.canonical:
+            information = solution.likelihood.expected_information(estimate.parameters)[1]
+            estimate = replace(estimate, information=information)
+        matrix = estimate.inverse_information()
+        if not distribution.joint and np.isfinite(matrix).all():
+            matrix = _with_correlations(solution.likelihood, estimate.parameters, matrix)
+        df = problem.residual_df if distribution.estimated_scale else np.inf
+        description = f"{'expected' if self.expected else 'observed'} information"
+        return Covariance(matrix, description, df=Constant(df), coefficient_df=df)
+
+
+@dataclass(frozen=True)
+class QuasiLikelihood(VarianceEstimator):
+    """The inverse information times Pearson's χ², or the deviance, over its df (Wedderburn, 1974)."""
+
+    by_deviance: bool = False
+
+    @property
+    def label(self) -> str:
+        return "quasi-likelihood errors" + " from the deviance" * self.by_deviance
+
+    def check(self, problem: Problem) -> None:
+        option = 'vcov="quasi-deviance"' if self.by_deviance else 'vcov="quasi"'
+        require_single_level(problem, option)
+        if not problem.model.distribution.has_fixed_variance:
+            raise OddsmithError(
+                f"{option} is for Poisson counts and for grouped counts of levels, cbind(...), where the "
+                'data can show overdispersion. Use vcov="robust" or cluster here.'
+            )
+        if problem.residual_df <= 0:
+            raise OddsmithError(f"{option} needs more rows than coefficients to estimate the dispersion.")
+
+    def covariance(self, problem: Problem, solution: Solution) -> Covariance:
+        df = problem.residual_df
+        parameters = solution.estimate.parameters
+        if self.by_deviance:
+            name, statistic = "deviance", solution.likelihood.deviance(parameters)
+        else:
+            name, statistic = "Pearson χ²", scatter(solution.likelihood, parameters, df).pearson
+        dispersion = statistic / df
+        return Covariance(
+            solution.estimate.inverse_information() * dispersion,
+            f"quasi-likelihood, dispersion {dispersion:.4g} ({name} / df)",
+            basis=Basis.QUASI_LIKELIHOOD,
+            df=Constant(df),
+            coefficient_df=df,
+            dispersion=dispersion,
+        )
+
+
+def _with_correlations(likelihood: Likelihood, parameters: Array, inverse: Array) -> Array:
+    """Separate models of the same rows keep their own covariances, and take their correlations from the scores.
+
+    With V = L L' for each model and M the sum of the scores' squares, the blocks of L'M L are scaled on both
+    sides so that those on the diagonal become the identity. So the result is a valid covariance, whatever
+    the coding.
+    """
+    meat = score_squares(likelihood, parameters, frequencies=True)
+    (section,) = likelihood.model.layout.sections
+    factors = []
+    for indices in map(section.indices, range(section.part.copies)):
+        block = np.ix_(indices, indices)
+        root = matrix_power(inverse[block], 0.5)
+        factors.append(root @ matrix_power(root @ meat[block] @ root, -0.5) @ root)
+    scaling = scipy.linalg.block_diag(*factors)
+    same_model = np.kron(
+        np.eye(section.part.copies, dtype=bool), np.ones((section.width, section.width), bool)
+    )
+    return np.where(same_model, inverse, scaling @ meat @ scaling)
+
+
+def matrix_power(matrix: Array, exponent: float) -> Array:
+    """A power of a symmetric matrix, within the span of the eigenvalues that are clearly positive."""
+    eigenvalues, eigenvectors = np.linalg.eigh(matrix)
+    positive = eigenvalues > _NEGLIGIBLE_EIGENVALUE * eigenvalues.max(initial=0.0)
+    return eigenvectors[:, positive] * eigenvalues[positive] ** exponent @ eigenvectors[:, positive].T
