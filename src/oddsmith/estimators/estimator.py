@@ -42,6 +42,8 @@ class Solution:
 class ExtremumEstimator(Estimator[Solution]):
     """One that maximises an objective (Amemiya, 1985, chapter 4)."""
 
+    # As the option of `fit` spells it.
+    method: ClassVar[str] = "ml"
     # The penalty on the log-likelihood, if there is one, as in "Firth's penalty". It differs from model to
     # model, so two fits are compared by refitting the larger under constraints.
     penalty: ClassVar[str | None] = None

@@ -33,6 +33,7 @@ class MaximumLikelihood(ExtremumEstimator):
 class Firth(ExtremumEstimator):
     """Maximises the likelihood times Jeffreys' prior, which removes the first-order bias (Firth, 1993)."""
 
+    method = "firth"
     penalty = "Firth's penalty"
 
     def estimate(self, problem: Problem) -> Solution:

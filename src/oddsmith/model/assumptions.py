@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
 
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.formula import Formula
@@ -10,16 +10,17 @@ from oddsmith.model.request import Request
 
 
 class Assumption(Enum):
-    # The outcome has the family's whole distribution, and not only its mean and the form of its variance.
-    DISTRIBUTION = auto()
-    # The likelihood is right up to a dispersion, so that its ratios are tests.
-    LIKELIHOOD = auto()
-    # Given the predictors, the rows are independent.
-    INDEPENDENCE = auto()
-    # The same, once any group effects are given too.
-    CONDITIONAL_INDEPENDENCE = auto()
-    # All rows were equally likely to be sampled, so that counts of them are counts of observations.
-    EQUAL_SAMPLING = auto()
+    """Each value says what a method needs, as its refusal words it."""
+
+    # Not only the family's mean, and the form of its variance.
+    DISTRIBUTION = "the outcome's whole distribution"
+    # Right up to a dispersion, so that its ratios are tests.
+    LIKELIHOOD = "a likelihood that is taken at its word"
+    # Given the predictors.
+    INDEPENDENCE = "independent rows"
+    CONDITIONAL_INDEPENDENCE = "independent rows, given any group effects"
+    # So that counts of rows are counts of observations.
+    EQUAL_SAMPLING = "rows that were equally likely to be sampled"
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,10 @@ class Assumptions:
     def require(self, purpose: str, *needed: Assumption, remedy: str = "") -> None:
         """Refuse `purpose`, such as "A profile interval", unless the fit makes the assumptions."""
         if waiver := self.waiver(*needed):
-            raise OddsmithError(f"{purpose} is not possible here: {waiver.reason}. {remedy or waiver.remedy}")
+            lacking = next(assumption for assumption in needed if assumption in waiver.waived)
+            raise OddsmithError(
+                f"{purpose} needs {lacking.value}, but {waiver.reason}. {remedy or waiver.remedy}"
+            )
 
 
 def _waivers(request: Request, formula: Formula) -> Iterator[Waiver]:
@@ -74,12 +78,12 @@ def _waivers(request: Request, formula: Formula) -> Iterator[Waiver]:
     if request.is_sandwich:
         yield Waiver(
             (Assumption.LIKELIHOOD,),
-            "robust errors do not take the likelihood to be right",
+            "the errors are robust",
             "Leave out vcov.",
         )
     if request.is_quasi:
         yield Waiver(
             (Assumption.DISTRIBUTION,),
-            "a quasi-likelihood fit has only a mean and a variance, and no distribution",
+            "the dispersion is estimated by quasi-likelihood, which has only a mean and a variance",
             'Leave out vcov, or for counts use the "negbin" family.',
         )

@@ -31,6 +31,7 @@ class Covariance:
     Attributes:
         df: The degrees of freedom of t and F tests, for any linear combinations of the parameters.
         coefficient_df: Those of the reported coefficients: one number for all, or one for each.
+        derived_df: Where a saved model states it, one figure for all predictions and averages.
         dispersion: The factor by which quasi-likelihood has multiplied the inverse information.
         notes: What a reader should know about these errors.
     """
@@ -41,6 +42,7 @@ class Covariance:
     basis: Basis = Basis.INFORMATION
     df: DegreesOfFreedom = LARGE_SAMPLE
     coefficient_df: float | Array = np.inf
+    derived_df: float | None = None
     dispersion: float = 1.0
     notes: tuple[Note, ...] = ()
 

@@ -38,7 +38,7 @@ class DeltaMethod(Uncertainty):
             std_error = np.where(has_error, gradient.std_error(covariance.matrix), np.nan)
             # Where one predictor decides a value, its gradient has the same direction and cannot underflow.
             direction = quantity.predictor.gradient if quantity.predictor else gradient
-            df = covariance.df.constant or covariance.df.each(direction.dense())
+            df = covariance.derived_df or covariance.df.constant or covariance.df.each(direction.dense())
             critical = critical_value(level, df)
             if quantity.predictor:
                 shift = np.where(has_error, critical * direction.std_error(covariance.matrix), np.nan)

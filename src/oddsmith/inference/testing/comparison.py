@@ -91,7 +91,7 @@ def _kind(fitted: Fitted) -> tuple[str, ...]:
     """What must be the same for two likelihoods to be set against each other."""
     distribution = fitted.model.distribution
     return (
-        fitted.procedure.estimator.penalty or "no penalty",
+        f'method="{fitted.procedure.estimator.method}"',
         "a density" if distribution.estimated_scale else "probabilities",
         "a joint likelihood" if distribution.joint else "a sum of separate likelihoods",
         fitted.procedure.variance.label,

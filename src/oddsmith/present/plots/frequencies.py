@@ -10,13 +10,14 @@ from matplotlib.ticker import MaxNLocator
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.inference.prediction.predictor import PredictionBlock, equal_tails
+from oddsmith.inference.prediction.predictor import PredictionBlock
 from oddsmith.inference.prediction.simulation import drawn_outcomes, generator
 from oddsmith.inference.prediction.sources import frequencies, rows_of
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import Split, cell_codes
 from oddsmith.present.plots import choices
 from oddsmith.present.plots.canvas import COLOURS, GREY, Canvas, name_ticks
+from oddsmith.uncertainty.draws import equal_tails
 
 _BAR = "#b9d5e8"
 _ROWS = 10_000

@@ -10,10 +10,10 @@ from scipy.ndimage import gaussian_filter1d
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError, require_choice, unknown
-from oddsmith.inference.prediction.predictor import equal_tails
 from oddsmith.present.document import printable
 from oddsmith.present.fit_view import FitView, as_list
 from oddsmith.present.plots.canvas import COLOURS, GREY, INK, Canvas, palette, plain
+from oddsmith.uncertainty.draws import equal_tails
 
 _MOST_NAMED, _MOST_DRAWN = 40, 300
 _USUAL_PANELS, _MOST_PANELS = 12, 36

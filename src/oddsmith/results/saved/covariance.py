@@ -15,6 +15,7 @@ def record_covariance(covariance: Covariance) -> dict[str, Any]:
         "basis": covariance.basis.value,
         "dispersion": number(covariance.dispersion),
         "df": array(covariance.coefficient_df),
+        "derived_df": None if covariance.derived_df is None else number(covariance.derived_df),
         "matrix": array(covariance.matrix),
         "information_derivatives": array(df.slopes) if isinstance(df, Satterthwaite) else None,
     }
@@ -42,5 +43,6 @@ def restore_covariance(entry: Entry, coefficients: int, size: int) -> Covariance
         basis=Basis(entry["basis"].text()),
         df=df,
         coefficient_df=coefficient_df,
+        derived_df=entry["derived_df"].positive(finite=False) if entry["derived_df"] else None,
         dispersion=entry["dispersion"].number(finite=False),
     )

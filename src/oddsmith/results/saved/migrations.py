@@ -6,7 +6,9 @@ way through an `Entry`, so that a file which is not sound gets the usual error.
 
 from collections.abc import Callable
 
-from oddsmith.results.saved.entries import Entry
+import numpy as np
+
+from oddsmith.results.saved.entries import Entry, number
 from oddsmith.results.saved.envelope import VERSION
 
 
@@ -32,10 +34,17 @@ def _name_covariance_basis(content: Entry) -> None:
         fit["covariance"].put("basis", "sandwich" if fit["covariance"]["sandwich"].flag() else model_based)
 
 
+def _state_derived_df(content: Entry) -> None:
+    """In format 1, a linear mixed model's predictions and averages have its coefficients' least df."""
+    if (fit := content["fit"]) and (covariance := fit["covariance"])["information_derivatives"]:
+        covariance.put("derived_df", number(covariance["df"].array(None, finite=False).min(initial=np.inf)))
+
+
 # The steps that take a file of each format to the next.
 _STEPS_FROM: dict[int, tuple[Callable[[Entry], None], ...]] = {
     1: (
         _rename_level_codes,
         _name_covariance_basis,
+        _state_derived_df,
     ),
 }
