@@ -20,6 +20,15 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+@functools.cache
+def is_set_by_thread() -> bool:
+    """Whether a library's limit holds only in the thread that set it, as MKL's and OpenMP's do."""
+    return any(
+        library["internal_api"] == "mkl" or library.get("threading_layer") == "openmp"
+        for library in _libraries().info()
+    )
+
+
 def _limit() -> ExitStack:
     """A limit that holds until it is closed. Only as a context does one give up its control of BLAS afterwards."""
     stack = ExitStack()

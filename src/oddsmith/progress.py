@@ -13,12 +13,14 @@ PATIENCE = 0.3
 
 
 def is_watched() -> bool:
+    """Whether standard error goes to a person: a notebook or a terminal."""
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
 def tracked(steps: Iterable[Step], total: int | None, label: str) -> Iterator[Step]:
     """The steps, with a bar that goes when they end. With no `total` it shows only the time spent."""
-    remaining, start = iter(steps), time.monotonic()
+    remaining = iter(steps)
+    start = time.monotonic()
     for done, step in enumerate(remaining, 1):
         yield step
         if time.monotonic() - start >= PATIENCE and done != total and is_watched():
@@ -31,11 +33,11 @@ def announcing_compilation(message: str) -> Iterator[None]:
     from numba.core import event
 
     class Announcer(event.Listener):
-        due = is_watched()
+        is_due = is_watched()
 
         def on_start(self, _: event.Event) -> None:
-            if self.due:
-                self.due = False
+            if self.is_due:
+                self.is_due = False
                 sys.stderr.write(f"{message}\n")
 
         def on_end(self, _: event.Event) -> None:
@@ -46,6 +48,7 @@ def announcing_compilation(message: str) -> Iterator[None]:
 
 
 def _with_bar(steps: Iterator[Step], done: int, total: int | None, label: str) -> Iterator[Step]:
+    """The remaining steps, with a bar that starts at those `done`."""
     from rich import progress
     from rich.console import Console
 

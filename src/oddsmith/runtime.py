@@ -7,10 +7,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import numba
 
+from oddsmith.blas_threads import is_set_by_thread
 from oddsmith.blas_threads import serial_blas as serial_blas
 from oddsmith.control_groups import cpu_quota
 from oddsmith.diagnostics import OddsmithError
@@ -75,7 +77,8 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
     def run(item: Item) -> Result:
         _worker.abandoned = abandoned
         stop_if_abandoned()
-        with serial_blas():
+        # Otherwise the caller's limit holds here too, and setting it in every task would slow a fit by a fifth.
+        with serial_blas() if is_set_by_thread() else nullcontext():
             return function(item)
 
     pool = _pool(threads, os.getpid())

@@ -1,5 +1,6 @@
 """Rows to a table of counts by stratum, exposure and outcome."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +13,11 @@ from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.formula import as_factor
 from oddsmith.standalone.rows import complete_rows
 
+# A column with more values is a measurement or an identifier.
 MAX_LEVELS = 200
+# Each cell of each stratum gives several rows of ratios.
 MAX_CELLS = 2_000_000
+# Mantel and Haenszel's test takes the eigenvalues of a matrix with a row for each cell of a stratum.
 MAX_CELLS_OF_STRATUM = 1_000
 
 
@@ -31,25 +35,39 @@ class Counts:
 def count(data: Any, exposure: str, outcome: str, weights: str | None, strata: Sequence[str]) -> Counts:
     roles = {"the exposure": exposure, "the outcome": outcome}
     roles |= {f"stratum {number}": name for number, name in enumerate(strata, 1)}
-    table, notes = complete_rows(data, roles if weights is None else {**roles, "the weights": weights})
+    if weights is not None:
+        roles["the weights"] = weights
+    table, notes = complete_rows(data, roles)
     frequencies = None
     if weights is not None:
-        frequencies = read_weights(table, weights)
-        if not frequencies.any():
-            raise OddsmithError(f"Every weight in {weights!r} is zero, so there is nothing to count.")
-        if not frequencies.all():
-            table, frequencies = table.take(frequencies > 0), frequencies[frequencies > 0]
-    rows, columns, layers = _margin(table, exposure), _margin(table, outcome), _strata(table, strata)
-    shape = len(layers.levels), len(rows.levels), len(columns.levels)
-    size = shape[1] * shape[2]
-    if strata and (size > MAX_CELLS_OF_STRATUM or shape[0] * size > MAX_CELLS):
+        table, frequencies = _counted_rows(table, weights)
+    exposures = _margin(table, exposure)
+    outcomes = _margin(table, outcome)
+    stratum = _strata(table, strata)
+    shape = len(stratum.levels), len(exposures.levels), len(outcomes.levels)
+    if strata:
+        _require_few_cells(shape[0], shape[1] * shape[2])
+    cell_codes = (stratum.codes * shape[1] + exposures.codes) * shape[2] + outcomes.codes
+    cells = np.bincount(cell_codes, frequencies, math.prod(shape)).reshape(shape).astype(float)
+    return Counts(cells, stratum.levels, exposures.levels, outcomes.levels, tuple(notes))
+
+
+def _counted_rows(table: Table, weights: str) -> tuple[Table, Array]:
+    """The rows whose frequency is above zero, with those frequencies. The others bring no levels."""
+    frequencies = read_weights(table, weights)
+    if not frequencies.any():
+        raise OddsmithError(f"Every weight in {weights!r} is zero, so there is nothing to count.")
+    if frequencies.all():
+        return table, frequencies
+    return table.take(frequencies > 0), frequencies[frequencies > 0]
+
+
+def _require_few_cells(strata: int, cells_of_stratum: int) -> None:
+    if cells_of_stratum > MAX_CELLS_OF_STRATUM or strata * cells_of_stratum > MAX_CELLS:
         raise OddsmithError(
-            f"There are {shape[0]:,} strata of {size:,} cells. The limits are {MAX_CELLS_OF_STRATUM:,} "
+            f"There are {strata:,} strata of {cells_of_stratum:,} cells. The limits are {MAX_CELLS_OF_STRATUM:,} "
             f"cells in a stratum and {MAX_CELLS:,} in all. Merge levels, or adjust with a model."
         )
-    position = (layers.codes * shape[1] + rows.codes) * shape[2] + columns.codes
-    cells = np.bincount(position, frequencies, shape[0] * size).reshape(shape).astype(float)
-    return Counts(cells, layers.levels, rows.levels, columns.levels, tuple(notes))
 
 
 def _margin(table: Table, name: str) -> Factor:
@@ -75,7 +93,8 @@ def _strata(table: Table, names: Sequence[str]) -> Factor:
         combined = as_factor(codes * len(factor.levels) + factor.codes)
         pairs = [divmod(int(level), len(factor.levels)) for level in combined.levels]
         levels = tuple(
-            f"{levels[old]}, {factor.levels[new]}" if number else factor.levels[new] for old, new in pairs
+            f"{levels[earlier]}, {factor.levels[code]}" if number else factor.levels[code]
+            for earlier, code in pairs
         )
         codes = combined.codes.astype(np.intp)
     return Factor(codes, levels)

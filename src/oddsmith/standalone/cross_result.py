@@ -9,6 +9,7 @@ from oddsmith.data.columns import Level
 from oddsmith.diagnostics import Note, listing
 from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, notes_frame, number
 
+# About a screen. With more columns the counts are shown as a long table.
 _MOST_ROWS_SHOWN = 40
 _MOST_COLUMNS_SHOWN = 6
 _NAMES = {
@@ -59,10 +60,12 @@ class Crosstab(Printable):
     def tables(self) -> dict[str, pd.DataFrame]:
         """Everything as frames that need no index. The counts are a column of `shares`."""
         facts = ("exposure", "outcome", "reference", "baseline", "nobs", "level")
-        parts = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "counts"}
+        attributes = {
+            field.name: getattr(self, field.name) for field in fields(self) if field.name != "counts"
+        }
         return {
             "summary": pd.DataFrame({name: [getattr(self, name)] for name in facts}),
-            **{name: part for name, part in parts.items() if isinstance(part, pd.DataFrame)},
+            **{name: frame for name, frame in attributes.items() if isinstance(frame, pd.DataFrame)},
             "notes": notes_frame(self.notes),
         }
 
@@ -98,16 +101,18 @@ class Crosstab(Printable):
         if len(self.counts.columns) > _MOST_COLUMNS_SHOWN:
             yield from self._grid("shares", title)
             return
-        table = self.counts.to_numpy()
-        table = pd.DataFrame([*table, table.sum(axis=0)])
+        counts = self.counts.to_numpy()
+        table = pd.DataFrame([*counts, counts.sum(axis=0)])
         totals = table.sum(axis=1)
         columns = [pd.Series([*map(str, self.counts.index), "Total"], name=self.exposure)]
         for label, (_, cells) in zip(self.counts.columns, table.items(), strict=True):
-            texts = cells.map(amount) + (cells / totals).map(lambda share: f"({share:.1%})".rjust(9))
+            shares = (cells / totals).map(lambda share: f"({share:.1%})".rjust(len(" (100.0%)")))
+            texts = cells.map(amount) + shares
             columns.append(texts.str.rjust(texts.str.len().max()).rename(f"{self.outcome} = {label}"))
-        yield from _limited(pd.concat([*columns, totals.rename("Total")], axis=1), title, "counts")
+        yield from _first_rows(pd.concat([*columns, totals.rename("Total")], axis=1), title, "counts")
 
     def _grid(self, attribute: str, title: str) -> Iterator[Grid | Paragraph]:
+        """The frame with this name, if there is one, under the names of the user's columns."""
         frame = getattr(self, attribute)
         if frame is None:
             return
@@ -122,10 +127,10 @@ class Crosstab(Printable):
         labels = {"exposure": self.exposure, "outcome": self.outcome, "stratum": ", ".join(self.strata)}
         frame = frame.astype({name: str for name in labels if name in frame})
         headings = {name: name.capitalize() for name in ("test", "measure", "method", "expected")}
-        yield from _limited(frame.rename(columns=labels | headings), title, attribute)
+        yield from _first_rows(frame.rename(columns=labels | headings), title, attribute)
 
 
-def _limited(frame: pd.DataFrame, title: str, attribute: str) -> Iterator[Grid | Paragraph]:
+def _first_rows(frame: pd.DataFrame, title: str, attribute: str) -> Iterator[Grid | Paragraph]:
     yield Grid(frame.head(_MOST_ROWS_SHOWN), title)
     if len(frame) > _MOST_ROWS_SHOWN:
         yield Paragraph(f"These are the first {_MOST_ROWS_SHOWN} rows. All are in .{attribute}.")

@@ -9,12 +9,26 @@ import numpy as np
 from scipy.special import gammaln
 
 from oddsmith.data.columns import Array
-from oddsmith.standalone.rows import groups
+from oddsmith.standalone.rows import distinct_columns
 
 # NumPy draws hypergeometric numbers only from populations below this.
 MAX_TOTAL = 10**9
+# Each step is an entry of a few arrays, so this bounds both the time and the memory.
 MAX_STEPS = 6_000_000
-MOST_DRAWS, FEWEST_DRAWS = 100_000, 1_000
+# Random tables, where the exact sum would take more. The most give a p-value of 0.05 an error of 0.0007.
+MOST_DRAWS = 100_000
+FEWEST_DRAWS = 1_000
+
+# Weighted counts this close to whole numbers are those numbers.
+_WHOLE_TOLERANCE = 1e-7
+# Tables of equal probability count, so log probabilities this close are tied. Large factorials add a rounding
+# error in proportion to log n!.
+_TIE_TOLERANCE = 1e-7
+_FACTORIAL_ROUNDING = 2e-15
+# Partial paths are merged if their log probabilities agree to this many decimals, well within a tie.
+_MERGING_DECIMALS = 9
+# Beyond this many standard deviations a hypergeometric probability underflows.
+_UNDERFLOW_SDS = 40
 
 
 @dataclass(frozen=True)
@@ -55,7 +69,7 @@ class _Budget:
 
 def fisher_test(counts: Array) -> Fisher:
     """The two-sided test of an (r, c) table that has no empty row or column."""
-    if not np.allclose(counts, np.rint(counts), rtol=0, atol=1e-7):
+    if not np.allclose(counts, np.rint(counts), rtol=0, atol=_WHOLE_TOLERANCE):
         return Fisher(np.nan, "needs whole counts")
     if counts.sum() >= MAX_TOTAL:
         return Fisher(np.nan, "too many observations")
@@ -65,108 +79,136 @@ def fisher_test(counts: Array) -> Fisher:
     # The number of nodes grows with the product of the row totals, so the lesser margin plays the rows.
     margins = np.sort(table.sum(axis=1)), np.sort(table.sum(axis=0))
     rows, columns = sorted(margins, key=lambda totals: np.log1p(totals[:-1]).sum())
-    constant = _log_factorials(rows) + _log_factorials(columns) - gammaln(table.sum() + 1)
-    # Tables of equal probability count, so the limit allows for the rounding of the factorials.
-    limit = constant - _log_factorials(table.ravel()) + 1e-7 + 2e-15 * gammaln(table.sum() + 1)
+    # A table's probability is Π rows! Π columns! / (n! Π cells!).
+    log_n_factorial = gammaln(table.sum() + 1)
+    log_constant = _log_factorials(rows) + _log_factorials(columns) - log_n_factorial
+    log_observed = log_constant - _log_factorials(table.ravel())
+    limit = log_observed + _TIE_TOLERANCE + _FACTORIAL_ROUNDING * log_n_factorial
     try:
         budget = _Budget()
-        return Fisher(min(1.0, _sum_paths(_network(rows, columns, budget), limit, budget)), "exact")
+        stages = _network(rows, columns, budget)
+        return Fisher(min(1.0, _sum_paths(stages, limit, budget)), "exact")
     except _TooManySteps:
-        draws = min(MOST_DRAWS, MAX_STEPS // table.size // FEWEST_DRAWS * FEWEST_DRAWS)
+        affordable = MAX_STEPS // table.size // FEWEST_DRAWS * FEWEST_DRAWS
+        draws = min(MOST_DRAWS, affordable)
         if not draws:
             return Fisher(np.nan, "too many cells")
-        as_rare = np.count_nonzero(constant - _simulate(rows, columns, draws) <= limit)
+        as_rare = np.count_nonzero(log_constant - _simulate(rows, columns, draws) <= limit)
+        # The observed table counts as one more draw, which keeps the test's size (Hope, 1968).
         return Fisher((int(as_rare) + 1) / (draws + 1), f"{draws:,} random tables")
 
 
 def _log_factorials(counts: Array) -> Array:
+    """The sum of log count! along the last axis."""
     return gammaln(counts + 1).sum(axis=-1)
 
 
 def _two_by_two(table: Array) -> float:
-    """Sums the hypergeometric terms that do not underflow, each from its neighbour."""
+    """Sums the hypergeometric probabilities of the first cell that do not underflow, each from its neighbour."""
     (a, b), (c, d) = table.tolist()
-    expected = (a + b) * (a + c) / (a + b + c + d)
-    reach = int(40 * min(a + b, c + d, a + c, b + d) ** 0.5) + 1
-    first, last = max(0, a - d, int(expected) - reach), min(a + b, a + c, int(expected) + reach)
+    expected = int((a + b) * (a + c) / (a + b + c + d))
+    # The least margin bounds the variance.
+    half_width = int(_UNDERFLOW_SDS * min(a + b, c + d, a + c, b + d) ** 0.5) + 1
+    first = max(0, a - d, expected - half_width)
+    last = min(a + b, a + c, expected + half_width)
     if not first <= a <= last:
         return 0.0
     x = np.arange(first, last, dtype=float)
-    steps = np.log((a + b - x) * (a + c - x) / ((x + 1) * (d - a + x + 1)))
-    logs = np.concatenate([[0.0], np.cumsum(steps)])
-    terms = np.exp(logs - logs.max())
-    return float(terms[logs <= logs[a - first] + 1e-7].sum() / terms.sum())
+    log_ratios = np.log((a + b - x) * (a + c - x) / ((x + 1) * (d - a + x + 1)))
+    log_terms = np.concatenate([[0.0], np.cumsum(log_ratios)])
+    terms = np.exp(log_terms - log_terms.max())
+    as_rare = log_terms <= log_terms[a - first] + _TIE_TOLERANCE
+    return float(terms[as_rare].sum() / terms.sum())
 
 
 def _network(rows: Array, columns: Array, budget: _Budget) -> list[_Stage]:
-    """Mehta and Patel's network, in which each table is a path. The last column takes what is left."""
-    nodes, stages = rows[None], []
+    """Mehta and Patel's (1983) network, in which each table is a path. The last column takes what is left.
+
+    An edge has the multivariate hypergeometric probability of its column, given the node's row totals.
+    """
+    nodes = rows[None]
+    stages = []
     for total in columns[:-1]:
         source, cells = _fillings(nodes, total, budget)
-        left, in_play = nodes[source] - cells, nodes[0].sum()
-        ways = _log_factorials(nodes)[source] - _log_factorials(cells) - _log_factorials(left)
-        all_ways = gammaln(in_play + 1) - gammaln(total + 1) - gammaln(in_play - total + 1)
+        left = nodes[source] - cells
+        unplaced = nodes[0].sum()
+        log_ways = _log_factorials(nodes)[source] - _log_factorials(cells) - _log_factorials(left)
+        log_all_ways = gammaln(unplaced + 1) - gammaln(total + 1) - gammaln(unplaced - total + 1)
         sizes = np.bincount(source)
         left.sort(axis=1)
-        firsts, target = groups(left.T)
-        stages.append(_Stage(np.cumsum(sizes) - sizes, sizes, target, ways - all_ways))
+        firsts, target = distinct_columns(left.T)
+        stages.append(_Stage(np.cumsum(sizes) - sizes, sizes, target, log_ways - log_all_ways))
         nodes = left[firsts]
     return stages
 
 
 def _fillings(nodes: Array, total: int, budget: _Budget) -> tuple[Array, Array]:
     """Each column of this total that fits within a node: the node's number, and the cells (edges, r)."""
-    source, cells = np.arange(len(nodes)), np.empty((len(nodes), 0), np.int64)
+    source = np.arange(len(nodes))
+    cells = np.empty((len(nodes), 0), np.int64)
     for row in range(nodes.shape[1]):
         needed = total - cells.sum(axis=1)
         least = np.maximum(0, needed - nodes[:, row + 1 :].sum(axis=1)[source])
         sizes = np.minimum(nodes[source, row], needed) - least + 1
         budget.spend(sizes.sum() * (row + 1) // 2)
         parent, cell = _ranges(least, sizes)
-        source, cells = source[parent], np.column_stack([cells[parent], cell])
+        source = source[parent]
+        cells = np.column_stack([cells[parent], cell])
     return source, cells
+
+
+def _ending_bounds(stages: list[_Stage]) -> list[Array]:
+    """For the nodes after each stage: the least and greatest log probability of an ending, (2, nodes)."""
+    bounds = [np.zeros((2, stages[-1].target.max() + 1))]
+    for stage in stages[:0:-1]:
+        low, high = stage.log_probability + bounds[0][:, stage.target]
+        rarest = np.minimum.reduceat(low, stage.starts)
+        likeliest = np.maximum.reduceat(high, stage.starts)
+        bounds.insert(0, np.stack([rarest, likeliest]))
+    return bounds
 
 
 def _sum_paths(stages: list[_Stage], limit: float, budget: _Budget) -> float:
     """The total probability of the paths whose log probability is at most `limit`.
 
-    A partial path is settled as soon as all its endings, or none, are within the limit. The others
-    are merged where they reach one node with one probability.
+    A partial path is settled as soon as all its endings, or none, are within the limit. The others are merged
+    where they reach one `node` with one `log_probability`, and their `mass` is the sum of their probabilities.
     """
-    bounds = [np.zeros((2, stages[-1].target.max() + 1))]
-    for stage in stages[:0:-1]:
-        low, high = stage.log_probability + bounds[0][:, stage.target]
-        bounds.insert(
-            0, np.stack([np.minimum.reduceat(low, stage.starts), np.maximum.reduceat(high, stage.starts)])
-        )
-    node, past, total = np.zeros(1, np.intp), np.zeros(1), 0.0
+    node = np.zeros(1, np.intp)
+    log_probability = np.zeros(1)
     mass: Array = np.ones(1)
-    for stage, (rarest, likeliest) in zip(stages[:-1], bounds, strict=False):
+    total = 0.0
+    for stage, (rarest, likeliest) in zip(stages[:-1], _ending_bounds(stages), strict=False):
         budget.spend(stage.sizes[node].sum())
         path, edge = _ranges(stage.starts[node], stage.sizes[node])
         step = stage.log_probability[edge]
-        node, past, mass = stage.target[edge], past[path] + step, mass[path] * np.exp(step)
-        within = past + likeliest[node] <= limit
-        total += mass[within].sum()
-        undecided = np.flatnonzero(~within & (past + rarest[node] <= limit))
+        node = stage.target[edge]
+        log_probability = log_probability[path] + step
+        mass = mass[path] * np.exp(step)
+
+        all_within = log_probability + likeliest[node] <= limit
+        total += mass[all_within].sum()
+        undecided = np.flatnonzero(~all_within & (log_probability + rarest[node] <= limit))
         if not len(undecided):
             return float(total)
-        firsts, group = groups(np.stack([past[undecided].round(9), node[undecided]]))
-        kept = undecided[firsts]
-        node, past, mass = node[kept], past[kept], np.bincount(group, mass[undecided])
-    return float(total + mass @ _endings(stages[-1], node, limit - past))
+
+        keys = np.stack([log_probability[undecided].round(_MERGING_DECIMALS), node[undecided]])
+        firsts, group = distinct_columns(keys)
+        node = node[undecided[firsts]]
+        log_probability = log_probability[undecided[firsts]]
+        mass = np.bincount(group, mass[undecided])
+    return float(total + mass @ _ending_probabilities(stages[-1], node, limit - log_probability))
 
 
-def _endings(stage: _Stage, node: Array, room: Array) -> Array:
-    """For paths in order of node: the probability of the last edges whose log is at most `room`."""
+def _ending_probabilities(stage: _Stage, node: Array, limits: Array) -> Array:
+    """For paths in order of node: the probability of the last edges whose log is at most the path's limit."""
     nodes, firsts = np.unique(node, return_index=True)
-    found = []
-    for start, size, rooms in zip(
-        stage.starts[nodes], stage.sizes[nodes], np.split(room, firsts[1:]), strict=True
-    ):
-        logs = np.sort(stage.log_probability[start : start + size])
-        found.append(np.concatenate([[0], np.exp(logs).cumsum()])[logs.searchsorted(rooms, "right")])
-    return np.concatenate(found)
+    probabilities = []
+    for index, node_limits in zip(nodes, np.split(limits, firsts[1:]), strict=True):
+        logs = np.sort(stage.log_probability[stage.starts[index] :][: stage.sizes[index]])
+        cumulative = np.concatenate([[0], np.exp(logs).cumsum()])
+        probabilities.append(cumulative[logs.searchsorted(node_limits, "right")])
+    return np.concatenate(probabilities)
 
 
 def _ranges(starts: Array, sizes: Array) -> tuple[Array, Array]:
@@ -176,11 +218,16 @@ def _ranges(starts: Array, sizes: Array) -> tuple[Array, Array]:
 
 
 def _simulate(rows: Array, columns: Array, draws: int) -> Array:
-    """The sum of the cells' log factorials in each of `draws` random tables with these margins."""
+    """The sum of the cells' log factorials in each of `draws` random tables with these margins.
+
+    Given the cells before it, each cell is hypergeometric (Patefield, 1981). The seed is fixed.
+    """
     generator = np.random.default_rng(0)
-    left, sums = np.repeat(rows[:, None], draws, axis=1), np.zeros(draws)
+    left = np.repeat(rows[:, None], draws, axis=1)
+    sums = np.zeros(draws)
     for total in columns[:-1]:
-        needed, below = np.full(draws, total), left.sum(axis=0)
+        needed = np.full(draws, total)
+        below = left.sum(axis=0)
         for row in left:
             below -= row
             cell = generator.hypergeometric(row, below, needed)

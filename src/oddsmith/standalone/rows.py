@@ -13,17 +13,17 @@ from oddsmith.diagnostics import Note, OddsmithError, listing
 
 def complete_rows(data: Any, roles: Mapping[str, object]) -> tuple[Table, list[Note]]:
     """The rows with a value in every column that `roles` names, and the notes on reading them."""
-    seen: dict[str, str] = {}
+    role_of: dict[str, str] = {}
     for role, name in roles.items():
         if not isinstance(name, str):
             raise OddsmithError(f"Give {role} as the name of a column, not as {type(name).__name__}.")
-        if seen.setdefault(name, role) != role:
-            raise OddsmithError(f"{name!r} is both {seen[name]} and {role}. Name two different columns.")
-    table = load_table(data, list(seen))
+        if role_of.setdefault(name, role) != role:
+            raise OddsmithError(f"{name!r} is both {role_of[name]} and {role}. Name two different columns.")
+    table = load_table(data, list(role_of))
     notes = list(table.notes)
     if not len(table):
         raise OddsmithError("The data have no rows.")
-    if missing := missing_values(table, seen):
+    if missing := missing_values(table, role_of):
         dropped = np.logical_or.reduce(list(missing.values()))
         where = listing(f"{name} ({mask.sum():,})" for name, mask in missing.items())
         if dropped.all():
@@ -34,8 +34,11 @@ def complete_rows(data: Any, roles: Mapping[str, object]) -> tuple[Table, list[N
     return table, notes
 
 
-def groups(keys: Array) -> tuple[Array, Array]:
-    """For (k, n) keys: one member of each group of equal columns, and the group of each column."""
+def distinct_columns(keys: Array) -> tuple[Array, Array]:
+    """For (k, n) keys: one member of each group of equal columns, and the group of each column.
+
+    `np.unique` gives the same along an axis, but sorts the columns as records, which is far slower.
+    """
     order = np.lexsort(keys)
     is_first = np.concatenate([[True], np.diff(keys[:, order]).any(axis=0)])
     group = np.empty(len(order), np.intp)
