@@ -1,13 +1,13 @@
 import pytest
 
-from oddsmith.data import files
+from oddsmith.data import scanning
 
 
-@pytest.fixture(params=["python", "duckdb"])
+@pytest.fixture(params=["one block", "many blocks"])
 def save(request, tmp_path, monkeypatch):
-    """Write a delimited file, to be read once as small files are and once as large ones are."""
-    if request.param == "duckdb":
-        monkeypatch.setattr(files, "SMALL_FILE", 0)
+    """Write a delimited file, to be read once whole and once a line or two at a time."""
+    if request.param == "many blocks":
+        monkeypatch.setattr(scanning, "BLOCK_SIZE", 20)
 
     def write(content, name="data.csv"):
         path = tmp_path / name

@@ -160,7 +160,6 @@ def test_ambiguous_columns_name_the_row_and_the_cause(save, cells, message):
         (CLEAN + "Total,25.875,215\n", "Row 7 looks like a totals row"),
         (CLEAN + ",25.875,215\n", "Row 7 looks like a totals row"),
         (CLEAN + "Mean,,43\nSource: the registry\n", "Row 7 looks like a totals row"),
-        (CLEAN.replace("age", "dose"), "'dose' is a duplicate: columns 2, 3"),
         (CLEAN.replace("age\n", "age\n,mg,years\n"), "Row 2 looks like units"),
         (CLEAN.replace("20.25", "20,25"), "Row 3 has 4 fields"),
         (CLEAN.replace(",45", ""), "Row 3 has 2 fields"),

@@ -11,7 +11,7 @@ import pytest
 
 import oddsmith as om
 from oddsmith.cli import main
-from oddsmith.data.large import agreement, reading, spool
+from oddsmith.data.large import reading, schemas, spool
 from oddsmith.data.large.limit import parse_limit
 from oddsmith.design.partitioned import Partitioned
 
@@ -83,8 +83,8 @@ def test_a_csv_is_parsed_once_even_with_late_gaps(frame, tmp_path, monkeypatch):
     spelled = data.astype({"x": str})
     spelled.loc[5000:5003, "x"], data.loc[5000:5003, "x"] = ["NA", "NULL", ".", "#N/A"], np.nan
     spelled.to_csv(tmp_path / "rows.csv", index=False)
-    readings, batches = [], reading._batches
-    monkeypatch.setattr(reading, "_batches", lambda *given: readings.append(1) or batches(*given))
+    readings, batches = [], reading._regrouped
+    monkeypatch.setattr(reading, "_regrouped", lambda *given: readings.append(1) or batches(*given))
     fit = om.fit("y ~ x + site", tmp_path / "rows.csv", memory_limit="100kB")
     (tmp_path / "rows.csv").unlink()
     expected = om.fit("y ~ x + site", data)
@@ -105,7 +105,7 @@ def test_dates_are_read_by_the_whole_column(frame, tmp_path):
 
 
 def test_a_column_with_very_many_labels_is_not_shared(frame, tmp_path, monkeypatch):
-    monkeypatch.setattr(agreement, "_MOST_SHARED_LEVELS", 10)
+    monkeypatch.setattr(schemas, "_MOST_SHARED_LEVELS", 10)
     data = frame.assign(person=[f"p{number % 700}" for number in frame.index])
     data.to_csv(tmp_path / "people.csv", index=False)
     fit = om.fit(FORMULA, tmp_path / "people.csv", cluster="person", memory_limit=1)

@@ -3,8 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -12,9 +10,7 @@ from pyarrow import parquet
 
 from oddsmith.data.columns import Factor, Level
 from oddsmith.data.conversion import dictionary_parts
-from oddsmith.data.database import damaged
 from oddsmith.data.labels import plain, relabelled
-from oddsmith.data.names import Selection
 from oddsmith.diagnostics import Note
 
 
@@ -63,22 +59,6 @@ def table_factors(table: pa.Table, names: Sequence[str]) -> Iterator[tuple[str, 
             yield name, Categorical(_levels(table[name].chunks), ordered).factor(table[name])
 
 
-def file_categoricals(path: Path, selection: Selection, rows: range | None = None) -> dict[str, Categorical]:
-    """The selected categoricals of a Parquet file, as the row groups that hold `rows` list them."""
-    try:
-        with path.open("rb") as file:
-            about = parquet.read_metadata(file)
-            schema = about.schema.to_arrow_schema()
-            found = declared(schema)
-            return {
-                name: Categorical(_stored_levels(file, about, schema.field(place), rows), found[stored])
-                for name, place in selection.positions_in_file(schema.names).items()
-                if (stored := schema.names[place]) in found and not pa.types.is_nested(schema.types[place])
-            }
-    except pa.ArrowException as error:
-        raise damaged(error) from error
-
-
 def order_notes(categoricals: Mapping[str, Categorical]) -> Iterator[Note]:
     for name, categorical in categoricals.items():
         if categorical.ordered and categorical.levels is None:
@@ -88,30 +68,6 @@ def order_notes(categoricals: Mapping[str, Categorical]) -> Iterator[Note]:
                 f"Column {name!r} had ordered levels, but the file does not record their order, so they "
                 "are sorted. If that is wrong, give the levels.",
             )
-
-
-def _stored_levels(file: Any, about: Any, field: pa.Field, rows: range | None) -> list[Level] | None:
-    """The order lives in the dictionary pages, which Arrow gives up only for text."""
-    place = [about.schema.column(i).path for i in range(about.num_columns)].index(field.name)
-    groups = [about.row_group(i) for i in range(about.num_row_groups)]
-    ends = accumulate(group.num_rows for group in groups)
-    wanted = [
-        i
-        for i, (group, end) in enumerate(zip(groups, ends, strict=True))
-        if group.num_rows and (rows is None or (rows.start < end and end - group.num_rows < rows.stop))
-    ]
-    if about.schema.column(place).logical_type.type != "STRING" or not all(
-        groups[i].column(place).has_dictionary_page for i in wanted
-    ):
-        return None
-    reader = parquet.ParquetFile(
-        file, metadata=about, read_dictionary=[field.name], buffer_size=1 << 16, pre_buffer=False
-    )
-    return _levels(
-        batch[field.name]
-        for i in wanted
-        for batch in reader.iter_batches(row_groups=[i], columns=[field.name], use_threads=False)
-    )
 
 
 def stored_levels(reader: parquet.ParquetFile, name: str, groups: Sequence[int]) -> list[Level] | None:

@@ -1,91 +1,111 @@
-"""CSV and its relatives as rows of cells. chardet names the encoding and DuckDB the separator."""
+"""A CSV file or one of its relatives as blocks of text that hold whole rows, quoted as RFC 4180 has it."""
 
 import codecs
 import csv
 import gzip
 import io
 import re
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, dropwhile, islice
+from itertools import chain
 from pathlib import Path
 from typing import IO, cast
 
 import chardet
 
-from oddsmith.data.columns import Factor, Table
-from oddsmith.data.database import connect, path_literal
-from oddsmith.data.grid import HEAD_ROWS, Layout, Row, filled_rows, find_layout, resumed
-from oddsmith.data.names import Selection
+from oddsmith.data.grid import HEAD_ROWS
+from oddsmith.data.names import folded
 from oddsmith.data.spelling import Mark
-from oddsmith.diagnostics import Note, OddsmithError
+from oddsmith.diagnostics import OddsmithError
 
-_BLOCK = 1 << 18
+# A quote that is still open after this many characters was never meant to open a cell.
+LONGEST_CELL = 10_000_000
+# Stands for bytes that the file's encoding lacks. Unicode keeps this code point free for such uses.
+UNDECODABLE = "\uffff"
+# Enough text to judge a file's encoding or separator by.
+_SAMPLE_SIZE = 1 << 18
+# Where several fit equally, the first wins: a comma is often within a cell, and a tab hardly ever.
+_SEPARATORS = "\t;|,"
 # What spreadsheets save. A few labels are too little text to choose among all that chardet knows.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "mac-roman"),
     *(f"cp{page}" for page in (932, 949, 1250, 1251, 1252, 1253, 1254, 1255, 1256)),
     *("gb18030", "big5"),
 )
+_QUOTED_CELL = r'"(?:[^"]++|"")*+"'
+
+codecs.register_error("oddsmith.mark", lambda error: (UNDECODABLE, cast(UnicodeDecodeError, error).end))
+csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_CELL))
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a delimited file is written. `escape` is what precedes a quote inside quotes."""
+    """How a delimited file is written."""
 
     encoding: str
     separator: str
-    escape: str = '"'
 
     @property
     def mark(self) -> Mark:
-        """Semicolons are what programs write where the comma is the decimal mark."""
-        return "?" if self.separator == ";" else "."
-
-
-def is_gzip(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) == b"\x1f\x8b"
-
-
-def open_bytes(path: Path) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(path)) if is_gzip(path) else path.open("rb")
-
-
-def open_text(path: Path, encoding: str) -> IO[str]:
-    return io.TextIOWrapper(open_bytes(path), encoding)
-
-
-def blocks(path: Path) -> Iterator[bytes]:
-    """The file's bytes, a few thousand whole lines at a time."""
-    with open_bytes(path) as file:
-        while block := file.read(_BLOCK):
-            yield block + file.readline(_BLOCK)
+        """The decimal mark that goes with the separator: programs write semicolons where it is a comma."""
+        return "," if self.separator == ";" else "."
 
 
 def find_dialect(path: Path, wanted: Sequence[str]) -> Dialect:
     encoding = _find_encoding(path)
-    with open_text(path, encoding) as file:
-        lines = list(islice(filter(str.strip, file), HEAD_ROWS))
-    counts = {separator: sum(separator in line for line in lines) for separator in "\t;|,"}
-    usual = max(counts, key=counts.__getitem__)
-    if counts[usual] <= len(lines) / 4:
-        return Dialect(encoding, " " if all(" " in line.strip() for line in lines) else ",")
-    # The sniffer trusts its first line, so it must start at the header and not at a title.
-    titled = dropwhile(lambda line: usual not in line, lines)
-    named = dropwhile(lambda line: not all(name in line for name in wanted), lines) if wanted else ()
-    text = "".join(named) or "".join(titled)
-    if not any(other in text for other in (*counts, '\\"') if other != usual):
-        return Dialect(encoding, usual)
-    return Dialect(encoding, *_sniff(text))
+    with _open_text(path, encoding) as file:
+        lines = [line for line in file.readlines(_SAMPLE_SIZE) if line.strip()][:HEAD_ROWS]
+    return Dialect(encoding, _find_separator("".join(lines), wanted))
+
+
+def text_blocks(path: Path, dialect: Dialect, size: int) -> Generator[str, None, None]:
+    """The file's text, in blocks of about `size` characters. Each ends a row, so it can be parsed alone."""
+    with _open_text(path, dialect.encoding) as file:
+        text = ""
+        while more := file.read(max(size, len(text))) + file.readline():
+            text += more if more.endswith("\n") else more + "\n"
+            block = _in_standard_form(text, dialect.separator)
+            if not _may_end_within_quotes(block, dialect.separator):
+                yield block
+                text = ""
+        if text:
+            yield block
+
+
+def split_cells(text: str, separator: str) -> Iterator[list[str]]:
+    """Rows of any length, for the few that are looked at one by one."""
+    return csv.reader(io.StringIO(text), delimiter=separator)
+
+
+def text_size(path: Path) -> float:
+    """The bytes of text in the file. If it is compressed, its start shows by how much."""
+    size = path.stat().st_size
+    if not _is_gzip(path):
+        return size
+    with path.open("rb") as packed, gzip.open(packed) as unpacked:
+        return size * len(unpacked.read(32 * _SAMPLE_SIZE)) / packed.tell()
+
+
+def _is_gzip(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"\x1f\x8b"
+
+
+def _open_bytes(path: Path) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(path)) if _is_gzip(path) else path.open("rb")
+
+
+def _open_text(path: Path, encoding: str) -> IO[str]:
+    return io.TextIOWrapper(_open_bytes(path), encoding, errors="oddsmith.mark")
 
 
 def _find_encoding(path: Path) -> str:
     """Only bytes beyond ASCII tell encodings apart, and the first may come late in the file."""
-    rest = blocks(path)
-    first = next(rest, b"\n")
-    sample = next((block for block in chain([first], rest) if not block.isascii()), first)
+    with _open_bytes(path) as file:
+        blocks = iter(lambda: file.read(_SAMPLE_SIZE) + file.readline(_SAMPLE_SIZE), b"")
+        first = next(blocks, b"\n")
+        sample = next((block for block in chain([first], blocks) if not block.isascii()), first)
     if b"\0" not in sample:
         sample = b"\n".join(line for line in sample.splitlines() if not line.isascii()) or sample
     encoding = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"]
@@ -96,63 +116,73 @@ def _find_encoding(path: Path) -> str:
     return codecs.lookup(encoding).name
 
 
-def encoding_notes(table: Table, dialect: Dialect) -> Iterator[Note]:
-    """A legacy encoding is only ever a guess, so show a label that depends on it."""
-    if dialect.encoding.startswith(("ascii", "utf")):
-        return
-    for name, column in table.columns.items():
-        for text in map(str, (name, *(column.levels if isinstance(column, Factor) else ()))):
-            if not text.isascii():
-                message = (
-                    f"The file is not UTF-8 and was read as {dialect.encoding}, which gives {text[:60]!r}. "
-                    "If that is misspelled, save the file as CSV UTF-8."
-                )
-                yield Note("file", (name,), message)
-                return
+@dataclass(frozen=True, order=True)
+class _Support:
+    """How well a separator divides some text into a table. The fields are in order of weight."""
+
+    has_wanted_names: bool = False
+    rows_of_usual_width: int = 0
+    cells_are_unquoted: bool = False
 
 
-def _sniff(text: str) -> tuple[str, str]:
-    options = "all_varchar = true, quote = '\"', comment = '', ignore_errors = true, strict_mode = false"
-    with tempfile.TemporaryDirectory() as folder, connect() as database:
-        copy = Path(folder, "sample.csv")
-        copy.write_text(text, "utf-8")
-        query = f"SELECT Delimiter, Escape FROM sniff_csv({path_literal(copy)}, {options})"
-        separator, escape = database.sql(query).fetchall()[0]
-    return separator, "\\" if escape == "\\" else '"'
+def _find_separator(text: str, wanted: Sequence[str]) -> str:
+    support = {separator: _support(text, separator, wanted) for separator in _SEPARATORS}
+    best = max(support, key=support.__getitem__)
+    if support[best].rows_of_usual_width and support[best].cells_are_unquoted:
+        return best
+    # Spaces are within the cells of most files, so they separate only if every row has some.
+    if (
+        all(len(cells) > 1 for cells in _sample_rows(text, " "))
+        and _support(text, " ", wanted) > support[best]
+    ):
+        return " "
+    return best if support[best].rows_of_usual_width else ","
 
 
-def split_file(path: Path, dialect: Dialect, selection: Selection) -> tuple[Layout, Iterator[Row]]:
-    """The layout of the file's table, and the rows below its header."""
+def _support(text: str, separator: str, wanted: Sequence[str]) -> _Support:
+    if separator not in text:
+        return _Support()
+    rows = _sample_rows(text, separator)
+    divided = [cells for cells in rows if len(cells) > 1]
+    # Titles and notes are not divided, but they are seldom three quarters of the first rows.
+    if len(divided) <= len(rows) / 4:
+        return _Support()
+    names = set(map(folded, wanted))
+    has_names = bool(names) and any(names.issubset(map(folded, cells)) for cells in divided)
+    widths = Counter(map(len, divided))
+    width, count = widths.most_common(1)[0]
+    # R leaves out the heading of its row names.
+    count += len(rows[0]) == width - 1 > 1
+    with_quotes = sum(any('"' in cell for cell in cells) for cells in divided)
+    return _Support(has_names, count, cells_are_unquoted=with_quotes < len(divided) / 2)
 
-    def file_rows() -> Iterator[Row]:
-        with open_text(path, dialect.encoding) as file:
-            yield from split_rows(file, dialect)
 
-    rows = file_rows()
-    head = list(islice(rows, HEAD_ROWS))
-    layout = find_layout(head, selection, dialect.mark, row_names=dialect.separator != ",")
-    return layout, resumed(layout, rows)
+def _sample_rows(text: str, separator: str) -> list[list[str]]:
+    rows = split_cells(_in_standard_form(text, separator), separator)
+    return [cells for cells in rows if cells and not cells[0].startswith("# ")]
 
 
-def split_rows(lines: Iterable[str], dialect: Dialect) -> Iterator[Row]:
-    """The rows that hold anything, numbered as in a spreadsheet."""
-    # A strict reader notices a quote left open, but would also refuse spaces after a closing one.
-    padding = re.compile(rf'("(?:[^"]|"")*")(?: +(?={re.escape(dialect.separator)}|$))?')
-    padded = re.compile(rf'" +(?:{re.escape(dialect.separator)}|$)')
-    reader = csv.reader(
-        (padding.sub(r"\1", line) if '" ' in line and padded.search(line) else line for line in lines),
-        delimiter=dialect.separator,
-        escapechar="\\" if dialect.escape == "\\" else None,
-        skipinitialspace=True,
-        strict=True,
-    )
-    number = 0
-    try:
-        for row in filled_rows(reader):
-            number = row.number
-            yield row
-    except csv.Error as error:
-        raise OddsmithError(
-            f"Row {number + 1} cannot be split into fields ({error}). Close its quotation mark, and "
-            'write one inside a quoted value twice ("").'
-        ) from None
+def _in_standard_form(text: str, separator: str) -> str:
+    """The text with any quote inside quotes doubled, and without the spaces that only align columns."""
+    if '"' in text and '\\"' in text:
+        # R's write.table puts a backslash before a quote, but a cell may also just end in one.
+        well_formed = re.compile(
+            rf'(?: *+(?:{_QUOTED_CELL} *|[^"{separator}\n]*+)(?:[{separator}\n]|(?<= )))*+'
+        )
+        readings = (text, text.replace('\\"', '""'))
+        text = max(readings, key=lambda reading: cast(re.Match[str], well_formed.match(reading)).end())
+    if separator == " ":
+        if text.startswith(" ") or any(padding in text for padding in ("  ", " \n", "\n ")):
+            return re.sub(rf"((?<![^ \n]){_QUOTED_CELL})|(?<![^ \n]) +| +(?=\n)", r"\1", text)
+    elif '"' in text and ' "' in text:
+        return re.sub(rf"(?<![^{separator}\n]) *({_QUOTED_CELL})", r"\1", text)
+    return text
+
+
+def _may_end_within_quotes(text: str, separator: str) -> bool:
+    """Whether the last quote that is not doubled starts a cell. Anywhere else, it cannot open one."""
+    if '"' not in text:
+        return False
+    before, quote, after = text.replace('""', "").rpartition('"')
+    starts_cell = before.rstrip(" " if separator != " " else "")[-1:] in ("", separator, "\n")
+    return bool(quote) and starts_cell and len(after) < LONGEST_CELL

@@ -1,22 +1,14 @@
 """A file's path to a table, by the file's format."""
 
 import difflib
-import errno
-import gzip
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from oddsmith.data.columns import Table
-from oddsmith.data.database import damaged
+from oddsmith.data.failures import reading
 from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError
 
-# Below this many bytes, Python splits a file in less time than DuckDB takes to start.
-SMALL_FILE = 300_000
-
+# The first bytes of each format. Those of a workbook are any zip archive's, or those of old Office files.
 _SIGNATURES = {
     b"PK\x03\x04": "workbook",
     b"\xd0\xcf\x11\xe0": "workbook",
@@ -39,25 +31,7 @@ _EXTENSIONS = {
 
 def file_table(path: Path, selection: Selection, sheet: str | int | None) -> Table:
     with reading(path):
-        return _table(path, selection, sheet)
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turns the ways in which reading a file can fail into errors for the user."""
-    try:
-        yield
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise damaged(error) from error
-    except UnicodeError as error:
-        raise OddsmithError("The file mixes text encodings or is damaged. Save it again as UTF-8.") from error
-    except OSError as error:
-        if error.errno == errno.ENOSPC:
-            raise OddsmithError(
-                f"Reading {str(path)!r} takes a temporary copy, and the disk is full. Free some space, or set "
-                "the TMPDIR environment variable to a folder on another disk."
-            ) from error
-        raise OddsmithError(f"Cannot read {str(path)!r}: {error.strerror or error}.") from error
+        return _read_by_format(path, selection, sheet)
 
 
 def file_format(path: Path) -> str:
@@ -83,7 +57,7 @@ def _not_found(path: Path) -> OddsmithError:
     return OddsmithError(f"There is no file {str(path)!r}. {hint}")
 
 
-def _table(path: Path, selection: Selection, sheet: str | int | None) -> Table:
+def _read_by_format(path: Path, selection: Selection, sheet: str | int | None) -> Table:
     """Each reader is imported here, so that a program loads only the libraries of its own format."""
     kind = file_format(path)
     if kind == "workbook":
@@ -100,17 +74,6 @@ def _table(path: Path, selection: Selection, sheet: str | int | None) -> Table:
         from oddsmith.data.labelled import labelled_table
 
         return labelled_table(path, kind, selection)
-    return _delimited_table(path, selection)
+    from oddsmith.data.scanning import collect, scan_delimited
 
-
-def _delimited_table(path: Path, selection: Selection) -> Table:
-    from oddsmith.data import delimited, grid, scanning
-
-    dialect = delimited.find_dialect(path, selection.wanted)
-    with delimited.open_bytes(path) as file:
-        is_small = len(file.read(SMALL_FILE + 1)) <= SMALL_FILE
-    if is_small:
-        table = grid.grid_table(*delimited.split_file(path, dialect, selection))
-    else:
-        table = scanning.scan_delimited(path, dialect, selection, scanning.collect)
-    return replace(table, notes=(*table.notes, *delimited.encoding_notes(table, dialect)))
+    return scan_delimited(path, selection, collect)

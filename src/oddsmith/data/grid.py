@@ -1,25 +1,30 @@
 """Finding the table in rows of cells, as a CSV file or a spreadsheet holds them."""
 
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import cached_property
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.data import spelling
-from oddsmith.data.columns import Column, Table
+from oddsmith.data.columns import Table
 from oddsmith.data.names import Selection, folded
 from oddsmith.data.spelling import Mark
-from oddsmith.data.text import cells_column
+from oddsmith.data.text import read_cells, table_of
 from oddsmith.diagnostics import Note, OddsmithError
 
 # The header is looked for, and the look of each column judged, in this many rows.
 HEAD_ROWS = 500
 # Totals and footnotes are looked for in this many last rows.
 FOOT_ROWS = 20
+# A column is one of numbers if this share of its cells are, which leaves room for a few stray words.
+_NUMERIC_SHARE = 0.8
+# A sum of rounded figures differs from the rounded sum by less than this share.
+_SUM_TOLERANCE = 1e-3
 _TOTAL = re.compile(
     r"((grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt|celkem|spolu|итого|合计|合計)"
     r"( ?[(:].*| n| result)?",
@@ -27,6 +32,8 @@ _TOTAL = re.compile(
 )
 # These also name ordinary levels, so it takes more to show that their row is a summary.
 _SUMMARY = re.compile("all|overall|mean|average", re.IGNORECASE)
+# What SurveyMonkey writes below a question that has no parts.
+_RESPONSE = frozenset({"Response", "Open-Ended Response"})
 
 
 class Row(NamedTuple):
@@ -37,28 +44,56 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Where a table starts, its column names, the selected ones' places, and its first rows."""
+class TableHead:
+    """How a table starts.
+
+    Attributes:
+        header: The row of column names, as it was written.
+        end: The number of the last row of headings. A survey tool writes several.
+        names: A name for each column.
+        positions: The position of each selected column.
+        sample: The first rows below the headings.
+        mark: The decimal mark for a column whose own cells leave it open.
+    """
 
     header: Row
+    end: int
     names: Sequence[str]
     positions: dict[str, int]
     sample: Sequence[Row]
     mark: Mark
-    identifiers: Sequence[str]
+    selection: Selection
+    notes: tuple[Note, ...] = ()
 
-    def header_cell(self, position: int) -> str:
-        """The header's cell as it was written. A column of row names may have none."""
-        return self.header.cells[max(position - max(len(self.names) - len(self.header.cells), 0), 0)]
+    @property
+    def named_fields(self) -> int:
+        """How many of a row's fields stand below the header. Any others must be empty."""
+        return max(len(self.names), len(self.header.cells))
+
+    @cached_property
+    def field_count(self) -> int:
+        """The usual number of fields in a row, which may end in empty ones."""
+        usual, _ = Counter(len(row.cells) for row in self.sample).most_common(1)[0]
+        return max(usual, len(self.names))
+
+    @cached_property
+    def numeric_positions(self) -> list[int]:
+        positions = range(len(self.names))
+        return [position for position in positions if _is_numeric(column_cells(self.sample, position))]
+
+    @cached_property
+    def is_padded(self) -> bool:
+        """Whether most rows have a space before some cell."""
+        padded = sum(any(cell[:1] == " " for cell in row.cells) for row in self.sample)
+        return padded > len(self.sample) / 2
 
 
 def filled_rows(rows: Iterable[list[str]]) -> Iterator[Row]:
     return (Row(number, cells) for number, cells in enumerate(rows, 1) if any(map(str.strip, cells)))
 
 
-def resumed(layout: Layout, rest: Iterable[Row]) -> Iterator[Row]:
-    """All the rows below the header, given those that `find_layout` did not see."""
-    return chain(layout.sample, rest)
+def column_cells(rows: Iterable[Row], position: int) -> list[str]:
+    return [row.cells[position].strip() if position < len(row.cells) else "" for row in rows]
 
 
 def has_names(rows: Iterable[Row], wanted: Sequence[str]) -> bool:
@@ -67,168 +102,241 @@ def has_names(rows: Iterable[Row], wanted: Sequence[str]) -> bool:
     return any(names.issubset(map(folded, row.cells)) for row in islice(rows, HEAD_ROWS))
 
 
-def grid_table(layout: Layout, rows: Iterable[Row]) -> Table:
-    """The selected columns of the rows below the header."""
-    notes: list[Note] = []
-    data = list(body(rows, layout, notes))
-    row_labels = np.array([row.number for row in data], np.int64)
-    columns: dict[str, Column] = {}
-    for name, position in layout.positions.items():
-        columns[name], found = cells_column(
-            name, (row.cells[position] for row in data), row_labels, layout.mark, name in layout.identifiers
-        )
-        notes += found
-    return Table(columns, row_labels, tuple(notes))
+def resumed(head: TableHead, rest: Iterable[Row]) -> Iterator[Row]:
+    """All the rows below the headings, given those that `find_head` did not see."""
+    return chain(head.sample, rest)
 
 
-def find_layout(head: Sequence[Row], selection: Selection, mark: Mark, *, row_names: bool = False) -> Layout:
-    """The layout of the table that starts within `head`.
+def grid_table(head: TableHead, rows: Iterable[Row]) -> Table:
+    """The selected columns of the rows below a sheet's headings."""
+    notes = list(head.notes)
+    data = [row for row in rows if is_data(row, head)]
+    data[-FOOT_ROWS:] = without_footnotes(data[-FOOT_ROWS:], head, notes)
+    for row in data:
+        require_complete(row, head)
+    numbers = np.array([row.number for row in data], np.int64)
+    columns = {
+        name: read_cells(name, (row.cells[position] for row in data), numbers, head.mark, head.selection)
+        for name, position in head.positions.items()
+    }
+    return table_of(columns, numbers, notes)
 
-    `mark` is the decimal mark to assume if no cell settles it. `row_names` allows the rows one
-    more field than the header has, as R's `write.table` writes them.
+
+def find_head(rows: Sequence[Row], selection: Selection, mark: Mark, *, row_names: bool = False) -> TableHead:
+    """The head of the table that starts within these first rows.
+
+    `mark` is the decimal mark to assume if no selected column shows one. `row_names` allows the rows one more
+    field than the header has, as R's `write.table` writes them.
     """
-    if not head:
+    if not rows:
         raise OddsmithError("The file is empty. Export it again, with a header and rows of data.")
-    start = _header_position(head, selection.wanted)
-    header, sample = head[start], head[start + 1 :]
+    start = _header_index(rows, selection.wanted)
+    header, below = rows[start], rows[start + 1 :]
+    names = list(map(_as_name, header.cells))
+    subheadings = _survey_subheadings(below)
+    sample = [row for row in below[len(subheadings) :] if _is_observation(row, header, len(names))]
     if not sample:
         raise OddsmithError(f"The file has no rows of data below its header in row {header.number}.")
-    names = [" ".join(spelling.tidy(cell).splitlines()) for cell in header.cells]
     if all(spelling.is_number(name) for name in names if name):
         raise OddsmithError(
             f"Row {header.number} holds numbers, not column names. Add a header row above it."
         )
-    longer = all(len(row.cells) == len(names) + 1 for row in sample)
-    if row_names and longer and any(row.cells[-1].strip() for row in sample):
+    if subheadings:
+        # SurveyMonkey names a question once, and its further parts only in the second row.
+        parts = map(_as_name, subheadings[0].cells)
+        names = [name or part for name, part in zip_longest(names, parts, fillvalue="")]
+    if row_names and _has_row_names(sample, len(names)):
         names.insert(0, "")
     while not names[-1] and not any(column_cells(sample, len(names) - 1)):
         names.pop()
-    # A nameless column that is empty or only counts the rows is not a variable for `.` to pick up.
-    idle = {i for i, name in enumerate(names) if not name and _is_idle(column_cells(sample, i), first=i == 0)}
-    names = [name or f"column {number}" for number, name in enumerate(names, 1)]
-    positions = {
-        name: position
-        for name, position in selection.positions_in_file(names).items()
-        if position not in idle or name in selection.wanted
-    }
-    _refuse_second_header(sample, names)
-    cells = {cell.strip() for row in sample for cell in row.cells}
-    return Layout(header, names, positions, sample, spelling.decimal_mark(cells, mark), selection.identifiers)
+    names, positions = _selected(names, sample, selection)
+    _refuse_second_header(sample, names, positions.values())
+    notes = (*_subheading_notes(subheadings), *_renaming_notes(names, positions))
+    end = [header, *subheadings][-1].number
+    return TableHead(
+        header, end, names, positions, sample, _shown_mark(sample, positions, mark), selection, notes
+    )
 
 
-def body(rows: Iterable[Row], layout: Layout, notes: list[Note]) -> Iterator[Row]:
-    """The rows of data, without comment lines, footnotes or a header repeated by joining files.
-
-    A note on the footnotes is added to `notes` once the last row has been given.
-    """
-    header, width = layout.header.cells, len(layout.names)
-    above: list[Row] = []
-    foot: deque[Row] = deque()
-    for row in rows:
-        cells = row.cells
-        if cells == header or (len(cells) == 1 < width and cells[0].startswith("#")):
-            continue
-        foot.append(row)
-        if len(foot) > FOOT_ROWS:
-            row = foot.popleft()
-            if len(above) < HEAD_ROWS:
-                above.append(row)
-            yield row if len(row.cells) == width else _full_row(row, layout)
-    footnotes = check_foot(above, list(foot), layout)
-    yield from (_full_row(row, layout) for row in islice(foot, len(foot) - len(footnotes)))
-    for text in ["".join(row.cells).strip() for row in footnotes[:1]]:
-        if any(map(str.isalnum, text)):
-            notes.append(Note("file", (), f"The text below the table was left out: {text[:60]!r}."))
+def is_data(row: Row, head: TableHead) -> bool:
+    """Whether the row is neither empty, a comment, nor a header repeated by joining files."""
+    return _is_observation(row, head.header, len(head.names))
 
 
-def _full_row(row: Row, layout: Layout) -> Row:
-    """The row, if it has a cell for each column. Otherwise its cells may be under the wrong names."""
-    width = len(layout.names)
-    beyond = row.cells[max(width, len(layout.header.cells)) :]
-    if len(row.cells) < width or any(map(str.strip, beyond)):
+def require_complete(row: Row, head: TableHead) -> None:
+    """Refuse a row that has not one cell for each column, since its cells may be under the wrong names."""
+    width = len(head.names)
+    is_long = any(map(str.strip, row.cells[head.named_fields :]))
+    if is_long or len(row.cells) < width:
         remedy = (
-            "Put quotes around a value that holds the separator" if beyond else "Complete or remove the row"
+            "Put quotes around a value that holds the separator" if is_long else "Complete or remove the row"
         )
         raise OddsmithError(
             f"Row {row.number} has {len(row.cells)} fields, but the header in row "
-            f"{layout.header.number} has {width}. {remedy}."
+            f"{head.header.number} has {width}. {remedy}."
         )
-    return row
 
 
-def check_foot(above: Sequence[Row], foot: Sequence[Row], layout: Layout) -> Sequence[Row]:
-    """Refuse a row of totals among the last rows, and return the footnotes that end them.
+def without_footnotes(foot: Sequence[Row], head: TableHead, notes: list[Note]) -> Sequence[Row]:
+    """The table's last rows less any footnotes, of which `notes` is told. A row of totals is refused.
 
-    `above` is the start of the table: in a long one, the rows in between are not looked at.
+    They are compared with the table's first rows. In a long one, the rows in between are not looked at.
     """
+    above = [row for row in head.sample if row.number < foot[0].number]
     rows = [*above, *foot]
     end = len(rows)
-    while end > max(len(above), 1) and _is_footnote(rows[end - 1], rows[: end - 1], len(layout.names)):
+    while end > max(len(above), 1) and _is_footnote(rows[end - 1], rows[: end - 1], len(head.names)):
         end -= 1
-    for position in range(max(len(above), 2), end):
-        if _is_totals(rows[position], rows[:position], layout.mark, last=position == end - 1):
-            shown = ", ".join(cell.strip() for cell in rows[position].cells if cell.strip())[:60]
+    for index in range(max(len(above), 2), end):
+        if _is_totals(rows[index], rows[:index], head.mark, is_last=index == end - 1):
+            shown = ", ".join(cell.strip() for cell in rows[index].cells if cell.strip())[:60]
             raise OddsmithError(
-                f"Row {rows[position].number} looks like a totals row ({shown!r}), which would count as "
+                f"Row {rows[index].number} looks like a totals row ({shown!r}), which would count as "
                 "one more observation. Remove it from the file."
             )
-    return rows[end:]
+    footnotes = [row.cells[0].strip() for row in rows[end:] if any(map(str.isalnum, row.cells[0]))]
+    if footnotes:
+        notes.append(Note("file", (), f"The text below the table was left out: {footnotes[0][:60]!r}."))
+    return rows[len(above) : end]
 
 
-def column_cells(rows: Iterable[Row], position: int) -> list[str]:
-    return [row.cells[position].strip() if position < len(row.cells) else "" for row in rows]
+def _as_name(cell: str) -> str:
+    return " ".join(spelling.tidy(cell).splitlines())
 
 
-def _is_idle(cells: Sequence[str], first: bool) -> bool:
-    return not any(cells) or (first and all(map(str.isdigit, cells)) and len(set(cells)) == len(cells))
+def _is_observation(row: Row, header: Row, width: int) -> bool:
+    cells = row.cells
+    if cells == header.cells or not any(map(str.strip, cells)):
+        return False
+    is_comment = cells[0].startswith("#") and (len(cells) == 1 or cells[0].startswith("# "))
+    return not (is_comment and len(cells) != width)
 
 
 def _is_numeric(cells: Sequence[str]) -> bool:
     present = [cell for cell in cells if not spelling.is_gap(cell)]
-    return sum(map(spelling.is_number, present)) > 0.8 * len(present)
+    return sum(map(spelling.is_number, present)) > _NUMERIC_SHARE * len(present)
 
 
 def _has_number(row: Row) -> bool:
     return any(spelling.is_number(cell.strip()) for cell in row.cells)
 
 
-def _header_position(head: Sequence[Row], wanted: Sequence[str]) -> int:
+def _header_index(rows: Sequence[Row], wanted: Sequence[str]) -> int:
     """The first row that is as wide as the table, unless another has more of the wanted names."""
-    filled = [[position for position, cell in enumerate(row.cells) if cell.strip()] for row in head]
+    filled = [[position for position, cell in enumerate(row.cells) if cell.strip()] for row in rows]
     widths = Counter(len(positions) for positions in filled if len(positions) > 1)
     width = max(widths, key=lambda count: (widths[count], count), default=1)
-    # The corner above row names is often empty, and R leaves it out altogether.
-    wide = [
-        len(positions) >= width
-        or (len(positions) == width - 1 > 1 and len(positions) > 2 * (positions[0] == 0))
-        for positions in filled
-    ]
-    start = wide.index(True)
+    is_wide = [_spans(positions, width) for positions in filled]
+    start = is_wide.index(True)
     # A header with several empty cells is narrower than the first row of data.
-    while start and _has_number(head[start]) and len(filled[start - 1]) >= max(2, width / 2):
+    while start and len(filled[start - 1]) >= max(2, width / 2) and not _could_be_names(rows[start]):
         start -= 1
-    names = {folded(name) for name in wanted}
-    if not names or names <= set(map(folded, head[start].cells)):
+    if start > 1 and _is_survey_monkey_subheading(rows[start - 1]):
+        start -= 2
+    names = set(map(folded, wanted))
+    if names.issubset(map(folded, rows[start].cells)):
         return start
-    matches = [len(names.intersection(map(folded, row.cells))) for row in head]
-    best = max(range(len(head)), key=lambda position: (matches[position], wide[position]))
+    matches = [len(names.intersection(map(folded, row.cells))) for row in rows]
+    best = max(range(len(rows)), key=lambda index: (matches[index], is_wide[index]))
     return best if matches[best] == len(names) or matches[best] > max(matches[start], 1) else start
 
 
-def _refuse_second_header(sample: Sequence[Row], names: Sequence[str]) -> None:
-    """Refuse a first row with words over columns of numbers, and no number of its own."""
-    first = sample[0]
-    if len(sample) < 3 or len(first.cells) == 1 or _has_number(first):
+def _spans(filled: Sequence[int], width: int) -> bool:
+    """Whether cells at these positions span the table. The corner above row names is often empty or absent."""
+    if len(filled) == width - 1 > 1:
+        # Two cells at the left, above three columns, are more likely a line such as "Exported, 1 May".
+        return len(filled) > 2 or filled[0] > 0
+    return len(filled) >= width
+
+
+def _could_be_names(row: Row) -> bool:
+    return not _has_number(row) and not _is_survey_monkey_subheading(row)
+
+
+def _is_survey_monkey_subheading(row: Row) -> bool:
+    return not row.cells[0].strip() and not _RESPONSE.isdisjoint(row.cells)
+
+
+def _survey_subheadings(below: Sequence[Row]) -> Sequence[Row]:
+    """The rows of headings that Qualtrics or SurveyMonkey put below the names."""
+    for count, row in enumerate(below[:2], 1):
+        if row.cells[0].startswith(('{"ImportId"', "{'ImportId'")):
+            return below[:count]
+    if not below or not _is_survey_monkey_subheading(below[0]):
+        return ()
+    # In a study of treatments, "Response" may also be an outcome, but then it occurs again.
+    positions = [position for position, cell in enumerate(below[0].cells) if cell in _RESPONSE]
+    recurs = any(below[0].cells[position] in column_cells(below[1:], position) for position in positions)
+    return () if recurs else below[:1]
+
+
+def _subheading_notes(subheadings: Sequence[Row]) -> Iterator[Note]:
+    if subheadings:
+        numbers = " and ".join(str(row.number) for row in subheadings)
+        rows = f"Rows {numbers} hold" if len(subheadings) > 1 else f"Row {numbers} holds"
+        yield Note("file", (), f"{rows} a survey tool's headings, which were left out.")
+
+
+def _has_row_names(sample: Sequence[Row], header_width: int) -> bool:
+    """Whether every row has one field more than the header, and not just for a separator at its end."""
+    if any(len(row.cells) != header_width + 1 for row in sample):
+        return False
+    first_cells = column_cells(sample, 0)
+    return any(column_cells(sample, header_width)) and len(set(first_cells)) == len(first_cells)
+
+
+def _selected(
+    names: Sequence[str], sample: Sequence[Row], selection: Selection
+) -> tuple[list[str], dict[str, int]]:
+    """A name for every column, and the positions of the selected ones."""
+    # A nameless column that is empty or only counts the rows is not a variable for `.` to pick up.
+    nameless = (position for position, name in enumerate(names) if not name)
+    idle = {position for position in nameless if _is_idle(column_cells(sample, position), position)}
+    names = [name or f"column {number}" for number, name in enumerate(names, 1)]
+    positions = selection.positions_in_file(names)
+    return names, {name: at for name, at in positions.items() if at not in idle or name in selection.wanted}
+
+
+def _is_idle(cells: Sequence[str], position: int) -> bool:
+    counts_rows = position == 0 and all(map(str.isdigit, cells)) and len(set(cells)) == len(cells)
+    return counts_rows or not any(cells)
+
+
+def _renaming_notes(names: Sequence[str], positions: dict[str, int]) -> Iterator[Note]:
+    for name, position in positions.items():
+        if name != names[position] and names.index(names[position]) < position:
+            message = (
+                f"The name {names[position]!r} is a duplicate, so column {position + 1} is called {name!r}."
+            )
+            yield Note("file", (name,), message)
+
+
+def _shown_mark(sample: Sequence[Row], positions: dict[str, int], otherwise: Mark) -> Mark:
+    """The decimal mark that the selected columns of numbers show. No other column has a say."""
+    numbers: set[str] = set()
+    for position in positions.values():
+        cells = set(column_cells(sample, position))
+        if all(spelling.is_number(cell) or spelling.is_gap(cell) for cell in cells):
+            numbers |= cells
+    return spelling.decimal_mark(numbers, otherwise)
+
+
+def _refuse_second_header(sample: Sequence[Row], names: Sequence[str], selected: Iterable[int]) -> None:
+    """Refuse a first row that has words above numbers, no number of its own, and no value of a selected column."""
+    first, rest = sample[0], sample[1:]
+    if len(rest) < 2 or len(first.cells) == 1 or _has_number(first):
         return
-    words = [
-        (name, cell.strip())
-        for position, (name, cell) in enumerate(zip(names, first.cells, strict=False))
-        if not spelling.is_gap(cell.strip()) and _is_numeric(column_cells(sample[1:], position))
-    ]
-    if len(words) > 1:
+    cells = map(str.strip, first.cells[: len(names)])
+    words = {position: cell for position, cell in enumerate(cells) if not spelling.is_gap(cell)}
+    selected_words = [position for position in selected if position in words]
+    if not selected_words or any(words[at] in column_cells(rest, at) for at in selected_words):
+        return
+    above_numbers = [position for position in words if _is_numeric(column_cells(rest, position))]
+    if above_numbers and len({*above_numbers, *selected_words}) > 1:
+        position = above_numbers[0]
         raise OddsmithError(
-            f"Row {first.number} looks like units or a second header: it has {words[0][1][:60]!r} above the "
-            f"numbers of column {words[0][0]!r}. Keep one row of column names and remove the other."
+            f"Row {first.number} looks like units or a second header: it has {words[position][:60]!r} above the "
+            f"numbers of column {names[position]!r}. Keep one row of column names and remove the other."
         )
 
 
@@ -240,37 +348,40 @@ def _is_footnote(row: Row, above: Sequence[Row], width: int) -> bool:
     return len(row.cells) == 1 or (" " in text and text not in column_cells(above, 0))
 
 
-def _is_totals(row: Row, above: Sequence[Row], mark: Mark, last: bool) -> bool:
+def _is_totals(row: Row, above: Sequence[Row], mark: Mark, is_last: bool) -> bool:
     """Whether the row sums up those above, judged by a word such as Total, by its sums and by its gaps."""
     cells = [cell.strip() for cell in row.cells]
-    words = [
-        i for i, cell in enumerate(cells) if _TOTAL.fullmatch(cell) or (last and _SUMMARY.fullmatch(cell))
+    headings = [
+        position
+        for position, cell in enumerate(cells)
+        if (_TOTAL.fullmatch(cell) or (is_last and _SUMMARY.fullmatch(cell)))
+        and cell not in column_cells(above, position)
     ]
-    if not words and not (last and "" in cells):
+    if not headings and not (is_last and "" in cells):
         return False
     columns = [column_cells(above, position) for position in range(len(cells))]
-    words = [position for position in words if cells[position] not in columns[position]]
-    gap = any(not cell and all(column) for cell, column in zip(cells, columns, strict=True))
-    if not words and not gap:
+    has_new_gap = any(not cell and all(column) for cell, column in zip(cells, columns, strict=True))
+    if not headings and not has_new_gap:
         return False
     verdicts = (_is_sum(cell, column, mark) for cell, column in zip(cells, columns, strict=True))
-    summed = [verdict for verdict in verdicts if verdict is not None]
-    mostly = len(above) > 3 and sum(summed) > len(summed) / 2
-    if not words:
-        return mostly
-    is_total = bool(_TOTAL.fullmatch(cells[words[0]]))
-    return gap or mostly or (is_total and any(summed)) or _is_numeric(columns[words[0]])
+    are_sums = [verdict for verdict in verdicts if verdict is not None]
+    # Among three small numbers or fewer, one is often the sum of the others by chance.
+    mostly_sums = len(above) > 3 and sum(are_sums) > len(are_sums) / 2
+    if mostly_sums or not headings:
+        return mostly_sums
+    says_total = bool(_TOTAL.fullmatch(cells[headings[0]]))
+    return has_new_gap or (says_total and any(are_sums)) or _is_numeric(columns[headings[0]])
 
 
 def _is_sum(cell: str, column: Sequence[str], mark: Mark) -> bool | None:
     """Whether the cell is the column's sum; None unless it is a number below several others."""
     if not spelling.is_number(cell):
         return None
-    values = spelling.read_numbers([cell, *filter(spelling.is_number, column)], mark)
-    if not isinstance(values, np.ndarray) or np.count_nonzero(values[1:]) < 2:
+    numbers = spelling.read_numbers([cell, *filter(spelling.is_number, column)], mark)
+    if isinstance(numbers, spelling.Unclear) or np.count_nonzero(numbers.values[1:]) < 2:
         return None
-    value, *terms = values.tolist()
+    value, *terms = numbers.values.tolist()
     total = sum(terms)
     # Of a long table only the start is at hand, and the sum of all its rows exceeds that of these.
-    beyond = len(column) >= HEAD_ROWS / 2 and abs(value) > sum(map(abs, terms))
-    return beyond or abs(value - total) < 1e-3 * abs(total)
+    exceeds_start = len(column) >= HEAD_ROWS / 2 and abs(value) > sum(map(abs, terms))
+    return exceeds_start or abs(value - total) < _SUM_TOLERANCE * abs(total)

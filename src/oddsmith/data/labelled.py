@@ -12,8 +12,8 @@ import numpy as np
 
 from oddsmith.data.columns import Code, CodedLabel, Column, Description, Factor, Table
 from oddsmith.data.conversion import Converter
-from oddsmith.data.database import damaged
 from oddsmith.data.display_formats import as_times, format_name
+from oddsmith.data.failures import damaged
 from oddsmith.data.frames import row_numbers
 from oddsmith.data.labels import relabelled
 from oddsmith.data.names import Selection

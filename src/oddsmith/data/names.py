@@ -1,8 +1,8 @@
 """Which columns of a frame or file are the ones asked for."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 from oddsmith.data.columns import Spelling
 from oddsmith.data.spelling import tidy
@@ -33,28 +33,44 @@ class Selection:
     spellings: Mapping[str, Spelling] = field(default_factory=dict)
 
     def positions(self, names: Sequence[str]) -> dict[str, int]:
-        """Each selected name with its place among `names`."""
-        place = {name: position for position, name in enumerate(names)}
+        """Each selected name with its position among `names`."""
+        position_of = {name: position for position, name in enumerate(names)}
         for name in self.wanted:
-            if name not in place:
-                raise unknown("column", name, place)
-        selected = place if self.everything else {name: place[name] for name in self.wanted}
-        if len(place) < len(names):
-            for name, count in Counter(names).items():
-                if count > 1 and name in selected:
-                    indices = listing(number for number, other in enumerate(names, 1) if other == name)
-                    raise OddsmithError(
-                        f"The column name {name!r} is a duplicate: columns {indices} have it. "
-                        "Give each column its own name."
-                    )
+            if name not in position_of:
+                raise unknown("column", name, position_of)
+        selected = position_of if self.everything else {name: position_of[name] for name in self.wanted}
+        for position, name in enumerate(names):
+            if selected.get(name, position) != position:
+                numbers = listing(number for number, other in enumerate(names, 1) if other == name)
+                raise OddsmithError(
+                    f"The column name {name!r} is a duplicate: columns {numbers} have it. "
+                    "Give each column its own name."
+                )
         return selected
 
     def positions_in_file(self, names: Sequence[str]) -> dict[str, int]:
-        """As `positions`, but a name that is absent may match the one column spelled nearly so."""
-        names = list(names)
+        """As `positions`, but a name that is absent may match the one column spelled nearly so.
+
+        A repeated name that was not asked for is numbered as R and pandas do it: Other, Other.1, Other.2.
+        """
+        names = self._numbered(names)
         for name in self.wanted:
             if name not in names:
-                near = [i for i, other in enumerate(names) if folded(other) == folded(name)]
+                near = [position for position, other in enumerate(names) if folded(other) == folded(name)]
                 if len(near) == 1 and names[near[0]] not in self.wanted:
                     names[near[0]] = name
         return self.positions(names)
+
+    def _numbered(self, names: Sequence[str]) -> list[str]:
+        taken = set(names)
+        if len(taken) == len(names):
+            return list(names)
+        wanted = set(map(folded, self.wanted))
+        suffixes: dict[str, Iterator[int]] = {}
+        numbered = []
+        for name in names:
+            if name in suffixes and folded(name) not in wanted:
+                name = next(new for suffix in suffixes[name] if (new := f"{name}.{suffix}") not in taken)
+            suffixes.setdefault(name, count(1))
+            numbered.append(name)
+        return numbered

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 from xml.etree import ElementTree
 
-from oddsmith.data.database import damaged
+from oddsmith.data.failures import damaged
 
 # The (row, column) of a merged range's first and last cell, counted from 0.
 Span: TypeAlias = tuple[tuple[int, int], tuple[int, int]]

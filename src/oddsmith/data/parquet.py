@@ -13,7 +13,7 @@ from pyarrow import parquet
 from oddsmith.data.categories import Categorical, declared, order_notes, stored_levels
 from oddsmith.data.columns import Table
 from oddsmith.data.conversion import unsupported
-from oddsmith.data.database import Connection, Relation, damaged, path_literal
+from oddsmith.data.failures import damaged
 from oddsmith.data.frames import row_numbers, typed_table
 from oddsmith.data.labels import plain
 from oddsmith.data.names import Selection
@@ -24,35 +24,6 @@ _PANDAS_INDEX = "__index_level_"
 _BUFFER_BYTES = 1 << 20
 # What SQL databases count for a month in an interval.
 _DAYS_A_MONTH = 30
-_NESTED = frozenset({"list", "array", "struct", "map", "union", "variant"})
-# How a column of each DuckDB type becomes one that NumPy holds.
-_CONVERSIONS = {
-    "decimal": "{}::DOUBLE",
-    "timestamp with time zone": "make_timestamp(epoch_us({}))",
-    "blob": "{}::VARCHAR",
-    "uuid": "{}::VARCHAR",
-    "time": "{}::VARCHAR",
-}
-
-
-def parquet_relation(
-    database: Connection, path: Path, selection: Selection, rows: range | None = None
-) -> tuple[Relation, list[str]]:
-    """The selected columns as c0, c1, ..., and their names, which SQL would not tell apart by case."""
-    within = (
-        "" if rows is None else f"WHERE file_row_number >= {rows.start} AND file_row_number < {rows.stop}"
-    )
-    whole = database.sql(f"FROM read_parquet({path_literal(path)}, hive_partitioning = false) {within}")
-    positions = selection.positions_in_file(list(_column_names(database, path)))
-    types, selected = whole.types, {}
-    for name, position in positions.items():
-        kind = types[position]
-        if kind.id in _NESTED and name in selection.wanted:
-            raise unsupported(name, kind)
-        if name in selection.wanted or not (kind.id in _NESTED or name.startswith("__index_level_")):
-            selected[name] = _CONVERSIONS.get(kind.id, "{}").format(f"#{position + 1}")
-    projection = ", ".join(f"{value} AS c{number}" for number, value in enumerate(selected.values()))
-    return whole.project(projection or "true"), list(selected)
 
 
 class ParquetFile:
@@ -167,15 +138,3 @@ def _durations(intervals: Any) -> Any:
     counts = np.frombuffer(stored, "<u4").reshape(-1, 3).astype(np.int64)
     milliseconds = counts @ np.array([_DAYS_A_MONTH * 86_400_000, 86_400_000, 1])
     return pa.array(milliseconds, pa.duration("ms"), mask=intervals.is_null().to_numpy(zero_copy_only=False))
-
-
-def _column_names(database: Connection, path: Path) -> Iterator[str]:
-    """The schema is a tree in depth-first order, and the columns are the children of its root."""
-    schema = database.sql(f"SELECT name, num_children FROM parquet_schema({path_literal(path)})").fetchall()
-    descendants = 0
-    for name, children in schema[1:]:
-        if descendants:
-            descendants -= 1
-        else:
-            yield name
-        descendants += children or 0

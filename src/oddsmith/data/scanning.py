@@ -1,317 +1,261 @@
-"""Large delimited files through DuckDB, with the result that splitting them in Python would give.
+"""The one route for delimited text, of any size: Arrow parses a block of rows at a time, on all cores.
 
-Python reads the first and last rows, and from them decides the layout and which columns hold plain
-numbers. DuckDB then reads the file strictly, so whatever those rows did not foretell is an error
-and never a misreading. A column with an odd cell is read again as text, for `file_column` to judge.
-A file with an odd row is first copied, row by row, by the code that reads small files.
+Arrow takes every cell as text, so no column's content can stop the parsing. A selected column whose first rows
+are plain numbers is then converted block by block. If a later cell of it is anything else, the file is read once
+more with that column as text. `text.read_column` judges all text, so a late cell counts as an early one does.
 """
 
-import csv
-import re
-import shutil
-import tempfile
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from oddsmith.data import delimited, grid, spelling
-from oddsmith.data.columns import Column, Factor, Table
-from oddsmith.data.database import Connection, Relation, connect, fetch_arrays, literal, path_literal
-from oddsmith.data.delimited import Dialect
-from oddsmith.data.grid import Layout, Row
+from oddsmith.data import grid, spelling
+from oddsmith.data.columns import Array, Codebook, Description, Factor, Spelling, Table
+from oddsmith.data.delimited import UNDECODABLE, Dialect, find_dialect, split_cells, text_blocks
+from oddsmith.data.grid import TableHead
 from oddsmith.data.names import Selection
-from oddsmith.data.spelling import Mark
-from oddsmith.data.text import EXACT, cells_column, dash_notes, file_column, narrowed
+from oddsmith.data.splitting import data_rows, split_block
+from oddsmith.data.text import EXACT, ReadColumn, dash_notes, narrowed, read_cells, read_column, table_of
 from oddsmith.diagnostics import Note, OddsmithError
 
 Result = TypeVar("Result")
 
-_UTF8 = ("ascii", "utf-8", "utf-8-sig")
-_TAIL_BYTES = 1 << 18
-# A column with more distinct cells than this that are not numbers is read as text.
-_MOST_GAPS = 40
-# How R, databases, Stata and Excel write a gap. These need no second reading, however late they first come.
-_USUAL_GAPS = ("", "NA", "N/A", "NULL", "null", ".", "#N/A")
+# Large enough that Python's share of the work is slight, and small enough to keep all cores busy.
+BLOCK_SIZE = 1 << 22
+_HEAD_BLOCK_SIZE = 1 << 16
+_GAPS = pa.array(sorted({*spelling.MISSING, *spelling.GAPS, *map(str.upper, spelling.GAPS)}))
+_SWAP_MARKS = bytes.maketrans(b",.", b".,")
+# A whole number as a program writes it, so that no two texts are one number.
+_PLAIN_CODE = r"^(0|-?[1-9][0-9]*)$"
 
 
 @dataclass(frozen=True)
 class Scan:
-    """A file's selected columns, not yet read.
+    """A file's selected columns, to be read once.
 
-    The relation has a column c0, c1, ... for each of `names`: DOUBLE for plain numbers, and otherwise
-    VARCHAR, whose distinct cells `file_column` interprets with `mark`. Rows are numbered on from
-    `first_row`; if that is None, the relation has one more column, with their numbers.
+    Each of the `batches` is an Arrow table with the columns of `head.positions`, as floats or as raw text, and
+    then the rows' numbers. `notes` grows as they are read. The `codebook` describes the columns of floats.
     """
 
-    relation: Relation
-    names: Sequence[str]
-    mark: Mark
-    first_row: int | None
-    notes: Sequence[Note]
-    identifiers: Sequence[str] = ()
+    head: TableHead
+    batches: Iterator[pa.Table]
+    notes: list[Note]
+    codebook: Codebook
 
 
 @dataclass(frozen=True)
-class _Source:
-    """A UTF-8 file in which every line after the first `skip` is a row of `width` fields.
+class _NumberFormat:
+    """What a column's first rows foretell: its decimal mark, whether any cell showed it, and if they are codes."""
 
-    `is_plain` says that no cell can be like 1_000 or +-1, which are numbers only to DuckDB.
-    """
-
-    path: Path
-    dialect: Dialect
-    skip: int
-    width: int
-    positions: Mapping[str, int]
-    is_copy: bool = False
-    is_plain: bool = False
-    notes: Sequence[Note] = ()
-
-    def sql(self, numeric: Collection[int] = (), mark: Mark = ".") -> str:
-        """The call that reads fields f0, f1, ...: those in `numeric` as numbers, the others as text."""
-        types = ", ".join(f"f{i}: '{'DOUBLE' if i in numeric else 'VARCHAR'}'" for i in range(self.width))
-        texts = [f"f{i}" for i in range(self.width) if i not in numeric]
-        gaps = f"nullstr = {list(_USUAL_GAPS)}, " + (f"force_not_null = {texts}, " if texts else "")
-        return (
-            f"read_csv({path_literal(self.path)}, auto_detect = false, header = false, skip = {self.skip}, "
-            f"delim = {literal(self.dialect.separator)}, escape = {literal(self.dialect.escape)}, "
-            f"quote = '\"', comment = '', decimal_separator = '{'.' if mark == '.' else ','}', "
-            f"{gaps if numeric else ''}compression = 'none', hive_partitioning = false, columns = {{{types}}})"
-        )
+    mark: Literal[".", ","]
+    is_whole: bool
+    is_code: bool
 
 
-@dataclass(frozen=True)
-class _Numbers:
-    """What is known of a column of plain numbers: how its gaps are spelled, and if it began whole."""
+class _NotPlainError(Exception):
+    """Some columns that began as plain numbers went on with something else."""
 
-    gaps: frozenset[str]
-    whole: bool
-
-    def surprise(self, number: str, mark: Mark) -> str:
-        """When a number needs a closer look: a long identifier, or the first use of an unsettled mark."""
-        if not self.whole:
-            return "false"
-        fraction = f" OR {number} % 1 <> 0" if mark == "?" else ""
-        return f"isfinite({number}) AND (abs({number}) >= {EXACT}{fraction})"
+    def __init__(self, names: set[str]) -> None:
+        self.names = names
 
 
-class _IrregularError(Exception):
-    """The file has a row that DuckDB cannot take as it stands."""
+def read_head(path: Path, selection: Selection) -> tuple[Dialect, TableHead]:
+    """How the file is written, and how its table starts."""
+    dialect = find_dialect(path, selection.wanted)
+    with closing(text_blocks(path, dialect, _HEAD_BLOCK_SIZE)) as blocks:
+        first_block = next(blocks, "")
+        cells = (split_cells(block, dialect.separator) for block in chain([first_block], blocks))
+        rows = list(islice(grid.filled_rows(chain.from_iterable(cells)), grid.HEAD_ROWS))
+    # With commas, a field too many is more often a decimal comma than a row name, unless R's quotes show it.
+    row_names = dialect.separator != "," or all(line[:1] == '"' for line in first_block.split("\n", 2)[:2])
+    head = grid.find_head(rows, selection, dialect.mark, row_names=row_names)
+    if dialect.separator == "," and head.mark == ",":
+        # A program that separates by commas writes none as a decimal mark, so each column must show its own.
+        head = replace(head, mark="?")
+    return dialect, head
 
 
 def scan_delimited(
-    path: Path, dialect: Dialect, selection: Selection, consume: Callable[[Scan], Result]
+    path: Path, selection: Selection, consume: Callable[[Scan], Result], block_size: float = float("inf")
 ) -> Result:
-    """What `consume` makes of the file's columns, such as a table or a Parquet file.
+    """What `consume` makes of the file's columns. It is started once more if some turn out not to be numbers."""
+    dialect, head = read_head(path, selection)
+    formats = {name: form for name in head.positions if (form := _number_format(name, head))}
+    size = int(min(block_size, BLOCK_SIZE))
+    run = _threaded_map if path.stat().st_size > size else map
 
-    If DuckDB meets a surprise while `consume` runs the relation, `consume` is called again with a
-    corrected one. The relation is valid only during the call.
-    """
-    import duckdb
+    def scan() -> Result:
+        notes = list(head.notes)
+        codebook = {
+            name: Description(spelling=Spelling(form.mark))
+            for name, form in formats.items()
+            if not form.is_whole
+        }
+        with closing(text_blocks(path, dialect, size)) as blocks:
+            split = run(partial(split_block, separator=dialect.separator, head=head), blocks)
+            convert = partial(_converted, head=head, formats=formats, encoding=dialect.encoding)
+            converted = run(convert, data_rows(split, head, dialect.separator, notes))
+            return consume(Scan(head, _plain_batches(converted, notes), notes, codebook))
 
-    with tempfile.TemporaryDirectory(prefix="oddsmith-") as folder, connect() as database:
-        if dialect.encoding not in _UTF8 or delimited.is_gzip(path):
-            path = _decoded_copy(path, dialect, Path(folder, "decoded.csv"))
-        dialect = replace(dialect, encoding="utf-8-sig")
-        layout, rows = delimited.split_file(path, dialect, selection)
-        try:
-            return _consume_typed(database, _as_it_stands(database, path, dialect, layout), layout, consume)
-        except (_IrregularError, duckdb.InvalidInputException):
-            return _consume_typed(database, _regular_copy(rows, layout, Path(folder)), layout, consume)
+    try:
+        return scan()
+    except _NotPlainError as error:
+        formats = {name: form for name, form in formats.items() if name not in error.names}
+    return scan()
 
 
 def collect(scan: Scan) -> Table:
     """The scanned columns in memory."""
+    *columns, numbers = pa.concat_tables(scan.batches).columns
+    rows = row_labels(numbers)
+    read = {}
+    for name in scan.head.positions:
+        # Each column's blocks are freed as soon as it is whole.
+        cells = columns.pop(0)
+        if pa.types.is_floating(cells.type):
+            read[name] = ReadColumn(narrowed(as_array(cells)))
+        else:
+            read[name] = read_column(name, *encoded(cells), rows, scan.head.mark, scan.head.selection)
+        pa.default_memory_pool().release_unused()
+    table = table_of(read, rows, scan.notes)
+    return replace(table, codebook={**scan.codebook, **table.codebook})
+
+
+def as_array(column: pa.ChunkedArray) -> Array:
+    """A copy of a column of numbers, with NaN for null. Arrow's own memory would be read-only."""
+    return np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks])
+
+
+def encoded(cells: pa.Array | pa.ChunkedArray) -> tuple[Array, list[str]]:
+    """Each row's index into the column's distinct texts, or -1 for null, and those texts."""
+    dictionary = cells.dictionary_encode()
+    if isinstance(dictionary, pa.ChunkedArray):
+        dictionary = dictionary.combine_chunks()
+    return dictionary.indices.fill_null(-1).to_numpy(), dictionary.dictionary.to_pylist()
+
+
+def row_labels(numbers: pa.ChunkedArray) -> Any:
+    """Rising row numbers as labels, which take no memory if no row was skipped."""
     import pandas as pd
 
-    from oddsmith.data.frames import row_numbers
-
-    arrays: list[Any] = fetch_arrays(scan.relation)
-    labels = arrays[-1] if scan.first_row is None else row_numbers(scan.first_row, len(arrays[0]))
-    columns: dict[str, Column] = {}
-    notes = list(scan.notes)
-    for name in scan.names:
-        values = arrays.pop(0)
-        if values.dtype.kind == "f":
-            columns[name] = narrowed(np.ma.filled(values, np.nan))
-        else:
-            codes, cells = pd.factorize(np.ma.filled(values, ""))
-            columns[name], found = file_column(
-                name, codes, cells.tolist(), labels, scan.mark, name in scan.identifiers
-            )
-            notes += found
-    return Table(columns, labels, tuple(notes))
+    first, last = numbers[0].as_py(), numbers[-1].as_py()
+    return pd.RangeIndex(first, last + 1) if last + 1 - first == len(numbers) else as_array(numbers)
 
 
-def _decoded_copy(path: Path, dialect: Dialect, copy: Path) -> Path:
-    with delimited.open_text(path, dialect.encoding) as text, copy.open("w", encoding="utf-8") as file:
-        shutil.copyfileobj(text, file, 1 << 20)
-    return copy
+def _threaded_map(function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+    """The runtime is imported late, since it loads the compiler, which reading a small file does not need."""
+    from oddsmith.runtime import in_threads
+
+    return in_threads(function, items)
 
 
-def _as_it_stands(database: Connection, path: Path, dialect: Dialect, layout: Layout) -> _Source:
-    """The file itself as the source, if its rows are what Python would make of them."""
-    width = max(len(layout.names), len(layout.header.cells))
-    source = _Source(path, dialect, layout.header.number, width, layout.positions)
-    head = database.sql(f"FROM {source.sql()} LIMIT {len(layout.sample)}").fetchall()
-    agree = [[(cell or "").strip() for cell in row] for row in head] == [
-        [cell.strip() for cell in row.cells[:width]] for row in layout.sample
-    ]
-    # In a file of one column, DuckDB takes the blank lines at the end for missing values.
-    if not agree or width == 1 or not _ends_in_data(source, layout):
-        raise _IrregularError
-    return _surveyed(source)
-
-
-def _surveyed(source: _Source) -> _Source:
-    """The source, after one look at all its bytes for what DuckDB would pass over in silence.
-
-    A line below the header that is too short to hold anything would not be counted as a row.
-    """
-    skip, trailing, is_plain = source.skip, False, True
-    for block in delimited.blocks(source.path):
-        content = np.frombuffer(block, np.uint8, len(block.rstrip(b"\r\n")))
-        ends = np.append(np.flatnonzero(content == ord("\n")), len(content))
-        returns = content[ends[:-1] - 1] == ord("\r")
-        lengths = np.diff(ends, prepend=-1) - 1 - np.append(returns, False)
-        if trailing or (lengths[skip:] < source.width).any():
-            raise _IrregularError
-        is_plain = is_plain and _is_plain(block.split(b"\n", skip)[-1])
-        skip, trailing = max(skip - len(lengths), 0), block[len(content) :].count(b"\n") > 1
-    return replace(source, is_plain=is_plain)
-
-
-def _is_plain(block: bytes) -> bool:
-    """Whether the bytes have no +- and no underscore between digits. Looking for one byte is fastest."""
-    content = np.frombuffer(block, np.uint8)
-    if b"+" in block and ((content[:-1] == ord("+")) & (content[1:] == ord("-"))).any():
-        return False
-    if b"_" not in block:
-        return True
-    is_digit = content - np.uint8(ord("0")) < 10
-    return not (is_digit[:-2] & (content[1:-1] == ord("_")) & is_digit[2:]).any()
-
-
-def _ends_in_data(source: _Source, layout: Layout) -> bool:
-    """Whether the last rows are free of footnotes and totals."""
-    with source.path.open("rb") as file:
-        file.seek(max(source.path.stat().st_size - _TAIL_BYTES, 0))
-        lines = [line.decode(errors="replace") for line in file.read().splitlines()[1:]]
-    try:
-        foot = list(delimited.split_rows(lines[-grid.FOOT_ROWS :], source.dialect))
-        return not grid.check_foot(layout.sample[: -grid.FOOT_ROWS], foot, layout)
-    except OddsmithError:
-        return False
-
-
-def _regular_copy(rows: Iterator[Row], layout: Layout, folder: Path) -> _Source:
-    """A copy of the selected cells, and after them each row's number."""
-    path, positions = folder / "regular.csv", list(layout.positions.values())
-    notes: list[Note] = []
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(
-            [*map(cells.__getitem__, positions), number] for number, cells in grid.body(rows, layout, notes)
-        )
-    indices = {name: place for place, name in enumerate(layout.positions)}
-    return _Source(path, Dialect("utf-8", ","), 0, len(indices) + 1, indices, is_copy=True, notes=notes)
-
-
-def _consume_typed(
-    database: Connection, source: _Source, layout: Layout, consume: Callable[[Scan], Result]
-) -> Result:
-    import duckdb
-
-    numbers = _plain_numbers(layout)
-    try:
-        return consume(_scan(database, source, layout, numbers))
-    except duckdb.ConversionException:
-        odd = _odd_cells(database, source, layout, numbers)
-    if not source.is_copy and any(
-        layout.header_cell(layout.positions[name]).strip() in odd[name] for name in odd
-    ):
-        raise _IrregularError
-    numbers = {
-        name: replace(numbers[name], gaps=frozenset(cells))
-        for name, cells in odd.items()
-        if len(cells) < _MOST_GAPS and all(spelling.is_gap(spelling.tidy(cell)) for cell in cells)
-    }
-    return consume(_scan(database, source, layout, numbers))
-
-
-def _plain_numbers(layout: Layout) -> dict[str, _Numbers]:
-    """The columns whose first rows are gaps or numbers that DuckDB reads as `file_column` does."""
-    point = "[.]" if layout.mark == "." else ","
-    plain = re.compile(rf"[+-]?(\d{{1,15}}({point}\d*)?|{point}\d+)([eE][+-]?\d+)?", re.ASCII)
-    numbers = {}
-    for name, position in layout.positions.items():
-        cells = grid.column_cells(layout.sample, position)
-        gaps = frozenset(filter(spelling.is_gap, cells))
-        if name not in layout.identifiers and all(
-            plain.fullmatch(cell) for cell in cells if cell not in gaps
-        ):
-            column = cells_column(name, cells, range(len(cells)), layout.mark)[0]
-            if not isinstance(column, Factor):
-                numbers[name] = _Numbers(gaps - {*_USUAL_GAPS}, not (np.nan_to_num(column) % 1).any())
-    return numbers
-
-
-def _scan(database: Connection, source: _Source, layout: Layout, numbers: Mapping[str, _Numbers]) -> Scan:
-    # The reader's own parsing is faster than a cast, but it has one list of gaps for all columns.
-    parsed = {source.positions[name] for name, known in numbers.items() if source.is_plain and not known.gaps}
-    values, notes = [], list(source.notes)
-    for name, position in source.positions.items():
-        cell = f"f{position}"
-        if name in numbers:
-            values.append(_number_sql(cell, numbers[name], layout.mark, position in parsed))
-            notes += dash_notes(name, map(spelling.tidy, numbers[name].gaps))
-        elif source.is_copy:
-            values.append(cell)
-        else:
-            # Python would drop a header repeated by joining files, and see a quote after spaces.
-            odd = f"""{cell} = {literal(layout.header_cell(position))} OR {cell} LIKE ' %"'"""
-            values.append(f"CASE WHEN {odd} THEN error('irregular') ELSE {cell} END")
-    projection = [f"{value} AS c{number}" for number, value in enumerate(values)]
-    if source.is_copy:
-        projection.append(f"f{source.width - 1}::BIGINT AS number")
-    relation = database.sql(f"SELECT {', '.join(projection) or 1} FROM {source.sql(parsed, layout.mark)}")
-    return Scan(
-        relation,
-        list(source.positions),
-        layout.mark,
-        None if source.is_copy else source.skip + 1,
-        notes,
-        layout.identifiers,
+def _number_format(name: str, head: TableHead) -> _NumberFormat | None:
+    """The format of a column whose first rows Arrow converts to the numbers that `read_column` sees in them."""
+    selection = head.selection
+    if name in selection.labels:
+        return None
+    cells = grid.column_cells(head.sample, head.positions[name])
+    column, _, spelt = read_cells(name, cells, range(len(cells)), head.mark, selection)
+    if isinstance(column, Factor) or column.dtype.kind == "M":
+        return None
+    shown_mark = spelt.decimal_mark if spelt else None
+    form = _NumberFormat(
+        mark=shown_mark or ("," if head.mark == "," else "."),
+        is_whole=shown_mark is None,
+        is_code=name in selection.codes or name in selection.identifiers,
     )
+    return form if _plain_numbers(pa.array(cells, pa.string()), form) else None
 
 
-def _number_sql(cell: str, known: _Numbers, mark: Mark, is_parsed: bool) -> str:
-    """The cell as a number. A surprise is a cast that fails, as does a cell that is not a number."""
-    failure = f"('?' || {cell})::DOUBLE"
-    number = cell
-    if not is_parsed:
-        is_gap = f"trim({cell}) IN ({', '.join(map(literal, [*_USUAL_GAPS, *sorted(known.gaps)]))})"
-        number = f"coalesce({_try_cast(cell, mark)}, CASE WHEN NOT {is_gap} THEN {failure} END)"
-    return f"CASE WHEN {known.surprise(number, mark)} THEN {failure} ELSE {number} END"
+def _plain_numbers(cells: pa.Array, form: _NumberFormat) -> tuple[pa.Array, list[str]] | None:
+    """The cells as floats, and the texts that stood for missing values; None if any cell needs more thought."""
+    cells = pc.ascii_trim_whitespace(cells)
+    is_gap = pc.is_in(cells, _GAPS)
+    gaps = []
+    if is_gap.true_count:
+        gaps = cells.filter(is_gap).unique().to_pylist()
+        cells = pc.if_else(is_gap, None, cells)
+    if form.is_code and pc.match_substring_regex(cells, _PLAIN_CODE).false_count:
+        return None
+    if form.mark == ",":
+        validity, offsets, characters = cells.buffers()
+        swapped = pa.py_buffer(characters.to_pybytes().translate(_SWAP_MARKS))
+        cells = pa.Array.from_buffers(cells.type, len(cells), [validity, offsets, swapped])
+    try:
+        numbers = cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    if (form.is_whole or form.is_code) and not _suit_whole_numbers(cells, numbers):
+        return None
+    return numbers, gaps
 
 
-def _try_cast(cell: str, mark: Mark) -> str:
-    spelled = cell if mark == "." else f"replace(replace({cell}, '.', '?'), ',', '.')"
-    strict = f"CASE WHEN NOT (contains({cell}, '_') OR contains({cell}, '+-')) THEN {spelled} END"
-    return f"try_cast({strict} AS DOUBLE)"
+def _suit_whole_numbers(cells: pa.Array, numbers: pa.Array) -> bool:
+    """Among whole numbers, a long identifier would lose digits as a float, and 1.250 may mean 1250."""
+    if (pc.max(pc.abs(numbers)).as_py() or 0) >= EXACT:
+        return False
+    with_point = cells.filter(pc.match_substring(cells, "."))[: grid.HEAD_ROWS].to_pylist()
+    return not with_point or spelling.decimal_mark(with_point, "?") == "."
 
 
-def _odd_cells(
-    database: Connection, source: _Source, layout: Layout, numbers: Mapping[str, _Numbers]
-) -> dict[str, list[str]]:
-    """For each column expected to hold plain numbers, some of the distinct cells that are not."""
-    lists = []
-    for name, known in numbers.items():
-        cell = f"f{source.positions[name]}"
-        number = _try_cast(cell, layout.mark)
-        odd = f"CASE WHEN {number} IS NULL OR {known.surprise(number, layout.mark)} THEN trim({cell}) END"
-        lists.append(f"approx_top_k({odd}, {_MOST_GAPS})")
-    found = database.sql(f"SELECT {', '.join(lists)} FROM {source.sql()}").fetchall()[0]
-    return {name: cells or [] for name, cells in zip(numbers, found, strict=True)}
+def _converted(
+    rows: pa.Table, head: TableHead, formats: Mapping[str, _NumberFormat], encoding: str
+) -> tuple[dict[str, Any], pa.ChunkedArray, list[Note]]:
+    """The selected columns, with None for any whose numbers are not plain; the rows' numbers; and notes."""
+    columns: dict[str, Any] = {}
+    notes: list[Note] = []
+    for name, position in head.positions.items():
+        cells = rows.column(position).combine_chunks()
+        if name not in formats:
+            columns[name] = cells
+        elif plain := _plain_numbers(cells, formats[name]):
+            columns[name], gaps = plain
+            notes += dash_notes(name, gaps)
+        else:
+            columns[name] = None
+        notes += _encoding_notes(name, None if name in formats else cells, rows["row"], encoding)
+    return columns, rows["row"], notes
+
+
+def _encoding_notes(name: str, cells: pa.Array | None, numbers: pa.ChunkedArray, encoding: str) -> list[Note]:
+    """Refuse text that could not be decoded. A legacy encoding is a guess, so show a text that depends on it."""
+    examples = [] if name.isascii() else [name]
+    if cells is not None and (is_ascii := pc.string_is_ascii(cells)).false_count:
+        if (undecodable := pc.index(pc.match_substring(cells, UNDECODABLE), True).as_py()) >= 0:
+            raise OddsmithError(
+                f"Column {name!r}, row {numbers[undecodable]}: the text is not {encoding} like the rest. The file "
+                "mixes text encodings or is damaged. Save it again as UTF-8."
+            )
+        examples.append(cells[pc.index(is_ascii, False).as_py()].as_py())
+    if encoding.startswith(("ascii", "utf")) or not examples:
+        return []
+    message = (
+        f"The file is not UTF-8 and was read as {encoding}, which gives {examples[0][:60]!r}. "
+        "If that is misspelled, save the file as CSV UTF-8."
+    )
+    return [Note("encoding", (name,), message)]
+
+
+def _plain_batches(
+    converted: Iterable[tuple[dict[str, Any], pa.ChunkedArray, list[Note]]], notes: list[Note]
+) -> Iterator[pa.Table]:
+    """The converted blocks. After one that is not plain, the rest are only searched for more such columns."""
+    not_plain: set[str] = set()
+    for columns, numbers, block_notes in converted:
+        not_plain.update(name for name, column in columns.items() if column is None)
+        for note in block_notes:
+            is_repeat = note.kind == "encoding" and any(earlier.kind == "encoding" for earlier in notes)
+            if not is_repeat and note not in notes:
+                notes.append(note)
+        if not not_plain:
+            yield pa.Table.from_arrays([*columns.values(), numbers], [*columns, "row"])
+    if not_plain:
+        raise _NotPlainError(not_plain)

@@ -54,9 +54,9 @@ class _Workbook:
     def table(self, sheet: str | int, selection: Selection) -> Table:
         """The table of the sheet with this name or position."""
         rows = self._rows(self._name_of(sheet))
-        layout = grid.find_layout(list(islice(rows, grid.HEAD_ROWS)), selection, ".")
+        head = grid.find_head(list(islice(rows, grid.HEAD_ROWS)), selection, ".")
         # Numeric cells were spelled with a point just now, whatever the text cells use.
-        return grid.grid_table(replace(layout, mark="."), grid.resumed(layout, rows))
+        return grid.grid_table(replace(head, mark="."), grid.resumed(head, rows))
 
     def first_table(self, selection: Selection) -> Table:
         """The table of the first visible sheet that has the wanted columns."""
@@ -87,7 +87,7 @@ class _Workbook:
         if selection.wanted:
             return grid.has_names(self._rows(name), selection.wanted)
         try:
-            grid.find_layout(list(islice(self._rows(name), grid.HEAD_ROWS)), selection, ".")
+            grid.find_head(list(islice(self._rows(name), grid.HEAD_ROWS)), selection, ".")
         except OddsmithError:
             return False
         return True

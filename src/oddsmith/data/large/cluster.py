@@ -3,118 +3,74 @@
 Each partition is the result of a task, so the scheduler builds it again if its worker is lost.
 """
 
-import io
 import pickle
+import threading
 import uuid
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import compress, islice
+from itertools import compress, count, islice
 from typing import Any
 
-import cloudpickle
 import distributed
-import numpy as np
 
-from oddsmith.data.large.allocator import memory_reused
-from oddsmith.data.large.packing import size_of
+from oddsmith.data.large import tasks
+from oddsmith.data.large.tasks import Shipped
 from oddsmith.data.partitions import Item, New, Partitions, Result, added
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.progress import is_watched, tracked
-from oddsmith.runtime import serial_blas
 
 # How many results one task adds up.
-_FAN = 16
-# The client takes about this many bytes of results at a time, and never more than `_MOST_TAKEN` results.
-_TAKEN_BYTES, _MOST_TAKEN = 64_000_000, 64
+_FAN_IN = 16
+# The client fetches about this many bytes of results at a time, and never more than this many results.
+_FETCHED_BYTES = 64_000_000
+_MOST_FETCHED = 64
 
 
-@dataclass(frozen=True, eq=False)
-class _Held:
-    """An item on a worker, with the result of making it. Its size tells Dask what it costs to keep or move."""
+class Session:
+    """The use of a cluster for one set of data.
 
-    item: Any
-    result: bytes
-    size: int
+    Given an address it opens a client, which is closed when nothing needs those data any more, or at exit.
+    """
 
-    def __sizeof__(self) -> int:
-        return self.size
+    def __init__(self, scheduler: distributed.Client | str) -> None:
+        self.passes = count(1)
+        self._closing: Callable[[], object] | None = None
+        if isinstance(scheduler, str):
+            scheduler = _open_client(scheduler)
+            self._closing = weakref.finalize(self, _close_client, scheduler)
+        self.client = scheduler
 
-    def __reduce__(self) -> Any:
-        return _unsealed, (_sealed(self.item), self.result, self.size)
+    def close(self) -> None:
+        """A client that the user gave stays open."""
+        if self._closing:
+            self._closing()
 
+    def require_same_version(self) -> None:
+        # Defined here so that it is sent whole, and runs on a worker that has no oddsmith.
+        def version() -> str | None:
+            import pkgutil
 
-def _sealed(value: object) -> bytes:
-    """Dask would deliver bare arrays unaligned or read-only, which compiled code does not take."""
-    return pickle.dumps(value, protocol=4)
+            try:
+                return pkgutil.resolve_name("oddsmith.data.large.tasks:VERSION")
+            except (ImportError, AttributeError):
+                return None
 
-
-def _unsealed(item: bytes, result: bytes, size: int) -> _Held:
-    return _Held(pickle.loads(item), result, size)
-
-
-def _run(source: Any, payload: bytes) -> bytes:
-    with serial_blas(), memory_reused():
-        return _sealed(pickle.loads(payload)(source.item if isinstance(source, _Held) else source))
-
-
-def _make(source: Any, extra: bytes, payload: bytes) -> _Held:
-    with serial_blas():
-        own = source.item if isinstance(source, _Held) else source
-        item, result = pickle.loads(payload)(own, pickle.loads(extra))
-    return _Held(item, _sealed(result), size_of(item))
-
-
-def _join(parts: Sequence[_Held], payload: bytes) -> _Held:
-    item = pickle.loads(payload)([part.item for part in parts])
-    return _Held(item, b"", size_of(item))
-
-
-def _result(held: _Held) -> bytes:
-    return held.result
-
-
-def _add(results: Sequence[bytes]) -> bytes:
-    with np.errstate(all="ignore"):
-        return _sealed(added(map(pickle.loads, results)))
-
-
-class _Shipper(cloudpickle.Pickler):
-    def reducer_override(self, part: Any) -> Any:
-        """A compiled function goes by name. Numba would send its code, to be compiled anew by each worker."""
-        if hasattr(type(part), "get_call_template") and "<locals>" not in part.__qualname__:
-            from pkgutil import resolve_name
-
-            return resolve_name, (f"{part.__module__}:{part.__qualname__}",)
-        return super().reducer_override(part)
-
-
-def _shipped(function: object) -> bytes:
-    file = io.BytesIO()
-    _Shipper(file).dump(function)
-    return file.getvalue()
-
-
-class OnCluster(Partitions[Item]):
-    def __init__(self, client: distributed.Client, futures: Iterable[Any], passes: Iterator[int]) -> None:
-        self.client, self.futures, self.passes = client, list(futures), passes
-
-    def __len__(self) -> int:
-        return len(self.futures)
+        self._require_open()
+        # A worker that has just died gives no answer, and no task either.
+        for workers in self.client.run(version, on_error="ignore").values():
+            tasks.require_version(tasks.VERSION, workers)
 
     def submit(self, task: Callable[..., Any], *columns: Sequence[Any], **shared: Any) -> list[Any]:
         """A task for each row of the columns."""
-        if self.client.status in ("closing", "closed"):
-            raise OddsmithError(
-                "This needs the fitted rows, and the Dask client that held them has been closed. "
-                "Ask for it while the client is open."
-            )
-        name = f"oddsmith{task.__name__.replace('_', '-')}-{uuid.uuid4().hex}"
-        keys = [(name, place) for place in range(len(columns[0]))]
+        self._require_open()
+        name = f"oddsmith-{task.__name__}-{uuid.uuid4().hex}"
+        keys = [(name, number) for number in range(len(columns[0]))]
         return self.client.map(task, *columns, key=keys, **shared)
 
     @contextmanager
-    def _awaiting(self, futures: Sequence[Any]) -> Iterator[None]:
+    def awaiting(self, futures: Sequence[Any]) -> Iterator[None]:
         """One pass. Whatever ends it early also frees the workers."""
         try:
             label = f"Pass {next(self.passes)}"
@@ -124,53 +80,104 @@ class OnCluster(Partitions[Item]):
                 ):
                     pass
             yield
-        except BaseException as error:
+        except BaseException:
             if self.client.status == "running":
-                self.client.cancel([future for future in futures if future is not None])
-            if isinstance(error, distributed.KilledWorker):
-                raise OddsmithError(
-                    "Several workers died on the same partition, probably for lack of memory. "
-                    "Use smaller partitions, or give the workers more memory."
-                ) from error
+                self.client.cancel(list(futures))
             raise
 
-    def _gathered(self, futures: Sequence[Any]) -> list[bytes]:
-        """The sealed results, or else the error of the first partition that has one, not of the fastest."""
+    def gather(self, futures: Sequence[Any]) -> list[bytes]:
+        """The pickled results, or else the error of the first partition that has one, not of the fastest."""
         try:
-            return self.client.gather(list(futures))
-        except Exception:
-            return [future.result() for future in futures]
+            try:
+                return self.client.gather(list(futures))
+            except Exception:
+                return [future.result() for future in futures]
+        except distributed.KilledWorker as error:
+            raise OddsmithError(
+                "Several workers died on the same partition, probably for lack of memory. "
+                "Use smaller partitions, or give the workers more memory."
+            ) from error
+        except CancelledError as error:
+            raise _not_rebuilt(error) from error
+
+    def _require_open(self) -> None:
+        if self.client.status in ("closing", "closed"):
+            raise OddsmithError(
+                "This needs the fitted rows, and the Dask client that held them has been closed. "
+                "Ask for it while the client is open."
+            )
+
+
+class OnCluster(Partitions[Item]):
+    """Items that are the results of `futures`."""
+
+    def __init__(self, session: Session, futures: Iterable[Any]) -> None:
+        self.session = session
+        self.futures = list(futures)
+
+    @staticmethod
+    def built(
+        session: Session,
+        sources: Sequence[Any],
+        names: Sequence[str],
+        read: Callable[[Any, int], tuple[New, Result]],
+        checksum: Callable[[New], int],
+    ) -> tuple["OnCluster[New]", list[Result]]:
+        """The item and the small result that `read` makes of each source and its number.
+
+        An item that has to be built again must have the checksum that it first had.
+        """
+
+        def with_checksum(source: Any, number: int) -> tuple[New, tuple[int, Result]]:
+            item, result = read(source, number)
+            return item, (checksum(item), result)
+
+        numbers = [pickle.dumps(number) for number in range(len(sources))]
+        made = session.submit(tasks.make, sources, numbers, function=Shipped.of(with_checksum))
+        # A source's memory is freed once its item is made.
+        del sources
+        with session.awaiting(made):
+            pairs = [pickle.loads(pair) for pair in session.gather(session.submit(tasks.result, made))]
+        checksums, results = zip(*pairs, strict=True)
+        return OnCluster(session, session.submit(tasks.verify, made, checksums, names)), list(results)
+
+    def __len__(self) -> int:
+        return len(self.futures)
 
     def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
-        futures = self.submit(_run, self.futures, payload=_shipped(function))
-        with self._awaiting(futures):
-            count, largest = 2, 1
+        futures = self.session.submit(tasks.run, self.futures, function=Shipped.of(function))
+        with self.session.awaiting(futures):
+            # The first two results show how large the others may be.
+            batch_size = 2
+            largest = 1
             while futures:
-                results = self._gathered(futures[:count])
-                del futures[:count]
+                results = self._gather(futures[:batch_size])
+                del futures[:batch_size]
                 largest = max(largest, *map(len, results))
-                count = min(1 + _TAKEN_BYTES // largest, _MOST_TAKEN)
+                batch_size = min(1 + _FETCHED_BYTES // largest, _MOST_FETCHED)
                 yield from map(pickle.loads, results)
 
     def sum(self, function: Callable[[Item], Sequence[Any]]) -> list[Any]:
         """The workers add up the results in a fixed tree, so the client gets few however many there are."""
-        sums = leaves = self.submit(_run, self.futures, payload=_shipped(function))
-        while len(sums) > _FAN:
-            sums = self.submit(_add, [sums[start : start + _FAN] for start in range(0, len(sums), _FAN)])
-        with self._awaiting(leaves):
-            return added(map(pickle.loads, self._gathered(sums)))
+        sums = leaves = self.session.submit(tasks.run, self.futures, function=Shipped.of(function))
+        while len(sums) > _FAN_IN:
+            batches = [sums[start : start + _FAN_IN] for start in range(0, len(sums), _FAN_IN)]
+            sums = self.session.submit(tasks.add, batches)
+        with self.session.awaiting(leaves):
+            return added(map(pickle.loads, self._gather(sums)))
 
     def replaced(
         self, function: Callable[[Item, Any], tuple[New, Result]], extras: Sequence[Any] | None = None
     ) -> tuple["OnCluster[New]", list[Result]]:
-        own = [pickle.dumps(extra) for extra in extras or [None] * len(self)]
-        made = self.submit(_make, self.futures, own, payload=_shipped(function))
-        results, self.futures = self.submit(_result, made), []
-        with self._awaiting(made):
-            return OnCluster(self.client, made, self.passes), list(map(pickle.loads, self._gathered(results)))
+        pickled = [pickle.dumps(extra) for extra in extras or [None] * len(self)]
+        made = self.session.submit(tasks.make, self.futures, pickled, function=Shipped.of(function))
+        results = self.session.submit(tasks.result, made)
+        self.futures = []
+        with self.session.awaiting(made):
+            return OnCluster(self.session, made), list(map(pickle.loads, self._gather(results)))
 
     def only(self, wanted: Sequence[bool]) -> "OnCluster[Item]":
-        return OnCluster(self.client, compress(self.futures, wanted), self.passes)
+        return OnCluster(self.session, compress(self.futures, wanted))
 
     def recombined(
         self,
@@ -178,15 +185,49 @@ class OnCluster(Partitions[Item]):
         cut: Callable[[Item, Any], Any],
         join: Callable[[Sequence[Any]], New],
     ) -> "OnCluster[New]":
-        sources = [self.futures[place] for indices, _ in steps for place in indices]
+        sources = [self.futures[index] for indices, _ in steps for index in indices]
         extras = [pickle.dumps(extra) for indices, extra in steps for _ in indices]
-        parts = iter(
-            self.submit(_make, sources, extras, payload=_shipped(lambda *given: (cut(*given), None)))
-        )
+        cutting = Shipped.of(lambda item, extra: (cut(item, extra), None))
+        parts = iter(self.session.submit(tasks.make, sources, extras, function=cutting))
         batches = [list(islice(parts, len(indices))) for indices, _ in steps]
-        return OnCluster(self.client, self.submit(_join, batches, payload=_shipped(join)), self.passes)
+        return OnCluster(self.session, self.session.submit(tasks.join, batches, function=Shipped.of(join)))
+
+    def _gather(self, futures: Sequence[Any]) -> list[bytes]:
+        """Every partition has been built once, so an error from outside our tasks is a failure to rebuild it."""
+        try:
+            return self.session.gather(futures)
+        except Exception as error:
+            if isinstance(error, OddsmithError) or hasattr(error, tasks.RAISED_IN_TASK):
+                raise
+            raise _not_rebuilt(error) from error
 
     def __reduce__(self) -> Any:
         raise OddsmithError(
             "A fit to data on a cluster cannot be pickled with its rows. Use its save method."
         )
+
+
+def _open_client(address: str) -> distributed.Client:
+    try:
+        return distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise OddsmithError(
+            f"Cannot reach a Dask scheduler at {address!r} ({str(error)[:200]}). Check that it is running, "
+            "and give its address as in tcp://host:8786."
+        ) from error
+
+
+def _close_client(client: distributed.Client) -> None:
+    """The garbage collector may call this in the client's own thread, which cannot wait for itself."""
+    if client.asynchronous:
+        threading.Thread(target=client.close, daemon=True).start()
+    else:
+        client.close()
+
+
+def _not_rebuilt(error: BaseException) -> OddsmithError:
+    reason = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+    return OddsmithError(
+        f"Dask has lost a partition and cannot build it again ({reason}). Fit again, from files that stay "
+        "where they are rather than from scattered data."
+    )

@@ -1,67 +1,64 @@
-"""An object as a small pickle and its large arrays, which can then be weighed or stored without a copy."""
+"""An object as a small pickle and the bytes of its large arrays (PEP 574), to weigh or store without a copy."""
 
-import io
 import pickle
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from oddsmith.data.columns import Array
 
-_SMALLEST = 256
+# A smaller array stays within the pickle, where it costs less than its own entry would.
+_SMALLEST_BUFFER = 256
 
 
-class _Packer(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self.arrays: list[Array] = []
+class Extent(NamedTuple):
+    """Some bytes lie within the buffer with the index `container`, from `offset` on."""
 
-    def persistent_id(self, part: Any) -> int | None:
-        if type(part) is not np.ndarray or part.dtype.hasobject or part.nbytes < _SMALLEST:
-            return None
-        self.arrays.append(part)
-        return len(self.arrays) - 1
+    container: int
+    offset: int
 
 
-def pack(item: object) -> tuple[bytes, list[Array]]:
-    header = io.BytesIO()
-    packer = _Packer(header)
-    packer.dump(item)
-    return header.getvalue(), packer.arrays
+def pack(item: object) -> list[Array]:
+    """The pickle, and then each buffer that it refers to, as arrays of bytes."""
+    buffers = []
+
+    def stays_within(buffer: pickle.PickleBuffer) -> bool:
+        content = np.frombuffer(buffer.raw(), np.uint8)
+        if len(content) >= _SMALLEST_BUFFER:
+            buffers.append(content)
+        return len(content) < _SMALLEST_BUFFER
+
+    pickled = pickle.dumps(item, protocol=5, buffer_callback=stays_within)
+    return [np.frombuffer(pickled, np.uint8), *buffers]
 
 
-def unpack(header: bytes | Array, arrays: Sequence[Array]) -> Any:
-    """The inverse of `pack`, for headers that this process wrote."""
-    return _Unpacker(bytes(header), arrays).load()
+def unpack(packed: Sequence[Array]) -> object:
+    """The inverse of `pack`, for what this process wrote. The object's arrays are views of the buffers."""
+    pickled, *buffers = packed
+    return pickle.loads(pickled.data, buffers=buffers)
 
 
-class _Unpacker(pickle.Unpickler):
-    def __init__(self, header: bytes, arrays: Sequence[Array]) -> None:
-        super().__init__(io.BytesIO(header))
-        self.arrays = arrays
+def extents(buffers: Sequence[Array]) -> list[Extent]:
+    """Where each buffer lies within the largest that contains it. Of equal ones, the first is the container.
 
-    def persistent_load(self, place: int) -> Array:
-        return self.arrays[place]
-
-
-def runs(arrays: Sequence[Array]) -> list[tuple[Array, int]]:
-    """For each array, the largest of them of which it is a plain run, and how many bytes into that it starts.
-
-    A chunk's raw columns are such runs of its values, and take no room of their own.
+    A chunk's raw columns are views of its encoded values, and pickle would store both. Finding them halves the
+    size of a streamed fit's temporary file: 8 bytes for a number in place of 16.
     """
-    starts = [array.ctypes.data for array in arrays]
-    found = [(array, 0) for array in arrays]
-    owner, reach = 0, 0
-    for place in sorted(range(len(arrays)), key=lambda place: (starts[place], -arrays[place].nbytes)):
-        if arrays[place].flags.c_contiguous:
-            if starts[place] + arrays[place].nbytes > reach:
-                owner, reach = place, starts[place] + arrays[place].nbytes
-            found[place] = arrays[owner], starts[place] - starts[owner]
-    return found
+    bounds = [byte_bounds(buffer) for buffer in buffers]
+    extent_of = {}
+    container = None
+    for index in sorted(range(len(buffers)), key=lambda index: (bounds[index][0], -bounds[index][1])):
+        start, stop = bounds[index]
+        if container is None or stop > bounds[container][1]:
+            container = index
+        extent_of[index] = Extent(container, start - bounds[container][0])
+    return [extent_of[index] for index in range(len(buffers))]
 
 
 def size_of(item: object) -> int:
     """The bytes that an object takes."""
-    header, arrays = pack(item)
-    return len(header) + sum({id(owner): owner.nbytes for owner, _ in runs(arrays)}.values())
+    buffers = pack(item)
+    containers = {extent.container for extent in extents(buffers)}
+    return sum(len(buffers[index]) for index in containers)

@@ -3,15 +3,19 @@
 import glob
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+from oddsmith.data.failures import reading
 from oddsmith.diagnostics import Note, OddsmithError, listing
 
 _KINDS = {".parquet": "Parquet", ".pq": "Parquet", ".csv": "CSV", ".tsv": "CSV"}
+# How Hive and Spark name the folder of the rows whose key is missing.
 _NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+# Formats that keep old versions of their rows among the current ones, and the log by which each is known.
+_TABLE_LOGS = {"a Delta": "_delta_log", "an Iceberg": "metadata/*.metadata.json*", "a Hudi": ".hoodie"}
 
 
 @dataclass(frozen=True)
@@ -34,54 +38,113 @@ def find_files(path: Path) -> tuple[list[File], tuple[Note, ...]]:
         return [File(path.absolute(), str(path))], ()
     is_folder = path.is_dir()
     root = path if is_folder else next(parent for parent in path.parents if parent.is_dir())
-    found = [
-        each
-        for each in root.glob("**/*" if is_folder else _pattern(path.relative_to(root)))
-        # Writers keep checksums, markers and unfinished work under such names.
-        if not each.is_dir() and not any(_is_hidden(part) for part in each.relative_to(root).parts)
-    ]
-    found.sort(
-        key=lambda each: [int(run) if run.isdecimal() else run for run in re.split(r"(\d+)", str(each))]
-    )
-    chosen = [each for each in found if kind_of(each)] if is_folder else found
+    with reading(path):
+        listed = list(_walk(root, ()) if is_folder else _matches(root, path.relative_to(root)))
+        listed.sort(key=_natural_order)
+        _refuse_broken_links(listed)
+        _refuse_logged_tables(listed)
+    chosen = _each_once(_data_files(path, listed) if is_folder else listed, root)
     if not chosen:
-        raise OddsmithError(
-            f"The folder {str(path)!r} holds no Parquet or CSV files. For others, give a pattern such as "
-            f"{str(path / '*.txt')!r}."
-            if is_folder
-            else f"No file matches {str(path)!r}. Check the path."
-        )
-    if is_folder and len({kind_of(each) for each in chosen}) > 1:
-        raise OddsmithError(
-            f"The folder {str(path)!r} holds both Parquet and CSV files, which may be the same data. "
-            f"Choose with a pattern, such as {str(path / '*.parquet')!r}."
-        )
-    files = [File(each.absolute(), str(each), _keys(each.relative_to(root))) for each in chosen]
-    others = listing((each.relative_to(root) for each in found if is_folder and not kind_of(each)), 5)
-    return files, (Note("file", (), f"Read {len(files):,} files, and left out {others}."),) if others else ()
+        raise OddsmithError(f"No file matches {str(path)!r}. Check the path.")
+    files = [File(file.absolute(), str(file), _keys(file.relative_to(root))) for file in chosen]
+    if len(chosen) == len(listed):
+        return files, ()
+    left_out = sorted(set(listed).difference(chosen), key=_natural_order)
+    names = listing((file.relative_to(root) for file in left_out), 5)
+    return files, (Note("file", (), f"Read {len(files):,} files, and left out {names}."),)
 
 
 def files_of(data: object) -> list[Path]:
     """The files that `data` stands for, if it is a path."""
-    return (
-        [file.path for file in find_files(Path(data).expanduser())[0]]
-        if isinstance(data, str | os.PathLike)
-        else []
-    )
-
-
-def _pattern(relative: Path) -> str:
-    """`**` is any depth of folders only as a whole name, and at the end it needs a name for the files."""
-    parts = [part if part == "**" else re.sub(r"\*+", "*", part) for part in relative.parts]
-    return "/".join([*parts, "*"] if parts[-1] == "**" else parts)
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "_", "~$")) and "=" not in name
+    if not isinstance(data, str | os.PathLike):
+        return []
+    files, _ = find_files(Path(data).expanduser())
+    return [file.path for file in files]
 
 
 def kind_of(path: Path) -> str | None:
+    """Either "Parquet" or "CSV", if the name says so."""
     return _KINDS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+    """The files at any depth. Links are followed, unless they lead back to a folder that they are in."""
+    ancestors = (*ancestors, folder.resolve())
+    for entry in folder.iterdir():
+        if _is_hidden(entry.name):
+            continue
+        if not entry.is_dir():
+            yield entry
+        elif not any(ancestor.is_relative_to(entry.resolve()) for ancestor in ancestors):
+            yield from _walk(entry, ancestors)
+
+
+def _matches(root: Path, pattern: Path) -> Iterator[Path]:
+    # Unlike Path.glob, this follows links at any depth.
+    for name in glob.iglob(str(pattern), root_dir=root, recursive=True):  # noqa: PTH207
+        if not (root / name).is_dir() and not any(map(_is_hidden, Path(name).parts)):
+            yield root / name
+
+
+def _is_hidden(name: str) -> bool:
+    """Writers keep checksums, markers and unfinished work under such names."""
+    return name.startswith((".", "_", "~$")) and "=" not in name
+
+
+def _natural_order(path: Path) -> list[int | str]:
+    return [int(run) if run.isdecimal() else run for run in re.split(r"(\d+)", str(path))]
+
+
+def _refuse_broken_links(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if not path.exists():
+            raise OddsmithError(
+                f"{str(path)!r} is a link to something that is not there, so rows may be missing. "
+                "Mend or remove the link."
+            )
+
+
+def _refuse_logged_tables(paths: Iterable[Path]) -> None:
+    parents = {path.parent for path in paths}
+    folders = {folder for parent in parents for folder in (parent.resolve(), *parent.resolve().parents)}
+    for folder in sorted(folders):
+        for kind, log in _TABLE_LOGS.items():
+            if glob.glob(log, root_dir=folder):  # noqa: PTH207
+                raise OddsmithError(
+                    f"{str(folder)!r} is {kind} table, whose files also hold rows that were deleted or replaced. "
+                    "Read it with that format's library and pass the table, or export it as plain Parquet."
+                )
+
+
+def _data_files(folder: Path, paths: Sequence[Path]) -> list[Path]:
+    kinds = set(map(kind_of, paths)) - {None}
+    if not kinds:
+        raise OddsmithError(
+            f"The folder {str(folder)!r} holds no Parquet or CSV files. For others, give a pattern such as "
+            f"{str(folder / '*.txt')!r}."
+        )
+    if len(kinds) > 1:
+        raise OddsmithError(
+            f"The folder {str(folder)!r} holds both Parquet and CSV files, which may be the same data. "
+            f"Choose with a pattern, such as {str(folder / '*.parquet')!r}."
+        )
+    return list(filter(kind_of, paths))
+
+
+def _each_once(paths: Sequence[Path], root: Path) -> list[Path]:
+    """A file that links give several names, as in `latest` for `year=2024`, is read once.
+
+    It goes by the name with the most keys and, among those, by its real one.
+    """
+    real_root = root.resolve()
+    names_of: dict[Path, list[Path]] = {}
+    for path in paths:
+        names_of.setdefault(path.resolve(), []).append(path.relative_to(root))
+    chosen = {
+        root / max(names, key=lambda name: (len(_keys(name)), real_root / name == real))
+        for real, names in names_of.items()
+    }
+    return [path for path in paths if path in chosen]
 
 
 def _keys(relative: Path) -> dict[str, str]:

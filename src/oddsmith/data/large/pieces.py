@@ -1,37 +1,40 @@
 """A run of rows as it was read, before the other runs have a say in what its columns mean."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from oddsmith.data.categories import Categorical
-from oddsmith.data.columns import Column, Factor, Table, code_type
-from oddsmith.data.loading import in_days, load_table
+from oddsmith.data.columns import Array, Column, Factor, Table, code_type
+from oddsmith.data.frames import typed_table
+from oddsmith.data.loading import dates_in_days, load_selection
+from oddsmith.data.names import Selection
 from oddsmith.data.origins import located
+from oddsmith.data.scanning import as_array, encoded
 from oddsmith.data.spelling import Mark
-from oddsmith.data.text import file_column, narrowed
+from oddsmith.data.text import ReadColumn, narrowed, read_column, table_of
+
+# Where a column's text comes from: a delimited file with this decimal mark; a format that stores it as text;
+# or Dask, which also makes text of any column of objects.
+TextSource: TypeAlias = Mark | Literal["stored", "dask"]
 
 # This many different cells in one piece show by themselves whether they are numbers or dates.
-_TELLING = 2_000
+_ENOUGH_CELLS = 2_000
 
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """`origin` names the file or partition.
-
-    Each column in `texts` is a factor of raw cells. It comes with its file's decimal mark, or with None
-    if it was stored as text, and so cannot be numbers.
-    """
+    """`origin` names the file or partition. Each column in `texts` is a factor of raw cells."""
 
     origin: str
     table: Table
-    texts: Mapping[str, Mark | None]
+    texts: Mapping[str, TextSource] = field(default_factory=dict)
 
 
-def cells_factor(codes: Any, cells: list[str]) -> Factor:
+def cells_factor(codes: Array, cells: list[str]) -> Factor:
     """Raw text, in which a missing value (-1) becomes an empty cell."""
     if len(codes) and codes.min() < 0:
         cells = cells if "" in cells else [*cells, ""]
@@ -39,7 +42,7 @@ def cells_factor(codes: Any, cells: list[str]) -> Factor:
     return Factor(codes.astype(code_type(len(cells))), tuple(cells))
 
 
-def frame_piece(frame: pd.DataFrame, number: int) -> Piece:
+def frame_piece(frame: pd.DataFrame, number: int, selection: Selection) -> Piece:
     """A partition of a Dask DataFrame."""
     labels = located("partition", number, frame.index)
     frame = frame.set_axis(labels).rename(columns=str)
@@ -48,9 +51,76 @@ def frame_piece(frame: pd.DataFrame, number: int) -> Piece:
         if not isinstance(values.dtype, pd.CategoricalDtype) and pd.api.types.infer_dtype(values) == "string":
             codes, cells = values.factorize()
             texts[name] = cells_factor(codes, cells.tolist())
-    others = load_table(frame, [name for name in frame if name not in texts]).columns
-    columns = {name: texts[name] if name in texts else _aligned(others[name]) for name in frame}
-    return Piece(f"partition {number}", Table(columns, labels), dict.fromkeys(texts))
+    others = [name for name in frame if name not in texts]
+    typed = load_selection(frame, replace(selection, wanted=others, everything=False))
+    columns = {name: texts[name] if name in texts else _aligned(typed.columns[name]) for name in frame}
+    return Piece(
+        f"partition {number}", Table(columns, labels, (), typed.codebook), dict.fromkeys(texts, "dask")
+    )
+
+
+def parquet_piece(batch: Mapping[str, Any], labels: pd.MultiIndex, selection: Selection) -> Piece:
+    """Some rows of a Parquet file, as Arrow arrays or, for its categoricals, as factors."""
+    texts = {name: cells_factor(*encoded(array)) for name, array in batch.items() if _is_text(array)}
+    others = {name: array for name, array in batch.items() if name not in texts}
+    typed = dates_in_days(typed_table(others, labels, selection))
+    columns = {name: texts[name] if name in texts else typed.columns[name] for name in batch}
+    return Piece(_file_name(labels), replace(typed, columns=columns), dict.fromkeys(texts, "stored"))
+
+
+def delimited_piece(
+    batch: pa.Table, names: Sequence[str], labels: pd.MultiIndex, mark: Mark, selection: Selection
+) -> Piece:
+    """Some rows of a delimited file, as a `Scan` gives them."""
+    columns: dict[str, ReadColumn] = {}
+    texts: dict[str, TextSource] = {}
+    for name, array in zip(names, batch.columns, strict=False):
+        if pa.types.is_floating(array.type):
+            columns[name] = ReadColumn(narrowed(as_array(array)))
+            continue
+        codes, cells = encoded(array)
+        if measurements := _measurements(name, codes, cells, mark, selection):
+            columns[name] = measurements
+        else:
+            columns[name] = ReadColumn(cells_factor(codes, cells))
+            texts[name] = mark
+    return Piece(_file_name(labels), dates_in_days(table_of(columns, labels, ())), texts)
+
+
+def checksum(piece: Piece) -> int:
+    """A number that changes with any value of the piece, but not with the order of its rows."""
+    rows = np.zeros(len(piece.table), np.uint64)
+    for column in piece.table.columns.values():
+        if isinstance(column, Factor):
+            labels = np.array([*map(repr, column.levels), ""], object)
+            rows += pd.util.hash_array(labels, categorize=False)[column.codes]
+        else:
+            rows += column.astype(float, copy=False).view(np.uint64)
+        # A step of SplitMix64 (Steele, Lea and Flood, 2014), so that changes to two columns do not cancel.
+        rows ^= rows >> np.uint64(30)
+        rows *= np.uint64(0xBF58476D1CE4E5B9)
+    return int(rows.sum())
+
+
+def _measurements(
+    name: str, codes: Array, cells: list[str], mark: Mark, selection: Selection
+) -> ReadColumn | None:
+    """Fractions or dates that are read at once, since their cells are too many to compare with other pieces'."""
+    if len(cells) <= _ENOUGH_CELLS or name in selection.codes:
+        return None
+    read = read_column(name, codes, cells, range(len(codes)), mark, selection)
+    if isinstance(read.column, Factor):
+        return None
+    # Whole numbers may be identifiers, like labels that are in other pieces.
+    return read if read.column.dtype.kind == "M" or (read.column % 1 > 0).any() else None
+
+
+def _is_text(array: Any) -> bool:
+    return not isinstance(array, Factor) and array.type in (pa.string(), pa.large_string())
+
+
+def _file_name(labels: pd.MultiIndex) -> str:
+    return repr(labels.levels[0][0])
 
 
 def _aligned(column: Column) -> Column:
@@ -58,39 +128,3 @@ def _aligned(column: Column) -> Column:
     if isinstance(column, Factor):
         return replace(column, codes=np.require(column.codes, requirements="A"))
     return np.require(column, requirements="A")
-
-
-def batch_piece(
-    batch: Any,
-    names: list[str],
-    labels: pd.MultiIndex,
-    mark: Mark | None,
-    categoricals: Mapping[str, Categorical],
-) -> Piece:
-    """An Arrow batch or table from a Parquet file or, with its decimal `mark`, from a delimited one."""
-    import pyarrow as pa
-
-    from oddsmith.data.frames import typed_table
-
-    columns: dict[str, Column] = {}
-    texts, notes = {}, []
-    for name, array in zip(names, batch.columns, strict=False):
-        if name in categoricals:
-            columns[name] = categoricals[name].factor(array)
-            continue
-        if not (pa.types.is_string(array.type) or pa.types.is_large_string(array.type)):
-            column = typed_table({name: array}, ()).columns[name]
-            columns[name] = in_days(column if mark is None else narrowed(column))  # type: ignore[arg-type]
-            continue
-        encoded = array.dictionary_encode()
-        encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
-        codes, cells = encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
-        if mark is not None and len(cells) > _TELLING:
-            column, found = file_column(name, codes, cells, range(len(codes)), mark)
-            # Whole numbers may be identifiers, like labels that are in other pieces.
-            if not isinstance(column, Factor) and (column.dtype.kind == "M" or (column % 1 > 0).any()):
-                columns[name] = in_days(column)
-                notes += found
-                continue
-        columns[name], texts[name] = cells_factor(codes, cells), mark
-    return Piece(repr(labels.levels[0][0]), Table(columns, labels, tuple(notes)), texts)

@@ -1,31 +1,37 @@
 """A file as a stream of pieces, by the rules for reading it whole."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
-from oddsmith.data import categories, delimited, parquet, scanning
-from oddsmith.data.columns import Table
-from oddsmith.data.database import Relation, connect, path_literal
-from oddsmith.data.files import file_format, reading
+from oddsmith.data import delimited, grid, scanning
+from oddsmith.data.columns import Codebook
+from oddsmith.data.failures import reading
+from oddsmith.data.files import file_format
 from oddsmith.data.frames import row_numbers
 from oddsmith.data.large.paths import File
-from oddsmith.data.large.pieces import Piece, batch_piece, cells_factor
-from oddsmith.data.loading import load_table
+from oddsmith.data.large.pieces import Piece, TextSource, cells_factor, delimited_piece, parquet_piece
+from oddsmith.data.loading import load_selection
 from oddsmith.data.names import Selection
 from oddsmith.data.origins import located
+from oddsmith.data.parquet import ParquetFile
 from oddsmith.data.partitions import Result
 from oddsmith.diagnostics import Note, OddsmithError
 
 # Makes a piece, so that this can be done in another thread while the next rows are read.
-Maker: TypeAlias = Callable[[], Piece]
+PieceMaker: TypeAlias = Callable[[], Piece]
 
-_FEWEST_ROWS, _MOST_ROWS = 256, 1 << 19
-# What DuckDB's result and its conversion take for a cell of text, which ends up as a small code.
+# A piece's fixed costs would outweigh the work on fewer rows, and more would gain nothing.
+_FEWEST_ROWS = 256
+_MOST_ROWS = 1 << 19
+_SMALLEST_BLOCK = 1 << 16
+# What a cell takes while it is read. Text ends up as a small code.
+_NUMBER_BYTES = 8
 _TEXT_BYTES = 64
 
 
@@ -36,136 +42,138 @@ def naming(file: File) -> Iterator[None]:
         with reading(file.path):
             yield
     except OddsmithError as error:
-        if file.path.name in str(error).partition(" (")[0]:
-            raise
         raise OddsmithError(f"In {file.name!r}: {error}") from error
 
 
-def own_columns(file: File, selection: Selection) -> Selection:
-    return replace(selection, wanted=[name for name in selection.wanted if name not in file.keys])
+def format_of(file: File) -> str:
+    with reading(file.path):
+        return file_format(file.path)
 
 
 def used_bytes(file: File, selection: Selection) -> float:
     """About how much memory reading the selected columns whole takes. Other formats count by their size."""
+    kind = format_of(file)
+    stored = _without_keys(selection, file)
     with naming(file):
-        kind, selection = file_format(file.path), own_columns(file, selection)
         if kind == "parquet":
-            with connect() as database:
-                relation, _ = parquet.parquet_relation(database, file.path, selection)
-                width = sum(_TEXT_BYTES if kind.id == "varchar" else 8 for kind in relation.types)
-                return width * sum(row_groups(database, file))
+            parquet = ParquetFile(file.path, stored)
+            width = sum(_TEXT_BYTES if parquet.is_text(name) else _NUMBER_BYTES for name in parquet.names)
+            return width * sum(parquet.row_groups)
         if kind != "delimited":
             return file.path.stat().st_size
-        layout, _ = delimited.split_file(
-            file.path, delimited.find_dialect(file.path, selection.wanted), selection
-        )
-        cells = [cell for row in layout.sample for cell in row.cells]
-        chosen = [row.cells[place] for row in layout.sample for place in layout.positions.values()]
-        needed = sum(_TEXT_BYTES if cell[:1].isalpha() else 8 for cell in chosen)
-        return _text_bytes(file) * needed / (sum(map(len, cells)) + len(cells) + 1)
+        _, head = scanning.read_head(file.path, stored)
+        selected = (cell for at in head.positions.values() for cell in grid.column_cells(head.sample, at))
+        sample_bytes = sum(_TEXT_BYTES if cell[:1].isalpha() else _NUMBER_BYTES for cell in selected)
+        sample_text = sum(len(cell) + 1 for row in head.sample for cell in row.cells)
+        return delimited.text_size(file.path) * sample_bytes / sample_text
 
 
-def _text_bytes(file: File) -> float:
-    """The size of a delimited file's text. If it is compressed, its start shows by how much."""
-    import gzip
+@dataclass(frozen=True)
+class PieceReader(Generic[Result]):
+    """Hands a file's pieces to `consume`, which may be started once more with corrected ones.
 
-    size = file.path.stat().st_size
-    if not delimited.is_gzip(file.path):
-        return size
-    with file.path.open("rb") as packed, gzip.open(packed) as text:
-        return size * len(text.read(1 << 23)) / packed.tell()
-
-
-def row_groups(database: Any, file: File) -> list[int]:
-    """The number of rows in each row group of a Parquet file."""
-    query = (
-        f"SELECT DISTINCT row_group_id, row_group_num_rows FROM parquet_metadata({path_literal(file.path)})"
-    )
-    return [rows for _, rows in sorted(database.sql(query).fetchall())]
-
-
-def read_pieces(
-    file: File,
-    selection: Selection,
-    piece_bytes: float,
-    consume: Callable[[Iterator[Maker]], Result],
-    rows: range | None = None,
-) -> Result:
-    """What `consume` makes of the file's pieces, or of some `rows` of a Parquet file.
-
-    `consume` may be started again, with corrected pieces. With infinite `piece_bytes` there is only one.
+    With infinite `piece_bytes` a file is one piece. `alone` says that no other file is read with it.
     """
-    own = own_columns(file, selection)
-    categoricals: dict[str, categories.Categorical] = {}
 
-    def finished(make: Maker, notes: Callable[[Table], Iterable[Note]]) -> Piece:
-        piece = make()
+    selection: Selection
+    piece_bytes: float
+    consume: Callable[[Iterator[PieceMaker]], Result]
+    alone: bool = field(kw_only=True)
+
+    def read(self, file: File, row_groups: range | None = None) -> Result:
+        """What `consume` makes of the file, or of some `row_groups` of a Parquet file."""
+        kind = format_of(file)
+        stored = _without_keys(self.selection, file)
+        with naming(file):
+            if kind == "delimited":
+                return self._read_delimited(file, stored)
+            if kind == "parquet":
+                return self._read_parquet(file, stored, row_groups)
+            return self.consume(iter([self._maker(file, partial(_whole_file, file, stored))]))
+
+    def _read_delimited(self, file: File, stored: Selection) -> Result:
+        def makers(scan: scanning.Scan) -> Iterator[PieceMaker]:
+            names = list(scan.head.positions)
+            for batch in _regrouped(scan.batches, self._piece_rows(len(names))):
+                labels = located("file", file.name, scanning.row_labels(batch.columns[-1]))
+                make = partial(delimited_piece, batch, names, labels, scan.head.mark, stored)
+                yield self._maker(file, make, tuple(scan.notes), scan.codebook)
+
+        # Another file may have 007 where this one has 7, so codes stay text until all have been seen.
+        scanned = stored if self.alone else replace(stored, labels={*stored.labels, *stored.codes})
+        block_size = max(self.piece_bytes / 2, _SMALLEST_BLOCK)
+        return scanning.scan_delimited(
+            file.path, scanned, lambda scan: self.consume(makers(scan)), block_size
+        )
+
+    def _read_parquet(self, file: File, stored: Selection, row_groups: range | None) -> Result:
+        parquet = ParquetFile(file.path, stored)
+
+        def makers(batches: Iterable[dict[str, Any]]) -> Iterator[PieceMaker]:
+            first_row = 1 + sum(parquet.row_groups[: row_groups.start if row_groups else 0])
+            for batch in batches:
+                if count := len(next(iter(batch.values()))):
+                    labels = located("file", file.name, row_numbers(first_row, count))
+                    columns = {name: batch[name] for name in parquet.names}
+                    yield self._maker(
+                        file, partial(parquet_piece, columns, labels, stored), tuple(parquet.notes)
+                    )
+                    first_row += count
+
+        return self.consume(makers(parquet.batches(self._piece_rows(len(parquet.names)), row_groups)))
+
+    def _piece_rows(self, width: int) -> int | None:
+        if np.isinf(self.piece_bytes):
+            return None
+        return int(np.clip(self.piece_bytes / (_NUMBER_BYTES * max(width, 1)), _FEWEST_ROWS, _MOST_ROWS))
+
+    def _maker(
+        self, file: File, make: PieceMaker, notes: Sequence[Note] = (), codebook: Codebook | None = None
+    ) -> PieceMaker:
+        """Adds to a piece what is known of its whole file, and the columns that its folders' names give."""
+        selection = self.selection
         keys = {
             name: key for name, key in file.keys.items() if selection.everything or name in selection.wanted
         }
-        constants = {
-            name: cells_factor(np.zeros(len(piece.table), np.int8), [key]) for name, key in keys.items()
-        }
-        table = Table(
-            {**piece.table.columns, **constants},
-            piece.table.row_labels,
-            (*piece.table.notes, *notes(piece.table)),
-        )
-        return Piece(piece.origin, table, {**piece.texts, **dict.fromkeys(keys, ".")})
 
-    def stream(scan: scanning.Scan, dialect: delimited.Dialect | None) -> Result:
-        def notes(table: Table) -> list[Note]:
-            return [*scan.notes, *(delimited.encoding_notes(table, dialect) if dialect else ())]
+        def completed() -> Piece:
+            piece = make()
+            table = piece.table
+            constants = {
+                name: cells_factor(np.zeros(len(table), np.int8), [key]) for name, key in keys.items()
+            }
+            texts: dict[str, TextSource] = {**piece.texts, **dict.fromkeys(keys, ".")}
+            table = replace(
+                table,
+                columns={**table.columns, **constants},
+                notes=(*notes, *table.notes),
+                codebook={**(codebook or {}), **table.codebook},
+            )
+            return Piece(piece.origin, table, texts)
 
-        def makers() -> Iterator[Maker]:
-            first = scan.first_row
-            for batch in _batches(scan.relation, piece_bytes):
-                numbers = batch.columns[-1].to_numpy() if first is None else row_numbers(first, len(batch))
-                first = None if first is None else first + len(batch)
-                labels = located("file", file.name, numbers)
-                mark = scan.mark if dialect else None
-                make = partial(batch_piece, batch, list(scan.names), labels, mark, categoricals)
-                yield partial(finished, make, notes)
-
-        return consume(makers())
-
-    with naming(file):
-        kind = file_format(file.path)
-        if kind == "delimited":
-            dialect = delimited.find_dialect(file.path, own.wanted)
-            return scanning.scan_delimited(file.path, dialect, own, partial(stream, dialect=dialect))
-        if kind != "parquet":
-            return consume(iter([partial(finished, partial(_whole, file, own), lambda _: ())]))
-        with connect() as database:
-            # DuckDB would hold whole row groups, which can be huge, for each of its threads.
-            database.execute("SET threads = 1; SET disable_parquet_prefetching = true")
-            relation, names = parquet.parquet_relation(database, file.path, own, rows)
-            categoricals = categories.file_categoricals(file.path, own, rows)
-            notes = list(categories.order_notes(categoricals))
-            return stream(scanning.Scan(relation, names, ".", 1 + (rows.start if rows else 0), notes), None)
+        return completed
 
 
-def _whole(file: File, selection: Selection) -> Piece:
-    """A file of a format that cannot be read in parts."""
-    table = load_table(file.path, selection.wanted, everything=selection.everything)
+def _without_keys(selection: Selection, file: File) -> Selection:
+    return replace(selection, wanted=[name for name in selection.wanted if name not in file.keys])
+
+
+def _whole_file(file: File, selection: Selection) -> Piece:
+    """A file of a format that cannot be read in parts. Notes on labels are made once all files are read."""
+    table = load_selection(file.path, selection)
     notes = tuple(note for note in table.notes if note.kind != "labels")
-    return Piece(
-        repr(file.name), Table(table.columns, located("file", file.name, table.row_labels), notes), {}
-    )
+    labels = located("file", file.name, table.row_labels)
+    return Piece(repr(file.name), replace(table, row_labels=labels, notes=notes))
 
 
-def _batches(relation: Relation, piece_bytes: float) -> Iterator[Any]:
-    """The relation as Arrow batches. DuckDB's errors, which Arrow passes on as text, get their types back."""
-    import duckdb
-
-    rows = int(np.clip(piece_bytes / (8 * len(relation.types)), _FEWEST_ROWS, _MOST_ROWS))
-    try:
-        with relation.to_arrow_reader(rows) as reader:
-            yield from filter(len, reader if np.isfinite(piece_bytes) else [reader.read_all()])
-    except OSError as error:
-        kinds = {
-            "Conversion Error": duckdb.ConversionException,
-            "Invalid Input Error": duckdb.InvalidInputException,
-            "Out of Memory Error": duckdb.OutOfMemoryException,
-        }
-        raise kinds.get(str(error).partition(":")[0], duckdb.Error)(str(error)) from error
+def _regrouped(batches: Iterable[pa.Table], rows: int | None) -> Iterator[pa.Table]:
+    """Tables of this many rows, or one of all. The last comes only when the batches are at an end."""
+    waiting: list[pa.Table] = []
+    for batch in batches:
+        waiting.append(batch)
+        while rows is not None and sum(map(len, waiting)) > rows:
+            joined = pa.concat_tables(waiting)
+            yield joined[:rows]
+            waiting = [joined[rows:]]
+    if waiting:
+        yield pa.concat_tables(waiting)

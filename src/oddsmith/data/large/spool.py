@@ -17,14 +17,17 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.data.large.packing import pack, runs, unpack
+from oddsmith.data.large.packing import extents, pack, unpack
 from oddsmith.data.partitions import Item, New, Partitions, Result
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.progress import tracked
 from oddsmith.runtime import in_threads
 
 _SMALLEST_FILE = 1 << 25
+# Arrays start at a cache line, as vector instructions like them to.
 _ALIGNMENT = 64
+# With each page that is touched, the system may map its neighbours up to this many bytes away.
+_HUGE_PAGE = 1 << 21
 
 
 class _File:
@@ -34,97 +37,101 @@ class _File:
         self.stream = tempfile.TemporaryFile(prefix="oddsmith-", buffering=0)  # noqa: SIM115
         weakref.finalize(self, self.stream.close)
         self.stream.truncate(capacity)
-        self.memory, self.filled = mmap.mmap(self.stream.fileno(), capacity), 0
+        self.memory = mmap.mmap(self.stream.fileno(), capacity)
+        self.filled = 0
 
-    def append(self, array: Array) -> int:
-        start, remaining = self.filled, array.reshape(-1).view(np.uint8)
+    def append(self, content: Array) -> "_Stored":
+        start = self.filled
         self.stream.seek(start)
-        while len(remaining):
-            remaining = remaining[self.stream.write(remaining.data) :]
-        self.filled = -(-(start + array.nbytes) // _ALIGNMENT) * _ALIGNMENT
-        return start
+        written = 0
+        while written < len(content):
+            written += self.stream.write(content[written:].data)
+        self.filled += written + -written % _ALIGNMENT
+        return _Stored(self, start, written)
 
 
 @dataclass(frozen=True, slots=True)
-class _Place:
-    """Where an array lies."""
+class _Stored:
+    """Where some bytes lie."""
 
     file: _File
     start: int
-    dtype: np.dtype
-    shape: tuple[int, ...]
+    size: int
 
-    def array(self) -> Array:
-        return np.ndarray(self.shape, self.dtype, self.file.memory, self.start)
+    def view(self) -> Array:
+        return np.ndarray(self.size, np.uint8, self.file.memory, self.start)
+
+    def release(self) -> None:
+        """Stop counting these pages as the process's memory. Views of them stay valid."""
+        if hasattr(mmap, "MADV_DONTNEED"):
+            first_page = max(self.start - _HUGE_PAGE, 0) // mmap.PAGESIZE * mmap.PAGESIZE
+            self.file.memory.madvise(mmap.MADV_DONTNEED, first_page, self.start + self.size - first_page)
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """A stored item: the place of its pickle, then those of its arrays."""
+    """A stored item: its pickle, and then its arrays."""
 
-    indices: tuple[_Place, ...]
+    buffers: tuple[_Stored, ...]
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
-        """The item, whose pages stop counting as this process's memory afterwards. It stays valid."""
-        header, *arrays = views = [place.array() for place in self.indices]
         try:
-            yield unpack(header, arrays)
+            yield unpack([buffer.view() for buffer in self.buffers])
         finally:
-            for place, view in (
-                zip(self.indices, views, strict=True) if hasattr(mmap, "MADV_DONTNEED") else ()
-            ):
-                # The system maps the neighbours of each page that is touched, up to a huge page.
-                start = max(place.start - (1 << 21), 0) // mmap.PAGESIZE * mmap.PAGESIZE
-                place.file.memory.madvise(mmap.MADV_DONTNEED, start, place.start + view.nbytes - start)
+            for buffer in self.buffers:
+                buffer.release()
 
 
 class Spool:
     """Stores items. A file goes with its last record, so old items make room as new ones are written."""
 
     def __init__(self) -> None:
-        self._lock, self._written = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._written = 0
         self._file: _File | None = None
 
     def store(self, item: object, source: Record | None = None) -> Record:
         """If the item keeps most of the record that it was made from, that is not written again."""
-        header, arrays = pack(item)
-        arrays = [np.frombuffer(header, np.uint8), *arrays]
-        old = [] if source is None else [(place.array(), place) for place in source.indices]
-        found = runs([*(view for view, _ in old), *arrays])[len(old) :]
-        known = {id(view): (place.file, place.start) for view, place in old}
-        kept = sum(
-            array.nbytes for array, (owner, _) in zip(arrays, found, strict=True) if id(owner) in known
-        )
-        if 2 * kept < sum(view.nbytes for view, _ in old):
-            found, known = runs(arrays), {}
-        indices = []
-        for array, (owner, offset) in zip(arrays, found, strict=True):
-            if id(owner) not in known:
-                known[id(owner)] = self._write(np.ascontiguousarray(owner))
-            file, start = known[id(owner)]
-            indices.append(_Place(file, start + offset, array.dtype, array.shape))
-        return Record(tuple(indices))
+        packed = pack(item)
+        old = source.buffers if source else ()
+        buffers = [*(buffer.view() for buffer in old), *packed]
+        pairs = list(zip(packed, extents(buffers)[len(old) :], strict=True))
+        shared_bytes = sum(len(content) for content, extent in pairs if extent.container < len(old))
+        if 2 * shared_bytes < sum(buffer.size for buffer in old):
+            return self.store(item)
+        containers = dict(enumerate(old))
+        stored = []
+        for content, (index, offset) in pairs:
+            if index not in containers:
+                containers[index] = self._write(buffers[index])
+            stored.append(_Stored(containers[index].file, containers[index].start + offset, len(content)))
+        return Record(tuple(stored))
 
-    def _write(self, array: Array) -> tuple[_File, int]:
+    def _write(self, content: Array) -> _Stored:
         try:
             with self._lock:
-                if self._file is None or self._file.filled + array.nbytes > len(self._file.memory):
+                if self._file is None or self._file.filled + len(content) > len(self._file.memory):
                     # Files grow with the data, so that few are open.
-                    self._file = _File(max(_SMALLEST_FILE, 4 * array.nbytes, self._written // 4))
-                self._written += array.nbytes
-                return self._file, self._file.append(array)
+                    self._file = _File(max(_SMALLEST_FILE, 4 * len(content), self._written // 4))
+                self._written += len(content)
+                return self._file.append(content)
         except OSError as error:
             reason = "the disk is full" if error.errno == errno.ENOSPC else error.strerror or error
+            # Python has chosen no folder if it could write in none, and asking again would fail again.
+            folder = repr(tempfile.tempdir) if tempfile.tempdir else "a temporary folder"
             raise OddsmithError(
-                f"Cannot hold the data in {tempfile.gettempdir()!r}: {reason}. Free some space, or set the "
-                "TMPDIR environment variable to a folder on another disk."
+                f"Cannot hold the data in {folder}: {reason}. Free some space, or set the TMPDIR environment "
+                "variable to a folder on another disk."
             ) from None
 
 
 class OnDisk(Partitions[Item]):
+    """Items that lie in a spool. `passes` numbers the passes over them, for the progress bar."""
+
     def __init__(self, records: Iterable[Record], passes: Iterator[int]) -> None:
-        self.records, self.passes = list(records), passes
+        self.records = list(records)
+        self.passes = passes
 
     def __len__(self) -> int:
         return len(self.records)
@@ -142,7 +149,8 @@ class OnDisk(Partitions[Item]):
     def replaced(
         self, function: Callable[[Item, Any], tuple[New, Result]], extras: Sequence[Any] | None = None
     ) -> tuple["OnDisk[New]", list[Result]]:
-        spool, count = Spool(), len(self)
+        spool = Spool()
+        count = len(self)
 
         def run(task: tuple[Record, Any]) -> tuple[Record, Result]:
             record, extra = task
@@ -150,8 +158,11 @@ class OnDisk(Partitions[Item]):
                 new, result = function(item, extra)
                 return spool.store(new, record), result
 
-        waiting, self.records = self.records[::-1], []
-        pairs = list(self._pass(run, ((waiting.pop(), extra) for extra in extras or [None] * count), count))
+        # Each old record is let go as its turn comes, so that the disk never holds all the data twice.
+        waiting = self.records[::-1]
+        self.records = []
+        tasks = ((waiting.pop(), extra) for extra in extras or [None] * count)
+        pairs = list(self._pass(run, tasks, count))
         return OnDisk((record for record, _ in pairs), self.passes), [result for _, result in pairs]
 
     def only(self, wanted: Sequence[bool]) -> "OnDisk[Item]":
@@ -165,12 +176,13 @@ class OnDisk(Partitions[Item]):
     ) -> "OnDisk[New]":
         spool = Spool()
 
-        def part(place: int, extra: Any) -> Any:
-            with self.records[place].opened() as item:
+        def part(index: int, extra: Any) -> Any:
+            with self.records[index].opened() as item:
                 return cut(item, extra)
 
         def run(step: tuple[Sequence[int], Any]) -> Record:
-            return spool.store(join([part(place, step[1]) for place in step[0]]))
+            indices, extra = step
+            return spool.store(join([part(index, extra) for index in indices]))
 
         return OnDisk(self._pass(run, steps, len(steps)), self.passes)
 
