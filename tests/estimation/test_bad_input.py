@@ -79,8 +79,10 @@ def test_no_rows_left(frame):
 
 def test_an_id_column_is_named_as_the_cause_of_too_many_coefficients():
     data = {"y": np.arange(50_000) % 2, "patient": [f"p{k}" for k in range(50_000)]}
-    with pytest.raises(om.OddsmithError, match=r"'patient' has 50,000 levels. An id column"):
+    with pytest.raises(om.OddsmithError, match=r"'patient' has 50,000 different values in 50,000 rows"):
         om.fit("y ~ patient", data)
+    with pytest.raises(om.OddsmithError, match=r"'patient' has 25,000 levels. An id column"):
+        om.fit("y ~ patient", data | {"patient": data["patient"][:25_000] * 2})
     with pytest.raises(om.OddsmithError, match="at most 200 levels"):
         om.fit("patient ~ y", data)
 

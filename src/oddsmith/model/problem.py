@@ -22,6 +22,7 @@ from oddsmith.model.estimation_sample import EstimationSample, select_sample
 from oddsmith.model.likelihood import Likelihood
 from oddsmith.model.request import Request
 from oddsmith.model.response import Response
+from oddsmith.model.slips import refuse_slips
 from oddsmith.runtime import in_threads
 
 
@@ -115,6 +116,7 @@ def prepare(request: Request, data: Table | Dataset) -> Problem:
     family, outcome = response.outcome(rows, request.family, bool(formula.right.offsets))
     distribution = family.bind(outcome, formula.right, sides)
     schema = Schema.learnt(schema_variables(distribution), template, rows)
+    refuse_slips(family, distribution, schema, sample)
     width = count_columns(distribution, schema)
     # The raw partitions can be freed one by one as they are encoded, if nothing else holds them.
     del rows
