@@ -12,6 +12,13 @@ class OddsmithError(ValueError):
     """Input that cannot be used. The message names the cause and the remedy."""
 
 
+class UnknownNameError(OddsmithError):
+    """A name that is not among the valid ones. `kind` says of what, such as "column"."""
+
+    kind: str
+    name: object
+
+
 class OddsmithWarning(UserWarning):
     """A result that is valid but needs the reader's attention."""
 
@@ -43,7 +50,10 @@ def unknown(kind: str, name: object, valid: Collection[object]) -> OddsmithError
     folded = {str(choice).casefold(): choice for choice in valid}
     nearest = difflib.get_close_matches(str(name).casefold()[:200], folded, n=1)
     hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
-    return OddsmithError(f"There is no {kind} {name!r}.{hint} The choices are: {listing(valid, 30)}.")
+    error = UnknownNameError(f"There is no {kind} {name!r}.{hint} The choices are: {listing(valid, 30)}.")
+    error.kind = kind
+    error.name = name
+    return error
 
 
 def require_choice(kind: str, name: object, valid: Collection[object]) -> None:

@@ -1,12 +1,15 @@
 """Dates as a model holds them, in days since 1970-01-01, and as a user types and reads them."""
 
 import datetime
+import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from oddsmith.data.columns import Array, CodedLabel
 
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _EPOCH = np.datetime64(0, "D")
 _ONE_DAY = np.timedelta64(1, "D")
 # A double holds today's number of days to a third of a microsecond, so milliseconds come back exactly.
@@ -26,6 +29,9 @@ def typed_days(value: object) -> float | None:
         return float(days_in(np.array(value, "datetime64[us]")))
     if not isinstance(value, str):
         return None
+    if _ISO_DAY.match(value):
+        with suppress(ValueError):
+            return typed_days(datetime.datetime.fromisoformat(value))
     from oddsmith.data import spelling
 
     dates = spelling.read_dates([value.strip()]) if spelling.is_date(value.strip()) else None

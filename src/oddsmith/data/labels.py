@@ -5,12 +5,14 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from oddsmith.data.columns import Array, CodedLabel, Factor, Level, code_type
+from oddsmith.data.columns import Array, CodedLabel, Factor, Level, code_of, code_type
 from oddsmith.diagnostics import Note, listing
+
+Other = TypeVar("Other")
 
 # Pairs of answers that mean the same in any letter case.
 _ANSWERS = (("no", "yes"), ("n", "y"), ("false", "true"))
@@ -88,6 +90,20 @@ def would_merge(texts: Sequence[str], numbers: Array) -> bool:
     if (numbers == np.floor(numbers)).all():
         return count < len({_ZERO_DECIMALS.sub("", text) for text in texts})
     return True
+
+
+def has_numeric_codes(value: object) -> bool:
+    """Whether the value is a factor of value labels that all stand for numbers."""
+    if not isinstance(value, Factor) or not value.levels:
+        return False
+    return all(isinstance(level, CodedLabel) and not isinstance(level.code, str) for level in value.levels)
+
+
+def decoded(value: Other) -> Other | Array:
+    """A factor of value labels as the numbers that they stand for. Any other value is unchanged."""
+    if isinstance(value, Factor) and has_numeric_codes(value):
+        return np.array([*map(code_of, value.levels), np.nan], float)[value.codes]
+    return value
 
 
 def label_notes(name: str, factor: Factor) -> Iterator[Note]:

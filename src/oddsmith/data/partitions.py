@@ -158,7 +158,11 @@ class Usable:
         """A run of these rows, with at least the named columns."""
         if self.used is None and span == slice(None):
             return self.table
-        chosen = Table({name: self.table.columns[name] for name in names}, self.table.row_labels)
+        chosen = Table(
+            {name: self.table.columns[name] for name in names},
+            self.table.row_labels,
+            codebook=self.table.codebook,
+        )
         return chosen.take(span if self.used is None else self.used[span])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import python_calamine as calamine
 
-from oddsmith.data import grid
+from oddsmith.data import grid, spelling
 from oddsmith.data.columns import Spelling, Table
 from oddsmith.data.dates import since_midnight
 from oddsmith.data.grid import Row
@@ -43,7 +43,7 @@ def workbook_table(path: Path, selection: Selection, sheet: str | int | None) ->
 
 
 def _without_marks(spellings: Mapping[str, Spelling]) -> dict[str, Spelling]:
-    return {name: replace(spelling, decimal_mark=None) for name, spelling in spellings.items()}
+    return {name: replace(written, decimal_mark=None) for name, written in spellings.items()}
 
 
 @dataclass(frozen=True)
@@ -67,20 +67,22 @@ class _Workbook:
             and sheet.typ == calamine.SheetTypeEnum.WorkSheet
         ]
         refusals = []
+        cause = None
         for name in visible or self.book.sheet_names:
             try:
                 table = self.table(name, selection)
             except OddsmithError as error:
                 refusals.append(f"Sheet {name!r}: {error}")
+                cause = cause or error
                 if self._is_meant(name, selection):
-                    raise OddsmithError(refusals[-1]) from None
+                    raise OddsmithError(refusals[-1]) from error
                 continue
             if len(visible) < 2:
                 return table
             others = listing(repr(other) for other in visible if other != name)
             message = f"Sheet {name!r} was read. To read another ({others}), name it as the sheet."
             return replace(table, notes=(*table.notes, Note("file", (), message)))
-        raise OddsmithError(" ".join(refusals[:_MOST_REFUSALS]) or "The workbook has no sheets.")
+        raise OddsmithError(" ".join(refusals[:_MOST_REFUSALS]) or "The workbook has no sheets.") from cause
 
     def _is_meant(self, name: str, selection: Selection) -> bool:
         """Whether a sheet has the wanted columns, or any table if none are named. No other may stand in for it."""
@@ -125,8 +127,9 @@ def _as_text(cell: Any) -> str:
     if type(cell) is float:
         return str(cell).removesuffix(".0")
     if type(cell) is calamine.CellError:
-        # An error that calamine does not know may be spelled in any way, and must not pass for a label.
-        return "#ERROR!" if cell.type == calamine.CellErrorType.Other else cell.value
+        # A new or translated kind of error must not pass for a label.
+        is_known = spelling.is_formula_error(cell.value) or spelling.is_gap(cell.value)
+        return cell.value if is_known else "#ERROR!"
     if isinstance(cell, datetime.timedelta | datetime.time):
         return _as_text(since_midnight(cell) / datetime.timedelta(days=1))
     return str(cell)

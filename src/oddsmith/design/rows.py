@@ -5,8 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Table, is_missing
+from oddsmith.data.labels import has_numeric_codes
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.formula.values import has_numeric_codes
 from oddsmith.runtime import in_threads
 
 # Below this many rows, a column is scanned in less time than handing it to a thread takes.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from oddsmith.data.columns import Level
+from oddsmith.data.columns import Level, code_of
 from oddsmith.design.levels import find_level, match_level
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.formula import RightHandSide
@@ -45,6 +45,9 @@ def choose_event(name: str, levels: Sequence[Level], event: object) -> Level:
     agreed = [level for level in levels if str(level).strip().casefold() in ("yes", "y", "true")]
     if len(agreed) == 1:
         return agreed[0]
+    by_code = {code_of(level): level for level in levels}
+    if by_code.keys() == {0, 1}:
+        return by_code[1]
     raise OddsmithError(
         f"{name!r} has the values {listing(levels)}. Say which is the event, as in event={levels[-1]!r} "
         f"(--event on the command line): a guess could invert every odds ratio."

@@ -1,6 +1,6 @@
 """Formulas: text to terms, and terms to values. A formula is data, and never runs as code."""
 
-from oddsmith.formula.evaluation import Basis, evaluate, first_row, learn
+from oddsmith.formula.evaluation import Basis, evaluate, evaluate_factor, first_row, learn
 from oddsmith.formula.interpreter import State
 from oddsmith.formula.reading import (
     is_nested,
@@ -23,6 +23,7 @@ __all__ = [
     "Variable",
     "as_factor",
     "evaluate",
+    "evaluate_factor",
     "factor_of",
     "first_row",
     "is_nested",

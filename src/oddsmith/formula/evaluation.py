@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Level, Table
+from oddsmith.data.labels import has_numeric_codes
 from oddsmith.data.matching import match_level, number_meant
 from oddsmith.data.partitions import Listed, Partitions, Usable, distinct, joined
 from oddsmith.diagnostics import OddsmithError, unknown
@@ -23,7 +24,7 @@ from oddsmith.formula.reductions import Sample, Weighted
 from oddsmith.formula.syntax import COMPARISONS, Call, Chain, Name, Node
 from oddsmith.formula.terms import Variable
 from oddsmith.formula.transforms import Transform
-from oddsmith.formula.values import Value, floats, has_numeric_codes, is_labels
+from oddsmith.formula.values import Value, as_factor, factor_of, floats, is_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,14 @@ def evaluate(variable: Variable, table: Table, state: State) -> Array | Factor |
     if isinstance(values, np.ndarray) and values.ndim == 2:
         return Basis(values, tuple(str(number) for number in range(1, len(values) + 1)))
     return values
+
+
+def evaluate_factor(variable: Variable, table: Table, state: State) -> Factor:
+    """The variable as labels, such as those of groups. A column of dates is shown as dates."""
+    values = evaluate(variable, table, state)
+    if isinstance(values, Basis):
+        raise OddsmithError(f"{variable.text} gives several columns, so it cannot tell groups apart.")
+    return factor_of(table, variable.columns[0]) if variable.is_column else as_factor(values)
 
 
 class _Learner(Interpreter):

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Level, Table, code_of
+from oddsmith.data.labels import decoded, has_numeric_codes
 from oddsmith.diagnostics import OddsmithError, unknown
 from oddsmith.formula.functions import ELEMENTWISE, AsFactor, Identity, configured, constants, days_of
 from oddsmith.formula.syntax import COMPARISONS, Call, Chain, Name, Node, Prefix, constant, shortened
@@ -14,10 +15,8 @@ from oddsmith.formula.transforms import Transform
 from oddsmith.formula.values import (
     Value,
     as_factor,
-    decoded,
     find_labels,
     floats,
-    has_numeric_codes,
     is_labels,
     numbers,
     per_level,

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from oddsmith.data.columns import Array, CodedLabel, Column, Factor, Level, Table, code_of, code_type
+from oddsmith.data.columns import Array, Column, Factor, Level, Table, code_type
 from oddsmith.data.dates import date_label
-from oddsmith.data.labels import relabelled
+from oddsmith.data.labels import has_numeric_codes, number_in, relabelled
 from oddsmith.diagnostics import OddsmithError
 
 # A column, or a constant that stands for one.
@@ -74,20 +74,6 @@ def is_labels(value: Value) -> bool:
     return isinstance(value, str)
 
 
-def has_numeric_codes(value: Value) -> bool:
-    """Whether the value is a factor of value labels that all stand for numbers."""
-    if not isinstance(value, Factor) or not value.levels:
-        return False
-    return all(isinstance(level, CodedLabel) and not isinstance(level.code, str) for level in value.levels)
-
-
-def decoded(value: Value) -> Value:
-    """Value labels as the numbers that they stand for. Any other value is unchanged."""
-    if isinstance(value, Factor) and has_numeric_codes(value):
-        return per_level(value, [code_of(level) for level in value.levels])
-    return value
-
-
 def numbers(value: Value, name: str) -> Any:
     """The value as numbers of its own type. Truths are 0 and 1."""
     if isinstance(value, str):
@@ -128,7 +114,16 @@ def truths(holds: Array, *operands: Any) -> Value:
 
 
 def find_labels(labels: Sequence[Level], levels: Sequence[Level]) -> list[int]:
-    """Where each label is among the levels, or -1. As in R, 2 also finds "2", and "2" finds 2."""
-    exact = {level: position for position, level in enumerate(levels)}
+    """Where each label is among the levels, or -1. As in R, 2 also finds "2", and "2" finds 2.
+
+    So does "002", since new rows may hold as a number a code that the fitted ones had as text.
+    """
+    exact: dict[Level | None, int] = {level: position for position, level in enumerate(levels)}
     spelled = {str(level): position for position, level in enumerate(levels)}
-    return [exact.get(label, spelled.get(str(label), -1)) for label in labels]
+
+    def find(label: Level) -> int:
+        if label in exact:
+            return exact[label]
+        return spelled.get(str(label), exact.get(number_in(str(label)), -1))
+
+    return list(map(find, labels))

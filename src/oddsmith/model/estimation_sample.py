@@ -1,18 +1,17 @@
-"""Which rows a fit uses, and why the others left."""
+"""Which rows can be used, among those of a fit or new ones, and why the others are left out."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Table
-from oddsmith.data.partitions import Partitions, Usable, added
+from oddsmith.data.partitions import Partitions, Usable
 from oddsmith.design.rows import missing_values, read_weights
 from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.formula import Variable
-from oddsmith.model.request import Request
 from oddsmith.model.response import trials
 
 
@@ -32,74 +31,132 @@ class EstimationSample:
     used: Array | None = None
 
 
-def select_sample(
-    tables: Partitions[Table], names: Sequence[str], responses: Sequence[Variable], request: Request
-) -> tuple[Partitions[Usable], list[tuple[int, int]], EstimationSample, float]:
-    """Each table's usable rows, its numbers of given and usable rows, the census, and the sum of the weights."""
-    column, repeats = request.weight_column, request.weights is not None
+class Exclusion(NamedTuple):
+    """A reason to leave a row out, as in "Dropped 3 rows with no trials", and the columns that it concerns."""
 
-    def screen(table: Table, _: None) -> tuple[Usable, tuple[int, int, float, dict[tuple[str, str], int]]]:
-        used, counts = _leaving(table, names, responses, column)
-        part = Usable(table, used)
-        weights = None if column is None else read_weights(part.take([column]), column)
-        total = len(part) if weights is None else float(weights.sum())
-        return Usable(table, used, weights if repeats else None), (len(table), len(part), total, counts)
-
-    parts, tallies = tables.replaced(screen)
-    given, rows, total = added(tally[:3] for tally in tallies)
-    counts: Counter[tuple[str, str]] = Counter()
-    for tally in tallies:
-        counts.update(tally[3])
-    held = next(parts.map(lambda part: (part.table.row_labels, part.used))) if parts.in_memory else ()
-    sample = EstimationSample(
-        given, rows, total if repeats else rows, _leaving_notes(counts, names, given, rows), *held
-    )
-    return parts, [tally[:2] for tally in tallies], sample, total
+    phrase: str
+    columns: tuple[str, ...] = ()
 
 
-def _leaving(
-    table: Table, names: Sequence[str], responses: Sequence[Variable], weights: str | None
-) -> tuple[Array | None, dict[tuple[str, str], int]]:
-    """The positions of the usable rows (None for all), and how many rows each (reason, column) affects.
+_INCOMPLETE = Exclusion("a missing value")
 
-    A row counts under its first reason only. ("missing", "") counts the rows that lack any value.
+
+@dataclass(frozen=True)
+class Tally:
+    """What screening found in some rows.
+
+    Attributes:
+        weight: The sum of the usable rows' weights.
+        excluded: How many rows left for each reason. A row counts under its first reason only.
+        missing: How many rows lack each column that any lack.
     """
-    missing = missing_values(table, names)
-    counts = {("missing", name): int(mask.sum()) for name, mask in missing.items()}
-    masks = {("missing", ""): np.logical_or.reduce(list(missing.values()))} if missing else {}
-    if weights is not None:
-        masks["weight", weights] = read_weights(table, weights) == 0
-    if len(responses) > 1:
-        masks["trials", ""] = trials(responses, table) == 0
-    gone = np.zeros(len(table) if masks else 0, bool)
-    for reason, mask in masks.items():
-        counts[reason] = int((mask & ~gone).sum())
-        gone |= mask
-    return np.flatnonzero(~gone) if gone.any() else None, counts
+
+    given: int
+    usable: int
+    weight: float
+    excluded: Counter[Exclusion]
+    missing: Counter[str]
+
+    def __add__(self, other: "Tally") -> "Tally":
+        # Unlike +, update keeps a count of zero, and with it the order of the reasons.
+        excluded = Counter(self.excluded)
+        excluded.update(other.excluded)
+        return Tally(
+            self.given + other.given,
+            self.usable + other.usable,
+            self.weight + other.weight,
+            excluded,
+            self.missing + other.missing,
+        )
 
 
-def _leaving_notes(
-    counts: Counter[tuple[str, str]], names: Sequence[str], given: int, rows: int
-) -> tuple[Note, ...]:
-    """Notes on the rows that left, or an error if none remain."""
-    lacking = {name: counts["missing", name] for name in names if ("missing", name) in counts}
-    phrases = {
-        "missing": f"a missing value: {listing(f'{name} {count:,}' for name, count in lacking.items())}",
-        "weight": "a weight of zero",
-        "trials": "no trials",
-    }
-    notes = tuple(
-        Note(
-            "missing" if reason == "missing" else "dropped",
-            tuple(lacking) if reason == "missing" else (name,) if name else (),
-            f"Dropped {count:,} of {given:,} rows with {phrases[reason]}{f' in {name}' if name else ''}.",
-        )
-        for (reason, name), count in sorted(counts.items(), key=lambda item: list(phrases).index(item[0][0]))
-        if count and not (reason == "missing" and name)
-    )
-    if not rows:
-        causes = " ".join(note.message for note in notes)
-        raise OddsmithError(
-            f"No rows are left to fit. {causes} Check those columns." if given else "The data have no rows."
-        )
-    return notes
+@dataclass(frozen=True)
+class Screen:
+    """What a row needs to be usable.
+
+    Attributes:
+        required: The columns in which it must have a value.
+        weights: A column in which it must not have zero.
+        weights_are_frequencies: Whether the weights say how many times each row occurs.
+        counts: Columns of grouped counts, which must not all be zero.
+    """
+
+    required: tuple[str, ...]
+    weights: str | None = None
+    weights_are_frequencies: bool = False
+    counts: tuple[Variable, ...] = ()
+
+    def __call__(self, table: Table) -> tuple[Usable, Tally]:
+        gaps = missing_values(table, self.required)
+        excluded = Counter({_INCOMPLETE: 0})
+        is_excluded = np.zeros((), bool)
+        for reason, applies in self._exclusions(table, list(gaps.values())):
+            excluded[reason] = int((applies & ~is_excluded).sum())
+            is_excluded = is_excluded | applies
+        part = Usable(table, np.flatnonzero(~is_excluded) if is_excluded.any() else None)
+        total_weight: float = len(part)
+        if self.weights is not None:
+            weights = read_weights(part.take([self.weights]), self.weights)
+            total_weight = float(weights.sum())
+            if self.weights_are_frequencies:
+                part = Usable(table, part.used, weights)
+        missing = Counter({name: int(mask.sum()) for name, mask in gaps.items()})
+        return part, Tally(len(table), len(part), total_weight, excluded, missing)
+
+    def _exclusions(self, table: Table, gaps: list[Array]) -> Iterator[tuple[Exclusion, Array]]:
+        """Each reason, in the order in which they are applied, with the rows that it applies to."""
+        if gaps:
+            yield _INCOMPLETE, np.logical_or.reduce(gaps)
+        if self.weights is not None:
+            reason = Exclusion(f"a weight of zero in {self.weights}", (self.weights,))
+            yield reason, read_weights(table, self.weights) == 0
+        if self.counts:
+            yield Exclusion("no trials"), trials(self.counts, table) == 0
+
+
+@dataclass(frozen=True, eq=False)
+class ScreenedRows:
+    """The usable rows of each partition, with a tally for each and the `total` of those."""
+
+    screen: Screen
+    parts: Partitions[Usable]
+    tallies: list[Tally]
+    total: Tally
+
+    @classmethod
+    def of(cls, tables: Partitions[Table], read: Callable[[Table], Table], screen: Screen) -> "ScreenedRows":
+        """`read` gives each table the model's own types first, since that can make a value missing."""
+        parts, tallies = tables.replaced(lambda table, _: screen(read(table)))
+        return cls(screen, parts, tallies, sum(tallies[1:], tallies[0]))
+
+    @property
+    def incomplete_columns(self) -> tuple[str, ...]:
+        return tuple(name for name in self.screen.required if self.total.missing[name])
+
+    def nonempty(self) -> Partitions[Usable]:
+        return self.parts.only([tally.usable > 0 for tally in self.tallies])
+
+    def positions(self) -> tuple[Any, Array | None]:
+        """The labels of all the rows and the positions of the usable ones, where the rows are in memory."""
+        if not self.parts.in_memory:
+            return None, None
+        return next(self.parts.map(lambda part: (part.table.row_labels, part.used)))
+
+    def sample(self) -> EstimationSample:
+        """These rows as those of a fit, which needs at least one."""
+        total = self.total
+        notes = tuple(self._note(reason, count) for reason, count in total.excluded.items() if count)
+        if not total.given:
+            raise OddsmithError("The data have no rows.")
+        if not total.usable:
+            causes = " ".join(note.message for note in notes)
+            raise OddsmithError(f"No rows are left to fit. {causes} Check those columns.")
+        nobs = total.weight if self.screen.weights_are_frequencies else total.usable
+        return EstimationSample(total.given, total.usable, nobs, notes, *self.positions())
+
+    def _note(self, reason: Exclusion, count: int) -> Note:
+        dropped = f"Dropped {count:,} of {self.total.given:,} rows with {reason.phrase}"
+        if reason != _INCOMPLETE:
+            return Note("dropped", reason.columns, f"{dropped}.")
+        by_column = listing(f"{name} {self.total.missing[name]:,}" for name in self.incomplete_columns)
+        return Note("missing", self.incomplete_columns, f"{dropped}: {by_column}.")

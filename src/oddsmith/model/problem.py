@@ -1,29 +1,28 @@
 """From a request and its data, in memory or in partitions, to a model and its encoded rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from oddsmith.data.columns import Array, Table
-from oddsmith.data.partitions import Dataset, Usable
-from oddsmith.design.chunks import Chunk, Executor, InMemory, chunk_slices
+from oddsmith.data.partitions import Dataset
+from oddsmith.design.chunks import Executor
 from oddsmith.design.coding import code_terms, require_few_coefficients
+from oddsmith.design.column_types import ColumnTypes
 from oddsmith.design.layout import lay_out, power_of_two_scales
-from oddsmith.design.partitioned import Partitioned, Placed
-from oddsmith.design.rows import read_weights
 from oddsmith.design.variables import LARGEST, Schema
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families import Distribution, Family
 from oddsmith.formula import Formula, RightHandSide, Variable
 from oddsmith.model.assumptions import Assumptions
 from oddsmith.model.blocks import Model
-from oddsmith.model.estimation_sample import EstimationSample, select_sample
+from oddsmith.model.encoding import Encoder, encode_rows
+from oddsmith.model.estimation_sample import EstimationSample, Screen, ScreenedRows
 from oddsmith.model.likelihood import Likelihood
+from oddsmith.model.ranges import Ranges, extremes, numeric_predictors, rounded_ranges
 from oddsmith.model.request import Request
 from oddsmith.model.response import Response
 from oddsmith.model.slips import refuse_slips
-from oddsmith.runtime import in_threads
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +37,9 @@ class Problem:
     executor: Executor | None
     # The files that were read, which no output may replace.
     inputs: tuple[Path, ...] = ()
+    columns: ColumnTypes = field(default_factory=ColumnTypes)
+    # None until `ranges` is asked for, if the rows are in memory: most fits never need them.
+    known_ranges: Ranges | None = None
 
     def rows(self, purpose: str = "This", remedy: str = "") -> Executor:
         if self.executor is None:
@@ -46,6 +48,14 @@ class Problem:
                 f"{purpose} needs the fitted rows, which a saved model does not hold. {remedy}"
             )
         return self.executor
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        """The range of each numeric predictor in the fitted rows, rounded outward."""
+        if self.known_ranges is not None:
+            return self.known_ranges
+        names = numeric_predictors(_sides_with_terms(self.model.distribution), self.model.layout.schema)
+        return rounded_ranges(self.rows().map(lambda chunk: extremes(chunk.table, names)))
 
     @property
     def likelihood(self) -> Likelihood:
@@ -78,83 +88,64 @@ class Problem:
         return self.observed_cells - sum(s.stop - s.start for s in sections if not s.part.logged)
 
 
-@dataclass(frozen=True, eq=False)
-class Encoder:
-    """Turns any run of usable rows into a chunk. `carried` names the raw columns that the chunk keeps."""
-
-    request: Request
-    response: Response
-    distribution: Distribution
-    schema: Schema
-    carried: tuple[str, ...]
-    weight_scale: float
-
-    def __call__(self, table: Table) -> tuple[Chunk, Array]:
-        """The chunk, and the sums of squares of its numbers."""
-        values, squares = self.schema.encode(table)
-        y = self.response.encode(table, self.distribution, self.request.allows_fractions)
-        if len(table) and y.min() >= 0 and y.max() < 2**15 and (y == (short := y.astype(np.int16))).all():
-            y = short
-        column = self.request.weight_column
-        weights = None if column is None else read_weights(table, column) * self.weight_scale
-        return Chunk(values, y, weights, self.schema.snapshot(table, values, self.carried)), squares
-
-
 def prepare(request: Request, data: Table | Dataset) -> Problem:
     """Drop the rows that cannot be used, learn from the others, and encode them where they lie."""
     dataset = Dataset.of(data) if isinstance(data, Table) else data
-    template = dataset.template
-    formula, sides = request.parse(tuple(template.columns))
+    formula, sides = request.parse(tuple(dataset.template.columns))
     predictors = tuple(
         dict.fromkeys(name for side in (formula.right, *sides.values()) for name in side.columns)
     )
-    names = tuple(dict.fromkeys((*formula.columns, *predictors, *request.option_columns)))
-    parts, sizes, sample, total = select_sample(dataset.tables, names, formula.responses, request)
+    names = tuple(dict.fromkeys((*formula.columns, *predictors)))
+    columns = ColumnTypes.of(dataset.template, names, request.code_columns())
+    template = columns.described(dataset.template)
+    screen = Screen(
+        required=tuple(dict.fromkeys((*names, *request.option_columns))),
+        weights=request.weight_column,
+        weights_are_frequencies=request.weights is not None,
+        counts=formula.responses if len(formula.responses) > 1 else (),
+    )
+    screened = ScreenedRows.of(dataset.tables, columns.described, screen)
+    sample = screened.sample()
+    sample = replace(sample, notes=(*template.notes, *sample.notes))
 
-    rows = parts.only([usable > 0 for _, usable in sizes])
+    rows = screened.nonempty()
     response = Response.learnt(formula.responses, template, rows)
     family, outcome = response.outcome(rows, request.family, bool(formula.right.offsets))
+    request = replace(request, family=family)
     distribution = family.bind(outcome, formula.right, sides)
     schema = Schema.learnt(schema_variables(distribution), template, rows)
     refuse_slips(family, distribution, schema, sample)
-    width = count_columns(distribution, schema)
     # The raw partitions can be freed one by one as they are encoded, if nothing else holds them.
     del rows
 
-    request = replace(request, family=family)
-    carried = (*predictors, *([] if request.cluster is None else [request.cluster]))
-    weight_scale = sample.rows / total if request.sampling_weights else 1.0
-    encoder = Encoder(request, response, distribution, schema, carried, weight_scale)
-    if parts.in_memory:
-        executor, squares = _in_memory(next(parts.map(lambda part: part)), encoder, names, width)
-    else:
-        placed, each = parts.replaced(lambda part, _: _placed(part, encoder, names))
-        executor, squares = Partitioned(placed, sizes, dataset), sum(each, np.zeros(()))
+    encoder = Encoder(
+        schema,
+        distribution,
+        response,
+        carried=(*predictors, *([] if request.cluster is None else [request.cluster])),
+        weights=request.weight_column,
+        weight_scale=sample.rows / screened.total.weight if request.sampling_weights else 1.0,
+        allows_fractions=request.allows_fractions,
+    )
+    width = count_columns(distribution, schema)
+    ranged = numeric_predictors(_sides_with_terms(distribution), schema)
+    executor, squares, ranges = encode_rows(screened, encoder, dataset, width, ranged)
+    if not screened.parts.in_memory:
+        # Known already, where finding it again would take a pass over the partitions.
         executor.weight = sample.nobs
     model = build_model(distribution, schema, squares, executor)
-    sample = replace(sample, notes=(*template.notes, *sample.notes))
-    return Problem(request, formula, response, model, sample, executor)
+    return Problem(request, formula, response, model, sample, executor, columns=columns, known_ranges=ranges)
 
 
-def _placed(part: Usable, encoder: Encoder, names: tuple[str, ...]) -> tuple[Placed, Array]:
-    chunk, squares = encoder(part.take(names)) if len(part) else (None, np.zeros(()))
-    return Placed(chunk, part.table.row_labels, part.used), squares
-
-
-def _in_memory(part: Usable, encoder: Encoder, names: tuple[str, ...], width: int) -> tuple[Executor, Array]:
-    """The chunks, and the sums of squares of their numbers."""
-    spans = chunk_slices(len(part), width)
-    if len(spans) == 1:
-        chunk, own = encoder(part.take(names))
-        return InMemory([replace(chunk, cache={})]), own
-    encoded = list(in_threads(lambda span: encoder(part.take(names, span)), spans))
-    return InMemory([chunk for chunk, _ in encoded]), sum((own for _, own in encoded[1:]), encoded[0][1])
+def _sides_with_terms(distribution: Distribution) -> list[RightHandSide]:
+    """The right-hand side of every part, and the effects of every group term."""
+    sides = [part.side for part in distribution.parts]
+    return sides + [group.effects for group in sides[0].groups]
 
 
 def schema_variables(distribution: Distribution) -> list[Variable]:
     """The variables of every part, and those whose effects vary by group."""
-    sides = [part.side for part in distribution.parts]
-    sides += [group.effects for group in sides[0].groups]
+    sides = _sides_with_terms(distribution)
     return list(dict.fromkeys(variable for side in sides for variable in side.variables))
 
 
@@ -162,7 +153,8 @@ def count_columns(distribution: Distribution, schema: Schema) -> int:
     """How many coefficients there can be. Too many are refused here, before any is allocated."""
     for part in distribution.parts:
         for offset in part.side.offsets:
-            if schema.encodings[offset].levels or schema.encodings[offset].suffixes:
+            encoding = schema.encodings[offset]
+            if encoding.levels or encoding.suffixes:
                 raise OddsmithError(f"offset({offset.text}) must be one column of numbers.")
     count = sum(
         piece.width * part.copies
@@ -176,9 +168,9 @@ def count_columns(distribution: Distribution, schema: Schema) -> int:
 
 def build_model(distribution: Distribution, schema: Schema, squares: Array, executor: Executor) -> Model:
     """The model for encoded rows whose numbers have these sums of squares."""
-    for variable, place in schema.indices.items():
-        tiny = not schema.encodings[variable].levels and squares[place] < LARGEST**-2
-        if tiny and any(executor.map(lambda chunk, row=place: chunk.values.numbers[row].any())):  # type: ignore[misc]
+    for variable, row in schema.indices.items():
+        tiny = not schema.encodings[variable].levels and squares[row] < LARGEST**-2
+        if tiny and any(executor.map(lambda chunk, row=row: chunk.values.numbers[row].any())):  # type: ignore[misc]
             raise OddsmithError(f"{variable.text!r} is never above {1 / LARGEST:g} in size. Change its unit.")
     layout = lay_out(distribution.parts, schema, power_of_two_scales(squares, executor.rows), executor)
     return Model(distribution, layout)

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.families import Family
-from oddsmith.formula import Formula, RightHandSide, mentions, parse_formula, parse_side
+from oddsmith.formula import Formula, RightHandSide, measured_columns, mentions, parse_formula, parse_side
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,16 @@ class Request:
         names, has_dot = mentions(self.formula)
         others = (name for text in self._sides.values() for name in mentions(text)[0])
         return tuple(dict.fromkeys((*names, *others, *self.option_columns))), has_dot
+
+    def code_columns(self) -> list[str]:
+        """The columns that only tell rows apart, as groups, clusters or in `C()`. Their codes must not merge."""
+        texts = (self.formula, *self._sides.values())
+        measured = {self.weight_column}.union(*map(measured_columns, texts))
+        return [name for name in self.wanted()[0] if name not in measured]
+
+    def selection(self) -> Selection:
+        """What to ask of the data's reader."""
+        return Selection(*self.wanted(), codes=self.code_columns())
 
     def parse(self, columns: tuple[str, ...]) -> tuple[Formula, dict[str, RightHandSide]]:
         """The formula and the family's sides. In a side, a dot stands for the formula's own terms."""

@@ -38,9 +38,8 @@ class Output(Predictions):
 
         refit = self._refit if self._problem.executor is not None else None
         again = None if refit is None else lambda problem: refit(problem)._subject(labels)
-        return FitView(
-            self, self._problem, self._conventions(), self._forecast, again, require_labels(labels)
-        )
+        names = {**self._problem.columns.names_for_readers(), **require_labels(labels)}
+        return FitView(self, self._problem, self._conventions(), self._forecast, again, names)
 
     def plot(
         self,

@@ -4,7 +4,6 @@ import os
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -13,7 +12,7 @@ from oddsmith.data.large.paths import files_of
 from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning, require_choice
 from oddsmith.inference.prediction.predictions import predict, predict_in_parts, require_threshold, target_of
 from oddsmith.inference.prediction.predictor import Predictor
-from oddsmith.inference.prediction.sources import source_of
+from oddsmith.inference.prediction.sources import Source, source_of, warn_of_extrapolation
 from oddsmith.model.assumptions import Assumption
 from oddsmith.present.checks import Classification
 from oddsmith.results.base import Result
@@ -74,9 +73,12 @@ class Predictions(Result):
         if threshold is not None and kind != "class":
             raise OddsmithError('threshold decides between classes. Add kind="class".')
         cut = require_threshold(predictor.model, threshold)
-        source = partial(
-            source_of, self._problem, predictor, data, memory_limit=memory_limit, scheduler=scheduler
-        )
+
+        def source() -> Source:
+            rows = source_of(self._problem, predictor, data, memory_limit=memory_limit, scheduler=scheduler)
+            warn_of_extrapolation(self._problem, rows)
+            return rows
+
         if to is None:
             return predict(predictor, source(), target, level if interval else None, cut)
         from oddsmith.data.large.output import write_frames

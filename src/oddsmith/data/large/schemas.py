@@ -13,11 +13,12 @@ from oddsmith.data.columns import (
     Factor,
     Level,
     Table,
+    code_of,
     is_missing,
     merged_codebooks,
     row_name,
 )
-from oddsmith.data.labels import label_notes, number_in, verbatim_factor
+from oddsmith.data.labels import decoded, has_numeric_codes, label_notes, number_in, verbatim_factor
 from oddsmith.data.large.pieces import Piece, TextSource
 from oddsmith.data.loading import dates_in_days
 from oddsmith.data.names import Selection
@@ -228,8 +229,11 @@ def _merged(name: str, parts: Sequence[_ColumnSummary]) -> tuple[Column, list[_C
         # Blank text is the only kind of nothing that is not numbers already.
         gap = np.full(1, np.nan)
         return np.zeros(1), [replace(part, values=gap) if part.values is None else part for part in parts]
-    whole = _common_factor(name, factors)
     numeric_origin = next((part.origin for part in parts if isinstance(part.values, np.ndarray)), None)
+    if numeric_origin and all(has_numeric_codes(factor) for _, factor in factors):
+        # A column is a factor only if all its values have labels, and some in another file have none.
+        return _merged(name, [replace(part, values=decoded(part.values)) for part in parts])
+    whole = _common_factor(name, factors)
     # Long identifiers are labels only in the pieces that have a gap.
     if numeric_origin and not any(type(level) is int and abs(level) >= EXACT for level in whole.levels):
         label = repr(whole.levels[0])
@@ -264,7 +268,11 @@ def _common_factor(name: str, factors: Sequence[tuple[str, Factor]]) -> Factor:
     """One row with all the levels: in the order of a piece that has them all, or else sorted."""
     origin, widest = max(factors, key=lambda pair: len(pair[1].levels))
     levels = widest.levels
-    code_of = {level: code for code, level in enumerate(levels)}
+    if all(factor.coded and not factor.ordered for _, factor in factors):
+        # Each file has only the value labels that occur in it.
+        labels = dict.fromkeys(level for _, factor in factors for level in factor.levels)
+        levels = tuple(sorted(labels, key=lambda label: (isinstance(code_of(label), str), code_of(label))))
+    position = {level: code for code, level in enumerate(levels)}
     unlike = [(other, factor) for other, factor in factors if factor.levels is not levels]
     for other, factor in unlike:
         if _kind(factor.levels[0]) is not _kind(levels[0]):
@@ -272,7 +280,7 @@ def _common_factor(name: str, factors: Sequence[tuple[str, Factor]]) -> Factor:
                 f"Column {name!r} holds values such as {levels[0]!r} in {origin}, but such as "
                 f"{factor.levels[0]!r} in {other}. Give it one type throughout."
             )
-        codes = [code_of.get(level, -1) for level in factor.levels]
+        codes = [position.get(level, -1) for level in factor.levels]
         if (widest.ordered or widest.coded) and (-1 in codes or codes != sorted(codes)):
             raise OddsmithError(
                 f"Column {name!r} has the ordered levels {listing(levels)} in {origin}, but "

@@ -53,7 +53,7 @@ def group_rows(problem: Problem) -> GroupedRows:
     chunk = chunks[0] if len(chunks) == 1 else Chunk.joined(chunks)
     names = columns_of(variable for term in problem.formula.right.groups for variable in term.factors)
     columns = {name: joined([_table(part).columns[name] for part in chunks]) for name in names}
-    table = Table(columns, range(len(chunk)))
+    table = Table(columns, range(len(chunk)), codebook=problem.columns.codebook)
     groupings = _groupings(problem, table, Listed([Usable(table, None, chunk.weights)]))
     labels, codes = zip(*(Labels.of(_factors(grouping, table)) for grouping in groupings), strict=True)
     structure, order = _structure(problem, groupings, labels, lambda a, b: lies_within(codes[a], codes[b]))

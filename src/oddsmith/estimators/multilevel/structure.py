@@ -17,7 +17,7 @@ import scipy.linalg
 from oddsmith.data.columns import Array, Factor, Table
 from oddsmith.design.coding import Coding
 from oddsmith.design.variables import Values
-from oddsmith.formula import GroupTerm, State, Term, Variable, as_factor, evaluate
+from oddsmith.formula import GroupTerm, State, Term, Variable, evaluate_factor
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Grouping:
     def factors(self, table: Table) -> list[Factor]:
         """Each of the variables in the table's rows."""
         pairs = zip(self.variables, self.states, strict=True)
-        return [as_factor(evaluate(variable, table, state)) for variable, state in pairs]  # type: ignore[arg-type]
+        return [evaluate_factor(variable, table, state) for variable, state in pairs]
 
 
 @dataclass(frozen=True, eq=False)

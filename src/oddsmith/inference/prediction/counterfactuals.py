@@ -12,7 +12,7 @@ import numpy as np
 from pandas.api.types import is_list_like
 
 from oddsmith.data import load_table
-from oddsmith.data.columns import Array, Column, Factor, Level
+from oddsmith.data.columns import Array, CodedLabel, Column, Factor, Level, code_of
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.layout import Layout
 from oddsmith.design.levels import find_level, match_level
@@ -20,6 +20,7 @@ from oddsmith.design.rows import as_numbers
 from oddsmith.design.variables import Encoding, Schema, Values
 from oddsmith.diagnostics import OddsmithError, listing, unknown
 from oddsmith.inference.prediction.predictor import Rows
+from oddsmith.model.problem import Problem
 
 _MOST_SETTINGS = 10_000
 
@@ -84,25 +85,29 @@ def _telling_values(column: Column) -> set[Level]:
     return {int(x) if x == int(x) and abs(x) < 2**53 else float(x) for x in (low, high, *between[:1])}
 
 
-def settings_of(schema: Schema, at: Mapping[str, Any] | None) -> list[dict[str, Level]]:
+def settings_of(problem: Problem, at: Mapping[str, Any] | None) -> list[dict[str, Level]]:
     """Every combination of the values in `at`, the last column varying fastest."""
     if not isinstance(at, Mapping | None):
         raise OddsmithError('at maps columns to values, as in at={"age": [20, 30], "sex": "male"}.')
-    choices = {name: _values_of(schema, name, values) for name, values in (at or {}).items()}
+    choices = {name: _values_of(problem, name, values) for name, values in (at or {}).items()}
     if math.prod(map(len, choices.values())) > _MOST_SETTINGS:
         raise OddsmithError(f"at has more than {_MOST_SETTINGS:,} combinations of values. Give fewer.")
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
-def _values_of(schema: Schema, name: str, given: Any) -> list[Level]:
+def _values_of(problem: Problem, name: str, given: Any) -> list[Level]:
+    schema = problem.model.layout.schema
     if name not in schema.columns:
         raise unknown("predictor", name, schema.columns)
     values = list(given) if is_list_like(given) else [given]
     if not values:
         raise OddsmithError(f"at gives no value for {name!r}. Give one, or leave it out.")
+    values = problem.columns.typed(name, values)
     for variable, encoding in schema.encodings.items():
         if encoding.levels and variable.label == name:
             return [find_level(name, encoding.levels, value) for value in values]
+    if all(isinstance(value, CodedLabel) for value in values):
+        return values
     values = [_as_number(value) if isinstance(value, str) else value for value in values]
     if not all(isinstance(value, Real | str) for value in values):
         # Dates become days, as they did for the fit.
@@ -146,8 +151,8 @@ def with_values(schema: Schema, rows: Rows, setting: Mapping[str, Level]) -> Row
         if isinstance(column, Factor):
             known = match_level(column.levels, value)
             return Factor(np.zeros(len(rows), np.int8), (value if known is None else known,))
-        if not isinstance(value, str):
-            return np.full(len(rows), float(value))
+        if not isinstance(number := code_of(value), str):
+            return np.full(len(rows), float(number))
         if not any(value in encoding.levels for encoding in schema.encodings.values()):
             raise OddsmithError(f"{name!r} holds numbers, so it cannot be set to {value!r}.")
         return Factor(np.zeros(len(rows), np.int8), (value,))

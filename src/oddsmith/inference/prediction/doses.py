@@ -192,7 +192,7 @@ def effective_dose(
     chances = list(np.atleast_1d(np.asarray(p, object)))
     if not chances or not all(isinstance(chance, Real) and 0 < float(chance) < 1 for chance in chances):
         raise OddsmithError(f"p is a probability between 0 and 1, such as 0.5, or a list of them, not {p!r}.")
-    settings = settings_of(layout.schema, at)
+    settings = settings_of(problem, at)
     seen = problem.executor
     if seen is None and data is not None:
         seen = source_of(problem, predictor, data, weighted=True).executor

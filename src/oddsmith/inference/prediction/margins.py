@@ -276,7 +276,7 @@ def margins(
     layout, distribution = predictor.model.layout, predictor.model.distribution
     if kind == "ratio" and distribution.bounds[0] < 0:
         raise OddsmithError('Ratios are for probabilities and counts. Use kind="difference".')
-    settings, by = settings_of(layout.schema, at), names_in("by", by)
+    settings, by = settings_of(problem, at), names_in("by", by)
     if both := [name for name in by if name in settings[0]]:
         raise OddsmithError(
             f"{both[0]!r} is in both at and by. at sets it in all rows, by selects rows: keep one."

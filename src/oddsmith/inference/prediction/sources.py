@@ -1,10 +1,8 @@
 """The rows that a result is asked about: the fitted ones, or new data put in the same form."""
 
+import warnings
 from collections.abc import Iterable, Sequence, Sized
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -13,16 +11,17 @@ from pandas.api.types import is_list_like, is_scalar
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.data.large.sources import load, plan_for
-from oddsmith.data.names import Selection
 from oddsmith.data.partitions import Dataset
-from oddsmith.design.chunks import Chunk, Executor, InMemory, chunk_slices
-from oddsmith.design.partitioned import Partitioned, Placed
-from oddsmith.design.rows import missing_values, read_weights
-from oddsmith.diagnostics import OddsmithError, listing
+from oddsmith.design.chunks import Chunk, Executor
+from oddsmith.design.column_types import ColumnTypes
+from oddsmith.design.partitioned import Partitioned
+from oddsmith.diagnostics import OddsmithError, OddsmithWarning, UnknownNameError, listing
+from oddsmith.formula.terms import columns_of
 from oddsmith.inference.prediction.predictor import Predictor, Rows
+from oddsmith.model.encoding import Encoder, encode_rows
+from oddsmith.model.estimation_sample import Screen, ScreenedRows
 from oddsmith.model.problem import Problem
-from oddsmith.model.response import trials
-from oddsmith.runtime import in_threads
+from oddsmith.model.ranges import extrapolation_notes
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +37,7 @@ class Source:
 
     @classmethod
     def fitted(cls, problem: Problem, purpose: str) -> "Source":
-        executor, sample = problem.rows(purpose), problem.sample
-        return cls(executor, sample.labels, sample.used)
+        return cls(problem.rows(purpose), problem.sample.labels, problem.sample.used)
 
     @property
     def given(self) -> int:
@@ -50,11 +48,13 @@ class Source:
         labels, used = self.labels, self.used
         if isinstance(self.executor, Partitioned):
             labels, used = self.executor.indices(len(names))
-        out, start = np.full((len(names), len(labels)), np.nan), 0
+        values = np.full((len(names), len(labels)), np.nan)
+        start = 0
         for piece in pieces:
-            span = slice(start, start := start + piece.shape[1])
-            out[:, span if used is None else used[span]] = piece
-        return pd.DataFrame(out.T, labels, list(names), copy=False)
+            span = slice(start, start + piece.shape[1])
+            values[:, span if used is None else used[span]] = piece
+            start = span.stop
+        return pd.DataFrame(values.T, labels, list(names), copy=False)
 
 
 def rows_of(chunk: Chunk) -> Rows:
@@ -70,19 +70,12 @@ def frequencies(chunk: Chunk) -> Array:
 
 def names_in(option: str, given: str | Iterable[str] | None) -> list[str]:
     """One name, several or none, as a list without repeats."""
-    names = [] if given is None else [*given] if is_list_like(given) else [given]
+    if given is None:
+        return []
+    names = [*given] if is_list_like(given) else [given]
     if not all(isinstance(name, str) for name in names):
         raise OddsmithError(f"{option} is a name or a list of names, not {given!r}.")
     return list(dict.fromkeys(map(str, names)))
-
-
-def _ChiSquared(data: Any) -> Any:
-    """In a dict, a single value stands for every row, so that one case can be written without lists."""
-    if not isinstance(data, dict):
-        return data
-    columns = [column for column in data.values() if isinstance(column, Sized) and not is_scalar(column)]
-    count = len(columns[0]) if columns else 1
-    return {name: [value] * count if is_scalar(value) else value for name, value in data.items()}
 
 
 def source_of(
@@ -104,65 +97,93 @@ def source_of(
         if problem.executor is None:
             raise OddsmithError("A saved model does not hold the rows that it was fitted to. Give data.")
         return Source.fitted(problem, "This")
-    data = _ChiSquared(data)
-    model, response, column = predictor.model, problem.response, problem.request.weight_column
-    left = [name for variable in response.variables for name in variable.columns]
-    needed = dict.fromkeys([*model.layout.schema.columns, *extra, *(left if outcome else [])])
-    counted = weighted and not outcome and model.distribution.outcome.grouped
+    model = predictor.model
+    response = problem.response
+    outcome_columns = columns_of(response.variables)
+    required = (*model.layout.schema.columns, *extra, *(outcome_columns if outcome else ()))
+    weights = problem.request.weight_column if weighted else None
+    counts = response.variables if weighted and not outcome and model.distribution.outcome.grouped else ()
 
-    def loaded(*others: Sequence[str]) -> Table | Dataset:
-        names = [*dict.fromkeys(chain(needed, predictor.groups.columns, *others))]
-        try:
-            return load(
-                plan_for(data, Selection(names, everything=not needed), None, memory_limit, scheduler)
-            )
-        except OddsmithError as error:
-            if any(f"no column {name!r}" in str(error) for name in {*predictor.groups.columns} - {*needed}):
-                raise OddsmithError(f'{error} For rows of no known group, use groups="population".') from None
-            raise
+    # New data need not have the weights or the trials, and then each row counts once.
+    optional = [names for names in ([weights] if weights else [], columns_of(counts)) if names]
+    new_data = _NewData(problem.columns, _as_columns(data), memory_limit, scheduler)
+    dataset, present = new_data.load(required, predictor.groups.columns, optional)
+    required = tuple(dict.fromkeys((*required, *present)))
+    if weights not in required:
+        weights = None
+    if not set(outcome_columns).issubset(required):
+        counts = ()
 
-    # New data need not have these, and then each row counts once.
-    optional = [
-        names for names in ([column] if weighted and column else [], left if counted else []) if names
-    ]
-    for chosen in (each for size in range(len(optional), -1, -1) for each in combinations(optional, size)):
-        with suppress(*([OddsmithError] if chosen else [])):
-            dataset = loaded(*chosen)
-            needed |= dict.fromkeys(chain(*chosen))
-            break
-
-    def screened(table: Table) -> tuple[Array | None, Array | None, list[str]]:
-        """The complete rows, every row's weight, and the columns that have gaps."""
-        weights = read_weights(table, column) if weighted and column and column in needed else None
-        if counted and needed.keys() >= set(left):
-            weights = trials(response.variables, table) * (1.0 if weights is None else weights)
-        gaps = missing_values(table, needed)
-        lacking = [*gaps.values(), *([] if weights is None else [weights == 0])]
-        return np.flatnonzero(~np.logical_or.reduce(lacking)) if lacking else None, weights, list(gaps)
-
-    def encoded(table: Table, used: Array | None, weights: Array | None, span: slice) -> Chunk:
-        rows = span if used is None else used[span]
-        own = table.take(rows)
-        y = response.encode(own, model.distribution, fractions=True) if outcome else np.zeros(len(own))
-        return Chunk(model.layout.schema.encode(own)[0], y, None if weights is None else weights[rows], own)
-
-    def placed(table: Table, _: None) -> tuple[Placed, tuple[int, int, list[str]]]:
-        used, weights, gaps = screened(table)
-        count = len(table) if used is None else len(used)
-        chunk = encoded(table, used, weights, slice(None)) if count else None
-        return Placed(chunk, table.row_labels, used), (len(table), count, gaps)
-
-    if isinstance(dataset, Table):
-        used, weights, gaps = screened(dataset)
-        count = len(dataset) if used is None else len(used)
-        spans = chunk_slices(count, len(needed)) if count else []
-        chunks = list(in_threads(partial(encoded, dataset, used, weights), spans))
-        source = Source(InMemory(chunks), dataset.row_labels, used)
-    else:
-        parts, tallies = dataset.tables.replaced(placed)
-        gaps = list(dict.fromkeys(name for tally in tallies for name in tally[2]))
-        source = Source(Partitioned(parts, [tally[:2] for tally in tallies], dataset), None, None)
-    if weighted and not source.executor.rows:
+    screened = ScreenedRows.of(dataset.tables, problem.columns.read, Screen(required, weights, counts=counts))
+    if weighted and not screened.total.usable:
+        gaps = screened.incomplete_columns
         cause = f"have a missing value in {listing(gaps)}" if gaps else "have no weight, or there are none"
         raise OddsmithError(f"No row of the data can be used: all of them {cause}.")
-    return source
+    encoder = Encoder(
+        model.layout.schema,
+        model.distribution,
+        response if outcome else None,
+        carried=(*required, *predictor.groups.columns),
+        weights=weights,
+        counts=counts,
+    )
+    return Source(encode_rows(screened, encoder, dataset, len(required)).executor, *screened.positions())
+
+
+def _as_columns(data: Any) -> Any:
+    """In a dict, a single value stands for every row, so that one case can be written without lists."""
+    if not isinstance(data, dict):
+        return data
+    single = {name for name, value in data.items() if is_scalar(value)}
+    lengths = (
+        len(column) for name, column in data.items() if name not in single and isinstance(column, Sized)
+    )
+    count = next(lengths, 1)
+    return {name: [value] * count if name in single else value for name, value in data.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class _NewData:
+    """Data that are yet to be read, as a fit with these `columns` would read them."""
+
+    columns: ColumnTypes
+    data: Any
+    memory_limit: object
+    scheduler: Any
+
+    def load(
+        self, required: Sequence[str], groups: Sequence[str], optional: Sequence[Sequence[str]]
+    ) -> tuple[Dataset, list[str]]:
+        """The `required` and `groups` columns with any `optional` sets that the data have, and their names."""
+        present = [name for names in optional for name in names]
+        names = list(dict.fromkeys((*required, *groups, *present)))
+        try:
+            # A model with no predictor still needs some column, to count the rows.
+            selection = self.columns.selection(names, everything=not required)
+            loaded = load(plan_for(self.data, selection, None, self.memory_limit, self.scheduler))
+        except OddsmithError as error:
+            absent = _absent_column(error)
+            if absent is None or absent in required:
+                raise
+            if absent in groups:
+                raise OddsmithError(f'{error} For rows of no known group, use groups="population".') from None
+            if absent not in present:
+                raise
+            return self.load(required, groups, [names for names in optional if absent not in names])
+        return Dataset.of(loaded) if isinstance(loaded, Table) else loaded, present
+
+
+def _absent_column(error: BaseException | None) -> object:
+    """The column whose absence caused the error, if any. A reader may have added its file's name on the way."""
+    while error is not None:
+        if isinstance(error, UnknownNameError) and error.kind == "column":
+            return error.name
+        error = error.__cause__
+    return None
+
+
+def warn_of_extrapolation(problem: Problem, source: Source) -> None:
+    """Warn the caller of a public method of new rows that lie far outside the fitted ones."""
+    if source.executor is not problem.executor:
+        for note in extrapolation_notes(problem.ranges, problem.columns.codebook, source.executor):
+            warnings.warn(note.message, OddsmithWarning, stacklevel=4)

@@ -79,7 +79,7 @@ def boundary(
     schema, cut = view.problem.model.layout.schema, require_threshold(view.problem.model, threshold)
     shown = view.unweighted(_SCATTERED_ROWS).merged()
     (chunk,) = shown.rows.map(lambda chunk: chunk)
-    held = _typical(view, rows_of(chunk)) | settings_of(schema, require_setting(at, foci))[0]
+    held = _typical(view, rows_of(chunk)) | settings_of(view.problem, require_setting(at, foci))[0]
     lines = np.meshgrid(*(np.linspace(*focus.span, _GRID) for focus in foci))
     grid = {focus.name: own for focus, own in zip(foci, lines, strict=True)}
     chances = _surface(view, with_values(schema, rows_of(chunk).span(slice(1)), held), grid, "typical")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from oddsmith.data.columns import Array, Level
+from oddsmith.data.columns import Array, CodedLabel, Level
 from oddsmith.data.labels import plain
 from oddsmith.diagnostics import OddsmithError
 
@@ -24,8 +24,13 @@ def number(value: float) -> float | str:
 
 
 def label(value: object) -> object:
-    """A level with its type. A number that is not finite is wrapped, since text is a level too."""
+    """A level with its type. A number that is not finite is wrapped, since text is a level too.
+
+    A value label or a date comes with its code.
+    """
     level = plain(value)
+    if isinstance(level, CodedLabel):
+        return {"label": str(level), "code": level.code}
     return {"number": number(level)} if isinstance(level, float) and not math.isfinite(level) else level
 
 
@@ -107,6 +112,10 @@ class Entry:
         return value
 
     def label(self) -> Level:
+        if type(self.value) is dict and self["label"]:
+            code = self["code"]
+            code.require(type(code.value) in (str, int, float), "text or a number")
+            return CodedLabel(self["label"].text(), code.value)
         if type(self.value) is dict:
             return self["number"].number(finite=False)
         self.require(type(self.value) in _PLAIN, "text, a number, true or false")

@@ -11,6 +11,7 @@ from oddsmith.model.blocks import Model
 from oddsmith.model.estimation_sample import EstimationSample
 from oddsmith.model.problem import Problem
 from oddsmith.model.request import Request
+from oddsmith.results.saved.columns import record_columns, restore_columns
 from oddsmith.results.saved.entries import Entry, labels, number
 from oddsmith.results.saved.family import record_family, record_outcome, restore_family, restore_outcome
 from oddsmith.results.saved.parts import record_layout, restore_layout
@@ -31,6 +32,7 @@ def record_problem(problem: Problem) -> dict[str, Any]:
             "observations": number(sample.nobs),
         },
         "outcome": record_outcome(problem.response, problem.model.distribution),
+        "columns": record_columns(problem.columns, problem.ranges),
         **record_layout(layout),
     }
 
@@ -51,4 +53,5 @@ def restore_problem(entry: Entry) -> Problem:
     rows, given = entry["rows"], entry["rows"]["given"].whole(1)
     sample = EstimationSample(given, rows["used"].whole(1, given), rows["observations"].positive(), ())
     model = Model(distribution, restore_layout(distribution, entry))
-    return Problem(request, formula, response, model, sample, executor=None)
+    columns, ranges = restore_columns(entry["columns"])
+    return Problem(request, formula, response, model, sample, None, columns=columns, known_ranges=ranges)

@@ -1,16 +1,17 @@
 """What a formula's expressions have learnt from the data, under the names that statistics gives it."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 from oddsmith.design.variables import Encoding
 from oddsmith.formula import State, Variable
-from oddsmith.formula.evaluation import order_key
 from oddsmith.formula.functions import configured, is_basis, is_transform
+from oddsmith.formula.interpreter import meanings_key, order_key
 from oddsmith.formula.limits import MAX_SPLINE_SIZE
-from oddsmith.formula.syntax import Call, walk
+from oddsmith.formula.syntax import Call, Node, walk
 from oddsmith.formula.transforms import BasisSpline, Center, NaturalSpline, Polynomial, Scale, Transform
-from oddsmith.results.saved.entries import Entry, array, labels, number
+from oddsmith.results.saved.entries import Entry, array, label, labels, number
 
 
 def _transforms(variable: Variable) -> dict[str, Transform]:
@@ -18,38 +19,56 @@ def _transforms(variable: Variable) -> dict[str, Transform]:
     return {call.text: configured(call) for call in calls}
 
 
-def _order_keys(variable: Variable) -> dict[str, str]:
-    return {node.text: order_key(node) for node in walk(variable.expression)}
+def _operands(variable: Variable) -> dict[str, Node]:
+    """Every part of the expression, by its text."""
+    return {node.text: node for node in walk(variable.expression)}
 
 
 def record_variable(variable: Variable, state: State) -> dict[str, Any]:
-    transforms = [
-        {"expression": text, **_record_transform(transform, state[text])}
-        for text, transform in _transforms(variable).items()
-    ]
-    orders = [
-        {"expression": text, "levels": labels(state[key])}
-        for text, key in _order_keys(variable).items()
-        if key in state
-    ]
-    learnt = {"transforms": transforms, "orders": orders}
-    return {"expression": variable.text} | {key: found for key, found in learnt.items() if found}
+    operands = _operands(variable).items()
+    learnt = {
+        "transforms": [
+            {"expression": text, **_record_transform(transform, state[text])}
+            for text, transform in _transforms(variable).items()
+        ],
+        "orders": [
+            {"expression": text, "levels": labels(state[order_key(node)])}
+            for text, node in operands
+            if order_key(node) in state
+        ],
+        "constants": [
+            {"expression": text, "written": label(written), "meant": label(meant)}
+            for text, node in operands
+            for written, meant in state.get(meanings_key(node), ())
+        ],
+    }
+    return {"expression": variable.text} | {key: entries for key, entries in learnt.items() if entries}
 
 
 def restore_state(variable: Variable, entry: Entry) -> State:
     entry["expression"].expect(variable.text)
     state: State = {}
     if transforms := _transforms(variable):
-        found = entry["transforms"].items(len(transforms))
-        for (text, transform), own in zip(transforms.items(), found, strict=True):
-            own["expression"].expect(text)
-            state[text] = _restore_transform(transform, own)
-    if entry["orders"]:
-        keys = _order_keys(variable)
-        for own in entry["orders"].items():
-            own.require(own["expression"].text() in keys, "about a part of the expression")
-            state[keys[own["expression"].text()]] = list(own["levels"].levels())
+        entries = entry["transforms"].items(len(transforms))
+        for (text, transform), saved in zip(transforms.items(), entries, strict=True):
+            saved["expression"].expect(text)
+            state[text] = _restore_transform(transform, saved)
+    for node, order in _about_operands(variable, entry["orders"]):
+        state[order_key(node)] = list(order["levels"].levels())
+    for node, constant in _about_operands(variable, entry["constants"]):
+        meaning = [constant["written"].label(), constant["meant"].label()]
+        state.setdefault(meanings_key(node), []).append(meaning)
     return state
+
+
+def _about_operands(variable: Variable, entry: Entry) -> Iterator[tuple[Node, Entry]]:
+    """The items of a list that may be absent, each with the part of the expression that it names."""
+    if not entry:
+        return
+    operands = _operands(variable)
+    for item in entry.items():
+        item.require(item["expression"].text() in operands, "about a part of the expression")
+        yield operands[item["expression"].text()], item
 
 
 def restore_encoding(variable: Variable, entry: Entry) -> Encoding:
@@ -57,8 +76,12 @@ def restore_encoding(variable: Variable, entry: Entry) -> Encoding:
     if not is_basis(variable.expression):
         return Encoding(variable, state, entry["levels"].levels() if entry["levels"] else ())
     basis: Any = _transforms(variable)[variable.text]
-    width = basis.degree if isinstance(basis, Polynomial) else basis.least_df + len(state[variable.text]) - 2
-    return Encoding(variable, state, suffixes=tuple(str(column + 1) for column in range(width)))
+    if isinstance(basis, Polynomial):
+        width = basis.degree
+    else:
+        inner_knots = state[variable.text][1:-1]
+        width = basis.least_df + len(inner_knots)
+    return Encoding(variable, state, suffixes=tuple(str(number) for number in range(1, width + 1)))
 
 
 def _record_transform(transform: Transform, learnt: list[float]) -> dict[str, Any]:
@@ -87,7 +110,12 @@ def _restore_transform(transform: Transform, entry: Entry) -> list[float]:
             firsts = [entry["center"].number(), *entry["shifts"].array(degree).tolist()]
             norms = [norm.positive() for norm in entry["norms"].items(degree + 1)]
             return [value for pair in zip(firsts, norms, strict=True) for value in pair]
-    (lower, upper), inner = entry["boundary_knots"].array(2).tolist(), entry["knots"].array(None).tolist()
+    return _restore_knots(entry)
+
+
+def _restore_knots(entry: Entry) -> list[float]:
+    lower, upper = entry["boundary_knots"].array(2).tolist()
+    inner = entry["knots"].array(None).tolist()
     rising = all(before <= after for before, after in pairwise(inner))
     inside = lower < upper and all(lower < knot < upper for knot in inner)
     entry["knots"].require(
