@@ -92,3 +92,13 @@ def test_bad_input():
             model.fit(data, outcome)
     with pytest.raises(om.OddsmithError, match="first in row"):
         Classifier().fit(X, ROWS["cured"]).predict(TRIAL[["x", "age"]])
+
+
+@pytest.mark.parametrize("family", [None, "ordinal"])
+def test_a_polars_enum_keeps_its_order(family):
+    rows = TRIAL.dropna()
+    expected = om.fit("grade ~ x", rows, "ordinal").coef
+    grades = pl.Series("grade", rows["grade"].astype(str).tolist(), pl.Enum(GRADES))
+    for y in (grades, rows["grade"].array):
+        fitted = Classifier(family).fit(pl.DataFrame({"x": rows["x"].to_numpy()}), y).fit_.coef
+        pd.testing.assert_series_equal(fitted, expected)

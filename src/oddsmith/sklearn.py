@@ -40,7 +40,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     Args:
         family: As for `om.fit`. By default binomial for two classes, ordinal for an ordered
-            categorical, and multinomial otherwise.
+            categorical or a Polars Enum, and multinomial otherwise.
         terms: A right-hand side, such as `"ns(age, df=3) + sex"`. An array's columns are x0, x1, ...
         method: `"ml"`, `"firth"`, or `"auto"` for Firth's method only where the classes are separated.
 
@@ -60,18 +60,19 @@ class Classifier(ClassifierMixin, BaseEstimator):
         columns = self._columns(X, reset=True)
         classes, labels = _labels(y)
         check_consistent_length(next(iter(columns.values())), labels)
-        outcome = _unused(getattr(y, "name", None), "y", columns)
+        outcome = _unused_name(getattr(y, "name", None), "y", columns)
         columns[outcome] = labels
         weights = None
         if sample_weight is not None:
-            weights = _unused(None, "sample_weight", columns)
+            weights = _unused_name(None, "sample_weight", columns)
             columns[weights] = _weights(sample_weight, len(labels))
             labels = labels[columns[weights] > 0]
         family = self._family(labels.remove_unused_categories())
         formula = f"{Name(outcome).text} ~ {str(self.terms).lstrip('~ ')}"
         request = Request(formula, family, "firth" if self.method == "firth" else "ml", weights)
         with serial_blas():
-            self.fit_, self.classes_ = _fitted(request, columns, self.method == "auto"), classes
+            self.fit_ = _fitted(request, columns, may_switch=self.method == "auto")
+        self.classes_ = classes
         warn_of(self.fit_.notes)
         return self
 
@@ -99,15 +100,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
             return np.concatenate([mean_values(block, distribution.responses) for block in blocks], axis=1)
 
         # A class whose rows all had no weight is not among the levels, and keeps a probability of 0.
-        indices = {plain(label): place for place, label in enumerate(self.classes_)}
-        out = np.zeros((len(self.classes_), source.given))
-        out[[indices[level] for level in levels]] = np.concatenate(
-            list(source.executor.map(of_chunk)), axis=1
-        )
-        if (undefined := np.isnan(out).any(axis=0)).any():
+        row_of = {plain(label): row for row, label in enumerate(self.classes_)}
+        of_levels = np.concatenate(list(source.executor.map(of_chunk)), axis=1)
+        probabilities = np.zeros((len(self.classes_), source.given))
+        probabilities[[row_of[level] for level in levels]] = of_levels
+        is_undefined = np.isnan(probabilities).any(axis=0)
+        if is_undefined.any():
             cause = CROSSING if distribution.ordered_sets else "predictors at which the model is undefined"
-            raise OddsmithError(f"Row {undefined.argmax()} of X has {cause}. Use a simpler family.")
-        return out.T
+            raise OddsmithError(f"Row {is_undefined.argmax()} of X has {cause}. Use a simpler family.")
+        return probabilities.T
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row."""
@@ -122,14 +123,15 @@ class Classifier(ClassifierMixin, BaseEstimator):
             columns = [series.to_native() for series in frame.iter_columns()]
         else:
             columns = list(validate_data(self, X, reset=reset).T)
-        names = getattr(self, "feature_names_in_", [f"x{place}" for place in range(len(columns))])
+        names = getattr(self, "feature_names_in_", [f"x{index}" for index in range(len(columns))])
         return dict(zip(names, columns, strict=True))
 
     def _family(self, labels: pd.Categorical) -> Family:
         classes = labels.categories.tolist()
         if len(classes) < 2:
             raise OddsmithError(f"y has only one class, {classes[0]!r}. A classifier needs two or more.")
-        implied = "binomial" if len(classes) == 2 else "ordinal" if labels.ordered else "multinomial"
+        for_many = "ordinal" if labels.ordered else "multinomial"
+        implied = "binomial" if len(classes) == 2 else for_many
         family: Any = named_family(implied if self.family is None else self.family)
         if not family.categorical:
             raise OddsmithError(f"{type(family).__name__} models numbers, not classes. Use om.fit for it.")
@@ -166,7 +168,7 @@ def _takes(family: Any, option: str) -> bool:
     return any(field.name == option for field in fields(family))
 
 
-def _unused(wanted: object, default: str, columns: dict[str, Any]) -> str:
+def _unused_name(wanted: object, default: str, columns: dict[str, Any]) -> str:
     """A name that no column has."""
     name = wanted if isinstance(wanted, str) and wanted else default
     while name in columns:
@@ -184,9 +186,19 @@ def _labels(y: Any) -> tuple[Array, pd.Categorical]:
     check_classification_targets(check_array(values, ensure_2d=False, dtype=None, input_name="y"))
     codes, classes = pd.factorize(values, sort=True)
     labels = pd.Categorical.from_codes(codes, classes.tolist())
-    if getattr(getattr(y, "dtype", None), "ordered", False):
-        labels = labels.set_categories(y.dtype.categories.tolist(), ordered=True)
+    if (order := _declared_order(y)) is not None:
+        labels = labels.set_categories(order, ordered=True)
     return classes, labels
+
+
+def _declared_order(y: Any) -> list[Any] | None:
+    """The levels of an ordered categorical or a Polars Enum."""
+    if getattr(getattr(y, "dtype", None), "ordered", False):
+        return y.dtype.categories.tolist()
+    column = narwhals.from_native(y, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(column, narwhals.Series) and isinstance(column.dtype, narwhals.Enum):
+        return list(column.dtype.categories)
+    return None
 
 
 def _weights(sample_weight: Any, rows: int) -> Array:

@@ -30,7 +30,7 @@ def rows():
         ("y ~ id", None),
         ("y ~ x:id", None),
         ("count ~ x + id", "poisson"),
-        ("y ~ x", om.NegativeBinomial(zero="id")),
+        ("I(count * y) ~ x", om.Poisson(hurdle="id")),
         ("x ~ id", "gaussian"),
     ],
 )

@@ -37,7 +37,7 @@ _LONG_FLAG = re.compile(r"--[a-z][a-z-]*")
 _NEGATIVE_VALUE = re.compile(r"-[\d.]|-[^-].*[ ,]")
 
 
-def _telling_default(value: object) -> str | None:
+def _shown_default(value: object) -> str | None:
     """That a switch is off, or a list empty, goes without saying."""
     return None if isinstance(value, bool | tuple | None) else str(value)
 
@@ -45,7 +45,7 @@ def _telling_default(value: object) -> str | None:
 app = App(
     name="oddsmith",
     help="Regression for categories and counts.",
-    default_parameter=Parameter(negative=(), show_default=_telling_default),
+    default_parameter=Parameter(negative=(), show_default=_shown_default),
     result_action="return_value",
 )
 for _name, (_module, _purpose, _example) in _COMMANDS.items():
@@ -76,8 +76,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 141
     except OSError as error:
         # Such as a full disk behind standard output, or under the folder for temporary files.
-        place = f" ({error.filename})" if error.filename else ""
-        _complain("error", f"Cannot read or write{place}: {error.strerror or error}.")
+        where = f" ({error.filename})" if error.filename else ""
+        _complain("error", f"Cannot read or write{where}: {error.strerror or error}.")
         _discard_output()
         return 2
     return 0

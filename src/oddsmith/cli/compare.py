@@ -1,7 +1,6 @@
 """`oddsmith compare`."""
 
-import re
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import oddsmith
 from oddsmith.cli.flags.model import FamilyOptions, FitOptions
 from oddsmith.cli.flags.output import IntervalOptions
+from oddsmith.cli.flags.parsing import head_and_settings
 from oddsmith.cli.flags.publishing import PublishOptions
 from oddsmith.cli.printing import print_json, print_text
 from oddsmith.data import to_frame
@@ -40,9 +40,9 @@ def compare(
     publishing.check([file])
     requests = [_request(model, family) for model in models]
     table = options.table(file, requests, "This command")
-    missing = np.any(
-        [np.zeros(len(table), bool), *missing_values(table, list(table.columns)).values()], axis=0
-    )
+    missing = np.zeros(len(table), bool)
+    for is_missing in missing_values(table, list(table.columns)).values():
+        missing |= is_missing
     frame = to_frame(table.take(np.flatnonzero(~missing)))
     keywords: dict[str, Any] = options.keywords() | {"sheet": None}
     fits = [oddsmith.fit(request.formula, frame, request.family, **keywords) for request in requests]
@@ -59,8 +59,11 @@ def compare(
 
 
 def _request(model: str, shared: FamilyOptions) -> Request:
-    formula, *settings = re.split(r";\s*(?=\w+\s*=)", model)
-    own = {name.strip(): value.strip() for name, _, value in (setting.partition("=") for setting in settings)}
-    for name in own:
-        require_choice("family option", name, [option for option in vars(shared) if option != "reml"])
-    return Request(formula, replace(shared, **own).build())  # type: ignore[arg-type]
+    """A formula, with the shared family options unless it overrides them."""
+    formula, settings = head_and_settings(model)
+    overrides: dict[str, Any] = dict(settings)
+    # A switch has no text form.
+    textual = [field.name for field in fields(shared) if field.type == str | None]
+    for name in overrides:
+        require_choice("family option", name, textual)
+    return Request(formula, replace(shared, **overrides).build())

@@ -24,9 +24,10 @@ from oddsmith.data.columns import Level
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
 from oddsmith.formula import as_factor
 from oddsmith.model.request import Request
-from oddsmith.present.document import printable
+from oddsmith.present.terminal import printable
 from oddsmith.results.fit import Fit
 
+# With more levels, --by has been given an identifier or a measurement.
 MOST_STRATA = 1000
 
 
@@ -61,9 +62,13 @@ def fit(
             fitted = api.fit(formula, data, family.build(), **keywords)
         saving.write(fitted)
         publishing.write(fitted, output)
-        found = _described(fitted, output) | testing.sections(fitted, output)
-        found |= effects.sections(fitted, output, checks.threshold) | checks.sections(fitted, output)
-        return found | groups.sections(fitted, output)
+        return (
+            _described(fitted, output)
+            | testing.sections(fitted, output)
+            | effects.sections(fitted, output, checks.threshold)
+            | checks.sections(fitted, output)
+            | groups.sections(fitted, output)
+        )
 
     output.check()
     saving.check([file, checks.holdout], by)
@@ -78,10 +83,10 @@ def fit(
         except OddsmithError as error:
             raise OddsmithError(f"Where {by} is {level}: {error}") from None
     if output.json:
-        print_json([{"by": {by: level}} | found for level, found in strata.items()])
+        print_json([{"by": {by: level}} | sections for level, sections in strata.items()])
         return
-    for level, found in strata.items():
-        print_text({"by": printable(f"==== {by} = {level} ===="), **found, "end": ""})
+    for level, sections in strata.items():
+        print_text({"by": printable(f"==== {by} = {level} ===="), **sections, "end": ""})
 
 
 def _described(fitted: Fit, output: OutputOptions) -> Sections:
@@ -94,7 +99,9 @@ def _described(fitted: Fit, output: OutputOptions) -> Sections:
 
 
 def _strata(file: Path, request: Request, by: str, options: FitOptions) -> Iterator[tuple[Level, Any]]:
-    table, names = options.table(file, [request], "--by", by), request.wanted()[0]
+    """Each level of the column with its rows. Unless the model names the column it goes, so a dot skips it."""
+    table = options.table(file, [request], "--by", by)
+    names, _ = request.wanted()
     strata = as_factor(table.columns[by]).without_unused()
     if len(strata.levels) > MOST_STRATA:
         raise OddsmithError(

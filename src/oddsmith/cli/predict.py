@@ -5,7 +5,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -14,7 +14,12 @@ from oddsmith.data.loading import read_selection
 from oddsmith.data.names import Selection
 from oddsmith.data.writing import require_writable
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.present.document import printable
+from oddsmith.present.terminal import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from oddsmith.results.predictions import Predictions
 
 
 @Parameter(name="*", group="What to predict")
@@ -39,7 +44,9 @@ class TargetOptions:
 
     def keywords(self) -> dict[str, Any]:
         """The keyword arguments of `Fit.predict`."""
-        implied = "count" if self.counts else "class" if self.threshold is not None else "response"
+        implied = "response" if self.threshold is None else "class"
+        if self.counts:
+            implied = "count"
         return vars(self) | {"kind": self.kind or implied, "counts": counts_in(self.counts)}
 
 
@@ -69,7 +76,8 @@ def predict(
     from oddsmith.data.large.output import write_frames
     from oddsmith.results.loading import load
 
-    fit, keywords = load(model), target.keywords()
+    fit = load(model)
+    keywords = target.keywords()
     if (keep or sheet is not None) and (memory_limit or scheduler):
         raise OddsmithError("--keep and --sheet read into memory. Leave out --memory-limit and --scheduler.")
 
@@ -77,18 +85,8 @@ def predict(
         if not keep and sheet is None:
             fit.predict(file, **keywords, to=path, memory_limit=memory_limit, scheduler=scheduler)
             return
-        inputs, problem = [model, file], fit._problem
-        require_writable(path, inputs)
-        predictors = problem.model.layout.schema.columns
-        names = list(dict.fromkeys([*keep, *predictors, *problem.formula.right.columns]))
-        identifiers = [name for name in keep if name not in predictors]
-        data = read_selection(file, Selection(names, identifiers=identifiers), sheet)
-        predictions = fit.predict(data, **keywords)
-        for place, name in enumerate(dict.fromkeys(keep)):
-            if name in ("row", *predictions.columns):
-                raise OddsmithError(f"The output has a column {name!r} of its own. Rename the one to keep.")
-            predictions.insert(place, name, data[name])
-        write_frames([predictions], path, inputs)
+        require_writable(path, [model, file])
+        write_frames([_with_kept_columns(fit, file, sheet, keep, keywords)], path, [model, file])
 
     if output is not None:
         write(output)
@@ -99,7 +97,24 @@ def predict(
         _show(path)
 
 
+def _with_kept_columns(
+    fit: "Predictions", file: Path, sheet: str | None, keep: tuple[str, ...], keywords: dict[str, Any]
+) -> "pd.DataFrame":
+    """The predictions, after the columns to keep. Those that the model does not use stay as they were written."""
+    predictors = fit._problem.model.layout.schema.columns
+    names = list(dict.fromkeys([*keep, *predictors, *fit._problem.formula.right.columns]))
+    identifiers = [name for name in keep if name not in predictors]
+    data = read_selection(file, Selection(names, identifiers=identifiers), sheet)
+    predictions = fit.predict(data, **keywords)
+    for position, name in enumerate(dict.fromkeys(keep)):
+        if name in ("row", *predictions.columns):
+            raise OddsmithError(f"The output has a column {name!r} of its own. Rename the one to keep.")
+        predictions.insert(position, name, data[name])
+    return predictions
+
+
 def _show(path: Path) -> None:
+    """A pipe gets the file's own bytes, and a terminal gets no control characters."""
     with path.open("rb") as file:
         if not sys.stdout.isatty():
             shutil.copyfileobj(file, sys.stdout.buffer)

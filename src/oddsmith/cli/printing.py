@@ -22,14 +22,16 @@ def by_row(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def print_text(sections: Sections) -> None:
-    texts = (
-        "\n".join(Grid(result, result.attrs.get("title", name.replace("_", " ").capitalize())).lines())
-        if isinstance(result, pd.DataFrame)
-        else str(result)
-        for name, result in sections.items()
-    )
+    text = "\n\n".join(_text(name, result) for name, result in sections.items())
     encoding = sys.stdout.encoding or "utf-8"
-    print("\n\n".join(texts).encode(encoding, "backslashreplace").decode(encoding))
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _text(name: str, result: object) -> str:
+    if not isinstance(result, pd.DataFrame):
+        return str(result)
+    title = result.attrs.get("title", name.replace("_", " ").capitalize())
+    return "\n".join(Grid(result, title).lines())
 
 
 def show(sections: Sections, as_json: bool) -> None:
@@ -43,6 +45,7 @@ def print_json(content: object) -> None:
 def _json(value: Any, newline: str) -> str:
     """Indented as by `json.dumps`, which would take half a minute over a table of a million rows.
 
+    `newline` is a line break with the indentation of the value's own line.
     Strict JSON has no word for NaN or infinity: they become null, "inf" and "-inf".
     """
     deeper = newline + "  "
@@ -68,18 +71,20 @@ def _json(value: Any, newline: str) -> str:
 def _enclosed(brackets: str, entries: list[str], newline: str) -> str:
     if not entries:
         return brackets
-    return f"{brackets[0]}{newline}  {f',{newline}  '.join(entries)}{newline}{brackets[1]}"
+    deeper = newline + "  "
+    return brackets[0] + deeper + f",{deeper}".join(entries) + newline + brackets[1]
 
 
 def _records(frame: pd.DataFrame, newline: str) -> list[str]:
-    """Each row as an object."""
+    """Each row as an object, by filling one template."""
 
     def cells(column: pd.Series) -> Iterable[str]:
         if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
             return (repr(cell) if math.isfinite(cell) else _json(cell, "") for cell in column.tolist())
         if isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype):
             codes, distinct = pd.factorize(column, use_na_sentinel=False)
-            return map([_json(cell, "") for cell in distinct].__getitem__, codes.tolist())
+            texts = [_json(cell, "") for cell in distinct]
+            return (texts[code] for code in codes.tolist())
         return (_json(cell, newline + "  ") for cell in column)
 
     columns = {json.dumps(str(name)).replace("%", "%%"): cells(column) for name, column in frame.items()}

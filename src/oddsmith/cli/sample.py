@@ -48,9 +48,14 @@ def sample(
         fit = api.sample(formula, file, family.build(), seed=output.seed, **options.keywords())
     saving.write(fit)
     publishing.write(fit, output)
-    found = _described(fit, output) | testing.hypotheses(fit, output)
-    found |= effects.sections(fit, output, checks.threshold) | checks.sections(fit, output)
-    show(found | groups.sections(fit, output), output.json)
+    sections = (
+        _described(fit, output)
+        | testing.hypotheses(fit, output)
+        | effects.sections(fit, output, checks.threshold)
+        | checks.sections(fit, output)
+        | groups.sections(fit, output)
+    )
+    show(sections, output.json)
 
 
 def _described(fit: SampledFit, output: PosteriorOutput) -> Sections:
@@ -60,4 +65,7 @@ def _described(fit: SampledFit, output: PosteriorOutput) -> Sections:
         tables["variances"] = fit.variances(output.ci, output.level)
     if output.json:
         tables["priors"] = fit.priors().astype({"prior": str})
-    return output.described(fit, figures, tables) | ({"draws": fit.draws()} if output.list_draws else {})
+    sections = output.described(fit, figures, tables)
+    if output.list_draws:
+        sections["draws"] = fit.draws()
+    return sections

@@ -34,11 +34,18 @@ def crosstab(
         level: The confidence level.
         json: Print JSON in place of text.
     """
-    levels = {"reference": reference, "event": event, "baseline": baseline}
-    _show(
-        oddsmith.crosstab(file, exposure, outcome, weights=weights, strata=strata, level=level, **levels),
-        json,
+    table = oddsmith.crosstab(
+        file,
+        exposure,
+        outcome,
+        weights=weights,
+        strata=strata,
+        reference=reference,
+        event=event,
+        baseline=baseline,
+        level=level,
     )
+    _show(table, json)
 
 
 def growth(file: Path, time: str, size: str, /, *, model: str = "logistic", json: bool = False) -> None:

@@ -17,6 +17,11 @@ from oddsmith.standalone.cross_result import Crosstab
 from oddsmith.standalone.ratios import ODDS_RATIO, RISK_RATIO, Columns, odds, pooled_ratios, ratios, shares
 from oddsmith.uncertainty.wald import critical_value
 
+# Cochran's (1954) rule for trusting χ²: at most a fifth of the expected counts below 5, and none below 1.
+_SMALL_EXPECTED = 5
+_MOST_SMALL_SHARE = 0.2
+_LEAST_EXPECTED = 1
+
 
 def crosstab(
     data: Any,
@@ -40,60 +45,72 @@ def crosstab(
     is an event in turn. With neither, the baseline of three or more levels is the first.
     """
     z = float(critical_value(level))
-    layers: tuple[Any, ...] = (
-        () if strata is None else tuple(strata) if isinstance(strata, list | tuple) else (strata,)
-    )
-    counts = count(data, exposure, outcome, weights, layers)
-    reference = (
-        counts.exposures[0] if reference is None else find_level(exposure, counts.exposures, reference)
-    )
+    strata_names = _as_tuple(strata)
+    counts = count(data, exposure, outcome, weights, strata_names)
+    if reference is None:
+        reference = counts.exposures[0]
     events, baseline = _choose_outcomes(outcome, counts.outcomes, event, baseline)
-    contrasts = _Contrasts(counts, reference, events)
+    contrasts = _Contrasts(counts, find_level(exposure, counts.exposures, reference), events)
+    for_odds = contrasts.two_by_two(baseline)
+    for_risks = contrasts.two_by_two(None)
 
-    total = counts.cells.sum(axis=0)
-    for_odds, for_risks = contrasts.pairs(baseline), contrasts.pairs(None)
     compared = {"exposure": contrasts.exposed, "outcome": events}
     odds_ratios = _frame(compared, ratios(ODDS_RATIO, for_odds.sum(axis=1), z))
     risk_ratios = _frame(compared, ratios(RISK_RATIO, for_risks.sum(axis=1), z))
     by_stratum = pooled = None
-    if layers:
-        kinds = {"odds_ratio": (ODDS_RATIO, for_odds), "risk_ratio": (RISK_RATIO, for_risks)}
+    if strata_names:
+        measures = {"odds_ratio": (ODDS_RATIO, for_odds), "risk_ratio": (RISK_RATIO, for_risks)}
         pooled = _frame(
-            {"measure": tuple(kinds), **compared},
-            *(pooled_ratios(kind, cells, z) for kind, cells in kinds.values()),
+            {"measure": tuple(measures), **compared},
+            *(pooled_ratios(kind, cells, z) for kind, cells in measures.values()),
         )
         by_stratum = _frame(
-            {"measure": tuple(kinds), "stratum": counts.strata, **compared},
-            *(ratios(kind, cells.reshape(4, -1), z) for kind, cells in kinds.values()),
+            {"measure": tuple(measures), "stratum": counts.strata, **compared},
+            *(ratios(kind, cells.reshape(4, -1), z) for kind, cells in measures.values()),
         )
 
-    shown = total.astype(np.int64) if (total % 1 == 0).all() and total.sum() < 2**63 else total
-    hits, misses = contrasts.split(baseline).sum(axis=1)
-    rest = total.sum(axis=1, keepdims=True) - total
+    table = counts.cells.sum(axis=0)
+    event_counts, baseline_counts = contrasts.events_and_others(baseline).sum(axis=1)
+    margins = pd.Index(counts.exposures, name=exposure), pd.Index(counts.outcomes, name=outcome)
     return Crosstab(
         exposure=exposure,
         outcome=outcome,
-        strata=layers,
-        reference=reference,
+        strata=strata_names,
+        reference=contrasts.reference,
         events=events,
         baseline=baseline,
         level=level,
-        counts=pd.DataFrame(
-            shown, pd.Index(counts.exposures, name=exposure), pd.Index(counts.outcomes, name=outcome)
+        counts=pd.DataFrame(_whole_if_possible(table), *margins),
+        shares=_row_shares(counts, table, z),
+        odds=_frame(
+            {"exposure": counts.exposures, "outcome": events}, odds(event_counts, baseline_counts, z)
         ),
-        shares=_frame(
-            {"exposure": counts.exposures, "outcome": counts.outcomes},
-            {"count": shown, "expected": association.expected_counts(total), **shares(total, rest, z)},
-        ),
-        odds=_frame({"exposure": counts.exposures, "outcome": events}, odds(hits, misses, z)),
         odds_ratios=odds_ratios,
         risk_ratios=risk_ratios,
-        tests=association.tests(total, counts.cells if layers else None, for_odds),
-        association=association.measures(total),
+        tests=association.tests(table, counts.cells if strata_names else None, for_odds),
+        association=association.measures(table),
         mantel_haenszel=pooled,
         by_stratum=by_stratum,
-        notes=(*counts.notes, *_cautions(total, odds_ratios, risk_ratios, pooled, (exposure, outcome))),
+        notes=(*counts.notes, *_cautions(table, odds_ratios, risk_ratios, pooled, (exposure, outcome))),
     )
+
+
+def _as_tuple(names: Any) -> tuple[Any, ...]:
+    if names is None:
+        return ()
+    return tuple(names) if isinstance(names, list | tuple) else (names,)
+
+
+def _whole_if_possible(table: Array) -> Array:
+    is_whole = (table % 1 == 0).all() and table.sum() < np.iinfo(np.int64).max
+    return table.astype(np.int64) if is_whole else table
+
+
+def _row_shares(counts: Counts, table: Array, z: float) -> pd.DataFrame:
+    rest_of_row = table.sum(axis=1, keepdims=True) - table
+    columns = {"count": _whole_if_possible(table), "expected": association.expected_counts(table)}
+    labels = {"exposure": counts.exposures, "outcome": counts.outcomes}
+    return _frame(labels, columns | shares(table, rest_of_row, z))
 
 
 def _choose_outcomes(
@@ -108,7 +125,9 @@ def _choose_outcomes(
     event = choose_event(name, levels, event)
     if event == baseline:
         raise OddsmithError(f"{event!r} is both the event and the baseline. Name two different levels.")
-    return (event,), next(level for level in levels if level != event) if len(levels) == 2 else baseline
+    if len(levels) == 2:
+        [baseline] = [level for level in levels if level != event]
+    return (event,), baseline
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,44 +142,48 @@ class _Contrasts:
     def exposed(self) -> tuple[Level, ...]:
         return tuple(level for level in self.counts.exposures if level != self.reference)
 
-    def split(self, baseline: Level | None) -> Array:
+    def events_and_others(self, baseline: Level | None) -> Array:
         """(2, strata, exposures, events): each event's count, then the baseline's or else all the others'."""
-        cells, outcomes = self.counts.cells, self.counts.outcomes
-        events = cells[:, :, [outcomes.index(event) for event in self.events]]
+        cells = self.counts.cells
+        column_of = self.counts.outcomes.index
+        events = cells[:, :, [column_of(event) for event in self.events]]
         if baseline is None:
             return np.stack([events, cells.sum(axis=2, keepdims=True) - events])
-        return np.stack(np.broadcast_arrays(events, cells[:, :, [outcomes.index(baseline)]]))
+        return np.stack(np.broadcast_arrays(events, cells[:, :, [column_of(baseline)]]))
 
-    def pairs(self, baseline: Level | None) -> Array:
+    def two_by_two(self, baseline: Level | None) -> Array:
         """(4, strata, exposed × events): the cells a, b, c and d."""
-        split, row = self.split(baseline), self.counts.exposures.index(self.reference)
-        both = np.broadcast_arrays(np.delete(split, row, axis=2), split[:, :, [row]])
-        return np.concatenate(both).reshape(4, split.shape[1], -1)
+        rows = self.events_and_others(baseline)
+        reference = self.counts.exposures.index(self.reference)
+        exposed_and_reference = np.broadcast_arrays(
+            np.delete(rows, reference, axis=2), rows[:, :, [reference]]
+        )
+        return np.concatenate(exposed_and_reference).reshape(4, rows.shape[1], -1)
 
 
 def _frame(labels: dict[str, tuple[Level, ...]], *parts: Columns) -> pd.DataFrame:
     """One row for each combination of the labels, with the values of the parts end to end."""
     indices = np.indices([len(levels) for levels in labels.values()]).reshape(len(labels), -1)
-    named = {name: pd.Index(labels[name])[place] for name, place in zip(labels, indices, strict=True)}
+    named = {name: pd.Index(labels[name])[codes] for name, codes in zip(labels, indices, strict=True)}
     values = {name: np.concatenate([part[name].ravel() for part in parts]) for name in parts[0]}
     return pd.DataFrame(named | values)
 
 
 def _cautions(
-    total: Array,
+    table: Array,
     odds_ratios: pd.DataFrame,
     risk_ratios: pd.DataFrame,
     pooled: pd.DataFrame | None,
     names: tuple[str, str],
 ) -> Iterator[Note]:
-    expected = association.expected_counts(total)
-    # Cochran's rule.
-    if (expected < 5).mean() > 0.2 or expected.min() < 1:
+    expected = association.expected_counts(table)
+    is_small = expected < _SMALL_EXPECTED
+    if is_small.mean() > _MOST_SMALL_SHARE or expected.min() < _LEAST_EXPECTED:
         yield Note(
             "approximation",
             names,
-            f"The expected count is below 5 in {(expected < 5).sum():,} of {expected.size:,} cells, so the "
-            "chi-square p-values, unlike Fisher's, are rough.",
+            f"The expected count is below {_SMALL_EXPECTED} in {is_small.sum():,} of {expected.size:,} cells, "
+            "so the chi-square p-values, unlike Fisher's, are rough.",
         )
     if any((frame["method"] != "wald").any() for frame in (odds_ratios, risk_ratios)):
         yield Note(

@@ -2,22 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtr
 
 from oddsmith.data import load_table, spelling
 from oddsmith.data.columns import Array, Table
 from oddsmith.design.rows import as_numbers, refuse_rows
 from oddsmith.diagnostics import Note, OddsmithError, require_choice
 from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, notes_frame, number
+from oddsmith.standalone.ceiling import beats_unbounded_curves, is_ceiling_significant
 from oddsmith.standalone.curves import CURVES, least_squares
 from oddsmith.standalone.rows import complete_rows
 from oddsmith.uncertainty.wald import critical_value
 
-_DAY = 86_400
+if TYPE_CHECKING:
+    from scipy.stats._distn_infrastructure import rv_continuous_frozen
+
+_SECONDS_A_DAY = 86_400
+# The covariance has the square of the Jacobian's condition number, and past this keeps almost no digit.
+_MOST_CONDITION = 1e7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,9 +54,13 @@ class GrowthCurve(Printable):
         return self.nobs - len(self.coef)
 
     @property
+    def _has_ceiling(self) -> bool:
+        return CURVES[self.model].has_ceiling
+
+    @property
     def origin(self) -> float:
         """The time from which the curve counts: for an exponential one, that of its `initial` size."""
-        return 0.0 if "midpoint" in self.coef else float(self.observed["time"].min())
+        return 0.0 if self._has_ceiling else float(self.observed["time"].min())
 
     @property
     def midpoint(self) -> float | pd.Timestamp:
@@ -60,14 +70,15 @@ class GrowthCurve(Printable):
 
     @property
     def aic(self) -> float:
-        """Under normal errors, counting their variance as a parameter."""
+        """n (log(2π RSS / n) + 1) + 2 (p + 1): under normal errors, counting their variance as a parameter."""
         with np.errstate(divide="ignore"):
-            spread = np.log(2 * np.pi * self.sigma**2 * self.df / self.nobs)
-        return float(self.nobs * (spread + 1) + 2 * (len(self.coef) + 1))
+            log_variance = np.log(2 * np.pi * self.sigma**2 * self.df / self.nobs)
+        return float(self.nobs * (log_variance + 1) + 2 * (len(self.coef) + 1))
 
     def table(self, level: float = 0.95) -> pd.DataFrame:
         """The parameters, with t tests against zero and Wald intervals."""
-        estimate, error = self.coef.to_numpy(), np.sqrt(np.diag(self.vcov))
+        estimate = self.coef.to_numpy()
+        error = np.sqrt(np.diag(self.vcov))
         margin = critical_value(level, self.df) * error
         with np.errstate(all="ignore"):
             statistic = estimate / error
@@ -92,25 +103,29 @@ class GrowthCurve(Printable):
         require_choice("interval", interval, ("confidence", "prediction"))
         quantile = critical_value(level, self.df)
         times = self.observed["time"] if data is None else self._times(data)
-        curve, parameters = CURVES[self.model], self.coef.to_numpy()
+        curve = CURVES[self.model]
+        parameters = self.coef.to_numpy()
         elapsed = times.to_numpy() - self.origin
         with np.errstate(all="ignore"):
-            estimate, gradient = curve.size(elapsed, parameters), curve.log_gradient(elapsed, parameters)
-            relative = np.sqrt(((gradient @ self.vcov.to_numpy()) * gradient).sum(axis=1))
-            error = estimate * relative
+            estimate = curve.size(elapsed, parameters)
+            gradient = curve.log_gradient(elapsed, parameters)
+            log_error = np.sqrt(((gradient @ self.vcov.to_numpy()) * gradient).sum(axis=1))
+            error = estimate * log_error
             if interval == "confidence":
-                centre = np.log(parameters[0]) + curve.log_shape(elapsed, *parameters[1:])
-                low, high = np.exp(centre - quantile * relative), np.exp(centre + quantile * relative)
+                log_estimate = np.log(parameters[0]) + curve.log_shape(elapsed, *parameters[1:])
+                low = np.exp(log_estimate - quantile * log_error)
+                high = np.exp(log_estimate + quantile * log_error)
             else:
                 error = np.hypot(error, self.sigma)
                 floor = 0 if self.observed["size"].min() >= 0 else -np.inf
-                low, high = np.maximum(estimate - quantile * error, floor), estimate + quantile * error
+                low = np.maximum(estimate - quantile * error, floor)
+                high = estimate + quantile * error
         times = _dates(times) if self.dated else times
         return pd.DataFrame(
             {"time": times, "estimate": estimate, "std_error": error, "conf_low": low, "conf_high": high}
         )
 
-    def distribution(self) -> Any:
+    def distribution(self) -> "rv_continuous_frozen":
         """The frozen `scipy.stats.logistic` whose cdf is size / ceiling; for a falling curve, whose sf is."""
         self._require_ceiling("distribution")
         from scipy.stats import logistic
@@ -125,7 +140,7 @@ class GrowthCurve(Printable):
             fitted["time"] = self.observed["time"].map(self._shown).to_numpy()
         fitted.insert(1, "size", self.observed["size"].to_numpy())
         summary = pd.DataFrame({name: [getattr(self, name)] for name in facts})
-        if self.dated and "midpoint" in self.coef:
+        if self.dated and self._has_ceiling:
             summary["midpoint"] = self._shown(self.coef["midpoint"])
         return {
             "summary": summary,
@@ -136,7 +151,7 @@ class GrowthCurve(Printable):
 
     def document(self) -> Document:
         table = self.table().drop(columns=["statistic", "p_value"])
-        if "midpoint" in self.coef:
+        if self._has_ceiling:
             facts = [("Curve", f"ceiling / (1 + exp(-({self.time} - midpoint) / scale))")]
             if self.dated:
                 middle = table.set_index("term").loc["midpoint", ["estimate", "conf_low", "conf_high"]]
@@ -144,12 +159,10 @@ class GrowthCurve(Printable):
                 table = table[table.term != "midpoint"]
         else:
             rate = self.coef["rate"]
+            doubling_time = np.log(2) / abs(rate) if rate else np.inf
             facts = [
                 ("Curve", f"initial * exp(rate * ({self.time} - {self._shown(self.origin)}))"),
-                (
-                    "Doubling time" if rate > 0 else "Half-life",
-                    number(np.log(2) / abs(rate) if rate else np.inf),
-                ),
+                ("Doubling time" if rate > 0 else "Half-life", number(doubling_time)),
             ]
         facts += [("Unit of time", "days")] if self.dated else []
         facts += [
@@ -167,7 +180,7 @@ class GrowthCurve(Printable):
         )
 
     def _require_ceiling(self, wanted: str) -> None:
-        if "midpoint" not in self.coef:
+        if not self._has_ceiling:
             raise OddsmithError(
                 f'Exponential growth has no ceiling, and so no {wanted}. Use model="logistic".'
             )
@@ -176,14 +189,13 @@ class GrowthCurve(Printable):
         """A time in text. A date has its clock time only if the data have any."""
         if not self.dated:
             return f"{time:.12g}"
-        whole = not (self.observed["time"] % 1).any()
-        seconds = round(time) * _DAY if whole else round(time * _DAY)
-        return str(np.datetime_as_string(np.datetime64(seconds, "s"), "D" if whole else "s")).replace(
-            "T", " "
-        )
+        if (self.observed["time"] % 1).any():
+            return str(np.datetime64(round(time * _SECONDS_A_DAY), "s")).replace("T", " ")
+        return str(np.datetime64(round(time), "D"))
 
     def _times(self, data: Any) -> pd.Series:
-        texts = [data] if isinstance(data, str) else data if isinstance(data, list | tuple) else ()
+        """The times in whatever `predict` was given, as numbers."""
+        texts = data if isinstance(data, list | tuple) else [data]
         if self.dated and texts and all(isinstance(text, str) and spelling.is_date(text) for text in texts):
             data = spelling.read_dates(texts)
             if isinstance(data, spelling.Unclear):
@@ -209,7 +221,8 @@ def growth_curve(data: Any, time: str, size: str, *, model: str = "logistic") ->
     require_choice("model", model, CURVES)
     curve = CURVES[model]
     table, notes = complete_rows(data, {"the time": time, "the size": size})
-    times, sizes = _finite(table, time, "times"), _finite(table, size, "sizes")
+    times = _finite(table, time, "times")
+    sizes = _finite(table, size, "sizes")
     count = len(curve.terms)
     if len(times) <= count or len(np.unique(times)) < count:
         raise OddsmithError(
@@ -226,17 +239,19 @@ def growth_curve(data: Any, time: str, size: str, *, model: str = "logistic") ->
     parameters, converged = least_squares(curve, elapsed, sizes)
     with np.errstate(all="ignore"):
         residuals = sizes - curve.size(elapsed, parameters)
-        gradient = curve.gradient(elapsed, parameters)
-        influence = _influence(gradient)
-    if "ceiling" in curve.terms and not (
-        _beats_unbounded(elapsed, sizes, residuals)
-        and (influence is None or _ceiling_is_firm(parameters[0], gradient, influence, residuals))
+        jacobian = curve.gradient(elapsed, parameters)
+        pseudoinverse = _pseudoinverse(jacobian)
+    if curve.has_ceiling and not (
+        beats_unbounded_curves(elapsed, sizes, residuals)
+        and (
+            pseudoinverse is None or is_ceiling_significant(parameters[0], jacobian, pseudoinverse, residuals)
+        )
     ):
         raise OddsmithError(
             f"{size!r} shows no sign of a ceiling: an exponential or a straight line fits about as well. "
             'Use model="exponential", or add times at which the growth slows.'
         )
-    if not converged or influence is None:
+    if not converged or pseudoinverse is None:
         raise OddsmithError(
             f"The data do not determine the {model} curve: {size!r} jumps, or does not follow that shape. "
             f"Add values of {time!r} at which it is changing."
@@ -244,16 +259,16 @@ def growth_curve(data: Any, time: str, size: str, *, model: str = "logistic") ->
 
     sigma = float(np.sqrt(residuals @ residuals / (len(times) - count)))
     coef = pd.Series(parameters, curve.terms)
-    if "midpoint" in coef:
+    if curve.has_ceiling:
         coef["midpoint"] += times.min()
-    vcov = pd.DataFrame(sigma**2 * influence @ influence.T, curve.terms, curve.terms)
+    vcov = pd.DataFrame(sigma**2 * pseudoinverse @ pseudoinverse.T, curve.terms, curve.terms)
     observed = pd.DataFrame({"time": times, "size": sizes}, table.row_labels)
     return GrowthCurve(model, time, size, coef, vcov, sigma, observed, tuple(notes), time in table.dates)
 
 
 def _dates(days: pd.Series) -> pd.Series:
     # As a float, a day of this era is exact to about a microsecond.
-    return (days * (1000 * _DAY)).round().astype("datetime64[ms]")
+    return (days * (1000 * _SECONDS_A_DAY)).round().astype("datetime64[ms]")
 
 
 def _finite(table: Table, name: str, role: str) -> Array:
@@ -262,52 +277,12 @@ def _finite(table: Table, name: str, role: str) -> Array:
     return values
 
 
-def _influence(gradient: Array) -> Array | None:
-    """(J'J)⁻¹J' for the (n, p) gradient J, or None if its columns are not independent."""
-    lengths = np.linalg.norm(gradient, axis=0)
+def _pseudoinverse(jacobian: Array) -> Array | None:
+    """(J'J)⁻¹J' for the (n, p) Jacobian J, or None if its columns are not independent."""
+    lengths = np.linalg.norm(jacobian, axis=0)
     if not (np.isfinite(lengths) & (lengths > 0)).all():
         return None
-    left, values, right = np.linalg.svd(gradient / lengths, full_matrices=False)
-    return None if values[-1] < 1e-7 * values[0] else (right.T / values / lengths[:, None]) @ left.T
-
-
-def _beats_unbounded(elapsed: Array, sizes: Array, residuals: Array) -> bool:
-    """Whether the logistic curve beats the exponential by an F test at 2%, and is n times as likely as a line.
-
-    The exponential is the logistic's limit as the ceiling grows, so if it is not rejected, the
-    ceiling's profile interval has no upper end. Scatter often grows with size, and then the last few rows
-    can pass that test by chance: so a rival also wins if proportional errors give it the lower AIC.
-    """
-    curve, n, polynomial = CURVES["exponential"], len(sizes), np.polynomial.Polynomial
-    exponential = curve.size(elapsed, least_squares(curve, elapsed, sizes)[0])
-    line = polynomial.fit(elapsed, sizes, 1)(elapsed)
-    # The second term keeps rounding from deciding between two exact fits.
-    squares = residuals @ residuals + 1e-20 * (sizes @ sizes)
-    if not (
-        ((sizes - exponential) ** 2).sum() > squares * (1 + stdtrit(n - 3, 0.99) ** 2 / (n - 3))
-        and ((sizes - line) ** 2).sum() > squares * n ** (2 / n)
-    ):
-        return False
-    rivals = [exponential, line]
-    if sizes.min() > 0:
-        rivals.append(np.exp(polynomial.fit(elapsed, np.log(sizes), 1)(elapsed)))
-    best = min(squares, _proportional_squares(sizes, sizes - residuals))
-    return all(_proportional_squares(sizes, rival) > best * np.exp(2 / n) for rival in rivals)
-
-
-def _proportional_squares(sizes: Array, fitted: Array) -> float:
-    """The sum of squared relative errors, scaled to give the likelihood that absolute errors would."""
-    if not fitted.min() > 0:
-        return np.inf
-    with np.errstate(over="ignore"):
-        return float(((sizes / fitted - 1) ** 2).sum() * np.exp(2 * np.log(fitted).mean()))
-
-
-def _ceiling_is_firm(ceiling: float, gradient: Array, influence: Array, residuals: Array) -> bool:
-    """Whether 1 / ceiling differs from zero at 5% under its HC3 standard error.
-
-    Scatter usually grows with size, and then one low last row is enough to pass the F test.
-    """
-    leverage = (gradient * influence.T).sum(axis=1)
-    error = np.linalg.norm(influence[0] * residuals / np.maximum(1 - leverage, 1e-6))
-    return bool(ceiling > stdtrit(len(residuals) - 3, 0.975) * error)
+    left, singular_values, right = np.linalg.svd(jacobian / lengths, full_matrices=False)
+    if singular_values[-1] * _MOST_CONDITION < singular_values[0]:
+        return None
+    return (right.T / singular_values / lengths[:, None]) @ left.T

@@ -13,7 +13,7 @@ _ORDER = (
     "Group terms",
     "Files for publication",
 )
-PANELS = {title: Group(title, sort_key=place) for place, title in enumerate(_ORDER)}
+PANELS = {title: Group(title, sort_key=rank) for rank, title in enumerate(_ORDER)}
 
 
 def panel(title: str) -> Parameter:

@@ -30,12 +30,12 @@ class _RowChecks:
     residuals: bool = False
 
     def _of_rows(self, fit: Predictions, output: OutputOptions) -> Sections:
-        found: Sections = {}
+        sections: Sections = {}
         if self.classification or self.holdout or self.threshold is not None:
-            found["classification"] = fit.classification(self.holdout, self.threshold, level=output.level)
+            sections["classification"] = fit.classification(self.holdout, self.threshold, level=output.level)
         if self.residuals:
-            found["residuals"] = by_row(fit.residuals(seed=output.seed))
-        return found
+            sections["residuals"] = by_row(fit.residuals(seed=output.seed))
+        return sections
 
 
 @panel("Checks")
@@ -53,11 +53,14 @@ class CheckOptions(_RowChecks):
     influence: bool = False
 
     def sections(self, fit: Fit, output: OutputOptions) -> Sections:
-        found: Sections = {}
+        sections: Sections = {}
         if self.goodness_of_fit or self.bins is not None:
-            found["goodness_of_fit"] = fit.goodness_of_fit(10 if self.bins is None else self.bins)
-        found |= self._of_rows(fit, output)
-        return found | ({"influence": fit.influence()} if self.influence else {})
+            bins = () if self.bins is None else (self.bins,)
+            sections["goodness_of_fit"] = fit.goodness_of_fit(*bins)
+        sections |= self._of_rows(fit, output)
+        if self.influence:
+            sections["influence"] = fit.influence()
+        return sections
 
 
 @panel("Checks")
@@ -75,9 +78,13 @@ class PosteriorChecks(_RowChecks):
     posterior_predictive: int | None = None
 
     def sections(self, fit: "SampledFit", output: OutputOptions) -> Sections:
-        found: Sections = {"loo": fit.loo()} if self.loo else {}
-        found |= self._of_rows(fit, output)
-        for name in ("prior_predictive", "posterior_predictive"):
-            if (count := getattr(self, name)) is not None:
-                found[name] = by_row(getattr(fit, name)(count, seed=output.seed))
-        return found
+        sections: Sections = {"loo": fit.loo()} if self.loo else {}
+        sections |= self._of_rows(fit, output)
+        if self.prior_predictive is not None:
+            sections["prior_predictive"] = by_row(
+                fit.prior_predictive(self.prior_predictive, seed=output.seed)
+            )
+        if self.posterior_predictive is not None:
+            drawn = fit.posterior_predictive(self.posterior_predictive, seed=output.seed)
+            sections["posterior_predictive"] = by_row(drawn)
+        return sections

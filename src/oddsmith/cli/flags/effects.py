@@ -15,16 +15,16 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.results.predictions import Predictions
 
 
-def _settings(texts: tuple[str, ...]) -> dict[str, list[str]]:
-    settings: dict[str, list[str]] = {}
+def _fixed_values(texts: tuple[str, ...]) -> dict[str, list[str]]:
+    """The values of --at, by column. One with a comma is put in quotes, as in CSV."""
+    fixed: dict[str, list[str]] = {}
     for text in texts:
-        name, equals, values = text.partition("=")
+        name, equals, listed = text.partition("=")
         if not equals:
             raise OddsmithError(f"--at takes a column and its values, as in --at age=20,30, not {text!r}.")
-        settings.setdefault(name.strip(), []).extend(
-            value.strip() for value in next(csv.reader([values]), [])
-        )
-    return settings
+        values = next(csv.reader([listed], skipinitialspace=True), [])
+        fixed.setdefault(name.strip(), []).extend(value.strip() for value in values)
+    return fixed
 
 
 def counts_in(text: str | None) -> Sequence[int] | None:
@@ -70,27 +70,49 @@ class EffectOptions:
     simulate: int | None = None
 
     def sections(self, fit: Predictions, output: OutputOptions, threshold: float | None) -> Sections:
-        at, level = _settings(self.at), output.level
-        groups: dict[str, Any] = {} if self.groups is None else {"groups": self.groups}
-        kinds = {"margins": "difference", "risk_ratios": "ratio", "adjusted": "mean"}
-        found: Sections = {
-            name: fit.margins(self.term, at, self.within, kind=kind, level=level, **groups)
-            for name, kind in kinds.items()
-            if getattr(self, name)
+        return self._effects(fit, output.level) | self._rows(fit, output, threshold)
+
+    @property
+    def _groups(self) -> dict[str, Any]:
+        """The keyword, if it was given. Each method has a default of its own."""
+        return {} if self.groups is None else {"groups": self.groups}
+
+    def _effects(self, fit: Predictions, level: float) -> Sections:
+        at = _fixed_values(self.at)
+        averages = (
+            ("margins", "difference", self.margins),
+            ("risk_ratios", "ratio", self.risk_ratios),
+            ("adjusted", "mean", self.adjusted),
+        )
+        sections: Sections = {
+            name: fit.margins(self.term, at, self.within, kind=kind, level=level, **self._groups)
+            for name, kind, is_wanted in averages
+            if is_wanted
         }
-        if (self.within and not found) or ((self.term or at) and not (found or self.effective_dose)):
+        # --effective-dose uses --term and --at too.
+        is_unused = self.within or ((self.term or at) and not self.effective_dose)
+        if is_unused and not sections:
             raise OddsmithError("--term, --at and --within go with --margins, --risk-ratios or --adjusted.")
         if self.effective_dose:
             doses = (
-                fit.effective_dose(term, self.effective_dose, at, level=level, **groups)
+                fit.effective_dose(term, self.effective_dose, at, level=level, **self._groups)
                 for term in self.term or [None]
             )
-            found["effective_dose"] = pd.concat(doses, ignore_index=True)
+            sections["effective_dose"] = pd.concat(doses, ignore_index=True)
+        return sections
+
+    def _rows(self, fit: Predictions, output: OutputOptions, threshold: float | None) -> Sections:
+        sections: Sections = {}
         if self.predict is not None or self.counts is not None:
-            kind, counts = self.predict or "count", counts_in(self.counts)
-            cut = threshold if kind == "class" else None
-            predicted = fit.predict(kind=kind, level=level, threshold=cut, counts=counts, **groups)
-            found["predictions"] = by_row(predicted)
+            kind = self.predict or "count"
+            predictions = fit.predict(
+                kind=kind,
+                level=output.level,
+                threshold=threshold if kind == "class" else None,
+                counts=counts_in(self.counts),
+                **self._groups,
+            )
+            sections["predictions"] = by_row(predictions)
         if self.simulate is not None:
-            found["simulations"] = by_row(fit.simulate(self.simulate, seed=output.seed, **groups))
-        return found
+            sections["simulations"] = by_row(fit.simulate(self.simulate, seed=output.seed, **self._groups))
+        return sections

@@ -31,16 +31,16 @@ class GroupOptions:
     r_squared: bool = False
 
     def sections(self, fit: "Fit | SampledFit", output: OutputOptions) -> Sections:
-        found: Sections = {}
+        sections: Sections = {}
         if self.variances:
-            found["variances"] = fit.variances(output.ci, output.level)
+            sections["variances"] = fit.variances(output.ci, output.level)
         if self.group_effects:
-            found["group_effects"] = fit.group_effects(**output.intervals())
+            sections["group_effects"] = fit.group_effects(**output.intervals())
         if self.icc:
-            found["intraclass_correlation"] = fit.intraclass_correlation(**output.intervals())
+            sections["intraclass_correlation"] = fit.intraclass_correlation(**output.intervals())
         if self.median_odds_ratio:
-            found["median_odds_ratio"] = fit.median_odds_ratio(**output.intervals())
+            sections["median_odds_ratio"] = fit.median_odds_ratio(**output.intervals())
         if self.r_squared:
-            found["r_squared"] = fit.r_squared().rename_axis("kind").reset_index()
-            found["r_squared"].attrs["title"] = "R²"
-        return found
+            sections["r_squared"] = fit.r_squared().rename_axis("kind").reset_index()
+            sections["r_squared"].attrs["title"] = "R²"
+        return sections

@@ -51,28 +51,34 @@ class FamilyOptions:
     reml: Annotated[bool | None, Parameter(negative="--no-reml")] = None
 
     def build(self) -> Family | None:
-        given: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
-        if self.levels is not None:
-            given["levels"] = [
-                level.strip() for level in next(csv.reader([self.levels], skipinitialspace=True), [])
-            ]
-        name = given.pop("family", None)
-        if name is None and not given:
+        """The family with these options, or None if the outcome is to imply it."""
+        options: dict[str, Any] = {name: value for name, value in vars(self).items() if value is not None}
+        options.pop("family", None)
+        if self.family is None and not options:
             return None
-        takes = {key: {field.name for field in fields(kind)} for key, kind in FAMILIES.items()}  # type: ignore[arg-type]
-        suited = [key for key, options in takes.items() if options >= given.keys()]
-        flags = listing(f"--{option}" for option in given)
-        if not suited:
-            raise OddsmithError(f"No family takes all of {flags}. See oddsmith fit --help.")
-        if name is None and len(suited) > 1 and given.keys() != {"link"}:
-            raise OddsmithError(f"With {flags}, say which --family: {listing(suited)}.")
-        # A link alone means a binomial model, which refuses any other outcome.
-        kind = type(named_family(name or suited[0]))
-        if not any(FAMILIES[key] is kind for key in suited):
-            raise OddsmithError(
-                f"The {name} family does not take {flags}. Choose --family {listing(suited)}."
-            )
-        return kind(**given)
+        if self.levels is not None:
+            levels = next(csv.reader([self.levels], skipinitialspace=True), [])
+            options["levels"] = [level.strip() for level in levels]
+        return _family_taking(self.family, set(options))(**options)
+
+
+def _family_taking(name: str | None, options: set[str]) -> type[Family]:
+    """The named family or, with no name, the only one that has all these options."""
+    suited = [key for key, kind in FAMILIES.items() if options <= _options_of(kind)]
+    flags = listing(f"--{option}" for option in vars(FamilyOptions()) if option in options)
+    if not suited:
+        raise OddsmithError(f"No family takes all of {flags}. See oddsmith fit --help.")
+    # A link alone means the first family, the binomial, which refuses any other outcome.
+    if name is None and len(suited) > 1 and options != {"link"}:
+        raise OddsmithError(f"With {flags}, say which --family: {listing(suited)}.")
+    kind = type(named_family(name or suited[0]))
+    if not options <= _options_of(kind):
+        raise OddsmithError(f"The {name} family does not take {flags}. Choose --family {listing(suited)}.")
+    return kind
+
+
+def _options_of(kind: Any) -> set[str]:
+    return {field.name for field in fields(kind)}
 
 
 @panel("Family")
@@ -119,7 +125,7 @@ class FitOptions:
         """All the columns that the models need, for a `purpose` that needs them in memory."""
         wanted = [request.wanted() for request in requests]
         others = filter(None, (by, self.weights, self.sampling_weights, self.cluster))
-        names = list(dict.fromkeys([*(name for own, _ in wanted for name in own), *others]))
+        names = list(dict.fromkeys([*(name for columns, _ in wanted for name in columns), *others]))
         selection = Selection(names, any(everything for _, everything in wanted))
         return load_in_memory(
             plan_for(file, selection, self.sheet, self.memory_limit, self.scheduler), purpose

@@ -55,12 +55,12 @@ class OutputOptions(IntervalOptions):
         if self.json:
             family = {"name": type(fit.family).__name__, **vars(fit.family)}
             return {"formula": fit.formula, "family": family, **figures, **tables, "notes": fit.notes}
-        found: Sections = {"summary": fit}
+        sections: Sections = {"summary": fit}
         if self.exponentiate or (self.ci, self.level) != (self.kinds[0], 0.95):
             titles = {"table": "ratios" if self.exponentiate else "coefficients"}
             for name, table in tables.items():
-                found[f"{titles.get(name, name)} with {100 * self.level:g}% {self.ci} intervals"] = table
-        return found
+                sections[f"{titles.get(name, name)} with {100 * self.level:g}% {self.ci} intervals"] = table
+        return sections
 
 
 @panel("Output")

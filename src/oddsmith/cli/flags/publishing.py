@@ -1,56 +1,62 @@
 """The flags that write a report, tables and plots to files."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from oddsmith.cli.flags import panel
 from oddsmith.cli.flags.output import IntervalOptions
+from oddsmith.cli.flags.parsing import head_and_settings, name_and_value
 from oddsmith.data.large.paths import files_of
 from oddsmith.data.writing import require_writable
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.results.output import Output
 from oddsmith.results.side_by_side import SideBySide
 
+# The options of plots that are not text. `links` is a list, or yes for all.
 _LISTS = ("terms", "outcomes", "links")
 _SWITCHES = ("crude", "observed", "line", "links")
 _NUMBERS = {"bins": int, "seed": int, "threshold": float}
+_TRUTHS = {"yes": True, "true": True, "no": False, "false": False}
 
 
-def _pair(text: str, flag: str, example: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not (equals and name.strip()):
-        raise OddsmithError(f"{flag} takes a name and a value, as in {flag} {example}, not {text!r}.")
-    return name.strip(), value.strip()
+class _Plot(NamedTuple):
+    kind: str
+    path: Path
+    options: dict[str, Any]
 
 
 def _number(kind: type, name: str, text: str) -> Any:
     try:
         return kind(text)
     except ValueError:
-        raise OddsmithError(f"{name} takes a {'whole ' * (kind is int)}number, not {text!r}.") from None
+        wanted = "a whole number" if kind is int else "a number"
+        raise OddsmithError(f"{name} takes {wanted}, not {text!r}.") from None
 
 
-def _plot(text: str) -> tuple[str, Path, dict[str, Any]]:
-    """The kind, file and options of such as "curve=age.png; x=age; by=sex; at=dose=2"."""
-    (kind, file), *settings = (
-        _pair(part, "--plot", "forest=forest.png") for part in re.split(r";\s*(?=\w+\s*=)", text)
-    )
+def _plot(text: str) -> _Plot:
+    """From such as "curve=age.png; x=age; by=sex; at=dose=2"."""
+    head, settings = head_and_settings(text)
+    kind, file = name_and_value(head, "--plot", "forest=forest.png")
     options: dict[str, Any] = {}
     for name, value in settings:
         if name == "at":
-            options.setdefault("at", {}).update([_pair(value, "--plot", '"curve=age.png; at=sex=male"')])
-        elif name in _SWITCHES and value.lower() in ("yes", "true", "no", "false"):
-            options[name] = value.lower() in ("yes", "true")
-        elif name in _LISTS:
-            options[name] = [item.strip() for item in value.split(",")]
-        elif name in _SWITCHES:
-            raise OddsmithError(f"In --plot, {name} is yes or no, not {value!r}.")
+            column, fixed = name_and_value(value, "--plot", '"curve=age.png; at=sex=male"')
+            options.setdefault("at", {})[column] = fixed
         else:
-            options[name] = _number(_NUMBERS[name], name, value) if name in _NUMBERS else value
-    return kind, Path(file), options
+            options[name] = _plot_option(name, value)
+    return _Plot(kind, Path(file), options)
+
+
+def _plot_option(name: str, text: str) -> object:
+    if name in _SWITCHES and text.lower() in _TRUTHS:
+        return _TRUTHS[text.lower()]
+    if name in _LISTS:
+        return [item.strip() for item in text.split(",")]
+    if name in _SWITCHES:
+        raise OddsmithError(f"In --plot, {name} is yes or no, not {text!r}.")
+    return _number(_NUMBERS[name], name, text) if name in _NUMBERS else text
 
 
 @panel("Files for publication")
@@ -76,10 +82,10 @@ class PublishOptions:
     title: str | None = None
 
     def _labels(self) -> dict[str, str]:
-        return dict(_pair(text, "--label", "lwt=Weight") for text in self.label)
+        return dict(name_and_value(text, "--label", "lwt=Weight") for text in self.label)
 
     def _steps(self) -> dict[str, float]:
-        pairs = (_pair(text, "--per", "lwt=10") for text in self.per)
+        pairs = (name_and_value(text, "--per", "lwt=10") for text in self.per)
         return {name: _number(float, "--per", step) for name, step in pairs}
 
     def check(
@@ -92,30 +98,33 @@ class PublishOptions:
             return
         if by is not None:
             raise OddsmithError("--report, --table and --plot are for one fit, and --by makes several.")
-        from oddsmith.present.tables.publication import (
-            PLOT_ENDINGS,
-            REPORT_ENDINGS,
-            TABLE_ENDINGS,
-            require_ending,
-        )
+        from oddsmith.present.tables.publication import require_ending
 
-        self._labels(), self._steps()
-        outputs: list[tuple[Path, tuple[str, ...], str]] = []
-        outputs += [(self.report, REPORT_ENDINGS, "a report")] if self.report else []
-        outputs += [(path, TABLE_ENDINGS, "a table") for path in self.table]
-        for kind, path, options in map(_plot, self.plot):
-            from oddsmith.present.plots import KINDS, plot_named
-
-            plot_named(KINDS, kind, options)
-            outputs.append((path, PLOT_ENDINGS, "a plot"))
-        read = [file for source in inputs for file in files_of(source)]
+        self._labels()
+        self._steps()
+        input_files = [file for source in inputs for file in files_of(source)]
         taken = {require_writable(path, ()) for path in others if path is not None}
-        for path, endings, what in outputs:
-            target = require_writable(path, read)
+        for path, endings, what in self._outputs():
+            target = require_writable(path, input_files)
             require_ending(path, endings, what)
             if target in taken:
                 raise OddsmithError(f"Two outputs would go to {str(path)!r}. Give each a file of its own.")
             taken.add(target)
+
+    def _outputs(self) -> Iterator[tuple[Path, tuple[str, ...], str]]:
+        """Each file, the endings that it may have, and what it is."""
+        from oddsmith.present.tables.publication import PLOT_ENDINGS, REPORT_ENDINGS, TABLE_ENDINGS
+
+        if self.report:
+            yield self.report, REPORT_ENDINGS, "a report"
+        for path in self.table:
+            yield path, TABLE_ENDINGS, "a table"
+        for plot in map(_plot, self.plot):
+            # Matplotlib loads only if there is a plot.
+            from oddsmith.present.plots import KINDS, plot_named
+
+            plot_named(KINDS, plot.kind, plot.options)
+            yield plot.path, PLOT_ENDINGS, "a plot"
 
     def write(self, fit: Output | SideBySide, output: IntervalOptions) -> None:
         shared: dict[str, Any] = {"labels": self._labels(), "level": output.level}
@@ -125,6 +134,7 @@ class PublishOptions:
             for path in self.table:
                 table.save(path)
         for kind, path, options in map(_plot, self.plot):
-            fit.plot(kind, to=path, **shared, **(ratios if kind == "forest" else {}) | options)
+            defaults = ratios if kind == "forest" else {}
+            fit.plot(kind, to=path, **shared, **(defaults | options))
         if self.report:
             fit.report(self.report, title=self.title, **shared, **ratios)

@@ -9,6 +9,7 @@ from oddsmith.diagnostics import OddsmithError, listing, unknown
 from oddsmith.estimators.bayes.priors import PRIORS, Prior
 
 _PRIOR = re.compile(r"(.+)[=~]\s*(\w+)\s*\(([^()]*)\)", re.DOTALL)
+# No real prior is longer, and the pattern can take the square of the length.
 _LONGEST = 1000
 
 
@@ -30,19 +31,25 @@ def _prior(name: str, arguments: str) -> Prior:
     kind = {key.casefold(): kind for key, kind in PRIORS.items()}.get(name.casefold())
     if kind is None:
         raise unknown("prior", name, PRIORS)
-    names, given = [field.name for field in fields(kind)], {}
-    wrong = OddsmithError(f"{kind.__name__} takes the numbers {listing(names)}, not ({arguments}).")
-    for place, argument in enumerate(arguments.split(",") if arguments.strip() else ()):
-        key, _, value = argument.rpartition("=")
-        try:
-            given[key.strip() or names[place]] = float(value)
-        except (ValueError, IndexError):
-            raise wrong from None
-        if len(given) <= place:
-            raise wrong
-    if not {field.name for field in fields(kind) if field.default is MISSING} <= given.keys() <= set(names):
-        raise wrong
+    names = [field.name for field in fields(kind)]
+    required = {field.name for field in fields(kind) if field.default is MISSING}
+    given = _arguments(arguments, names)
+    if given is None or not required <= given.keys() <= set(names):
+        raise OddsmithError(f"{kind.__name__} takes the numbers {listing(names)}, not ({arguments}).")
     return kind(**given)
+
+
+def _arguments(text: str, names: list[str]) -> dict[str, float] | None:
+    """Numbers given by position or by name. None if one is no number, has no name, or is given twice."""
+    arguments = text.split(",") if text.strip() else []
+    given = {}
+    for position, argument in enumerate(arguments):
+        name, _, value = argument.rpartition("=")
+        try:
+            given[name.strip() or names[position]] = float(value)
+        except (ValueError, IndexError):
+            return None
+    return given if len(given) == len(arguments) else None
 
 
 @panel("Sampling")

@@ -63,14 +63,18 @@ class TestingOptions(HypothesisOptions):
     def sections(self, fit: Fit, output: OutputOptions) -> Sections:
         if (self.keep or self.search) and not self.select:
             raise OddsmithError("--keep and --search go with --select aic or --select bic.")
-        found: Sections = {}
+        sections: Sections = {}
         if self.anova or self.anova_test or self.anova_part:
-            found["anova"] = fit.anova(self.anova_test or "auto", self.anova_part)
-        found |= self.hypotheses(fit, output)
+            sections["anova"] = fit.anova(self.anova_test or "auto", self.anova_part)
+        sections |= self.hypotheses(fit, output)
         if self.select:
-            found["select"] = fit.select(self.select, search=self.search or "auto", keep=self.keep or ())
-        checks = ("proportional_odds", "overdispersion", "excess_zeros")
-        found |= {name: getattr(fit, name)() for name in checks if getattr(self, name)}
+            sections["select"] = fit.select(self.select, search=self.search or "auto", keep=self.keep or ())
+        if self.proportional_odds:
+            sections["proportional_odds"] = fit.proportional_odds()
+        if self.overdispersion:
+            sections["overdispersion"] = fit.overdispersion()
+        if self.excess_zeros:
+            sections["excess_zeros"] = fit.excess_zeros()
         if self.bootstrap is not None:
-            found["bootstrap"] = fit.bootstrap(self.bootstrap, seed=output.seed, level=output.level)
-        return found
+            sections["bootstrap"] = fit.bootstrap(self.bootstrap, seed=output.seed, level=output.level)
+        return sections

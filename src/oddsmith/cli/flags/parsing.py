@@ -1,0 +1,21 @@
+"""The small languages within flags' values."""
+
+import re
+
+from oddsmith.diagnostics import OddsmithError
+
+
+def name_and_value(text: str, flag: str, example: str) -> tuple[str, str]:
+    """From such as "lwt=Weight". The value may hold further equals signs."""
+    name, equals, value = text.partition("=")
+    if not (equals and name.strip()):
+        raise OddsmithError(f"{flag} takes a name and a value, as in {flag} {example}, not {text!r}.")
+    return name.strip(), value.strip()
+
+
+def head_and_settings(text: str) -> tuple[str, list[tuple[str, str]]]:
+    """From such as "y ~ x; family=negbin; zero=1". A semicolon divides only before a name and an equals sign."""
+    head, *pieces = re.split(r";\s*(\w+)\s*=", text)
+    names = pieces[::2]
+    values = [value.strip() for value in pieces[1::2]]
+    return head, list(zip(names, values, strict=True))
