@@ -96,7 +96,7 @@ def sample(
         seed: Gives the same draws again, on any number of cores.
         sheet: The sheet of an Excel file, by name or position.
     """
-    from oddsmith.estimators.bayes.joint import require_priors
+    from oddsmith.estimators.bayes.joint_prior import require_priors
     from oddsmith.estimators.bayes.posterior import Sampling, sample_posterior
     from oddsmith.progress import announcing_compilation
     from oddsmith.results.sampled import SampledFit
@@ -114,5 +114,5 @@ def sample(
 
 def warn_of(notes: list[Note]) -> None:
     for note in notes:
-        if note.kind in ("separation", "convergence"):
+        if note.kind in ("separation", "convergence", "prior_conflict", "incidental_parameters"):
             warnings.warn(note.message, OddsmithWarning, stacklevel=3)

@@ -14,7 +14,10 @@ from oddsmith.present.multilevel import conditional_remarks, group_sizes
 from oddsmith.present.summary import coefficient_grids, model_facts, note_paragraphs
 
 _HEADINGS = {"estimate": "Mean", "std_error": "SD"}
-_CENTRED = "A centred prior is on the term's value where the other predictors are at their means."
+_CENTRED = (
+    "A centred prior is on the term's value where the other predictors are typical. For a factor's level, it is "
+    "on the distance from the other levels, whichever is the reference."
+)
 
 
 def _shown(frame: pd.DataFrame) -> pd.DataFrame:

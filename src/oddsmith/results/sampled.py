@@ -11,7 +11,7 @@ import pandas as pd
 
 from oddsmith.diagnostics import OddsmithWarning
 from oddsmith.estimators.bayes.export import to_arviz
-from oddsmith.estimators.bayes.pointwise import LeftOut, leave_one_out
+from oddsmith.estimators.bayes.pointwise import LeaveOneOut, leave_one_out
 from oddsmith.estimators.bayes.posterior import Posterior, reported
 from oddsmith.estimators.bayes.prior_draws import prior_points
 from oddsmith.inference import posterior_tables
@@ -101,8 +101,8 @@ class SampledFit(Output):
 
     def priors(self) -> pd.DataFrame:
         """Each parameter's `prior`, whether it is the `default`, and what it is `on`, if not the term itself."""
-        beliefs = self._posterior.prior.beliefs
-        rows = [(belief.name, belief.prior, belief.default, belief.on) for belief in beliefs]
+        assignments = self._posterior.prior.assignments
+        rows = [(given.name, given.prior, given.default, given.on) for given in assignments]
         return pd.DataFrame(rows, columns=["term", "prior", "default", "on"])
 
     def table(self, exponentiate: bool = False, ci: str = "quantile", level: float = 0.95) -> pd.DataFrame:
@@ -178,7 +178,7 @@ class SampledFit(Output):
         return self.simulate(n, data, seed=seed, groups="known")
 
     @cached_property
-    def _left_out(self) -> LeftOut:
+    def _left_out(self) -> LeaveOneOut:
         with serial_blas():
             return leave_one_out(self._posterior)
 

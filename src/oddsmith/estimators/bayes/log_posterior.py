@@ -26,7 +26,7 @@ from oddsmith.estimators.bayes.compiled_model import (
 from oddsmith.estimators.bayes.effect_transform import workspace
 from oddsmith.estimators.bayes.geometry import Geometry, Quadratic, TermCurvature, geometry_of
 from oddsmith.estimators.bayes.indices import ParameterIndices, TermIndices
-from oddsmith.estimators.bayes.joint import JointPrior
+from oddsmith.estimators.bayes.joint_prior import JointPrior
 from oddsmith.estimators.bayes.log_priors import fill_factor, prior_derivatives
 from oddsmith.estimators.bayes.priors import LKJ, Univariate
 from oddsmith.estimators.bayes.rows import MixedBlock, mixed_blocks, nonparallel_rows, ordered_thresholds

@@ -103,9 +103,6 @@ class LeaveOneOut:
         return int((self.pareto_k > self.limit).sum())
 
 
-LeftOut = LeaveOneOut
-
-
 def leave_one_out(posterior: Posterior) -> LeaveOneOut:
     """By Pareto-smoothed importance sampling (Vehtari, Gelman and Gabry, 2017).
 

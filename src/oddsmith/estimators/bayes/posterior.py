@@ -2,8 +2,8 @@
 
 import secrets
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -22,8 +22,9 @@ from oddsmith.estimators.bayes.draws import (
 from oddsmith.estimators.bayes.geometry import Geometry
 from oddsmith.estimators.bayes.indices import ParameterIndices
 from oddsmith.estimators.bayes.initial_geometry import initial_geometry
-from oddsmith.estimators.bayes.joint import JointPrior, default_prior, with_user_priors
+from oddsmith.estimators.bayes.joint_prior import JointPrior, default_prior, with_user_priors
 from oddsmith.estimators.bayes.log_posterior import LogPosterior
+from oddsmith.estimators.bayes.prior_conflict import conflict_notes, user_priors
 from oddsmith.estimators.bayes.priors import Prior
 from oddsmith.estimators.bayes.rows import AllRows, merge_equal_rows
 from oddsmith.estimators.bayes.sampler import SamplerRun, load_nutpie, sample_positions
@@ -51,6 +52,10 @@ _MOST_SHRINKAGE = 10
 _WARMUP = 200
 # After a run that diverged, the next takes smaller steps.
 _ACCEPTANCES = (0.75, 0.92, 0.99)
+# Enough draws under the default priors to place a user's prior against the data.
+_CONFLICT_CHECK = SamplerRun(
+    "Comparing the priors with the data", chains=2, warmup=75, draws=250, acceptance=0.8
+)
 
 
 @dataclass(frozen=True)
@@ -122,19 +127,26 @@ def sample_posterior(problem: Problem, priors: Mapping[str, Prior], sampling: Sa
     indices = ParameterIndices(model.layout.size, rows.structure)
     _require_room(indices, sampling)
     chunk, codes = merge_equal_rows(rows.chunk, rows.codes)
-    prior = with_user_priors(default_prior(model, indices, chunk), priors, model.layout, indices)
+    defaults = default_prior(model, indices, chunk)
+    prior = with_user_priors(defaults, priors, model.layout, indices)
     # A missing extra is reported before any long work.
     load_nutpie()
     arviz_statistics()
 
     log_posterior = LogPosterior.of(model, indices, prior, chunk, codes)
-    draws = _sample(log_posterior, _starting_coefficients(problem), sampling)
-    mixing = mixing_of(reported(model.layout, indices, draws.points))
+    start = _starting_coefficients(problem)
+    seeds = _seeds(sampling.seed)
+    draws = _sample(log_posterior, start, sampling, seeds)
+    parameters = reported(model.layout, indices, draws.points)
+    mixing = mixing_of(parameters)
+    under_defaults = partial(_short_sample, replace(log_posterior, prior=defaults), start, seeds)
+    pooled = parameters.reshape(-1, len(prior.names))
     notes = (
         *problem.sample.notes,
         *aliasing_notes(model.layout),
         *mixing_notes(prior.names, mixing),
         *divergence_notes(draws, log_posterior.thresholds_can_cross),
+        *conflict_notes(user_priors(prior, indices), pooled, mixing.ess_bulk, under_defaults),
     )
     return Posterior(problem, rows.structure, rows.labels, prior, sampling.seed, draws, mixing, notes)
 
@@ -163,12 +175,23 @@ def _starting_coefficients(problem: Problem) -> Array:
     return warm_start(likelihood, Subspace.whole(problem.model.layout.size), ridge=0.1)[0]
 
 
+def _seeds(seed: int) -> Iterator[int]:
+    """One for each run that a posterior and the check of its priors can take."""
+    runs = 2 * _MOST_PILOTS + len(_ACCEPTANCES) + 1
+    return iter(np.random.SeedSequence(seed).generate_state(runs).tolist())
+
+
 @np.errstate(all="ignore")
-def _sample(log_posterior: LogPosterior, start: Array, sampling: Sampling) -> Draws:
+def _short_sample(log_posterior: LogPosterior, start: Array, seeds: Iterator[int]) -> Array:
+    """A few draws of the reported parameters, (draws, parameters)."""
+    geometry = _piloted_geometry(log_posterior, start, seeds)
+    draws, _ = _sample_points(log_posterior, geometry, _CONFLICT_CHECK, next(seeds))
+    return reported(log_posterior.model.layout, log_posterior.indices, draws.pooled)
+
+
+@np.errstate(all="ignore")
+def _sample(log_posterior: LogPosterior, start: Array, sampling: Sampling, seeds: Iterator[int]) -> Draws:
     """Find a geometry by pilot runs, then sample, and sample again in smaller steps while draws diverge."""
-    seeds = iter(
-        np.random.SeedSequence(sampling.seed).generate_state(_MOST_PILOTS + len(_ACCEPTANCES)).tolist()
-    )
     geometry = _piloted_geometry(log_posterior, start, seeds)
     # No step is small enough to keep clear of an edge where the density drops to zero.
     acceptances = _ACCEPTANCES[:2] if log_posterior.thresholds_can_cross else _ACCEPTANCES

@@ -9,7 +9,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.layout import Section
 from oddsmith.diagnostics import OddsmithError, require_whole
 from oddsmith.estimators.bayes.indices import TermIndices
-from oddsmith.estimators.bayes.joint import JointPrior
+from oddsmith.estimators.bayes.joint_prior import JointPrior
 from oddsmith.estimators.bayes.posterior import MOST_VALUES, Posterior
 from oddsmith.estimators.bayes.priors import LKJ, Prior, Univariate
 from oddsmith.estimators.bayes.rows import AllRows, nonparallel_rows, ordered_thresholds

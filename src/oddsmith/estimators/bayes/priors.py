@@ -58,6 +58,17 @@ class Univariate(Prior, ABC):
     def form(self) -> DensityForm:
         """The form of its log density, its location, its scale and its degrees of freedom."""
 
+    def cdf(self, values: Array) -> Array:
+        """The probability of a value below each of these."""
+        from scipy.special import ndtr, stdtr
+
+        kind, location, scale, df = self.form
+        standard = (values - location) / scale
+        if kind == EXPONENTIAL:
+            return -np.expm1(-np.maximum(standard, 0))
+        whole = stdtr(df, standard) if kind == STUDENT else ndtr(standard)
+        return np.maximum(2 * whole - 1, 0) if self.support == "positive" else whole
+
     def draw(self, random: np.random.Generator, count: int) -> Array:
         """`count` independent values."""
         kind, location, scale, df = self.form

@@ -10,7 +10,7 @@ from oddsmith.diagnostics import listing
 from oddsmith.estimators.bayes.default_priors import PriorAssignment
 from oddsmith.estimators.bayes.draws import Draws, Mixing
 from oddsmith.estimators.bayes.indices import ParameterIndices
-from oddsmith.estimators.bayes.joint import JointPrior
+from oddsmith.estimators.bayes.joint_prior import JointPrior
 from oddsmith.estimators.bayes.posterior import Posterior
 from oddsmith.estimators.bayes.priors import PRIORS
 from oddsmith.estimators.multilevel.grouping import Labels

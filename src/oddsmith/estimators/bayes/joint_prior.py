@@ -10,7 +10,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import OddsmithError, listing, unknown
-from oddsmith.estimators.bayes.default_priors import PriorAssignment, coefficient_defaults, variance_defaults
+from oddsmith.estimators.bayes.default_priors import PriorAssignment, default_priors
 from oddsmith.estimators.bayes.indices import ParameterIndices, TermIndices
 from oddsmith.estimators.bayes.priors import PRIORS, Prior
 from oddsmith.model.blocks import Model
@@ -29,10 +29,6 @@ class JointPrior:
 
     combinations: Array
     assignments: tuple[PriorAssignment, ...]
-
-    @property
-    def beliefs(self) -> tuple[PriorAssignment, ...]:
-        return self.assignments
 
     @property
     def names(self) -> list[str]:
@@ -60,8 +56,8 @@ def require_priors(priors: object) -> Mapping[str, Prior]:
 
 
 def default_prior(model: Model, indices: ParameterIndices, chunk: Chunk) -> JointPrior:
-    combinations, assignments = coefficient_defaults(model, chunk)
-    return JointPrior(combinations, (*assignments, *variance_defaults(model, indices, chunk)))
+    combinations, assignments = default_priors(model, indices, chunk)
+    return JointPrior(combinations, tuple(assignments))
 
 
 def with_user_priors(
