@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from oddsmith.data.large.sources import load, load_in_memory, plan_for, require_memory
-from oddsmith.data.names import Selection
 from oddsmith.diagnostics import Note, OddsmithWarning
 from oddsmith.families import Family, named_family
 from oddsmith.fitting.fitted import fit_problem
@@ -56,7 +55,7 @@ def fit(
     """
     chosen = None if family is None else named_family(family)
     request = Request(formula, chosen, method, weights, sampling_weights, vcov, cluster, quadrature)
-    plan = plan_for(data, Selection(*request.wanted()), sheet, memory_limit, scheduler)
+    plan = plan_for(data, request.selection(), sheet, memory_limit, scheduler)
     if plan.way != "memory" and not is_nested(formula):
         require_memory(plan, "A model with crossed group terms", "If they are nested, write (1 | a/b).")
     table = load(plan)
@@ -103,7 +102,7 @@ def sample(
 
     request = Request(formula, None if family is None else named_family(family), weights=weights)
     chosen, sampling = require_priors(priors), Sampling.of(draws, chains, seed)
-    plan = plan_for(data, Selection(*request.wanted()), sheet)
+    plan = plan_for(data, request.selection(), sheet)
     table = load_in_memory(plan, "Sampling")
     with serial_blas(), announcing_compilation("Compiling for first use, which can take half a minute."):
         problem = replace(prepare(request, table), inputs=plan.inputs)

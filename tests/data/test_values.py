@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
+from matplotlib.figure import Figure
 from pytest import approx
 
 import oddsmith as om
@@ -331,6 +332,25 @@ def test_variable_labels_name_things_for_readers(survey):
         assert "Sex at birth" in model.ratio_table(crude=False).markdown()
     assert "Gender" in fit.ratio_table(labels={"sex": "Gender"}).markdown()
     assert list(fit.coef.index) == ["Intercept", "sex[Female]"]
+    path = written(
+        "dta", {"y": Y, "a": range(1, 41), "b": [1, 2] * 20}, column_labels={"a": "Item", "b": "Item"}
+    )
+    assert "log(Item (a))" in str(om.fit("y ~ log(a) + b", path).ratio_table())
+
+
+def test_dates_in_cross_tables_margins_and_plots():
+    data = {
+        "y": Y,
+        "x": [0, 1] * 20,
+        "day": pd.to_datetime(["2023-01-01", "2023-06-01", "2024-01-01", "2024-06-01"] * 10),
+    }
+    assert "2024-06-01" in str(om.crosstab(data, "day", "y"))
+    fit = om.fit("y ~ x + day", data)
+    assert fit.margins("x", by="day").day.iloc[0] == "2023-01-01"
+    axes = Figure().subplots()
+    fit.plot("curve", x="day", ax=axes)
+    axes.figure.draw_without_rendering()
+    assert "2024" in [label.get_text() for label in axes.get_xticklabels()]
 
 
 def test_a_folder_of_labelled_files():

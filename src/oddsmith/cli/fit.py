@@ -22,7 +22,7 @@ from oddsmith.cli.printing import Sections, print_json, print_text, show
 from oddsmith.data import to_frame
 from oddsmith.data.columns import Level
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
-from oddsmith.formula import as_factor
+from oddsmith.formula import factor_of
 from oddsmith.model.request import Request
 from oddsmith.present.terminal import printable
 from oddsmith.results.fit import Fit
@@ -102,7 +102,7 @@ def _strata(file: Path, request: Request, by: str, options: FitOptions) -> Itera
     """Each level of the column with its rows. Unless the model names the column it goes, so a dot skips it."""
     table = options.table(file, [request], "--by", by)
     names, _ = request.wanted()
-    strata = as_factor(table.columns[by]).without_unused()
+    strata = factor_of(table, by).without_unused()
     if len(strata.levels) > MOST_STRATA:
         raise OddsmithError(
             f"--by takes at most {MOST_STRATA:,} levels, and {by!r} has {len(strata.levels):,}."

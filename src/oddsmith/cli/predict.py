@@ -3,7 +3,7 @@
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +11,6 @@ from cyclopts import Parameter
 
 from oddsmith.cli.flags.effects import counts_in
 from oddsmith.data.loading import read_selection
-from oddsmith.data.names import Selection
 from oddsmith.data.writing import require_writable
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.present.terminal import printable
@@ -104,7 +103,8 @@ def _with_kept_columns(
     predictors = fit._problem.model.layout.schema.columns
     names = list(dict.fromkeys([*keep, *predictors, *fit._problem.formula.right.columns]))
     identifiers = [name for name in keep if name not in predictors]
-    data = read_selection(file, Selection(names, identifiers=identifiers), sheet)
+    selection = replace(fit._problem.columns.selection(names), identifiers=identifiers)
+    data = read_selection(file, selection, sheet)
     predictions = fit.predict(data, **keywords)
     for position, name in enumerate(dict.fromkeys(keep)):
         if name in ("row", *predictions.columns):

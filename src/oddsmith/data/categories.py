@@ -1,7 +1,7 @@
 """The categoricals that a Parquet file or an Arrow table declares, and the order of their levels."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,8 +15,8 @@ from oddsmith.diagnostics import Note
 
 
 @dataclass(frozen=True)
-class Categorical:
-    """A column saved as categories. `levels` is None if the file did not keep their order."""
+class DeclaredLevels:
+    """The categories that a column was saved with. `levels` is None if the file did not keep their order."""
 
     levels: Sequence[Level] | None
     ordered: bool
@@ -30,13 +30,14 @@ class Categorical:
         return replace(relabelled(codes, labels, self.levels), ordered=self.ordered)
 
 
-def declared(schema: pa.Schema) -> dict[str, bool]:
+def categorical_columns(schema: pa.Schema) -> dict[str, bool]:
     """The columns whose categories someone has put in an order, and whether that is a ranking.
 
     Any other dictionary only saves space, and lists its labels as the rows happened to bring them.
     """
     metadata = schema.metadata or {}
-    found = {
+    # R's arrow package leaves the key "r", and writes a dictionary only for a factor.
+    from_arrow = {
         field.name: field.type.ordered
         for field in schema
         if pa.types.is_dictionary(field.type) and (field.type.ordered or b"r" in metadata)
@@ -48,18 +49,19 @@ def declared(schema: pa.Schema) -> dict[str, bool]:
             if column["pandas_type"] == "categorical"
         }
     except (ValueError, LookupError, TypeError):
-        return found
-    return from_pandas | found
+        return from_arrow
+    return from_pandas | from_arrow
 
 
 def table_factors(table: pa.Table, names: Sequence[str]) -> Iterator[tuple[str, Factor]]:
     """Those of the named columns that were categoricals in pandas or factors in R."""
-    for name, ordered in declared(table.schema).items():
+    for name, ordered in categorical_columns(table.schema).items():
         if name in names and pa.types.is_dictionary(table[name].type):
-            yield name, Categorical(_levels(table[name].chunks), ordered).factor(table[name])
+            yield name, DeclaredLevels(_levels(table[name].chunks), ordered).factor(table[name])
 
 
-def order_notes(categoricals: Mapping[str, Categorical]) -> Iterator[Note]:
+def order_notes(categoricals: Mapping[str, DeclaredLevels]) -> Iterator[Note]:
+    """A note on each ranking that its file has lost."""
     for name, categorical in categoricals.items():
         if categorical.ordered and categorical.levels is None:
             yield Note(
@@ -86,11 +88,12 @@ def stored_levels(reader: parquet.ParquetFile, name: str, groups: Sequence[int])
     return _levels(batch[name] for batch in batches)
 
 
-def _levels(arrays: Any) -> list[Level]:
+def _levels(arrays: Iterable[Any]) -> list[Level]:
     """The labels of some dictionary arrays, in the order in which their dictionaries list them."""
     levels: dict[Level, None] = {}
     last = None
     for array in arrays:
+        # Most arrays repeat the dictionary of the one before.
         if last is None or not array.dictionary.equals(last):
             last = array.dictionary
             levels |= dict.fromkeys(map(plain, last.drop_null().to_pylist()))

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from oddsmith.data.categories import Categorical, declared, order_notes, stored_levels
+from oddsmith.data.categories import DeclaredLevels, categorical_columns, order_notes, stored_levels
 from oddsmith.data.columns import Table
 from oddsmith.data.conversion import unsupported
 from oddsmith.data.failures import damaged
@@ -42,21 +42,21 @@ class ParquetFile:
         self._fields = {}
         for name, position in selection.positions_in_file(schema.names).items():
             field = schema.field(position)
-            if pa.types.is_nested(field.type) and name in selection.wanted:
+            is_nested = pa.types.is_nested(field.type)
+            if is_nested and name in selection.wanted:
                 raise unsupported(name, field.type)
-            if name in selection.wanted or not (
-                pa.types.is_nested(field.type) or name.startswith(_PANDAS_INDEX)
-            ):
+            if name in selection.wanted or not (is_nested or name.startswith(_PANDAS_INDEX)):
                 self._fields[name] = field
         self.names = list(self._fields)
         self.row_groups = [self._metadata.row_group(i).num_rows for i in range(self._metadata.num_row_groups)]
-        self._is_ranked = declared(schema)
+        self._is_ranked = categorical_columns(schema)
         self._intervals = {
             column.path for column in self._metadata.schema if column.converted_type == "INTERVAL"
         }
         self.notes: list[Note] = []
 
     def is_text(self, name: str) -> bool:
+        """Whether the column is held as text or categories, and not as numbers, times or truth values."""
         kind = self._fields[name].type
         return not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind))
 
@@ -70,21 +70,20 @@ class ParquetFile:
         stored_names = list(dict.fromkeys(field.name for field in self._fields.values()))
         with _opened(self._path, self._metadata) as reader:
             categoricals = {
-                name: Categorical(stored_levels(reader, field.name, chosen), self._is_ranked[field.name])
+                name: DeclaredLevels(stored_levels(reader, field.name, chosen), self._is_ranked[field.name])
                 for name, field in self._fields.items()
                 if field.name in self._is_ranked
             }
             self.notes[:] = order_notes(categoricals)
             if size is None:
-                batches = [
-                    reader.read_row_groups(chosen, stored_names) if chosen else reader.read(stored_names)
-                ]
+                whole = reader.read_row_groups(chosen, stored_names) if chosen else reader.read(stored_names)
+                batches = [whole]
             else:
                 batches = reader.iter_batches(size, chosen, stored_names, use_threads=False)
             for batch in batches:
                 yield self._columns(batch, categoricals) or {"": pa.nulls(batch.num_rows)}
 
-    def _columns(self, batch: Any, categoricals: Mapping[str, Categorical]) -> dict[str, Any]:
+    def _columns(self, batch: Any, categoricals: Mapping[str, DeclaredLevels]) -> dict[str, Any]:
         columns = {}
         for name, field in self._fields.items():
             array = batch.column(batch.schema.names.index(field.name))
@@ -126,9 +125,8 @@ def _plain(array: Any) -> Any:
         pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind)
     )
     if is_bytes or isinstance(kind, pa.BaseExtensionType):
-        return pa.array(
-            [None if value is None else str(plain(value)) for value in array.to_pylist()], pa.string()
-        )
+        texts = [None if value is None else str(plain(value)) for value in array.to_pylist()]
+        return pa.array(texts, pa.string())
     return array
 
 

@@ -4,6 +4,7 @@ A file or frame is typed by what it holds, and a few new rows hold less than the
 where those also had "yes", only labelled values where those had others, or a date as text.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,7 @@ from oddsmith.data.matching import number_meant
 from oddsmith.data.names import Selection
 from oddsmith.data.spelling import tidy
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.formula import factor_of
+from oddsmith.formula import Variable, factor_of
 from oddsmith.formula.values import date_factor, per_level
 
 # "categories" are the levels of any other factor, such as a pandas categorical of numbers.
@@ -272,10 +273,34 @@ class ColumnTypes:
             return list(map(date_label, column.tolist()))
         return [int(number) if float(number).is_integer() else number for number in column.tolist()]
 
-    def names_for_readers(self) -> dict[str, str]:
-        """The files' variable labels, and the value labels of columns read as numbers, as `labels=` takes them."""
-        names = {name: entry.label for name, entry in self.codebook.items() if entry.label}
-        for name, column in self.types.items():
-            if column.kind == "numbers":
-                names |= {f"{name}[{code}]": label for code, label in column.description.value_labels.items()}
-        return names
+    def is_date(self, name: str) -> bool:
+        return name in self.types and self.types[name].description.is_date
+
+    def shown(self, name: str, value: Any) -> Any:
+        """A column's value for a reader: a number of days as its date, and any other as it is."""
+        return date_label(float(value)) if self.is_date(name) and isinstance(value, Real) else value
+
+    def reader_labels(self, variables: Iterable[Variable], given: Mapping[str, str]) -> dict[str, str]:
+        """The names for tables, plots and reports: those `given`, and otherwise the ones that the file carried.
+
+        A variable label also stands for its column in an expression, as in "log(Weight in kg)".
+        """
+        labels = {name: entry.label for name, entry in self.codebook.items() if entry.label}
+        # Stata cuts labels at 80 characters, which leaves the items of one question with the same label.
+        uses = Counter(labels.values())
+        names = {
+            name: given.get(name, label if uses[label] == 1 else f"{label} ({name})")
+            for name, label in labels.items()
+        }
+        expressions = {
+            variable.label: variable.spelled_with(names)
+            for variable in variables
+            if variable.label not in variable.columns and not names.keys().isdisjoint(variable.columns)
+        }
+        values = {
+            f"{name}[{code}]": label
+            for name, column in self.types.items()
+            if column.kind == "numbers"
+            for code, label in column.description.value_labels.items()
+        }
+        return {**expressions, **names, **values, **given}

@@ -1,8 +1,8 @@
 """The tree that a formula is read into, and the one spelling in which a tree is written back."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from oddsmith.data.columns import Level
@@ -60,6 +60,13 @@ class Literal(Node):
     """A number, a label in quotes, or True or False."""
 
     value: Level
+
+
+@dataclass(frozen=True)
+class Caption(Node):
+    """Words that stand for a column before a reader, and are written with no quotes."""
+
+    words: str
 
 
 @dataclass(frozen=True)
@@ -137,6 +144,20 @@ def walk(node: Node) -> Iterator[Node]:
         waiting.extend(reversed(node.children))
 
 
+def with_names(node: Node, names: Mapping[str, str]) -> Node:
+    """The tree with a caption in place of each column that `names` has."""
+    match node:
+        case Name(name) if name in names:
+            return Caption(names[name])
+        case Prefix(_, operand):
+            return replace(node, operand=with_names(operand, names))
+        case Chain(_, operands):
+            return replace(node, operands=tuple(with_names(operand, names) for operand in operands))
+        case Call(_, arguments):
+            return replace(node, arguments=tuple(with_names(argument, names) for argument in arguments))
+    return node
+
+
 def constant(node: Node) -> Level | None:
     """The value of a literal or of a negative number; None for anything else."""
     match node:
@@ -160,6 +181,8 @@ def _spell(node: Node) -> str:
             return name if plain else _quoted(name, "`")
         case Literal(value):
             return _quoted(value, '"') if isinstance(value, str) else repr(value)
+        case Caption(words):
+            return words
         case Parentheses(inner):
             return f"({inner.text})"
         case Prefix(operator, operand):

@@ -1,11 +1,11 @@
 """What a formula means: variables, terms, group terms and sides."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from oddsmith.data.columns import Level
-from oddsmith.formula.syntax import Call, Literal, Name, Node, constant, walk
+from oddsmith.formula.syntax import Call, Literal, Name, Node, constant, walk, with_names
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +62,13 @@ class Variable:
             case Call("C", (Name(),)):
                 return True
         return False
+
+    def spelled_with(self, names: Mapping[str, str]) -> str:
+        """The label with some columns under other names. It is for readers, and may not be a valid formula."""
+        expression = self.expression
+        if isinstance(expression, Call) and expression.function == "C":
+            expression = Call("C", expression.arguments)
+        return with_names(expression, names).text
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Variable) and self.text == other.text

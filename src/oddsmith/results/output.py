@@ -38,7 +38,8 @@ class Output(Predictions):
 
         refit = self._refit if self._problem.executor is not None else None
         again = None if refit is None else lambda problem: refit(problem)._subject(labels)
-        names = {**self._problem.columns.names_for_readers(), **require_labels(labels)}
+        variables = (*self._problem.response.variables, *self._problem.model.layout.schema.encodings)
+        names = self._problem.columns.reader_labels(variables, require_labels(labels))
         return FitView(self, self._problem, self._conventions(), self._forecast, again, names)
 
     def plot(

@@ -10,7 +10,7 @@ import numpy as np
 from oddsmith.data.columns import Array, Factor, Level, Table
 from oddsmith.design.rows import read_weights
 from oddsmith.diagnostics import Note, OddsmithError
-from oddsmith.formula import as_factor
+from oddsmith.formula import as_factor, factor_of
 from oddsmith.standalone.rows import complete_rows
 
 # A column with more values is a measurement or an identifier.
@@ -37,7 +37,7 @@ def count(data: Any, exposure: str, outcome: str, weights: str | None, strata: S
     roles |= {f"stratum {number}": name for number, name in enumerate(strata, 1)}
     if weights is not None:
         roles["the weights"] = weights
-    table, notes = complete_rows(data, roles)
+    table, notes = complete_rows(data, roles, codes=(exposure, outcome, *strata))
     frequencies = None
     if weights is not None:
         table, frequencies = _counted_rows(table, weights)
@@ -71,7 +71,7 @@ def _require_few_cells(strata: int, cells_of_stratum: int) -> None:
 
 
 def _margin(table: Table, name: str) -> Factor:
-    factor = as_factor(table.columns[name]).without_unused()
+    factor = factor_of(table, name).without_unused()
     if len(factor.levels) < 2:
         raise OddsmithError(
             f"{name!r} is {factor.levels[0]!r} in every counted row. A cross table needs two levels."
@@ -89,7 +89,7 @@ def _strata(table: Table, names: Sequence[str]) -> Factor:
     codes = np.zeros(1, np.intp)
     levels: tuple[Level, ...] = ("all",)
     for number, name in enumerate(names):
-        factor = as_factor(table.columns[name])
+        factor = factor_of(table, name)
         combined = as_factor(codes * len(factor.levels) + factor.codes)
         pairs = [divmod(int(level), len(factor.levels)) for level in combined.levels]
         levels = tuple(

@@ -1,25 +1,31 @@
 """Which rows can be used, and which are equal."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from oddsmith.data import load_table
 from oddsmith.data.columns import Array, Table
+from oddsmith.data.loading import load_selection
+from oddsmith.data.names import Selection
 from oddsmith.design.rows import missing_values
 from oddsmith.diagnostics import Note, OddsmithError, listing
 
 
-def complete_rows(data: Any, roles: Mapping[str, object]) -> tuple[Table, list[Note]]:
-    """The rows with a value in every column that `roles` names, and the notes on reading them."""
+def complete_rows(
+    data: Any, roles: Mapping[str, object], codes: Collection[str] = ()
+) -> tuple[Table, list[Note]]:
+    """The rows with a value in every column that `roles` names, and the notes on reading them.
+
+    The columns in `codes` only tell rows apart.
+    """
     role_of: dict[str, str] = {}
     for role, name in roles.items():
         if not isinstance(name, str):
             raise OddsmithError(f"Give {role} as the name of a column, not as {type(name).__name__}.")
         if role_of.setdefault(name, role) != role:
             raise OddsmithError(f"{name!r} is both {role_of[name]} and {role}. Name two different columns.")
-    table = load_table(data, list(role_of))
+    table = load_selection(data, Selection(list(role_of), codes=codes))
     notes = list(table.notes)
     if not len(table):
         raise OddsmithError("The data have no rows.")

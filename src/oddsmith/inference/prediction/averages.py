@@ -10,7 +10,7 @@ import numpy as np
 from oddsmith.data.columns import Array, Factor, Level, Table
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.formula import as_factor
+from oddsmith.formula import factor_of
 from oddsmith.inference.prediction.predictions import CROSSING, NOT_ESTIMABLE, unanswerable
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, ResponseFunction, Rows
 from oddsmith.inference.prediction.sources import frequencies, rows_of
@@ -35,8 +35,11 @@ class Strata:
     @classmethod
     def of(cls, names: Sequence[str], executor: Executor) -> "Strata":
         def of_chunk(chunk: Chunk) -> list[tuple[tuple[Level, ...], bool]]:
-            columns = [rows_of(chunk).table.columns[name] for name in names]
-            return [(as_factor(c).levels[: _MOST_STRATA + 1], isinstance(c, Factor)) for c in columns]
+            table = rows_of(chunk).table
+            return [
+                (factor_of(table, name).levels[: _MOST_STRATA + 1], isinstance(table.columns[name], Factor))
+                for name in names
+            ]
 
         seen: dict[str, dict[Level, None]] = {name: {} for name in names}
         for result in executor.map(of_chunk) if names else ():
@@ -54,7 +57,7 @@ class Strata:
     def codes(self, table: Table) -> Array:
         codes = np.zeros(len(table), np.intp)
         for name, levels in self.levels.items():
-            codes = codes * len(levels) + as_factor(table.columns[name]).recoded(levels).codes
+            codes = codes * len(levels) + factor_of(table, name).recoded(levels).codes
         return codes
 
     def sizes(self, executor: Executor) -> Array:

@@ -8,6 +8,8 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.transforms import offset_copy
@@ -100,6 +102,13 @@ def name_ticks(axes: Axes, names: Sequence[str], inches: float, sequence: bool =
     else:
         labels = [plain(name, 22, 1) for name in shown]
         axes.set_xticks(indices, labels, rotation=40, ha="right", rotation_mode="anchor")
+
+
+def date_ticks(axis: Axis) -> None:
+    """Ticks that read as dates, on an axis of days since 1970, which is also how Matplotlib counts them."""
+    locator = AutoDateLocator(minticks=3, maxticks=7)
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def _restyle(axes: Axes) -> None:

@@ -28,6 +28,7 @@ from oddsmith.present.plots.canvas import (
     PALE,
     Canvas,
     as_percent,
+    date_ticks,
     palette,
     plain,
 )
@@ -48,7 +49,7 @@ class _Sweep:
         return [self.focus.levels[k] for k in self.values] if self.focus.levels else list(self.values)
 
     def names(self, view: FitView) -> list[str]:
-        if self.focus.levels:
+        if self.focus.levels or view.problem.columns.is_date(self.focus.name):
             return [view.level(self.focus.name, level) for level in self.settings]
         return [f"{value:.3g}" if abs(value) < 100 else f"{value:,.0f}" for value in self.values]
 
@@ -268,6 +269,8 @@ def _frame(view: FitView, canvas: Canvas, panels: Sequence[Axes], along: _Sweep,
     for axes in panels:
         axes.grid(axis="x" if along.focus.levels else "y", color=PALE, linewidth=0.4)
         axes.set_axisbelow(True)
+        if view.problem.columns.is_date(along.focus.name) and not along.focus.levels:
+            date_ticks(axes.xaxis)
     if view.outcome_levels:
         as_percent(scale)
     canvas.label(*((response, name) if along.focus.levels else (name, response)))

@@ -20,7 +20,17 @@ from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import Split
 from oddsmith.present.plots import choices
-from oddsmith.present.plots.canvas import GREY, INK, MARKERS, PALE, Canvas, as_percent, name_ticks, palette
+from oddsmith.present.plots.canvas import (
+    GREY,
+    INK,
+    MARKERS,
+    PALE,
+    Canvas,
+    as_percent,
+    date_ticks,
+    name_ticks,
+    palette,
+)
 from oddsmith.present.plots.curves import require_setting
 
 _GRID = 140
@@ -116,13 +126,16 @@ def boundary(
         }
         axes.scatter(indices[0][own], indices[1][own], areas, color=colour, **look)
         entries.append((Line2D([], [], color=colour, marker=MARKERS[j], linestyle=""), names[j]))
+    for axis, focus in zip((axes.xaxis, axes.yaxis), foci, strict=True):
+        if view.problem.columns.is_date(focus.name):
+            date_ticks(axis)
     canvas.label(*(view.name(focus.name) for focus in foci))
     canvas.legend(entries, view.outcome)
     rule = f"the {choices.response_name(view)}, with any solid line at {100 * cut:g}%"
     canvas.remarks.append(f"Points are observed. Shading shows {rule if binary else 'the likeliest level'}.")
     fixed = [
         f"{view.name(name)} = {view.level(name, f'{value:.6g}' if isinstance(value, float) else value)}"
-        for name, value in held.items()
+        for name, value in ((name, view.problem.columns.shown(name, value)) for name, value in held.items())
         if name not in grid
     ]
     if fixed:

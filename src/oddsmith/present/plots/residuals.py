@@ -19,7 +19,7 @@ from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import Split
 from oddsmith.present.plots import choices
-from oddsmith.present.plots.canvas import COLOURS, GREY, PALE, Canvas, as_percent, name_ticks
+from oddsmith.present.plots.canvas import COLOURS, GREY, PALE, Canvas, as_percent, date_ticks, name_ticks
 from oddsmith.uncertainty.wald import critical_value
 
 _SCATTERED_ROWS = 1500
@@ -119,6 +119,8 @@ def residuals(
     _zero_line(axes)
     if levels:
         name_ticks(axes, levels, canvas.panel_inches)
+    elif view.problem.columns.is_date(str(x)):
+        date_ticks(axes.xaxis)
     canvas.label(name, f"{residual.capitalize()} residual")
     canvas.legend([(dots, "Rows"), (trend, "Mean in each level" if levels else "Means in bins")])
     choices.remark_on_groups(view, groups, canvas)
@@ -159,6 +161,8 @@ def _binned(view: FitView, canvas: Canvas, level: float, x: str | None, outcomes
             name_ticks(axes, levels, canvas.panel_inches)
         elif indices is None:
             as_percent(axes.xaxis)
+        elif view.problem.columns.is_date(str(x)):
+            date_ticks(axes.xaxis)
     canvas.label(name, "Observed − fitted share")
     if view.is_independent:
         canvas.remarks.append(
