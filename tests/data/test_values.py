@@ -295,6 +295,8 @@ def test_options_take_codes(survey):
     for model in and_loaded(om.fit("dead ~ sex", survey, om.Binomial(event=0))):
         assert risks(model, {"sex": 2}) == approx([0.25])
     assert ratio("sex ~ dead", survey, om.Binomial(event=2)) == approx(9)
+    assert ratio("dead ~ sex", survey, "poisson") == approx(3)
+    assert ratio("sex == 2 ~ I(2 * dead)", survey) == approx(3)
     with pytest.raises(om.OddsmithError, match="Say which is the event"):
         om.fit("sex ~ dead", survey)
     with pytest.raises(om.OddsmithError, match=r"as\.numeric\(sex\)"):

@@ -99,6 +99,11 @@ def has_numeric_codes(value: object) -> bool:
     return all(isinstance(level, CodedLabel) and not isinstance(level.code, str) for level in value.levels)
 
 
+def is_labelled_indicator(factor: Factor) -> bool:
+    """Whether it is value labels for 0 and 1, which count as those numbers, just as False and True do."""
+    return has_numeric_codes(factor) and all(code_of(level) in (0, 1) for level in factor.levels)
+
+
 def decoded(value: Other) -> Other | Array:
     """A factor of value labels as the numbers that they stand for. Any other value is unchanged."""
     if isinstance(value, Factor) and has_numeric_codes(value):

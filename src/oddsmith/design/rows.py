@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from oddsmith.data.columns import Array, Column, Factor, Table, is_missing
-from oddsmith.data.labels import has_numeric_codes
+from oddsmith.data.columns import Array, Column, Factor, Table, code_of, is_missing
+from oddsmith.data.labels import has_numeric_codes, is_labelled_indicator
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.runtime import in_threads
 
@@ -18,15 +18,15 @@ _WHOLE_TOLERANCE = 1e-9
 
 
 def as_numbers(column: Column, name: str, role: str) -> Array:
-    """A column that must hold numbers, as floats. True and False count as 1 and 0."""
+    """A column that must hold numbers, as floats. True and False count as 1 and 0, as do labels for those."""
     if not isinstance(column, Factor):
         return column.astype(float, copy=False)
-    if any(isinstance(level, str) for level in column.levels):
+    if any(isinstance(level, str) for level in column.levels) and not is_labelled_indicator(column):
         message = f"{name!r} holds labels such as {column.levels[0]!r}, but {role} must be numbers."
         if has_numeric_codes(column):
             message += f" In a formula, as.numeric({name}) gives its codes."
         raise OddsmithError(column.doubt or message)
-    return np.array([*column.levels, np.nan], float)[column.codes]
+    return np.array([*map(code_of, column.levels), np.nan], float)[column.codes]
 
 
 def refuse_rows(bad: Array, values: Array, table: Table, name: str, remedy: str) -> None:

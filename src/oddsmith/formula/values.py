@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from oddsmith.data.columns import Array, Column, Factor, Level, Table, code_type
+from oddsmith.data.columns import Array, Column, Factor, Level, Table, code_of, code_type
 from oddsmith.data.dates import date_label
-from oddsmith.data.labels import has_numeric_codes, number_in, relabelled
+from oddsmith.data.labels import has_numeric_codes, is_labelled_indicator, number_in, relabelled
 from oddsmith.diagnostics import OddsmithError
 
 # A column, or a constant that stands for one.
@@ -82,14 +82,14 @@ def numbers(value: Value, name: str) -> Any:
         )
     if not isinstance(value, Factor):
         return value
-    if is_labels(value):
+    if is_labels(value) and not is_labelled_indicator(value):
         remedy = (
             f"Write as.numeric({name}) for its codes"
             if has_numeric_codes(value)
             else "Compare it with a label, or convert the column"
         )
         raise OddsmithError(f"{name} holds labels, such as {value.levels[0]!r}, not numbers. {remedy}.")
-    return per_level(value, value.levels)
+    return per_level(value, [code_of(level) for level in value.levels])
 
 
 def floats(value: Value, name: str) -> Array:
