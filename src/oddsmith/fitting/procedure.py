@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from oddsmith.estimators.estimator import ExtremumEstimator
 from oddsmith.estimators.single_level import Firth, MaximumLikelihood
 from oddsmith.model.problem import Problem
+from oddsmith.uncertainty.automatic import Automatic
 from oddsmith.uncertainty.covariance import VarianceEstimator
 from oddsmith.uncertainty.information import InverseInformation, QuasiLikelihood
 from oddsmith.uncertainty.sandwich import Sandwich
@@ -40,4 +41,5 @@ def _variance_estimator(problem: Problem) -> VarianceEstimator:
     if request.is_quasi:
         return QuasiLikelihood(by_deviance=request.vcov == "quasi-deviance")
     is_firth = request.method == "firth" and not problem.formula.right.groups
-    return InverseInformation(expected=request.vcov == "expected" or is_firth)
+    information = InverseInformation(expected=request.vcov == "expected" or is_firth)
+    return Automatic(information) if request.vcov == "auto" else information

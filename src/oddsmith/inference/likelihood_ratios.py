@@ -1,7 +1,8 @@
 """Likelihood ratios: when they are valid, and the distributions to which statistics are referred."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from oddsmith.diagnostics import OddsmithWarning, listing
 from oddsmith.estimators.objective import Estimate, Objective
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.model.assumptions import Assumption
-from oddsmith.uncertainty.covariance import Basis
+from oddsmith.uncertainty.covariance import Basis, Covariance
+from oddsmith.uncertainty.matrices import whitening
 
 # A statistic below this is zero but for the solver's tolerance.
 _NO_GAIN = 1e-7
@@ -39,10 +41,15 @@ class ChiSquared(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
-    """An objective with its maximum. Twice a fall from it, over `dispersion`, is a χ² or, on `df`, an F."""
+    """An objective with its maximum. Twice a fall from it, over `dispersion`, is a χ² or, on `df`, an F.
+
+    Those two figures make a likelihood ratio agree with the fit's `covariance`. They can differ from one
+    hypothesis to another, so each test takes them from `for_hypothesis`.
+    """
 
     objective: Objective
     estimate: Estimate
+    covariance: Covariance
     dispersion: float
     df: float
 
@@ -53,7 +60,31 @@ class Baseline:
         objective, estimate = fitted.require_objective(purpose, remedy).for_tests(fitted.estimate)
         covariance = fitted.covariance
         df = covariance.df.constant if covariance.basis is Basis.QUASI_LIKELIHOOD else None
-        return cls(objective, estimate, covariance.dispersion, df or np.inf)
+        return cls(objective, estimate, covariance, covariance.dispersion, df or np.inf)
+
+    def for_hypothesis(self, rows: Array) -> "Baseline":
+        """The same, calibrated for a test of these combinations R of the working parameters.
+
+        Where the covariance V is not the inverse information A, the ratio is divided by the mean eigenvalue
+        of (R A R')⁻¹ R V R' (Rao and Scott, 1984; Kent, 1982), and has the F distribution of Wald's test.
+        """
+        covariance = self.covariance
+        if covariance.basis in (Basis.INFORMATION, Basis.QUASI_LIKELIHOOD) or not len(rows):
+            return self
+        size = len(self.estimate.parameters)
+        rows = np.pad(rows, [(0, 0), (0, size - rows.shape[1])])
+        # Combinations that are infinite have no variance of either kind. They take the whole model's ratio.
+        for combinations in (rows, np.eye(size)):
+            whitened = whitening(combinations @ self._inverse_information @ combinations.T) @ combinations
+            if len(whitened):
+                break
+        variance_ratio = np.mean(((whitened @ covariance.matrix) * whitened).sum(axis=1))
+        reference = covariance.df.joint(whitened)
+        return replace(self, dispersion=variance_ratio / reference.scale, df=reference.df)
+
+    @cached_property
+    def _inverse_information(self) -> Array:
+        return self.estimate.inverse_information()
 
     def restricted(self, rows: Array, values: Array | None = None, near: Estimate | None = None) -> Estimate:
         """The maximum where rows @ parameters = values, by default 0."""

@@ -17,13 +17,15 @@ class Request:
     method: str = "ml"
     weights: str | None = None
     sampling_weights: str | None = None
-    vcov: str = "observed"
+    vcov: str = "auto"
     cluster: str | None = None
     quadrature: str | int = "auto"
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, ("ml", "firth"))
-        require_choice("vcov", self.vcov, ("observed", "expected", "robust", "quasi", "quasi-deviance"))
+        require_choice(
+            "vcov", self.vcov, ("auto", "observed", "expected", "robust", "quasi", "quasi-deviance")
+        )
         for option in ("weights", "sampling_weights", "cluster"):
             if not isinstance(getattr(self, option), str | None):
                 raise OddsmithError(
@@ -34,7 +36,7 @@ class Request:
                 raise OddsmithError(f'{option} takes terms as text, such as "age + sex", not {text!r}.')
         if self.weights is not None and self.sampling_weights is not None:
             raise OddsmithError("Give weights (frequencies) or sampling_weights, not both.")
-        if self.is_sandwich and self.vcov not in ("observed", "robust"):
+        if self.is_sandwich and self.vcov not in ("auto", "observed", "robust"):
             raise OddsmithError(
                 f"cluster and sampling_weights imply robust errors. Leave out vcov={self.vcov!r}."
             )

@@ -13,11 +13,9 @@ from oddsmith.model.problem import Problem
 from oddsmith.uncertainty.covariance import Basis, Covariance, VarianceEstimator
 from oddsmith.uncertainty.degrees_of_freedom import Constant
 from oddsmith.uncertainty.dispersion import scatter
+from oddsmith.uncertainty.matrices import matrix_power
 from oddsmith.uncertainty.sandwich import require_single_level, score_squares
 from oddsmith.uncertainty.satterthwaite import generalised_least_squares
-
-# An eigenvalue below this share of the largest is rounding error.
-_NEGLIGIBLE_EIGENVALUE = 1e-13
 
 
 @dataclass(frozen=True)
@@ -104,10 +102,3 @@ def _with_correlations(likelihood: Likelihood, parameters: Array, inverse: Array
         np.eye(section.part.copies, dtype=bool), np.ones((section.width, section.width), bool)
     )
     return np.where(same_model, inverse, scaling @ meat @ scaling)
-
-
-def matrix_power(matrix: Array, exponent: float) -> Array:
-    """A power of a symmetric matrix, within the span of the eigenvalues that are clearly positive."""
-    eigenvalues, eigenvectors = np.linalg.eigh(matrix)
-    positive = eigenvalues > _NEGLIGIBLE_EIGENVALUE * eigenvalues.max(initial=0.0)
-    return eigenvectors[:, positive] * eigenvalues[positive] ** exponent @ eigenvectors[:, positive].T

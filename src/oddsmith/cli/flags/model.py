@@ -102,7 +102,7 @@ class FitOptions:
         method: ml, or firth for finite estimates under separation.
         weights: The column that says how many times each row occurs.
         sampling_weights: The column of survey weights, which imply robust errors.
-        vcov: The standard errors: observed, expected, robust, quasi or quasi-deviance.
+        vcov: The standard errors: auto, observed, expected, robust, quasi or quasi-deviance.
         cluster: The column by which errors are clustered.
         quadrature: With group terms, auto or the number of points; 1 is Laplace's method.
         sheet: The sheet of an Excel file.
@@ -114,7 +114,7 @@ class FitOptions:
     method: str = "ml"
     weights: str | None = None
     sampling_weights: str | None = None
-    vcov: str = "observed"
+    vcov: str = "auto"
     cluster: str | None = None
     quadrature: str = "auto"
     sheet: str | None = None

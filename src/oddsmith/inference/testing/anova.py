@@ -76,11 +76,12 @@ def _ratio_rows(baseline: Baseline, submodels: Submodels) -> Iterator[dict[str, 
 
     for key, label in submodels.terms.items():
         higher = _containing(submodels, key)
-        (upper, before), (lower, after) = without(higher), without(higher | {key})
-        yield {
-            "term": label,
-            **ChiSquared(baseline.statistic(lower, upper), after - before, baseline.df).columns(),
-        }
+        upper, constraints_before = without(higher)
+        lower, constraints_after = without(higher | {key})
+        rows, given = _hypothesis(submodels, key)
+        calibrated = baseline.for_hypothesis(rows[given:])
+        df = constraints_after - constraints_before
+        yield {"term": label, **ChiSquared(calibrated.statistic(lower, upper), df, calibrated.df).columns()}
 
 
 def _idle_parameters(submodels: Submodels, rows: Array, idle: int) -> int:
@@ -91,8 +92,13 @@ def _idle_parameters(submodels: Submodels, rows: Array, idle: int) -> int:
 
 def _wald_rows(fitted: Fitted, submodels: Submodels) -> Iterator[dict[str, object]]:
     for key, label in submodels.terms.items():
-        higher = _containing(submodels, key)
-        given = submodels.rows(higher)
-        own = beyond(given, submodels.rows(higher | {key}))
-        rows = submodels.working(np.concatenate([given, own]))
-        yield {"term": label, **wald_test(fitted, rows, given=len(given)).columns()}
+        rows, given = _hypothesis(submodels, key)
+        yield {"term": label, **wald_test(fitted, rows, given=given).columns()}
+
+
+def _hypothesis(submodels: Submodels, key: Key) -> tuple[Array, int]:
+    """The constraints that drop a term and those that contain it, and how many of the first are the latter's."""
+    higher = _containing(submodels, key)
+    given = submodels.rows(higher)
+    tested = beyond(given, submodels.rows(higher | {key}))
+    return submodels.working(np.concatenate([given, tested])), len(given)

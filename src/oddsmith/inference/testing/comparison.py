@@ -20,6 +20,7 @@ from oddsmith.inference.testing.hypotheses import prefers_wald, wald_test
 from oddsmith.inference.testing.nesting import Nesting, nesting, require_same_rows
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
+from oddsmith.uncertainty.covariance import Basis
 
 
 def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
@@ -119,33 +120,36 @@ def _pair_test(pair: Sequence[Fitted], largest: Fitted) -> dict[str, Any]:
 
 
 def needs_constraints(fitted: Fitted) -> bool:
-    """Whether a smaller model is tested within this one, since its own likelihood will not do."""
-    return prefers_wald(fitted) or fitted.procedure.estimator.penalty is not None
+    """Whether a smaller model is tested within this one, since the two likelihoods alone will not do."""
+    is_adjusted = fitted.covariance.basis not in (Basis.INFORMATION, Basis.QUASI_LIKELIHOOD)
+    return is_adjusted or prefers_wald(fitted) or fitted.procedure.estimator.penalty is not None
 
 
 def nested_test(small: Fitted, large: Fitted, within: Nesting, scaled_by: Fitted) -> dict[str, Any]:
     """The test that the larger fit's method and covariance call for, as a row of a table."""
     df = _size(large) - _size(small)
-    if needs_constraints(large) and within.rows is None:
-        return {"test": "none with this method or these errors"}
-    if prefers_wald(large):
-        assert within.rows is not None
-        is_exact = large.is_least_squares and large.problem.assumptions.include(Assumption.LIKELIHOOD)
-        test = wald_test(large, within.rows, within.values)
-        return {"test": "F" if is_exact else "Wald", **test.columns()}
-    baseline, scale = (Baseline.of(fitted, "A likelihood-ratio test") for fitted in (large, scaled_by))
-    if needs_constraints(large):
+    trusts_likelihood = large.problem.assumptions.include(Assumption.LIKELIHOOD)
+    is_penalised = large.procedure.estimator.penalty is not None
+    if within.rows is None:
+        if is_penalised or large.is_least_squares or not trusts_likelihood:
+            return {"test": "none with this method or these errors"}
+    elif prefers_wald(large) and not within.boundary:
+        name = "F" if large.is_least_squares and trusts_likelihood else "Wald"
+        return {"test": name, **wald_test(large, within.rows, within.values).columns()}
+    baseline = Baseline.of(large, "A likelihood-ratio test")
+    # Under quasi-likelihood, all the tests share the dispersion of one model.
+    is_quasi = large.covariance.basis is Basis.QUASI_LIKELIHOOD
+    calibrated = Baseline.of(scaled_by, "A likelihood-ratio test") if is_quasi else baseline
+    if within.rows is not None and not within.boundary:
+        calibrated = calibrated.for_hypothesis(within.rows)
+    if is_penalised:
         # Each fit has a penalty of its own, so the smaller is fitted again under the larger's.
         assert within.rows is not None
-        statistic = baseline.statistic(baseline.restricted(within.rows, within.values))
-        return {"test": "penalised likelihood ratio", **ChiSquared(statistic, df).columns()}
-    statistic = scale.statistic(_maximum(small), baseline.estimate)
+        statistic = calibrated.statistic(baseline.restricted(within.rows, within.values), baseline.estimate)
+        return {"test": "penalised likelihood ratio", **ChiSquared(statistic, df, calibrated.df).columns()}
+    statistic = calibrated.statistic(_maximum(small), baseline.estimate)
     if within.boundary:
-        p_value = boundary_tail(statistic, df)
-        return {
-            "test": "likelihood ratio at a boundary",
-            **ChiSquared(statistic, df).columns(),
-            "p_value": p_value,
-        }
-    name = "likelihood ratio" if np.isinf(scale.df) else "scaled likelihood ratio"
-    return {"test": name, **ChiSquared(statistic, df, scale.df).columns()}
+        columns = ChiSquared(statistic, df).columns() | {"p_value": boundary_tail(statistic, df)}
+        return {"test": "likelihood ratio at a boundary", **columns}
+    name = "likelihood ratio" if np.isinf(calibrated.df) else "scaled likelihood ratio"
+    return {"test": name, **ChiSquared(statistic, df, calibrated.df).columns()}

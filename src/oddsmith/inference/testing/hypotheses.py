@@ -11,6 +11,7 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.likelihood_ratios import ChiSquared
 from oddsmith.inference.testing.combinations import Hypotheses
+from oddsmith.model.assumptions import Assumption
 from oddsmith.optimize.subspace import orthonormalised, sole_indices
 from oddsmith.uncertainty.covariance import Basis
 from oddsmith.uncertainty.wald import two_sided, wald_columns
@@ -35,8 +36,13 @@ def _is_finite(fitted: Fitted, rows: Array) -> Array:
 
 
 def prefers_wald(fitted: Fitted) -> bool:
-    """Whether Wald's test is the default: where it is exact, or where the errors are not the likelihood's."""
-    return fitted.is_least_squares or fitted.covariance.basis is Basis.SANDWICH
+    """Whether Wald's test is the default: where it is exact, or where the errors are not the likelihood's.
+
+    It cannot test an infinite estimate, so under separation a valid likelihood ratio comes first.
+    """
+    if fitted.is_least_squares or not fitted.problem.assumptions.include(Assumption.LIKELIHOOD):
+        return True
+    return fitted.covariance.basis is Basis.SANDWICH and fitted.estimate.direction is None
 
 
 def wald_test(fitted: Fitted, rows: Array, values: Array | None = None, given: int = 0) -> ChiSquared:
