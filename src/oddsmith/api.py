@@ -28,7 +28,7 @@ def fit(
     method: str = "ml",
     weights: str | None = None,
     sampling_weights: str | None = None,
-    vcov: str = "observed",
+    vcov: str = "auto",
     cluster: str | None = None,
     quadrature: str | int = "auto",
     sheet: str | int | None = None,
