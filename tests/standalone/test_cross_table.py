@@ -275,3 +275,10 @@ def test_heavy_libraries_stay_unloaded():
         "assert not {'scipy.stats', 'scipy.optimize'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_codes_stay_apart_and_dates_are_shown_as_dates(tmp_path):
+    rows = [f"{code},2024-03-1{k % 2},{k // 2 % 2}" for code in ("1.1", "1.10") for k in range(8)]
+    (file := tmp_path / "visits.csv").write_text("\n".join(["code,day,ill", *rows]))
+    assert om.crosstab(file, "code", "ill").counts.index.tolist() == ["1.1", "1.10"]
+    assert om.crosstab(file, "day", "ill").counts.index.tolist() == ["2024-03-10", "2024-03-11"]

@@ -6,9 +6,18 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.diagnostics import Note, OddsmithError
-from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, number
-from oddsmith.present.summary import note_paragraphs
+from oddsmith.present.document import (
+    Document,
+    Facts,
+    Grid,
+    Paragraph,
+    Printable,
+    amount,
+    note_paragraphs,
+    number,
+)
 
+# What fits a screen. The frames hold the rest.
 _MOST_LEVELS_SHOWN = 10
 _MOST_ROWS_SHOWN = 10
 _NAMES = {
@@ -26,7 +35,7 @@ _NAMES = {
 }
 
 
-def _whole(counts: pd.DataFrame) -> pd.DataFrame:
+def _whole_if_possible(counts: pd.DataFrame) -> pd.DataFrame:
     return counts.astype(np.int64) if (counts == counts.round()).all(axis=None) else counts
 
 
@@ -88,7 +97,7 @@ class Classification(Printable):
         if len(self.confusion) > _MOST_LEVELS_SHOWN:
             rest = Paragraph("The figures of each level are in .confusion and .measures.")
             return Document("Classification", [facts, Grid(measures.head(2).drop(columns="outcome")), rest])
-        counts = _whole(self.confusion).rename(columns=lambda level: f"Predicted {level}")
+        counts = _whole_if_possible(self.confusion).rename(columns=lambda level: f"Predicted {level}")
         counts.insert(0, "Observed", [str(level) for level in counts.index])
         shown = measures.drop(columns="outcome") if self.threshold is not None else measures
         grids = Grid(counts), Grid(shown.rename(columns={"measure": "Measure", "outcome": "Level"}))
@@ -118,16 +127,19 @@ class GoodnessOfFit(Printable):
                 Facts([(_NAMES[str(name)], number(value)) for name, value in self.r_squared.items()])
             )
         if self.calibration is not None and self.calibration["outcome"].nunique() <= _MOST_LEVELS_SHOWN:
-            columns = {"Bin": self.calibration["bin"].unique()}
-            for level, own in self.calibration.groupby("outcome", sort=False):
-                pairs = zip(own["observed"], own["expected"], strict=True)
-                columns[f"Level {level}"] = [f"{amount(seen)} ({expected:,.1f})" for seen, expected in pairs]
-            blocks.append(
-                Grid(pd.DataFrame(columns), "Observed (expected) counts, by bins of the prediction")
-            )
-        named = {"kind": "Kind", "minimum": "Minimum", "median": "Median", "maximum": "Maximum"}
-        blocks.append(Grid(self.residuals.rename(columns=named), "Residuals"))
+            blocks.append(_calibration_grid(self.calibration))
+        headings = {"kind": "Kind", "minimum": "Minimum", "median": "Median", "maximum": "Maximum"}
+        blocks.append(Grid(self.residuals.rename(columns=headings), "Residuals"))
         return Document("Goodness of fit", [*blocks, *note_paragraphs(self.notes)])
+
+
+def _calibration_grid(calibration: pd.DataFrame) -> Grid:
+    """A row for each bin, and a column for each level of the outcome."""
+    columns = {"Bin": calibration["bin"].unique()}
+    for level, bins in calibration.groupby("outcome", sort=False):
+        pairs = zip(bins["observed"], bins["expected"], strict=True)
+        columns[f"Level {level}"] = [f"{amount(observed)} ({expected:,.1f})" for observed, expected in pairs]
+    return Grid(pd.DataFrame(columns), "Observed (expected) counts, by bins of the prediction")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,7 +5,7 @@ import math
 import re
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from numbers import Integral, Real
@@ -36,14 +36,24 @@ HEADINGS = {
     "ess_tail": "Tail ESS",
     "loglik": "Log-likelihood",
 }
-_SIZES, _AMOUNTS = ("ess_bulk", "ess_tail"), ("df", "den_df", "n", "count")
+# Columns that are shown as whole numbers, and those that are whole unless weights or an approximation prevent it.
+_SAMPLE_SIZES = ("ess_bulk", "ess_tail")
+_AMOUNTS = ("df", "den_df", "n", "count")
+# Our own column names, which become capitalised headings. Any other is a user's, and stays as it is.
+_OWN_COLUMN = re.compile(
+    r"[a-z]+(_[a-z]+)+|part|terms?|test|model|value|combination|difference|estimate|statistic"
+    r"|contrast|outcome|parameters|dispersion|observed|expected|row"
+)
+# From here on, fixed decimals would make a column too wide.
+_LARGEST_FIXED = 1e9
+_LEAST_P_VALUE = 0.0001
 
 
 def number(value: float, decimals: int = 4) -> str:
     """Fixed decimals where they show at least three digits, else an exponent."""
     if math.isnan(value):
         return "."
-    if value == 0 or 10.0 ** (2 - decimals) <= abs(value) < 1e9:
+    if value == 0 or 10.0 ** (2 - decimals) <= abs(value) < _LARGEST_FIXED:
         return f"{value:.{decimals}f}"
     return f"{value:#.3g}"
 
@@ -54,15 +64,18 @@ def amount(value: float) -> str:
 
 
 def p_value(value: float) -> str:
-    return "." if math.isnan(value) else "<0.0001" if value < 1e-4 else f"{value:.4f}"
+    if math.isnan(value):
+        return "."
+    return f"<{_LEAST_P_VALUE}" if value < _LEAST_P_VALUE else f"{value:.4f}"
 
 
 def _cell(column: str, value: object) -> str:
+    """A value in the form that its column's name calls for."""
     if value is None or value is pd.NA:
         return ""
     if isinstance(value, str | bool) or not isinstance(value, Real):
         return str(value)
-    if column in _SIZES:
+    if column in _SAMPLE_SIZES:
         return amount(round(float(value), 0))
     if isinstance(value, Integral) or column in _AMOUNTS:
         return amount(float(value))
@@ -74,11 +87,12 @@ def _cells(name: str, column: pd.Series) -> list[str]:
     if isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype):
         codes, distinct = pd.factorize(column, use_na_sentinel=False)
         return np.array([_cell(name, value) for value in distinct], object)[codes].tolist()
-    values, kind = column.tolist(), column.dtype.kind if isinstance(column.dtype, np.dtype) else "O"
+    values = column.tolist()
+    kind = column.dtype.kind if isinstance(column.dtype, np.dtype) else "O"
     if kind in "iu":
         return [f"{value:,}" for value in values]
-    if kind == "f" and name not in (*_SIZES, *_AMOUNTS, "p_value"):
-        return [f"{value:.4f}" if 0.01 <= abs(value) < 1e9 else number(value) for value in values]
+    if kind == "f" and name not in (*_SAMPLE_SIZES, *_AMOUNTS, "p_value"):
+        return [f"{value:.4f}" if 0.01 <= abs(value) < _LARGEST_FIXED else number(value) for value in values]
     return [_cell(name, value) for value in values]
 
 
@@ -94,32 +108,70 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
-class Facts:
-    """Labelled values, one to a line."""
+class Aside(Paragraph):
+    """A paragraph that explains the table before it, and goes wherever that table does."""
 
-    pairs: Sequence[tuple[str, str]]
+
+@dataclass(frozen=True)
+class NoteParagraph(Paragraph):
+    """A note below a result. `content` is the message alone, for a report to list."""
+
+    def _labelled(self) -> Paragraph:
+        return Paragraph(f"Note: {self.content}")
 
     def lines(self) -> Iterator[str]:
-        width = max((cell_len(for_terminal(label)) for label, _ in self.pairs), default=0) + 2
-        for label, value in self.pairs:
-            first = _pad(for_terminal(label), width, right=False)
-            yield from textwrap.wrap(
-                for_terminal(value), WIDTH, initial_indent=first, subsequent_indent=" " * width
-            )
+        return self._labelled().lines()
 
     def html(self) -> str:
-        rows = (
-            _tag("th", label, right=False) + _tag("td", value, right=False) for label, value in self.pairs
+        return self._labelled().html()
+
+
+def note_paragraphs(notes: Iterable[Note]) -> list[NoteParagraph]:
+    return [NoteParagraph(note.message) for note in notes]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labelled values, one to a line. Those whose labels are in `run_on` share the line before, to save room."""
+
+    pairs: Sequence[tuple[str, str]]
+    run_on: Collection[str] = ()
+
+    def _joined(self) -> list[tuple[str, str]]:
+        joined: list[tuple[str, str]] = []
+        for label, value in self.pairs:
+            if joined and label in self.run_on:
+                first_label, values = joined.pop()
+                joined.append((first_label, f"{values}   {label} {value}"))
+            else:
+                joined.append((label, value))
+        return joined
+
+    def lines(self) -> Iterator[str]:
+        pairs = [(for_terminal(label), for_terminal(value)) for label, value in self._joined()]
+        width = max((cell_len(label) for label, _ in pairs), default=0) + 2
+        for label, value in pairs:
+            first = _pad(label, width, right=False)
+            yield from textwrap.wrap(value, WIDTH, initial_indent=first, subsequent_indent=" " * width)
+
+    def html(self) -> str:
+        rows = "".join(
+            f"<tr>{_tag('th', label, right=False)}{_tag('td', value, right=False)}</tr>"
+            for label, value in self._joined()
         )
-        return f'<table class="facts">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>'
+        return f'<table class="facts">{rows}</table>'
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A DataFrame without its index. Plain column names such as `std_error` become headings."""
+    """A DataFrame without its index. Plain column names such as `std_error` become headings.
+
+    `interval_of` names the column that the interval belongs to, if that is not the estimate.
+    """
 
     frame: pd.DataFrame
     title: str = ""
+    interval_of: str = ""
 
     def columns(self) -> list[tuple[list[str], bool]]:
         """Each column's heading and cells, and whether it is aligned to the right."""
@@ -140,7 +192,7 @@ class Grid:
 
     def html(self) -> str:
         tagged = [
-            [_tag("td" if place else "th", cell, right) for place, cell in enumerate(cells)]
+            [_tag("td" if row else "th", cell, right) for row, cell in enumerate(cells)]
             for cells, right in self.columns()
         ]
         header, *rows = [f"<tr>{''.join(row)}</tr>" for row in zip(*tagged, strict=True)]
@@ -179,12 +231,9 @@ class Printable(ABC):
 
 
 def _heading(name: str) -> str:
-    plain = re.fullmatch(
-        r"[a-z]+(_[a-z]+)+|part|terms?|test|model|value|combination|difference|estimate|statistic"
-        r"|contrast|outcome|parameters|dispersion|observed|expected|row",
-        name,
-    )
-    return HEADINGS.get(name, name.replace("_", " ").capitalize() if plain else name)
+    if name in HEADINGS:
+        return HEADINGS[name]
+    return name.replace("_", " ").capitalize() if _OWN_COLUMN.fullmatch(name) else name
 
 
 def _aligned(cells: list[str], right: bool) -> list[str]:

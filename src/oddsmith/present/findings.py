@@ -5,7 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, number, p_value
+from oddsmith.present.document import (
+    Document,
+    Facts,
+    Grid,
+    NoteParagraph,
+    Paragraph,
+    Printable,
+    amount,
+    number,
+    p_value,
+)
+
+# As many columns of coefficients as fit a terminal.
+_CUTS_IN_A_GRID = 8
 
 
 class Comparison(pd.DataFrame):
@@ -19,7 +32,7 @@ class Comparison(pd.DataFrame):
         legend = [
             (f"Model {k}", str(label)) for k, label in zip(numbers, self.get("model", ()), strict=False)
         ]
-        notes = [Paragraph(f"Note: {self.attrs['note']}")] if "note" in self.attrs else []
+        notes = [NoteParagraph(self.attrs["note"])] if "note" in self.attrs else []
         blocks = Facts([*legend, *facts]), Grid(self.assign(model=numbers))
         return Document("Comparison of models", [*blocks, *notes])
 
@@ -48,8 +61,11 @@ class HypothesisTest(Printable):
         return {"joint": pd.DataFrame([joint]), "combinations": self.table}
 
     def document(self) -> Document:
-        name, df = ("χ²", "") if np.isinf(self.den_df) else ("F", f" and {amount(self.den_df)}")
-        joint = f"{name} {number(self.statistic)} on {self.df}{df} df, p-value {p_value(self.p_value)}"
+        if np.isinf(self.den_df):
+            joint = f"χ² {number(self.statistic)} on {self.df} df"
+        else:
+            joint = f"F {number(self.statistic)} on {self.df} and {amount(self.den_df)} df"
+        joint += f", p-value {p_value(self.p_value)}"
         if np.isnan(self.statistic):
             joint = (
                 "none: a combination is infinite, or has no variance apart from the others. Use om.compare "
@@ -77,7 +93,8 @@ class ProportionalOdds(Printable):
     def document(self) -> Document:
         wide = self.cuts.pivot(index="term", columns="cut", values="estimate")
         wide = wide.loc[self.cuts["term"].unique(), self.cuts["cut"].unique()]
-        shown = [wide.iloc[:, first : first + 8].reset_index() for first in range(0, wide.shape[1], 8)]
+        firsts = range(0, wide.shape[1], _CUTS_IN_A_GRID)
+        shown = [wide.iloc[:, first : first + _CUTS_IN_A_GRID].reset_index() for first in firsts]
         return Document(
             "Tests of the same effect at every cut (proportional odds)",
             [

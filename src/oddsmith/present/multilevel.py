@@ -9,7 +9,7 @@ from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.group_measures import Modelled, has_latent_scale, has_odds_ratios
 from oddsmith.inference.group_tables import intraclass_table, median_ratio_table, variance_table
-from oddsmith.present.document import Document, Grid, Paragraph, Printable, number
+from oddsmith.present.document import Document, Grid, NoteParagraph, Paragraph, Printable, number
 
 
 def group_sizes(structure: Structure) -> tuple[str, str]:
@@ -63,5 +63,5 @@ class Bootstrap(Printable):
 
     def document(self) -> Document:
         title = f"Parametric bootstrap, {len(self.draws):,} replicates, {100 * self.level:g}% percentile intervals"
-        note = Paragraph(f"Note: {self.failed:,} more could not be fitted, and are left out.")
+        note = NoteParagraph(f"{self.failed:,} more could not be fitted, and are left out.")
         return Document(title, [Grid(self.table), *([note] if self.failed else [])])

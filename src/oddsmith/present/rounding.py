@@ -7,7 +7,11 @@ from oddsmith.diagnostics import require_whole
 from oddsmith.present.effects import Effect
 
 NO_FIGURE = "–"
+# Decimals are added up to this many. A number that would still show as zero gets an exponent, as does a huge one.
 _MOST_DECIMALS = 6
+_LARGEST_FIXED = 1e6
+# A figure under this many units of its last decimal has only one significant digit.
+_TWO_DIGITS = 9.5
 
 
 def require_digits(digits: object) -> int:
@@ -18,23 +22,39 @@ def rounded(values: Sequence[float], null: float, digits: int = 2) -> list[str]:
     """An estimate and its limits. Decimals are added until they differ, and show their side of `null`."""
     finite = [value for value in values if math.isfinite(value)]
     decimals = digits
-    while decimals < _MOST_DECIMALS:
-        shown = [round(value, decimals) for value in finite]
-        hidden = any(a == null != b for a, b in zip(shown[1:], finite[1:], strict=True))
-        coarse = len(shown) > 1 and 0 < (shown[0] if null else max(map(abs, shown))) * 10**decimals < 9.5
-        if len(set(shown)) == len(set(finite)) and not (hidden or coarse):
-            break
+    while decimals < _MOST_DECIMALS and not _are_told_apart(finite, null, decimals):
         decimals += 1
     return [_spelt(value, decimals, null) for value in values]
+
+
+def _are_told_apart(values: Sequence[float], null: float, decimals: int) -> bool:
+    """Whether the rounded estimate and limits stay distinct, keep off `null`, and show two digits."""
+    shown = [round(value, decimals) for value in values]
+    if len(set(shown)) < len(set(values)):
+        return False
+    if len(shown) < 2:
+        return True
+    if any(limit == null != exact for limit, exact in zip(shown[1:], values[1:], strict=True)):
+        return False
+    # A ratio needs the digits itself. A difference near zero needs them only in its interval.
+    size = shown[0] if null else max(map(abs, shown))
+    return not 0 < size * 10**decimals < _TWO_DIGITS
 
 
 def _spelt(value: float, decimals: int, null: float) -> str:
     if math.isnan(value):
         return NO_FIGURE
-    if math.isinf(value) or (value == 0 and null):
-        return "0" if value == 0 else "∞" if value > 0 else "−∞"
-    vanishing = value != 0 and round(value, decimals) == 0 and (null or decimals >= _MOST_DECIMALS)
-    text = f"{value:.2g}" if vanishing else f"{value:.2e}" if abs(value) >= 1e6 else f"{value:z.{decimals}f}"
+    if math.isinf(value):
+        return "∞" if value > 0 else "−∞"
+    if value == 0 and null:
+        return "0"
+    would_vanish = value != 0 and round(value, decimals) == 0
+    if would_vanish and (null or decimals >= _MOST_DECIMALS):
+        text = f"{value:.2g}"
+    elif abs(value) >= _LARGEST_FIXED:
+        text = f"{value:.2e}"
+    else:
+        text = f"{value:z.{decimals}f}"
     return text.replace("-", "−")
 
 
@@ -53,14 +73,17 @@ def with_interval(effect: Effect, digits: int = 2) -> str:
 def short_p_value(value: float) -> str:
     if math.isnan(value):
         return ""
-    return "<0.001" if value < 0.001 else ">0.999" if value > 0.999 else f"{value:.3f}"
+    if value < 0.001:
+        return "<0.001"
+    return ">0.999" if value > 0.999 else f"{value:.3f}"
 
 
 def percent(share: float) -> str:
     """With the decimals that keep it from passing for 0% or 100%."""
     if math.isnan(share):
         return NO_FIGURE
-    rest = 100 * min(share, 1 - share)
-    return (
-        f"{100 * share:.{min(max(1, 1 - math.floor(math.log10(rest))), _MOST_DECIMALS) if rest > 0 else 0}f}%"
-    )
+    from_the_end = 100 * min(share, 1 - share)
+    if not from_the_end > 0:
+        return f"{100 * share:.0f}%"
+    for_two_digits = 1 - math.floor(math.log10(from_the_end))
+    return f"{100 * share:.{min(max(for_two_digits, 1), _MOST_DECIMALS)}f}%"

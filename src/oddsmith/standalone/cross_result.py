@@ -7,7 +7,17 @@ import pandas as pd
 
 from oddsmith.data.columns import Level
 from oddsmith.diagnostics import Note, listing
-from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, notes_frame, number
+from oddsmith.present.document import (
+    Document,
+    Facts,
+    Grid,
+    Paragraph,
+    Printable,
+    amount,
+    note_paragraphs,
+    notes_frame,
+    number,
+)
 
 # About a screen. With more columns the counts are shown as a long table.
 _MOST_ROWS_SHOWN = 40
@@ -92,7 +102,7 @@ class Crosstab(Printable):
                 *self._grid("mantel_haenszel", "Mantel-Haenszel ratios, pooled over the strata"),
                 *self._grid("tests", "Tests"),
                 Facts([(_NAMES[measure], number(estimate)) for measure, estimate in measures]),
-                *(Paragraph(f"Note: {note.message}") for note in self.notes),
+                *note_paragraphs(self.notes),
             ],
         )
 

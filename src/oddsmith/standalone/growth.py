@@ -12,7 +12,16 @@ from oddsmith.data import load_table, spelling
 from oddsmith.data.columns import Array, Table
 from oddsmith.design.rows import as_numbers, refuse_rows
 from oddsmith.diagnostics import Note, OddsmithError, require_choice
-from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, amount, notes_frame, number
+from oddsmith.present.document import (
+    Document,
+    Facts,
+    Grid,
+    Printable,
+    amount,
+    note_paragraphs,
+    notes_frame,
+    number,
+)
 from oddsmith.standalone.ceiling import beats_unbounded_curves, is_ceiling_significant
 from oddsmith.standalone.curves import CURVES, least_squares
 from oddsmith.standalone.rows import complete_rows
@@ -175,7 +184,7 @@ class GrowthCurve(Printable):
             [
                 Facts(facts),
                 Grid(table, "Parameters, with 95% intervals"),
-                *(Paragraph(f"Note: {note.message}") for note in self.notes),
+                *note_paragraphs(self.notes),
             ],
         )
 

@@ -1,4 +1,4 @@
-"""Plots. Each kind is a function of a subject, a canvas and a level, which draws and returns its caption."""
+"""Plots. Each kind is a function of a view, a canvas and a level, which draws and returns its caption."""
 
 import inspect
 import io
@@ -40,14 +40,18 @@ KINDS: dict[str, Plot] = {
     "predictive": frequencies.predictive,
 }
 KINDS_FOR_MODELS: dict[str, Plot] = {"forest": forest.forest_of_models}
+# What journals ask of a file, and what keeps a Word report small.
 _DOTS_PER_INCH = 300
+_REPORT_DOTS_PER_INCH = 200
 
 
 def plot_named(kinds: Mapping[str, Plot], kind: str, options: Iterable[str]) -> Plot:
     require_choice("kind of plot", kind, kinds)
-    takes = list(inspect.signature(kinds[kind]).parameters)[3:]
-    if strangers := [option for option in options if option not in takes]:
-        raise OddsmithError(f"The {kind} plot has no option {strangers[0]!r}. It takes: {listing(takes)}.")
+    arguments = inspect.signature(kinds[kind]).parameters.values()
+    takes = [parameter.name for parameter in arguments if parameter.kind is parameter.KEYWORD_ONLY]
+    for option in options:
+        if option not in takes:
+            raise OddsmithError(f"The {kind} plot has no option {option!r}. It takes: {listing(takes)}.")
     return kinds[kind]
 
 
@@ -57,7 +61,8 @@ def drawing(
     """The plot with all but its canvas. That of a fit which did not converge says so."""
 
     def draw(canvas: Canvas) -> str:
-        for name, view in shown.items() if isinstance(shown, Mapping) else [("the fit", shown)]:
+        views = shown if isinstance(shown, Mapping) else {"the fit": shown}
+        for name, view in views.items():
             if not view.converged:
                 canvas.remarks.append(f"CAUTION: {name} {view.conventions.failure}.")
         return plot(shown, canvas, level, **options)
@@ -75,6 +80,7 @@ def _drawn(drawing: Drawing, canvas: Canvas) -> str:
 def _save(figure: Any, target: Any, ending: str, dpi: int) -> None:
     options: dict[str, Any] = {"pil_kwargs": {"compression": "tiff_lzw"}} if ending.startswith(".tif") else {}
     if ending == ".svg":
+        # With no date, the same plot gives the same file.
         options["metadata"] = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     with mpl.rc_context(STYLE):
         figure.savefig(target, format=ending[1:], dpi=dpi, **options)
@@ -102,7 +108,8 @@ def show(drawing: Drawing, ax: Any, to: str | os.PathLike[str] | None, inputs: I
 
 def picture(drawing: Drawing, ending: str) -> tuple[bytes, float, str]:
     """The bytes of a .svg or .png file for a report, its width in inches, and its caption."""
-    canvas, out = Canvas(FigureCanvasAgg(Figure(layout="constrained")).figure, captioned=True), io.BytesIO()
+    canvas = Canvas(FigureCanvasAgg(Figure(layout="constrained")).figure, captioned=True)
+    out = io.BytesIO()
     with warnings.catch_warnings(), mpl.rc_context(STYLE):
         if ending == ".svg":
             # Text stays text there, for the reader's own fonts to show.
@@ -111,5 +118,5 @@ def picture(drawing: Drawing, ending: str) -> tuple[bytes, float, str]:
         # Laid out here, since saving would first draw the whole figure once more to do it.
         canvas.figure.get_layout_engine().execute(canvas.figure)
         canvas.figure.set_layout_engine(None)
-        _save(canvas.figure, out, ending, 200)
+        _save(canvas.figure, out, ending, _REPORT_DOTS_PER_INCH)
     return out.getvalue(), canvas.figure.get_figwidth(), caption

@@ -16,6 +16,7 @@ from oddsmith.present.observed import wilson
 from oddsmith.present.plots import choices
 from oddsmith.present.plots.canvas import COLOURS, GREY, Canvas, as_percent, palette
 
+# More points than a printed curve has dots.
 _CURVE_POINTS = 1200
 
 
@@ -39,34 +40,47 @@ def _area(row: Any, interval: str) -> str:
     return "no AUC" if pd.isna(row.estimate) else f"AUC {row.estimate:.3f}{limits}"
 
 
+def _roc_points(curve: Tally) -> tuple[list[float], list[float]]:
+    """1 - specificity and sensitivity, as the threshold falls through the predictions."""
+    above_threshold = np.pad(curve.sums[:, ::-1].cumsum(axis=1), [(0, 0), (1, 0)])
+    with np.errstate(invalid="ignore"):
+        true_positives, false_positives = above_threshold / above_threshold[:, -1:]
+    # Evenly along the curve, which keeps every corner that the eye could see.
+    distances = np.floor((true_positives + false_positives) * _CURVE_POINTS / 2)
+    _, kept = np.unique(distances, return_index=True)
+    return [*false_positives[kept], 1], [*true_positives[kept], 1]
+
+
 def roc(view: FitView, canvas: Canvas, level: float, *, outcomes: Any = None, groups: str = "known") -> str:
-    curves, shown = _curves(view, "A ROC curve", groups), choices.shown_outputs(view, outcomes, canvas)
+    curves = _curves(view, "A ROC curve", groups)
+    shown = choices.shown_outputs(view, outcomes, canvas)
+    names = choices.output_names(view)
     table = measures(view.predictor(groups), view.scores(groups), level, view.is_independent)
-    areas, names = list(table[table["measure"] == "auc"].itertuples()), choices.output_names(view)
-    several, entries = len(curves) > 1, []
+    areas = list(table[table["measure"] == "auc"].itertuples())
+    several = len(curves) > 1
+    # The legend takes a line for each curve, and one for its title.
     axes = canvas.axes(4.2, 4.1 + 0.19 * len(shown) + 0.15 * several)
-    for j, colour in zip(shown, palette(len(shown), view.distribution.ordered), strict=True):
-        passed = np.pad(curves[j].sums[:, ::-1].cumsum(axis=1), [(0, 0), (1, 0)])
-        with np.errstate(invalid="ignore"):
-            hits, alarms = passed / passed[:, -1:]
-        # Evenly along the curve, which keeps every corner that the eye could see.
-        kept = np.unique(np.floor((hits + alarms) * _CURVE_POINTS / 2), return_index=True)[1]
-        (drawn,) = axes.plot([*alarms[kept], 1], [*hits[kept], 1], color=colour, clip_on=False, zorder=3)
-        entries.append((drawn, f"{names[j]}: " * several + _area(areas[j], f"{100 * level:g}% CI")))
+    entries = []
+    for output, colour in zip(shown, palette(len(shown), view.distribution.ordered), strict=True):
+        (line,) = axes.plot(*_roc_points(curves[output]), color=colour, clip_on=False, zorder=3)
+        area = _area(areas[output], f"{100 * level:g}% CI")
+        entries.append((line, f"{names[output]}: {area}" if several else area))
     _diagonal(axes, 1)
     canvas.label("1 − specificity", "Sensitivity")
-    canvas.legend(entries, f"{view.outcome}, each level against the rest" * several)
+    canvas.legend(entries, f"{view.outcome}, each level against the rest" if several else "")
     choices.remark_on_groups(view, groups, canvas)
-    return f"ROC curve{'s' * several} of the {choices.response_name(view)}. The dashed line is chance."
+    what = "ROC curves" if several else "ROC curve"
+    return f"{what} of the {choices.response_name(view)}. The dashed line is chance."
 
 
 def _binned(curve: Tally, bins: int) -> tuple[Array, Array, Array]:
     """Each bin's mean prediction, observed share and size. Equal predictions stay together."""
     sizes = curve.sums.sum(axis=0)
-    codes = np.minimum((sizes.cumsum() - sizes / 2) / sizes.sum() * bins, bins - 1).astype(np.intp)
-    expected, events, totals = (
-        np.bincount(codes, own) for own in (sizes * expit(curve.keys), curve.sums[0], sizes)
-    )
+    mid_ranks = (sizes.cumsum() - sizes / 2) / sizes.sum()
+    codes = np.minimum(mid_ranks * bins, bins - 1).astype(np.intp)
+    expected = np.bincount(codes, sizes * expit(curve.keys))
+    events = np.bincount(codes, curve.sums[0])
+    totals = np.bincount(codes, sizes)
     used = totals > 0
     return expected[used] / totals[used], events[used] / totals[used], totals[used]
 
@@ -80,14 +94,16 @@ def calibration(
     bins: int = 10,
     groups: str = "population",
 ) -> str:
-    curves, bins = _curves(view, "A calibration plot", groups), choices.require_bins(bins)
-    shown, names = choices.shown_outputs(view, outcomes, canvas), choices.output_names(view)
+    curves = _curves(view, "A calibration plot", groups)
+    bins = choices.require_bins(bins)
+    shown = choices.shown_outputs(view, outcomes, canvas)
+    names = choices.output_names(view)
     if len(curves) > 1:
-        panels = canvas.panels([view.worded.outcome.at(names[j]) for j in shown], share="")
+        panels = canvas.panels([view.worded.outcome.at(names[output]) for output in shown], share="")
     else:
         panels = [canvas.axes(4.2, 4.1)]
-    for axes, j in zip(panels, shown, strict=True):
-        predicted, shares, sizes = _binned(curves[j], bins)
+    for axes, output in zip(panels, shown, strict=True):
+        predicted, shares, sizes = _binned(curves[output], bins)
         low, high = wilson(shares, sizes, level) if view.is_independent else (shares, shares)
         axes.vlines(predicted, low, high, COLOURS[0], linewidth=1.1, alpha=0.7)
         axes.plot(predicted, shares, "o", color=COLOURS[0], clip_on=False, markersize=4.5, zorder=3)
@@ -95,5 +111,5 @@ def calibration(
     event = "" if len(curves) > 1 else f" of {view.worded.outcome.at(names[0])}"
     canvas.label("Predicted probability", f"Observed share{event}")
     choices.remark_on_groups(view, groups, canvas)
-    bars = f", with {100 * level:g}% Wilson intervals" * view.is_independent
+    bars = f", with {100 * level:g}% Wilson intervals" if view.is_independent else ""
     return f"Calibration: observed shares in bins of the prediction{bars}. They should lie near the line."

@@ -15,6 +15,12 @@ from oddsmith.present.observed import observe
 from oddsmith.present.plots.canvas import COLOURS, Canvas
 
 MOST_SERIES = len(COLOURS)
+_MOST_BINS = 200
+_GROUP_REMARKS = {
+    "known": "Predictions include each group's own estimated effects.",
+    "typical": "Predictions are for a group whose effects are zero.",
+    "population": "Predictions are averaged over the population of groups.",
+}
 
 
 def predictor(
@@ -33,7 +39,7 @@ def predictor(
 
 
 def commonest(sizes: Array, name: str, canvas: Canvas, most: int = MOST_SERIES) -> list[int]:
-    """The places of the levels that a plot has room for, in their order."""
+    """The indices of the levels that a plot has room for, in their order."""
     present = np.flatnonzero(sizes > 0)
     if len(present) > most:
         canvas.remarks.append(
@@ -43,8 +49,9 @@ def commonest(sizes: Array, name: str, canvas: Canvas, most: int = MOST_SERIES) 
 
 
 def shown_outputs(view: FitView, outcomes: Any, canvas: Canvas) -> list[int]:
-    """Places among the distribution's `outputs`."""
-    outcome, count = view.distribution.outcome, len(view.distribution.outputs)
+    """Indices among the distribution's `outputs`."""
+    outcome = view.distribution.outcome
+    count = len(view.distribution.outputs)
     if not (named := as_list(outcomes)):
         sizes = np.ones(count) if count <= MOST_SERIES else observe(view, []).totals[:, 0]
         return commonest(sizes, view.outcome, canvas)
@@ -67,7 +74,9 @@ def response_name(view: FitView) -> str:
     if not view.outcome_levels:
         return f"mean of {view.outcome}"
     event, *others = output_names(view)
-    return f"probability of {'each level of ' + view.outcome if others else view.worded.outcome.at(event)}"
+    if others:
+        return f"probability of each level of {view.outcome}"
+    return f"probability of {view.worded.outcome.at(event)}"
 
 
 def require_levels(view: FitView, plot: str) -> None:
@@ -80,20 +89,16 @@ def require_distribution(view: FitView, plot: str) -> None:
 
 
 def require_bins(bins: object) -> int:
-    return require_whole("bins", bins, 2, 200)
+    return require_whole("bins", bins, 2, _MOST_BINS)
 
 
-def remark_on_excerpt(whole: FitView, part: FitView, canvas: Canvas) -> None:
-    if part.rows.rows < whole.rows.rows:
-        canvas.remarks.append(f"From an even sample of {part.rows.rows:,} of the {whole.rows.rows:,} rows.")
+def remark_on_excerpt(whole: FitView, excerpt: FitView, canvas: Canvas) -> None:
+    if excerpt.rows.rows < whole.rows.rows:
+        canvas.remarks.append(
+            f"From an even sample of {excerpt.rows.rows:,} of the {whole.rows.rows:,} rows."
+        )
 
 
 def remark_on_groups(view: FitView, groups: str, canvas: Canvas) -> None:
     if view.is_multilevel:
-        canvas.remarks.append(
-            {
-                "known": "Predictions include each group's own estimated effects.",
-                "typical": "Predictions are for a group whose effects are zero.",
-                "population": "Predictions are averaged over the population of groups.",
-            }[groups]
-        )
+        canvas.remarks.append(_GROUP_REMARKS[groups])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,14 +17,31 @@ from oddsmith.present.fit_view import FitView, as_list
 from oddsmith.present.plots.canvas import COLOURS, GREY, MARKERS, POINTS, WIDTH, Canvas, plain
 from oddsmith.present.rounding import with_interval
 
+# Past this many, a figure is several pages long.
 MOST_LINES = 150
 _LINE_INCHES = 0.205
-_INDENT_POINTS, _GAP_POINTS = 10, 8
+# In lines: the distance between the series of one line.
+_SERIES_SPACING = 0.7
+_INDENT_POINTS = 10
+_GAP_POINTS = 8
 # How far, as a factor, an interval may stretch the axis beyond the estimates before it gets an arrow.
 _FARTHEST = 30.0
+# The margins of the axis, as shares of its length: the usual one, and one with room for an arrow.
+_MARGIN = 0.06
+_ARROW_MARGIN = 0.25
+# Matplotlib's logarithmic axes overflow not far past exp(±230), which is 1e±100.
+_LARGEST_LOG = 230
+_MOST_TICKS = 7
 
-# A name, and the effects by key.
-Series = tuple[str, Mapping[tuple[object, ...], Effect]]
+# One model's effects, by key.
+Series = Mapping[tuple[object, ...], Effect]
+ViewedEffects = list[tuple[FitView, Effect]]
+
+
+class _Mark(NamedTuple):
+    series: int
+    effect: Effect
+    y: float
 
 
 def forest(
@@ -37,14 +54,14 @@ def forest(
     ci: str | None = None,
     crude: bool = False,
 ) -> str:
-    found = effects_by_model({"Adjusted": view}, ci, level, per)
+    effects = effects_by_model({"Adjusted": view}, ci, level, per)
     if crude:
-        found = {"Crude": list(crude_effects(view, ci, level, per).values()), **found}
-    return _forest(dict.fromkeys(found, view), found, canvas, level, terms)
+        effects = {"Crude": list(crude_effects(view, ci, level, per).values()), **effects}
+    return _forest(dict.fromkeys(effects, view), effects, canvas, level, terms)
 
 
 def forest_of_models(
-    subjects: Mapping[str, FitView],
+    views: Mapping[str, FitView],
     canvas: Canvas,
     level: float,
     *,
@@ -52,31 +69,38 @@ def forest_of_models(
     per: Mapping[str, float] | None = None,
     ci: str | None = None,
 ) -> str:
-    if len(subjects) > len(COLOURS):
+    if len(views) > len(COLOURS):
         raise OddsmithError(f"A forest plot has room for {len(COLOURS)} models. Give fewer.")
-    return _forest(subjects, effects_by_model(subjects, ci, level, per), canvas, level, terms)
+    return _forest(views, effects_by_model(views, ci, level, per), canvas, level, terms)
 
 
-def _chosen(
-    pairs: list[tuple[FitView, Effect]], terms: list[str], canvas: Canvas
-) -> list[tuple[FitView, Effect]]:
+def _of_terms(pairs: ViewedEffects, terms: list[str]) -> ViewedEffects:
+    """The effects of the terms named. A column's name stands for the terms that use it, unless it is a term."""
+    term_names = {name for _, effect in pairs for name in (effect.term.label, effect.term.text)}
+    aliases = [
+        {effect.term.label, effect.term.text} | (columns_of(effect.term) - term_names) for _, effect in pairs
+    ]
+    for term in terms:
+        if not any(term in names for names in aliases):
+            raise unknown("term", term, dict.fromkeys(effect.term.label for _, effect in pairs))
+    return [pair for pair, names in zip(pairs, aliases, strict=True) if not names.isdisjoint(terms)]
+
+
+def _is_in_interaction(effect: Effect) -> bool:
+    return any(term != effect.term and term.contains(effect.term) for term in effect.part.side.terms)
+
+
+def _chosen(pairs: ViewedEffects, terms: list[str], canvas: Canvas) -> ViewedEffects:
     """The effects of the terms named. By default all but those of splines, and the first that fit."""
     if not pairs:
         raise OddsmithError("The model has no predictor, so there is no ratio to show. Use table().")
+    readable = [(view, effect) for view, effect in pairs if not effect.is_basis]
     if terms:
-        own = [{effect.term.label, effect.term.text} for _, effect in pairs]
-        # A column's name stands for the terms that use it, unless it is a term itself.
-        exact = set().union(*own)
-        names = [
-            named | (columns_of(effect.term) - exact) for named, (_, effect) in zip(own, pairs, strict=True)
-        ]
-        if strangers := [term for term in terms if term not in set().union(*names)]:
-            raise unknown("term", strangers[0], dict.fromkeys(effect.term.label for _, effect in pairs))
-        pairs = [pair for pair, named in zip(pairs, names, strict=True) if not named.isdisjoint(terms)]
-    elif 0 < len(simple := [pair for pair in pairs if not pair[1].is_basis]) < len(pairs):
+        pairs = _of_terms(pairs, terms)
+    elif 0 < len(readable) < len(pairs):
         canvas.remarks.append("The coefficients of splines and polynomials are left out.")
-        pairs = simple
-    if any(term != e.term and term.contains(e.term) for _, e in pairs for term in e.part.side.terms):
+        pairs = readable
+    if any(_is_in_interaction(effect) for _, effect in pairs):
         canvas.remarks.append(
             "A term in an interaction (×) is shown where the others in it are 0 or the reference."
         )
@@ -84,59 +108,69 @@ def _chosen(
     if len(keys) > MOST_LINES:
         canvas.remarks.append(f"Only the first {MOST_LINES} of {len(keys):,} estimates are shown.")
     kept = set(keys[:MOST_LINES])
-    return [pair for pair in pairs if pair[1].key in kept]
+    return [(view, effect) for view, effect in pairs if effect.key in kept]
 
 
 def _forest(
-    subjects: Mapping[str, FitView],
-    found: Mapping[str, list[Effect]],
+    views: Mapping[str, FitView],
+    by_model: Mapping[str, list[Effect]],
     canvas: Canvas,
     level: float,
     terms: Any,
 ) -> str:
     # The fullest model sets the order of the lines.
-    order = sorted(found, key=lambda name: -len(found[name]))
-    pairs = _chosen(
-        [(subjects[name], effect) for name in order for effect in found[name]], as_list(terms), canvas
-    )
-    scales = list(dict.fromkeys(effect.is_ratio for _, effect in pairs))
-    # Ratios and plain coefficients cannot share an axis.
-    blocks = [list(outline(pair for pair in pairs if pair[1].is_ratio == ratio)) for ratio in scales]
-    series = [
-        [(name, {e.key: e for e in own if e.is_ratio == ratio}) for name, own in found.items()]
-        for ratio in scales
-    ]
-    heights = [sum(_height(line, own) for line in lines) for lines, own in zip(blocks, series, strict=True)]
-    inches = _LINE_INCHES * sum(heights) + 0.85 * len(blocks) + 0.3 * (len(found) > 1)
-    panels = canvas.grid(len(blocks), 1, WIDTH, inches, [height + 1 for height in heights])
-    interval = " or ".join(dict.fromkeys(view.interval(level) for view in subjects.values()))
-    for axes, lines, own in zip(panels, blocks, series, strict=True):
-        _draw(axes, lines, own, interval)
-    if len(found) > 1:
-        handles = [Line2D([], [], color=COLOURS[k], marker=MARKERS[k]) for k in range(len(found))]
-        canvas.legend(list(zip(handles, found, strict=True)), headed=True)
-    if any(view.is_multilevel for view in subjects.values()):
+    order = sorted(by_model, key=lambda name: -len(by_model[name]))
+    pairs = [(views[name], effect) for name in order for effect in by_model[name]]
+    pairs = _chosen(pairs, as_list(terms), canvas)
+    # Ratios and plain coefficients cannot share an axis, so each kind has a panel of lines and series.
+    contents: list[tuple[list[Line], list[Series]]] = []
+    for is_ratio in dict.fromkeys(effect.is_ratio for _, effect in pairs):
+        lines = list(outline((view, effect) for view, effect in pairs if effect.is_ratio == is_ratio))
+        series: list[Series] = [
+            {effect.key: effect for effect in effects if effect.is_ratio == is_ratio}
+            for effects in by_model.values()
+        ]
+        contents.append((lines, series))
+    several = len(by_model) > 1
+    heights = [sum(_height(line, series) for line in lines) for lines, series in contents]
+    # Each panel has a heading and an axis, and several models have a legend.
+    inches = _LINE_INCHES * sum(heights) + 0.85 * len(contents) + 0.3 * several
+    panels = canvas.grid(len(contents), 1, WIDTH, inches, [height + 1 for height in heights])
+    interval = " or ".join(dict.fromkeys(view.interval(level) for view in views.values()))
+    for axes, (lines, series) in zip(panels, contents, strict=True):
+        _draw(axes, lines, series, interval)
+    if several:
+        handles = [Line2D([], [], color=COLOURS[k], marker=MARKERS[k]) for k in range(len(by_model))]
+        canvas.legend(list(zip(handles, by_model, strict=True)), headed=True)
+    if any(view.is_multilevel for view in views.values()):
         canvas.remarks.append("With group terms, the estimates are conditional on the group.")
-    measures, meanings = ({*own} for own in zip(*((e.measure, e.meaning(s)) for s, e in pairs), strict=True))
+    return _caption(pairs, interval)
+
+
+def _caption(pairs: ViewedEffects, interval: str) -> str:
+    measures = {effect.measure for _, effect in pairs}
+    meanings = {effect.meaning(view) for view, effect in pairs}
     what = f"{measures.pop().lower()}s" if len(measures) == 1 else "estimates"
     about = f", which concern the {meanings.pop()}" if len(meanings) == 1 else ""
     return f"The {what}{about}, each with its {interval}. The dashed line marks no association."
 
 
 def _label(line: Line) -> str:
+    """A section's heading runs across the plot on one line. Other labels wrap within their column."""
     return plain(line.label, 88, 1) if line.style == "section" else plain(line.label, 34, 3)
 
 
 def _present(line: Line, series: Sequence[Series]) -> list[tuple[int, Effect]]:
-    """The series that have this line, by place. A reference level that they all share is drawn once."""
+    """The series that have this line, by number. A reference level that they all share is drawn once."""
     key = () if line.effect is None else line.effect.key
-    found = [(place, effects[key]) for place, (_, effects) in enumerate(series) if key in effects]
-    return found[:1] if all(effect.is_reference for _, effect in found) else found
+    present = [(number, effects[key]) for number, effects in enumerate(series) if key in effects]
+    return present[:1] if all(effect.is_reference for _, effect in present) else present
 
 
 def _height(line: Line, series: Sequence[Series]) -> float:
-    count = max(len(_present(line, series)), _label(line).count("\n") + 1)
-    return 0.3 + 0.7 * count + 0.35 * (line.style == "section" or count > 1)
+    """In lines. A heading, and a line of several rows, has some space around it."""
+    rows = max(len(_present(line, series)), _label(line).count("\n") + 1)
+    return 0.3 + _SERIES_SPACING * rows + 0.35 * (line.style == "section" or rows > 1)
 
 
 def _points_wide(text: str) -> float:
@@ -147,17 +181,24 @@ def _points_wide(text: str) -> float:
 
 def _limits(effects: Sequence[Effect]) -> tuple[float, float]:
     """The ends of the axis, with room for the arrow of an estimate or limit that lies beyond them."""
-    ratio, null = effects[0].is_ratio, effects[0].null
-    with np.errstate(divide="ignore"):
-        figures = np.array([(e.estimate, e.low, e.high) for e in effects] + [(null,) * 3])
-        figures = np.log(figures) if ratio else figures
-    finite, estimates = figures[np.isfinite(figures)], figures[np.isfinite(figures[:, 0]), 0]
-    reach = math.log(_FARTHEST) if ratio else np.inf
-    low, high = max(finite.min(), estimates.min() - reach), min(finite.max(), estimates.max() + reach)
-    width = (high - low) or 4.0
-    low -= width * (0.25 if (figures == -np.inf).any() or low == high else 0.06)
-    high += width * (0.25 if (figures == np.inf).any() or not finite.any() else 0.06)
-    return (math.exp(max(low, -230)), math.exp(min(high, 230))) if ratio else (low, high)
+    is_ratio = effects[0].is_ratio
+    rows = [(effect.estimate, effect.low, effect.high) for effect in effects]
+    figures = np.array([*rows, (effects[0].null,) * 3])
+    if is_ratio:
+        with np.errstate(divide="ignore"):
+            figures = np.log(figures)
+    finite = figures[np.isfinite(figures)]
+    estimates = figures[np.isfinite(figures[:, 0]), 0]
+    farthest = math.log(_FARTHEST) if is_ratio else np.inf
+    low = max(finite.min(), estimates.min() - farthest)
+    high = min(finite.max(), estimates.max() + farthest)
+    # Where every estimate is infinite, the axis has only the null value, and any length will do.
+    length = (high - low) or 4.0
+    low -= length * (_ARROW_MARGIN if (figures == -np.inf).any() or low == high else _MARGIN)
+    high += length * (_ARROW_MARGIN if (figures == np.inf).any() or not finite.any() else _MARGIN)
+    if is_ratio:
+        return math.exp(max(low, -_LARGEST_LOG)), math.exp(min(high, _LARGEST_LOG))
+    return low, high
 
 
 def _ratio_ticks(low: float, high: float) -> list[float]:
@@ -169,72 +210,84 @@ def _ratio_ticks(low: float, high: float) -> list[float]:
         for steps in ((1, 1.5, 2, 3, 5, 7), (1, 2, 5), (1, 3), (1,))
     ]
     if high / low < 3:
-        choices.insert(0, list(MaxNLocator(7, steps=[1, 2, 5, 10]).tick_values(low, high)))
+        choices.insert(0, list(MaxNLocator(_MOST_TICKS, steps=[1, 2, 5, 10]).tick_values(low, high)))
     inside = ([tick for tick in ticks if low <= tick <= high] for ticks in choices)
-    return next(ticks for ticks in inside if len(ticks) <= 7)
+    return next(ticks for ticks in inside if len(ticks) <= _MOST_TICKS)
 
 
 def _draw(axes: Axes, lines: Sequence[Line], series: Sequence[Series], interval: str) -> None:
-    effects = [effect for line in lines for _, effect in _present(line, series)]
+    marks, bottom = _write_lines(axes, lines, series)
+    effects = [mark.effect for mark in marks]
     low, high = _limits(effects)
-    labels = [_label(line) for line in lines]
-    indents = [_INDENT_POINTS * (line.style == "level") for line in lines]
-    margin = _GAP_POINTS + max(
-        _points_wide(label) + indent
-        for label, indent, line in zip(labels, indents, lines, strict=True)
-        if line.style != "section"
-    )
-
-    def write(text: str, side: int, shift: float, y: float, **look: Any) -> Any:
-        anchor = "axes fraction", "data"
-        return axes.annotate(
-            text, (side, y), (shift, 0), anchor, "offset points", va="center", annotation_clip=False, **look
-        )
-
-    top, marks = 0.0, []
-    for line, label, indent in zip(lines, labels, indents, strict=True):
-        height = _height(line, series)
-        middle, top = top + height / 2, top + height
-        if line.style == "section":
-            backing = {"facecolor": axes.get_facecolor(), "edgecolor": "none", "pad": 1.5}
-            write(label, 0, -margin, middle + 0.15, weight="bold", bbox=backing).set_in_layout(False)
-            continue
-        write(label, 0, indent - margin, middle, linespacing=1.05)
-        present = _present(line, series)
-        for rank, (place, effect) in enumerate(present):
-            y = middle + 0.7 * (rank - (len(present) - 1) / 2)
-            marks.append((place, effect, y))
-            write(
-                with_interval(effect), 1, _GAP_POINTS, y, **({"color": GREY} if effect.place is None else {})
-            )
-    _mark(axes, marks, low, high)
+    _draw_marks(axes, marks, low, high)
     measures = {effect.measure for effect in effects}
     measure = measures.pop() if len(measures) == 1 else "Ratio"
-    write(f"{measure} ({interval})", 1, _GAP_POINTS, -0.6, weight="bold", size=POINTS - 0.5)
+    _write(axes, f"{measure} ({interval})", 1, _GAP_POINTS, -0.6, weight="bold", size=POINTS - 0.5)
     axes.axvline(effects[0].null, color=GREY, linewidth=0.8, linestyle=(0, (4, 3)), zorder=1)
     if effects[0].is_ratio:
         axes.set_xscale("log")
         axes.set_xticks(_ratio_ticks(low, high))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.set_xlabel(f"{measure} (log scale)")
     else:
         axes.locator_params("x", nbins=5)
-    axes.set(xlim=(low, high), ylim=(top + 0.2, -0.1), yticks=[])
-    axes.set_xlabel(measure + " (log scale)" * effects[0].is_ratio)
+        axes.set_xlabel(measure)
+    axes.set(xlim=(low, high), ylim=(bottom + 0.2, -0.1), yticks=[])
     axes.spines[["left", "top", "right"]].set_visible(False)
 
 
-def _mark(axes: Axes, marks: Sequence[tuple[int, Effect, float]], low: float, high: float) -> None:
+def _write(axes: Axes, text: str, side: int, shift: float, y: float, **style: Any) -> Any:
+    """Text that starts `shift` points from the left (`side` 0) or right (1) edge of the axes."""
+    anchor = "axes fraction", "data"
+    return axes.annotate(
+        text, (side, y), (shift, 0), anchor, "offset points", va="center", annotation_clip=False, **style
+    )
+
+
+def _write_lines(axes: Axes, lines: Sequence[Line], series: Sequence[Series]) -> tuple[list[_Mark], float]:
+    """Write the names and the figures. Gives where each effect's mark goes, and where the last line ends."""
+
+    def indent(line: Line) -> int:
+        return _INDENT_POINTS if line.style == "level" else 0
+
+    widest = max(_points_wide(_label(line)) + indent(line) for line in lines if line.style != "section")
+    margin = _GAP_POINTS + widest
+    marks = []
+    bottom = 0.0
+    for line in lines:
+        height = _height(line, series)
+        middle = bottom + height / 2
+        bottom += height
+        if line.style == "section":
+            backing = {"facecolor": axes.get_facecolor(), "edgecolor": "none", "pad": 1.5}
+            heading = _write(axes, _label(line), 0, -margin, middle + 0.15, weight="bold", bbox=backing)
+            heading.set_in_layout(False)
+            continue
+        _write(axes, _label(line), 0, indent(line) - margin, middle, linespacing=1.05)
+        present = _present(line, series)
+        for rank, (number, effect) in enumerate(present):
+            y = middle + _SERIES_SPACING * (rank - (len(present) - 1) / 2)
+            marks.append(_Mark(number, effect, y))
+            style = {"color": GREY} if effect.place is None else {}
+            _write(axes, with_interval(effect), 1, _GAP_POINTS, y, **style)
+    return marks, bottom
+
+
+def _draw_marks(axes: Axes, marks: Sequence[_Mark], low: float, high: float) -> None:
     """Points and intervals. An arrow stands for a value beyond the axis, such as an infinite one."""
-    if references := [(effect.null, y) for _, effect, y in marks if effect.is_reference]:
+    if references := [(mark.effect.null, mark.y) for mark in marks if mark.effect.is_reference]:
         axes.plot(*zip(*references, strict=True), "o", color=GREY, markerfacecolor="white", markersize=4.5)
-    for place in sorted({own for own, _, _ in marks}):
-        rows = [(e.estimate, e.low, e.high, y) for own, e, y in marks if own == place and e.place is not None]
-        figures, colour = np.array(rows).reshape(-1, 4).T, COLOURS[place]
-        (estimates, lows, highs), y = figures[:3], figures[3]
+    for series in sorted({mark.series for mark in marks}):
+        estimated = [mark for mark in marks if mark.series == series and mark.effect.place is not None]
+        y = np.array([mark.y for mark in estimated])
+        rows = [(effect.estimate, effect.low, effect.high) for _, effect, _ in estimated]
+        figures = np.array(rows).reshape(-1, 3).T
+        estimates, lows, highs = figures
+        colour = COLOURS[series]
         axes.hlines(y, np.clip(lows, low, high), np.clip(highs, low, high), colour, linewidth=1.5)
         inside = (estimates >= low) & (estimates <= high)
-        axes.plot(estimates[inside], y[inside], MARKERS[place], color=colour, markersize=5.5)
-        for edge, arrow, beyond in ((low, "<", figures[:3] < low), (high, ">", figures[:3] > high)):
-            if len(indices := y[beyond.any(axis=0)]):
-                axes.plot(np.full(len(indices), edge), indices, arrow, color=colour, clip_on=False)
+        axes.plot(estimates[inside], y[inside], MARKERS[series], color=colour, markersize=5.5)
+        for edge, arrow, is_beyond in ((low, "<", figures < low), (high, ">", figures > high)):
+            if len(arrows := y[is_beyond.any(axis=0)]):
+                axes.plot(np.full(len(arrows), edge), arrows, arrow, color=colour, clip_on=False)

@@ -13,13 +13,17 @@ from typing import Any
 
 from oddsmith.data.writing import require_writable, write_atomically
 from oddsmith.diagnostics import OddsmithError, import_extra
-from oddsmith.present.document import printable
 from oddsmith.present.plots import picture
 from oddsmith.present.report.page import Picture, Points, Report, Text
 from oddsmith.present.tables import formats
 from oddsmith.present.tables.publication import REPORT_ENDINGS, require_ending
 from oddsmith.present.tables.sheet import Sheet
+from oddsmith.present.terminal import printable
 from oddsmith.runtime import serial_blas
+
+# In Word a figure is a little smaller than drawn, and leaves room on its page for the caption.
+_FIGURE_SCALE = 0.88
+_TALLEST_FIGURE_INCHES = 8
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class _Figure:
 
 
 def write_report(path: str | os.PathLike[str], make: Callable[[], Report], inputs: Iterable[Path]) -> None:
-    """The place is checked before the work of `make` is done."""
+    """The path is checked before the work of `make` is done."""
     for_word = require_ending(path, REPORT_ENDINGS, "a report") == ".docx"
     require_writable(path, inputs)
     if for_word:
@@ -43,7 +47,8 @@ def write_report(path: str | os.PathLike[str], make: Callable[[], Report], input
 
 def _finished(report: Report, ending: str) -> Iterator[tuple[str, list[Any]]]:
     """Each section's title and blocks, with its pictures drawn, and its tables and figures numbered."""
-    tables, figures = count(1), count(1)
+    tables = count(1)
+    figures = count(1)
 
     def finished(block: object) -> object:
         if isinstance(block, Sheet) and block.title and block.header:
@@ -86,11 +91,9 @@ def _html(report: Report) -> str:
 
 
 def _word(report: Report) -> bytes:
-    from docx.shared import Inches
-
     from oddsmith.present.tables.word import add_table, new_document
 
-    document, out = new_document(report.title), io.BytesIO()
+    document = new_document(report.title)
     document.add_heading(report.title, 0)
     document.add_paragraph(report.subtitle)
     for warning in report.warnings:
@@ -106,11 +109,20 @@ def _word(report: Report) -> bytes:
             elif isinstance(block, Sheet):
                 add_table(document, block)
             else:
-                shape = document.add_picture(io.BytesIO(block.image), Inches(0.88 * block.inches))
-                if (excess := shape.height / Inches(8)) > 1:
-                    shape.width, shape.height = int(shape.width / excess), Inches(8)
-                document.paragraphs[-1].paragraph_format.keep_with_next = True
-                document.add_paragraph(block.caption, "Caption")
+                _add_figure(document, block)
     document.add_paragraph(_credit(), "Table text")
+    out = io.BytesIO()
     document.save(out)
     return out.getvalue()
+
+
+def _add_figure(document: Any, figure: _Figure) -> None:
+    from docx.shared import Inches
+
+    shape = document.add_picture(io.BytesIO(figure.image), Inches(_FIGURE_SCALE * figure.inches))
+    tallest = Inches(_TALLEST_FIGURE_INCHES)
+    if shape.height > tallest:
+        shape.width = int(shape.width * tallest / shape.height)
+        shape.height = tallest
+    document.paragraphs[-1].paragraph_format.keep_with_next = True
+    document.add_paragraph(figure.caption, "Caption")

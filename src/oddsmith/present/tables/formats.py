@@ -3,13 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
 from oddsmith.present.tables.sheet import Sheet
 
 # A longer table cannot float, since it needs more than a page.
 _PAGE_ROWS = 36
+# With a longer label, the first column wraps.
 _LONGEST_LABEL = 32
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -51,46 +52,39 @@ TABLE_STYLE = """\
 """
 
 
+def _markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|$&~^]", r"\\\g<0>", text)
+
+
+def _markdown_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
 def markdown(sheet: Sheet) -> str:
-    def plain(text: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|$&~^]", r"\\\g<0>", text)
-
-    def line(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(cells)} |"
-
-    lines = [line(map(plain, sheet.flat_header)), line("--:" if right else ":--" for right in sheet.right)]
+    lines = [
+        _markdown_row(map(_markdown_text, sheet.flat_header)),
+        _markdown_row("--:" if right else ":--" for right in sheet.right),
+    ]
     for row in sheet.rows:
-        first, *others = map(plain, sheet.padded(row))
-        lines.append(
-            line([{"section": f"**{first}**", "level": f"&emsp;{first}"}.get(row.style, first), *others])
-        )
-    title = [f"**{plain(sheet.title.strip())}**"] if sheet.title.strip() else []
-    notes = [f"Notes: {plain(' '.join(sheet.notes))}"] if sheet.notes else []
+        label, *figures = map(_markdown_text, sheet.padded(row))
+        styled = {"section": f"**{label}**", "level": f"&emsp;{label}"}.get(row.style, label)
+        lines.append(_markdown_row([styled, *figures]))
+    title = [f"**{_markdown_text(sheet.title.strip())}**"] if sheet.title.strip() else []
+    notes = [f"Notes: {_markdown_text(' '.join(sheet.notes))}"] if sheet.notes else []
     return "\n\n".join([*title, "\n".join(lines), *notes]) + "\n"
 
 
 def html(sheet: Sheet) -> str:
     """A fragment, for `TABLE_STYLE`. Its class names keep MathJax from typesetting a label such as $x$."""
-    aligned = [' class="right"' if right else "" for right in sheet.right]
-    head = "".join(
-        f'<th scope="col"{side}>{escape(top)}{"".join(f" <small>{escape(more)}</small>" for more in rest)}</th>'
-        for (top, *rest), side in zip(sheet.header, aligned, strict=False)
-    )
-    rows = []
-    for place, row in enumerate(sheet.rows):
-        first, *others = map(escape, sheet.padded(row))
-        cells = "".join(f"<td{side}>{cell}</td>" for cell, side in zip(others, aligned[1:], strict=True))
-        cells = f'<th scope="row"{aligned[0]}>{first}</th>{cells}'
-        if len(row.cells) == 1:
-            cells = f'<th colspan="{len(aligned)}">{first}</th>'
-        rows.append(f'<tr class="{"rule" if sheet.opens_totals(place) else row.style}">{cells}</tr>')
+    alignments = [' class="right"' if right else "" for right in sheet.right]
+    head = "".join(map(_html_heading, sheet.header, alignments))
     lines = [
         f'<div class="oddsmith{"" if head else " facts"} tex2jax_ignore mathjax_ignore">',
         f'<p class="title">{escape(sheet.title)}</p>' if sheet.title else "",
         '<div class="scroll"><table>',
         f"<thead><tr>{head}</tr></thead>" if head else "",
         "<tbody>",
-        *rows,
+        *_html_rows(sheet, alignments),
         "</tbody></table></div>",
         f'<p class="notes">{escape(" ".join(sheet.notes))}</p>' if sheet.notes else "",
         "</div>\n",
@@ -98,23 +92,52 @@ def html(sheet: Sheet) -> str:
     return "\n".join(filter(None, lines))
 
 
+def _html_heading(lines: Sequence[str], alignment: str) -> str:
+    first, *others = map(escape, lines)
+    below = "".join(f" <small>{line}</small>" for line in others)
+    return f'<th scope="col"{alignment}>{first}{below}</th>'
+
+
+def _html_rows(sheet: Sheet, alignments: Sequence[str]) -> Iterator[str]:
+    for index, row in enumerate(sheet.rows):
+        label, *figures = map(escape, sheet.padded(row))
+        if len(row.cells) == 1:
+            cells = f'<th colspan="{len(alignments)}">{label}</th>'
+        else:
+            cells = f'<th scope="row"{alignments[0]}>{label}</th>'
+            cells += "".join(
+                f"<td{side}>{cell}</td>" for cell, side in zip(figures, alignments[1:], strict=True)
+            )
+        style = "rule" if sheet.opens_totals(index) else row.style
+        yield f'<tr class="{style}">{cells}</tr>'
+
+
 def _tex(text: str) -> str:
     return text.translate(str.maketrans(_LATEX))
 
 
-def _tex_rows(sheet: Sheet) -> Iterator[str]:
-    for place, row in enumerate(sheet.rows):
-        first, *others = map(_tex, sheet.padded(row))
-        if sheet.opens_totals(place):
+def _tex_row(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _tex_head(sheet: Sheet) -> list[str]:
+    """Two rows between rules. A heading of one line stands in the lower."""
+    headings = (["", *map(_tex, lines)][-2:] for lines in sheet.header)
+    return [r"\toprule", *map(_tex_row, zip(*headings, strict=True)), r"\midrule"]
+
+
+def _tex_body(sheet: Sheet) -> Iterator[str]:
+    for index, row in enumerate(sheet.rows):
+        label, *figures = map(_tex, sheet.padded(row))
+        if sheet.opens_totals(index):
             yield r"\midrule"
         if row.style == "section":
-            yield rf"\addlinespace \multicolumn{{{len(sheet.right)}}}{{l}}{{\textit{{{first}}}}} \\"
+            yield rf"\addlinespace \multicolumn{{{len(sheet.right)}}}{{l}}{{\textit{{{label}}}}} \\"
         else:
             # The braces keep a leading bracket from being taken as an option of the rule above.
-            yield (
-                " & ".join([(r"\hangindent=1em\quad " if row.style == "level" else "{}") + first, *others])
-                + r" \\"
-            )
+            indent = r"\hangindent=1em\quad " if row.style == "level" else "{}"
+            yield _tex_row([indent + label, *figures])
+    yield r"\bottomrule"
 
 
 def latex(sheet: Sheet) -> str:
@@ -122,19 +145,18 @@ def latex(sheet: Sheet) -> str:
     columns = "".join("r" if right else "l" for right in sheet.right)
     if any(len(row.cells[0]) > _LONGEST_LABEL for row in sheet.rows if row.style != "section"):
         columns = r"p{14em}" + columns[1:]
-    lines = (["", *map(_tex, own)][-2:] for own in sheet.header)
-    head = [r"\toprule", *(" & ".join(cells) + r" \\" for cells in zip(*lines, strict=True)), r"\midrule"]
-    caption, body = rf"\caption{{{_tex(sheet.title)}}}", [*_tex_rows(sheet), r"\bottomrule"]
+    head = _tex_head(sheet)
+    caption = rf"\caption{{{_tex(sheet.title)}}}"
     notes = rf"\begin{{flushleft}}\footnotesize {_tex(' '.join(sheet.notes))}\end{{flushleft}}"
     compact = r"\small\setlength{\tabcolsep}{4pt}"
     if len(sheet.rows) > _PAGE_ROWS:
         opening = [r"% \usepackage{booktabs,longtable}", "{" + compact, rf"\begin{{longtable}}{{{columns}}}"]
         heads = [caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead"]
-        return "\n".join([*opening, *heads, *body, r"\end{longtable}}", notes, ""])
+        return "\n".join([*opening, *heads, *_tex_body(sheet), r"\end{longtable}}", notes, ""])
     opening = [r"% \usepackage{booktabs,graphicx}", r"\begin{table}[htbp]", r"\centering" + compact]
-    fitted = r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-    tabular = [caption, fitted, rf"\begin{{tabular}}{{{columns}}}", *head, *body, r"\end{tabular}}"]
-    return "\n".join([*opening, *tabular, notes, r"\end{table}", ""])
+    shrinking = r"\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+    tabular = [rf"\begin{{tabular}}{{{columns}}}", *head, *_tex_body(sheet), r"\end{tabular}}"]
+    return "\n".join([*opening, caption, shrinking, *tabular, notes, r"\end{table}", ""])
 
 
 def delimited(sheet: Sheet) -> str:

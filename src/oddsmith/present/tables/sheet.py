@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from oddsmith.present.document import Facts, Grid, printable
+from oddsmith.present.document import Facts, Grid
+from oddsmith.present.terminal import printable
 
 
 @dataclass(frozen=True)
@@ -41,5 +42,7 @@ class Sheet:
         """A cell for every column."""
         return [*row.cells, *[""] * (len(self.right) - len(row.cells))]
 
-    def opens_totals(self, place: int) -> bool:
-        return self.rows[place].style == "total" and (not place or self.rows[place - 1].style != "total")
+    def opens_totals(self, index: int) -> bool:
+        """Whether this row is the first of some totals, and so has a rule above it."""
+        follows_total = index > 0 and self.rows[index - 1].style == "total"
+        return self.rows[index].style == "total" and not follows_total
