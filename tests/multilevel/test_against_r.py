@@ -111,7 +111,7 @@ def test_a_variance_is_tested_at_its_boundary():
 
 
 def test_a_comparison_uses_one_approximation():
-    crossed = om.fit(f"{FIXED} + (1 | subject) + (1 | month)", RESPIRATORY)
+    crossed = om.fit(f"{FIXED} + (1 | subject) + (1 | month)", RESPIRATORY, quadrature=1)
     table = om.compare(trial(), crossed)
     laplace = om.fit(f"{FIXED} + (1 | subject)", RESPIRATORY, quadrature=1)
     assert_allclose(table["loglik"], [laplace.loglik, crossed.loglik], atol=1e-6)

@@ -110,7 +110,7 @@ def test_many_rows_are_divided_without_changing_the_fit():
         ("y ~ x + (1 | a) + (1 | twin)", {}, "into the same groups"),
         ("y ~ x + (1 + same | a)", {}, "same is constant"),
         ("odd ~ x + (1 | a)", {}, "never changes within"),
-        ("y ~ x + (1 | a) + (1 | c)", {"quadrature": 5}, "Quadrature is for one grouping factor"),
+        ("y ~ x + (x | b/a)", {"quadrature": 30}, "more than 200,000 nodes"),
         ("y ~ x + (1 | a)", {"quadrature": 0}, "quadrature"),
         ("y ~ x + (1 | a)", {"method": "firth"}, "without group terms"),
         ("y ~ x + (1 | a)", {"cluster": "b"}, "without group terms"),

@@ -110,6 +110,7 @@ STRUCTURES = [
     ("(1 | a)", 4),
     ("(1 | b/a)", 2),
     ("(x || a)", 2),
+    ("(1 | a) + (1 | c)", 3),
 ]
 
 
@@ -131,7 +132,7 @@ def test_a_large_crossed_model_matches_laplaces_method_in_dense_algebra():
     random = np.random.default_rng(0)
     a, b, x = np.arange(3_000) % 340, random.permutation(3_000) % 310, random.normal(size=3_000)
     y = random.logistic(x + random.normal(size=340)[a] + random.normal(size=310)[b]) > 0
-    fit = om.fit("y ~ x + (1 | a) + (1 | b)", {"y": y, "x": x, "a": a, "b": b})
+    fit = om.fit("y ~ x + (1 | a) + (1 | b)", {"y": y, "x": x, "a": a, "b": b}, quadrature=1)
     sds, effects = fit.variances()["estimate"].to_numpy(), fit.group_effects()
     design = sparse.hstack([sparse.eye(340, format="csr")[a], sparse.eye(310, format="csr")[b]])
     precision, modes = np.repeat(sds**-2, [340, 310]), effects["estimate"].to_numpy()

@@ -122,7 +122,7 @@ def test_known_groups_are_found_whether_their_codes_are_numbers_or_padded_text(t
         assert_allclose(found, by_number.predict(), rtol=1e-5)
     twins = om.fit(formula, padded.replace({"subject": {"0002": "01"}}))
     with pytest.raises(om.OddsmithError, match="could be any of the levels"):
-        twins.predict(file)
+        twins.predict(RESPIRATORY)
 
 
 def test_data_without_the_group_column_is_pointed_to_the_population():

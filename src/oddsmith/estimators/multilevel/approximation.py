@@ -1,114 +1,165 @@
-"""Choosing between Laplace's approximation and quadrature, and the number of points."""
+"""Choosing how the group effects are integrated out: by quadrature, by Laplace's approximation, or by both."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Partitions
-from oddsmith.diagnostics import Note, OddsmithError
-from oddsmith.estimators.multilevel.marginal import Linear, Marginal
-from oddsmith.estimators.multilevel.search import approach, in_limit, maximise_from
+from oddsmith.diagnostics import Note, OddsmithError, listing
+from oddsmith.estimators.multilevel.marginal import Linear, Marginal, Points
+from oddsmith.estimators.multilevel.points import RUNGS, Ladder, node_count
 from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.estimators.multilevel.structure import Structure
-from oddsmith.estimators.objective import Estimate
 from oddsmith.model.likelihood import Likelihood
-from oddsmith.optimize.bfgs import bfgs
-from oddsmith.optimize.subspace import Subspace
 
-# The most nodes at which each row is evaluated: when they are asked for, and when they are chosen.
-MOST_NODES, _MOST_CHOSEN = 200_000, 16_000
-_LADDER = (3, 5, 7, 9, 12, 16, 21, 28, 38, 52, 72, 100, 140, 200, 280)
-# Errors fall by half or more from rung to rung, so this keeps their sum below 0.001.
-_AGREEMENT = 4e-4
+# The most nodes at which each row is evaluated: when they are asked for, when they are chosen to make the
+# likelihood exact, and when they are chosen to mend Laplace's approximation, where each costs several times more.
+MOST_NODES = 200_000
+_MOST_FOR_EXACTNESS = 16_000
+_MOST_FOR_SMALL_GROUPS = 750
+
+# A group that tells less than this about its effects is small. It is about 13 balanced binary rows.
+_SMALL = 3.0
+# In groups of binary rows that tell t, Laplace's method misses a standard deviation by about this share over t²,
+# and in pairs by a quarter.
+_LAPLACE_BIAS = 0.1
+_LARGEST_BIAS = 0.25
+# Biases in standard errors. The first takes a 95% interval's coverage down to 92%, and the second to 94%.
+_HARMFUL = 0.5
+_NOTICEABLE = 0.25
+# Outer groups that tell more than this are large: Laplace's method misses each by under 0.003 in log-likelihood.
+_LARGE = 50.0
 
 
 def marginal_likelihood(
     likelihood: Likelihood, structure: Structure, shards: Partitions[Shard], points: int = 1
 ) -> Marginal:
+    """With this many points for one grouping or two nested ones, and otherwise for the innermost of several."""
     distribution = likelihood.model.distribution
     if distribution.estimated_scale:
-        return Linear(likelihood, structure, shards, 1, distribution.restricted)
-    if points > 1 and not allows_quadrature(structure):
+        return Linear(likelihood, structure, shards, restricted=distribution.restricted)
+    depth = len(structure.groupings) if allows_full_quadrature(structure) else 1
+    rule = (points,) * depth if points > 1 else ()
+    if node_count(structure, rule) > MOST_NODES:
+        effects = sum(structure.widths[:depth])
         raise OddsmithError(
-            "Quadrature is for one grouping factor, or two that are nested. Leave out quadrature, or set it to 1."
+            f"{points} points for each of {effects} effects are more than {MOST_NODES:,} nodes. "
+            f"Use quadrature={int(MOST_NODES ** (1 / effects))} or less."
         )
-    if points**structure.effects > MOST_NODES:
-        raise OddsmithError(
-            f"{points} points for each of {structure.effects} effects are more than {MOST_NODES:,} nodes. "
-            f"Use quadrature={int(MOST_NODES ** (1 / structure.effects))} or less."
-        )
-    return Marginal(likelihood, structure, shards, points)
+    return Marginal(likelihood, structure, shards, rule)
 
 
-def allows_quadrature(structure: Structure) -> bool:
+def allows_full_quadrature(structure: Structure) -> bool:
     return structure.nested == len(structure.groupings) <= 2
 
 
-def prefers_quadrature(objective: Marginal) -> bool:
-    """Whether there is one grouping with up to three effects, or two nested ones with one each."""
+def exact_ladder(structure: Structure, information: Sequence[float]) -> Ladder | None:
+    """For one grouping with up to three effects, or two nested ones with one each: a likelihood within 0.001.
+
+    Small groups within large ones are the exception. They put the peak of an outer group's marginal density
+    many standard deviations from the joint mode, where no rule about that mode would reach it.
+    """
+    if not allows_full_quadrature(structure) or structure.effects > (3 if structure.nested == 1 else 2):
+        return None
+    if information[0] < _SMALL and information[-1] > _LARGE:
+        return None
+    return Ladder(range(structure.nested), value=4e-4, shift=1.2e-3, most_nodes=_MOST_FOR_EXACTNESS)
+
+
+def small_group_ladders(structure: Structure, information: Sequence[float]) -> list[Ladder]:
+    """For any other model, ladders as far out as the nested groups are small; none if Laplace's method will do.
+
+    The innermost grouping's keeps the error below what could matter to a test or an interval. A further grouping
+    multiplies the cost, and so leaves Laplace's method only for a larger change. The last one never does,
+    unless it is the only one.
+    """
+    eligible = max(min(structure.nested, len(structure.groupings) - 1), 1)
+    small = [index for index in small_groupings(structure, information) if index < eligible]
+    if not small or node_count(structure, RUNGS[:1]) > _MOST_FOR_SMALL_GROUPS:
+        return []
+    innermost = Ladder(range(1), value=0.01, shift=0.02, most_nodes=_MOST_FOR_SMALL_GROUPS)
+    further = replace(innermost, value=0.1, shift=0.1)
+    return [
+        innermost,
+        *(replace(further, groupings=range(index, index + 1)) for index in range(1, small[-1] + 1)),
+    ]
+
+
+def small_groupings(structure: Structure, information: Sequence[float]) -> list[int]:
+    """Those whose typical group has too little `information` for Laplace's approximation."""
+    is_small = (np.array(information) < _SMALL) | (_laplace_bias(structure, information) > _HARMFUL)
+    return np.flatnonzero(is_small).tolist()
+
+
+def _laplace_bias(structure: Structure, information: Sequence[float]) -> Array:
+    """Roughly its bias in each grouping's standard deviation, in standard errors.
+
+    The bias does not shrink with more groups, but the relative standard error does, as 1 / √(2 groups).
+    """
+    counts = np.array([grouping.count for grouping in structure.groupings])
+    share = _LAPLACE_BIAS / np.maximum(np.square(information), _LAPLACE_BIAS / _LARGEST_BIAS)
+    return share * np.sqrt(2 * counts)
+
+
+def approximation_notes(
+    objective: Marginal, parameters: Array, information: Sequence[float], checked: int
+) -> Iterator[Note]:
+    """Name the small groups that are left to Laplace's method. The first `checked` groupings were found safe."""
     structure = objective.structure
-    few = structure.effects <= (3 if structure.nested == 1 else 2)
-    return few and allows_quadrature(structure) and not isinstance(objective, Linear)
+    root = structure.root(parameters)
+    bias = _laplace_bias(structure, information)
+    biased = [
+        index
+        for index in small_groupings(structure, information)
+        if index >= max(len(objective.points), checked)
+        and bias[index] > _NOTICEABLE
+        and root[structure.grouping_spans[index]].any()
+    ]
+    if not biased or isinstance(objective, Linear):
+        return
+    labels = tuple(structure.groupings[index].label for index in biased)
+    could_choose = not checked and small_group_ladders(structure, information)
+    remedy = "Leave out quadrature." if could_choose else "om.sample needs no approximation."
+    yield Note(
+        "approximation",
+        labels,
+        f"The groups of {listing(labels)} tell too little for Laplace's approximation to be accurate. "
+        f"It tends to understate their standard deviation. {remedy}",
+    )
 
 
-def maximise_accurately(objective: Marginal) -> tuple[Marginal, Estimate]:
-    """The maximum with the fewest points at which more would change neither the likelihood nor the estimates."""
-    rungs = [points for points in _LADDER if points**objective.structure.effects <= _MOST_CHOSEN]
-    whole = Subspace.whole(objective.size)
-    start = objective.starting_point(whole)
-    direction, space = in_limit(whole, start.separation)
-    limit = objective.towards(direction)
-    near = approach(limit, space, start.parameters)
-    point, guess, rung, gap = near.point, near.evaluation.information, 0, 0.0
-    # Errors add up over the groups. The search and the information need only keep each group's small.
-    allowed = _AGREEMENT * max(objective.structure.groupings[0].count / 200, 1)
-    while guess is not None:
-        rung, gap = _enough(limit, rungs, rung, point, space.inverse(guess), allowed)
-        if point is near.point and rung > 1 and objective.structure.effects > 2:
-            point, guess = _rehearsed(replace(limit, points=rungs[0]), space, point, guess)
-        ascent = bfgs(replace(limit, points=rungs[rung]), point, space, 1e-3, guess, iterations=50)
-        moved, point = (ascent.point - point) @ guess @ (ascent.point - point), ascent.point
-        # Within half a standard error, the rule's error is much the same.
-        if not moved > 0.25 or rung == len(rungs) - 1:
-            break
-        rung_before, (rung, gap) = rung, _enough(limit, rungs, rung, point, space.inverse(guess), allowed)
-        if rung == rung_before:
-            break
-    coarse = rung
-    if guess is not None and gap > _AGREEMENT and rung < len(rungs) - 1:
-        rung, gap = _enough(limit, rungs, rung, point, space.inverse(guess), _AGREEMENT)
-    objective = replace(objective, points=rungs[rung], fewer=rungs[coarse] if coarse < rung else None)
-    estimate = maximise_from(objective, whole, replace(start, parameters=point), guess)
-    if gap > _AGREEMENT:
-        message = (
-            f"With {objective.points} quadrature points the log-likelihood is accurate only to about "
-            f"{2 * gap:.1g}, because the group effects are very large. om.sample needs no such approximation."
-        )
-        estimate = replace(estimate, notes=(*estimate.notes, Note("approximation", (), message)))
-    return objective, estimate
+def common_points(objectives: Sequence[Marginal], were_chosen: Sequence[bool]) -> list[Points]:
+    """For each objective, points by which every grouping is integrated as roughly as in any of the others.
+
+    Points that `were_chosen` by a ladder are as good as exact, and so hold no other objective back.
+    """
+    fewest: dict[frozenset[str], float] = {}
+    keys = [
+        [
+            frozenset(variable.text for variable in grouping.variables)
+            for grouping in objective.structure.groupings
+        ]
+        for objective in objectives
+    ]
+    rules = [objective.points for objective in objectives]
+    while True:
+        for groupings, rule, chosen in zip(keys, rules, were_chosen, strict=True):
+            for index, key in enumerate(groupings):
+                points = 1 if index >= len(rule) else np.inf if chosen else rule[index]
+                fewest[key] = min(fewest.get(key, np.inf), points)
+        limited = [
+            _limited(rule, [fewest[key] for key in groupings])
+            for groupings, rule in zip(keys, rules, strict=True)
+        ]
+        if limited == rules:
+            return rules
+        rules = limited
 
 
-def _rehearsed(cheap: Marginal, space: Subspace, point: Array, guess: Array) -> tuple[Array, Array]:
-    """A cheap rule's maximum and the information there, from which a costly rule needs few steps."""
-    ascent = bfgs(cheap, point, space, 1e-5, guess, iterations=50)
-    information = cheap(ascent.point, 2).information
-    if information is None or not np.isfinite(space.inverse(information)).all():
-        return point, guess
-    return ascent.point, information
-
-
-def _enough(
-    objective: Marginal, rungs: list[int], rung: int, point: Array, covariance: Array, allowed: float
-) -> tuple[int, float]:
-    """The first rung from this one that agrees with the next, or else the last, and the last gap seen."""
-    here, gap = replace(objective, points=rungs[rung])(point, 1), 0.0
-    for rung in range(rung, len(rungs) - 1):  # noqa: B020
-        finer = replace(objective, points=rungs[rung + 1])(point, 1)
-        change = finer.gradient - here.gradient
-        # Values can agree by accident where their errors change sign. Their slopes then differ the most.
-        gap = float(np.fmax(abs(finer.value - here.value), np.sqrt(abs(change @ covariance @ change)) / 3))
-        if gap <= allowed:
-            return rung, gap
-        here = finer
-    return len(rungs) - 1, gap
+def _limited(points: Points, limits: Sequence[float]) -> Points:
+    """The points with these limits. Laplace's method takes over at the first grouping that has only one."""
+    counts = [count if np.isinf(limit) else int(limit) for count, limit in zip(points, limits, strict=False)]
+    return tuple(takewhile(lambda count: count > 1, counts))

@@ -62,6 +62,11 @@ class Pattern:
         """A view of the dense block."""
         return values[len(self.rows) :].reshape(self.dense, self.dense).T
 
+    def trailing(self, first: int) -> "Pattern":
+        """The pattern of the rows and columns from `first` on, whose entries end the flat array."""
+        start = self.starts[first]
+        return Pattern(self.starts[first:] - start, self.rows[start:] - np.uint32(first), self.dense)
+
     def factorised(self, values: Array, near: Dense | None = None, slack: float = 0.0) -> "Cholesky | None":
         """The factor of I + values, which are overwritten, or None if that is not positive definite.
 
@@ -127,6 +132,10 @@ class Cholesky:
         inverse = self.reverse()
         inverse[self.pattern.diagonal] *= 2
         return inverse
+
+    def trailing(self, pattern: Pattern) -> "Cholesky":
+        """The factor of the Schur complement that has this `Pattern.trailing`."""
+        return Cholesky(pattern, self.values[-pattern.entries :], self.dense)
 
     def _substitute(self, loop: Callable[..., None], right: Array) -> Array:
         loop(self.pattern.starts, self.pattern.rows, self.values, right.reshape(len(right), -1))

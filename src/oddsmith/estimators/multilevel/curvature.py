@@ -55,6 +55,16 @@ def rough_information(shard: Shard, model: Model, mode: Mode) -> Array:
     return out
 
 
+def group_information(shard: Shard, gram: Array, grouping: int) -> Array:
+    """What each group's rows tell about its working effects, from Z'WZ on the pattern.
+
+    For several effects it is the geometric mean of the eigenvalues, which no reference level or origin changes.
+    """
+    blocks = gram[shard.block_index(grouping)]
+    width = blocks.shape[1]
+    return np.maximum(blocks[:, 0, 0] if width == 1 else np.linalg.det(blocks), 0) ** (1 / width)
+
+
 def add_traces(
     structure: Structure, span: slice, left: Array, right: Array, mixed: Array, out: Array
 ) -> None:

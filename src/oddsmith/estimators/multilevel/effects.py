@@ -8,7 +8,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Partitions
-from oddsmith.estimators.multilevel.curvature import cross_information
+from oddsmith.estimators.multilevel.curvature import cross_information, group_information
 from oddsmith.estimators.multilevel.labels import Labels
 from oddsmith.estimators.multilevel.modes import Mode, warm_mode
 from oddsmith.estimators.multilevel.shard import Shard
@@ -28,19 +28,17 @@ class Effects:
         slopes: Their derivatives in the parameters, (groups, width, parameters).
         covariances: Those with the group's own effects, and with those of the groups that it is nested in,
             (groups, width, E).
-        information: What an average group's rows tell about each working effect, (width,).
     """
 
     labels: Labels
     modes: Array
     slopes: Array
     covariances: Array
-    information: Array
 
 
 @dataclass(frozen=True, eq=False)
 class GroupEffects:
-    """The `effects` of each of the structure's groupings, and the fit's number of quadrature `points`."""
+    """The `effects` of each of the structure's groupings, and the innermost one's quadrature `points`."""
 
     structure: Structure
     effects: tuple[Effects, ...]
@@ -48,7 +46,7 @@ class GroupEffects:
 
 
 class _ShardEffects(NamedTuple):
-    """The arrays of `Effects` for the groups of one shard, which have these `codes`."""
+    """The arrays of `Effects` for the groups of one shard, which have these `codes`, and their `information`."""
 
     codes: Array
     modes: Array
@@ -59,21 +57,17 @@ class _ShardEffects(NamedTuple):
 
 def conditional_effects(
     shards: Partitions[Shard], labels: tuple[Labels, ...], model: Model, parameters: Array
-) -> tuple[Effects, ...]:
+) -> tuple[tuple[Effects, ...], list[float]]:
+    """For each grouping its effects, and the median of its `group_information`."""
     by_grouping = zip(*shards.map(partial(_of_shard, model, parameters)), strict=True)
-    return tuple(map(_joined, labels, by_grouping))
-
-
-def _joined(labels: Labels, parts: tuple[_ShardEffects, ...]) -> Effects:
-    whole = _ShardEffects(*map(np.concatenate, zip(*parts, strict=True)))
-    order = np.argsort(whole.codes)
-    return Effects(
-        labels,
-        whole.modes[order],
-        whole.slopes[order],
-        whole.covariances[order],
-        whole.information.mean(axis=0),
-    )
+    effects = []
+    information = []
+    for groups, parts in zip(labels, by_grouping, strict=True):
+        whole = _ShardEffects(*map(np.concatenate, zip(*parts, strict=True)))
+        order = np.argsort(whole.codes)
+        effects.append(Effects(groups, whole.modes[order], whole.slopes[order], whole.covariances[order]))
+        information.append(float(np.median(whole.information)))
+    return tuple(effects), information
 
 
 def _of_shard(model: Model, parameters: Array, shard: Shard) -> list[_ShardEffects]:
@@ -87,7 +81,7 @@ def _of_shard(model: Model, parameters: Array, shard: Shard) -> list[_ShardEffec
     root = structure.basis @ mode.root
     inverse = mode.factor.selected_inverse()
     mode_slopes = _mode_slopes(shard, model, mode)
-    information = shard.gram(shard.design, mode.curvature)[shard.pattern.diagonal]
+    gram = shard.gram(shard.design, mode.curvature)
 
     def of_grouping(grouping: int, span: slice) -> _ShardEffects:
         modes = shard.by_group(mode.effects, grouping)
@@ -105,7 +99,7 @@ def _of_shard(model: Model, parameters: Array, shard: Shard) -> list[_ShardEffec
             modes=modes @ root[span, span].T,
             slopes=slopes,
             covariances=np.einsum("ae,efg->gaf", root[span, span], blocks) @ root[:, enclosing].T,
-            information=shard.by_group(information, grouping),
+            information=group_information(shard, gram, grouping),
         )
 
     return [of_grouping(grouping, span) for grouping, span in enumerate(structure.grouping_spans)]

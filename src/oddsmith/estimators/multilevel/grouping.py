@@ -44,7 +44,7 @@ def shard_rows(problem: Problem) -> tuple[Structure, Partitions[Shard], tuple[La
     if isinstance(problem.executor, Partitioned):
         return _shard_partitions(problem, problem.executor)
     rows = group_rows(problem)
-    return rows.structure, Shards.of_rows(rows.structure, rows.chunk, rows.codes), rows.labels
+    return rows.structure, Shards.of(rows.structure, rows.chunk, rows.codes), rows.labels
 
 
 def group_rows(problem: Problem) -> GroupedRows:
@@ -184,7 +184,7 @@ def _bundle(
 ) -> tuple[list[Shard], int]:
     """A partition's shards, with their groups under the codes of the whole data, and their number."""
     shards = []
-    for shard in Shards.of_rows(structure, *part).items:
+    for shard in Shards.of(structure, *part).items:
         pairs = zip(overall_codes, shard.group_codes, strict=True)
         shards.append(replace(shard, group_codes=tuple(overall[local] for overall, local in pairs)))
     return shards, len(shards)

@@ -10,9 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from oddsmith.data.columns import Array
+from oddsmith.diagnostics import listing
 from oddsmith.estimators.multilevel.curvature import linear_information, rough_information
-from oddsmith.estimators.multilevel.laplace import laplace_integral, with_gradient
+from oddsmith.estimators.multilevel.laplace import Integral, laplace_integral, with_gradient
 from oddsmith.estimators.multilevel.modes import Mode, Start, find_mode, settled_mode, warm_mode
+from oddsmith.estimators.multilevel.partial.gradient import partial_integral
 from oddsmith.estimators.multilevel.quadrature import quadrature_integral
 from oddsmith.estimators.multilevel.search import IntegratedLikelihood
 from oddsmith.estimators.multilevel.shard import Shard
@@ -22,8 +24,10 @@ from oddsmith.optimize.optimum import Evaluation
 from oddsmith.optimize.subspace import Subspace
 from oddsmith.runtime import in_threads
 
-# Numbers and arrays of a shard at its mode, which are to be summed over the shards.
-Summand: TypeAlias = Callable[[Shard, Model, Mode], Sequence[Any]]
+# Numbers and arrays of a shard at its mode, which are to be summed over the shards. None is outside the model.
+Summand: TypeAlias = Callable[[Shard, Model, Mode], Sequence[Any] | None]
+# The numbers of quadrature points for each effect of the first groupings. Laplace's method takes any others.
+Points: TypeAlias = tuple[int, ...]
 
 # The step of the gradient's differences, in standard errors. A shorter one would let rounding error, and so the
 # order of the rows, reach a standard error's ninth digit.
@@ -38,12 +42,11 @@ _THREADED_ROWS = 5_000
 class Marginal(IntegratedLikelihood):
     """log ∫ p(y | u) φ(u) du, without the likelihood's `constant`.
 
-    `points` is the number of quadrature points for each effect; 1 is Laplace's approximation. `fewer`
-    may be enough for the information, which needs only a relative accuracy.
+    `fewer` points may be enough for the information, which needs only a relative accuracy.
     """
 
-    points: int = 1
-    fewer: int | None = field(default=None, kw_only=True)
+    points: Points = ()
+    fewer: Points | None = field(default=None, kw_only=True)
     # Each stage of a search begins where the last one ended. Copies share this, so the key tells them apart.
     _recent: deque[tuple[object, Evaluation]] = field(
         default_factory=lambda: deque(maxlen=3), kw_only=True, repr=False
@@ -51,9 +54,15 @@ class Marginal(IntegratedLikelihood):
 
     @property
     def kind(self) -> str:
-        if self.points == 1:
+        if not self.points:
             return "maximum likelihood, Laplace approximation"
-        return f"maximum likelihood, adaptive quadrature with {self.points} points"
+        labels = [grouping.label for grouping in self.structure.groupings]
+        if len(self.points) == len(labels) and len(set(self.points)) == 1:
+            return f"maximum likelihood, adaptive quadrature with {self.points[0]} points"
+        rules = (f"{count} points for {label}" for count, label in zip(self.points, labels, strict=False))
+        rest = labels[len(self.points) :]
+        laplace = f", Laplace approximation for {listing(rest)}" if rest else ""
+        return f"maximum likelihood, adaptive quadrature with {listing(rules)}{laplace}"
 
     def __call__(self, parameters: Array, order: int) -> Evaluation:
         """The gradient is exact, and the information is by differences of it."""
@@ -68,14 +77,13 @@ class Marginal(IntegratedLikelihood):
         return replace(rough, information=coarse.information)
 
     def rough(self, parameters: Array, order: int) -> Evaluation:
-        key = (self.kind, self.points, self.likelihood.model, self.shards, parameters.tobytes())
+        key = (self.kind, self.likelihood.model, self.shards, parameters.tobytes())
         for known, evaluation in tuple(self._recent):
             if known == key and (order < 2 or evaluation.information is not None):
                 return evaluation
-        summand = self._summand
         if order < 2:
-            evaluation = self._evaluation(self.summed(summand, parameters))
-        elif sums := self.summed(lambda *at: (*summand(*at), rough_information(*at)), parameters):
+            evaluation = self._evaluation(self.summed(self._summand, parameters))
+        elif sums := self.summed(partial(_with_rough_information, self._summand), parameters):
             evaluation = replace(self._evaluation(sums[:-1]), information=sums[-1])
         else:
             evaluation = self._evaluation(None)
@@ -123,9 +131,20 @@ class Marginal(IntegratedLikelihood):
         return Evaluation(float(sums[0]), sums[1])
 
 
-def _log_likelihood(points: int, shard: Shard, model: Model, mode: Mode) -> tuple[float, Array]:
-    integral = laplace_integral(mode) if points == 1 else quadrature_integral(shard, model, mode, points)
-    return with_gradient(shard, model, mode, integral)
+def _log_likelihood(points: Points, shard: Shard, model: Model, mode: Mode) -> tuple[float, Array] | None:
+    integral: Integral | None
+    if not points:
+        integral = laplace_integral(mode)
+    elif len(points) == len(shard.structure.groupings):
+        integral = quadrature_integral(shard, model, mode, points)
+    else:
+        integral = partial_integral(shard, model, mode, points)
+    return None if integral is None else with_gradient(shard, model, mode, integral)
+
+
+def _with_rough_information(summand: Summand, shard: Shard, model: Model, mode: Mode) -> Sequence[Any] | None:
+    terms = summand(shard, model, mode)
+    return None if terms is None else (*terms, rough_information(shard, model, mode))
 
 
 @dataclass(frozen=True, eq=False)

@@ -57,12 +57,13 @@ class _Derivatives(NamedTuple):
     in_root: Array
 
 
-def quadrature_integral(shard: Shard, model: Model, mode: Mode, points: int) -> Integral:
-    inner = _InnerRule.of(shard, model, mode, points)
+def quadrature_integral(shard: Shard, model: Model, mode: Mode, points: tuple[int, ...]) -> Integral:
+    """With these numbers of `points` for each effect of the groupings."""
+    inner = _InnerRule.of(shard, model, mode, points[0])
     if len(shard.structure.groupings) == 1:
         log_integrals, derivatives = inner.given_outer(np.zeros(shard.size))
     else:
-        log_integrals, derivatives = _over_outer_nodes(inner, points)
+        log_integrals, derivatives = _over_outer_nodes(inner, points[1])
     return Integral(
         value=log_integrals.sum() - mode.factor.half_log_determinant,
         in_eta=derivatives.in_eta,

@@ -166,11 +166,7 @@ class Shards(Listed[Shard]):
     """Shards in memory, worked on by a pool of threads."""
 
     @classmethod
-    def of(cls, rows: Any) -> "Shards":
-        return cls.of_rows(rows.structure, rows.chunk, rows.codes)
-
-    @classmethod
-    def of_rows(cls, structure: Structure, chunk: Chunk, codes: Sequence[Array]) -> "Shards":
+    def of(cls, structure: Structure, chunk: Chunk, codes: Sequence[Array]) -> "Shards":
         """From rows in any order, and each grouping's codes of them."""
         order = _nested_order(codes[: structure.nested])
 

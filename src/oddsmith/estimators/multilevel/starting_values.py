@@ -8,6 +8,7 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Partitions
 from oddsmith.estimators.log_likelihood import LogLikelihood
+from oddsmith.estimators.multilevel.curvature import group_information
 from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.estimators.separation import Separation, find_separation
@@ -24,10 +25,14 @@ _MOST_VARIANCE = 1.5
 
 @dataclass(frozen=True, eq=False)
 class StartingPoint:
-    """Parameters, and any `separation` of the single-level fit, which group effects cannot undo."""
+    """Parameters, and any `separation` of the single-level fit, which group effects cannot undo.
+
+    `information` is the median of each grouping's `group_information` in that fit.
+    """
 
     parameters: Array
     separation: Separation | None = None
+    information: tuple[float, ...] = ()
 
 
 def starting_point(
@@ -35,12 +40,14 @@ def starting_point(
 ) -> StartingPoint:
     coefficients, separation = _single_level(likelihood, space)
     model = replace(likelihood.model, direction=separation.direction) if separation else likelihood.model
-    excess, squares, information = shards.sum(partial(_moments, model, coefficients))
+    moments, by_group = zip(*shards.map(partial(_moments, model, coefficients)), strict=True)
+    excess, squares, information = np.sum(moments, axis=0)
+    typical = tuple(float(np.median(np.concatenate(parts))) for parts in zip(*by_group, strict=True))
     counts = np.repeat([grouping.count for grouping in structure.groupings], structure.widths)
     with np.errstate(all="ignore"):
         variances = np.fmin(np.fmax(excess / squares, _LEAST_VARIANCE * counts / information), _MOST_VARIANCE)
     root = np.diag(np.sqrt(variances))
-    return StartingPoint(np.concatenate([coefficients, root[structure.entries]]), separation)
+    return StartingPoint(np.concatenate([coefficients, root[structure.entries]]), separation, typical)
 
 
 def _single_level(likelihood: Likelihood, space: Subspace) -> tuple[Array, Separation | None]:
@@ -61,16 +68,19 @@ def _single_level(likelihood: Likelihood, space: Subspace) -> tuple[Array, Separ
     return coefficients, separation
 
 
-def _moments(model: Model, coefficients: Array, shard: Shard) -> list[Array]:
+def _moments(model: Model, coefficients: Array, shard: Shard) -> tuple[Array, list[Array]]:
     """For each of a row's effects, two sums over groups whose ratio estimates its variance, and Σ t.
 
-    A group's score s has the mean square t + t² variance, where t is its information (Lin, 1997).
+    A group's score s has the mean square t + t² variance, where t is its information (Lin, 1997). The
+    second result is the `group_information` of each grouping.
     """
     with np.errstate(all="ignore"):
         _, gradient, curvature = shard.derivatives(model, model.linear(shard.predictors(model), coefficients))
         scores = shard.add_transposed(shard.design, gradient, np.zeros(shard.size))
-        information = np.maximum(shard.gram(shard.design, curvature)[shard.pattern.diagonal], 0)
+        gram = shard.gram(shard.design, curvature)
+        information = np.maximum(gram[shard.pattern.diagonal], 0)
         weights = (1 + information) ** -2.0
         terms = np.column_stack([weights * (scores**2 - information), weights * information**2, information])
-    sums = [shard.by_group(terms, grouping).sum(axis=0) for grouping in range(len(shard.structure.groupings))]
-    return list(np.concatenate(sums).T)
+    groupings = range(len(shard.structure.groupings))
+    sums = np.concatenate([shard.by_group(terms, grouping).sum(axis=0) for grouping in groupings])
+    return sums.T, [group_information(shard, gram, grouping) for grouping in groupings]

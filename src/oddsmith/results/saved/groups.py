@@ -95,8 +95,6 @@ def restore_effects(structure: Structure, named: Sequence[Labels], size: int, en
             modes=own["modes"].array(len(groups), width, finite=False),
             slopes=own["derivatives"].array(len(groups), width, size, finite=False),
             covariances=own["covariances"].array(len(groups), width, structure.effects, finite=False),
-            # It serves only to word a note, and the notes are saved.
-            information=np.full(width, np.nan),
         )
         for groups, width, own in zip(
             named, structure.widths, entry["groupings"].items(len(named)), strict=True
