@@ -1,11 +1,62 @@
 """How a family asks for its linear predictors."""
 
 from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
 
 from oddsmith.data.columns import Array
 from oddsmith.formula import RightHandSide, Term
 
 CONSTANT = RightHandSide(intercept=True)
+
+
+class Role(Enum):
+    """What a part's predictor does in the model, which decides how it is started and reported."""
+
+    # An ordinary linear predictor x'b.
+    LOCATION = auto()
+    # z'g - threshold, for each cut between two ordinal levels.
+    THRESHOLD = auto()
+    # The same, where the thresholds must rise from cut to cut.
+    ORDERED_THRESHOLD = auto()
+    # The logarithm of theta, sigma or the like.
+    DISPERSION = auto()
+    # The logit of a mixture's weight, as of the extra zeros.
+    MIXTURE = auto()
+    # The logarithm of a latent scale, which divides the other predictors.
+    SCALE = auto()
+    # The two factors of the stereotype model's product, score × x'b.
+    SCORE = auto()
+    SCORED_LOCATION = auto()
+
+
+class Ratio(StrEnum):
+    """What an exponentiated coefficient is, under its name in tables."""
+
+    ODDS = "Odds ratio"
+    RISK = "Risk ratio"
+    RATE = "Rate ratio"
+    MEAN = "Mean ratio"
+    SCALE = "Scale ratio"
+    NONE = "exp(estimate)"
+
+
+class Centring(Enum):
+    """For a part with no intercept in it or beside it, where the origin of a column matters to the others."""
+
+    # Only a column so far from zero that it is nearly constant.
+    FAR_COLUMNS = auto()
+    # Every column that is not an indicator.
+    NUMBERS = auto()
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """A part's sentences in the notes of a fit."""
+
+    # What it means, if the model stays valid, when the part's coefficients run to infinity.
+    boundary: str | None = None
+    # What other coefficients mean once some of the part's columns have been centred.
+    centred: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,50 +68,81 @@ class Part:
 
     A part may take only some of the side's columns: those of `terms`, with or without the `intercept`.
     The part called `beside`, if any, holds the others.
+
+    A part with a `parameter`, such as "theta", is that one number for each set. `unit` is the natural size
+    of the predictor, where the outcome has a unit of measurement.
     """
 
     name: str
     side: RightHandSide = CONSTANT
     sets: tuple[str, ...] = ()
+    role: Role = Role.LOCATION
     picks: Array | None = None
     terms: tuple[Term, ...] | None = None
     intercept: bool = True
     beside: str | None = None
-
-    # Reporting. A `threshold` part's intercepts change sign and take their set's name. A part with
-    # a `parameter` is that one number for each set, perhaps `logged` in the predictor. Neither is
-    # ever exponentiated. `ratio` is what any other exponentiated coefficient is called.
-    threshold: bool = False
-    parameter: str | None = None
-    logged: bool = False
-    ratio: str = "exp(estimate)"
-
-    # The predictor's natural size, where the outcome has a unit.
+    centring: Centring | None = None
     unit: float = 1.0
-    # Whether its coefficients stay at their start until the others are roughly right.
-    delayed: bool = False
-    # Whether its predictor is the log of a number that divides the others.
-    divides: bool = False
-    # Whether it is one of two factors of a product, which stays the same if both change sign.
-    multiplies: bool = False
-    # With no intercept of its own or beside it, a column is centred only if it lies this many standard
-    # deviations from zero, since that changes what other coefficients mean. `recentred` says how.
-    farthest: float | None = None
-    recentred: str = ""
-    # What it means, if the model stays valid, when this part's coefficients run to infinity.
-    boundary: str | None = None
+    parameter: str | None = None
+    ratio: Ratio = Ratio.NONE
+    remarks: Remarks = Remarks()
 
     @property
     def copies(self) -> int:
+        """The number of sets of coefficients."""
         return len(self.sets) or 1
 
     @property
     def predictors(self) -> int:
+        """The number of predictors that one row gets."""
         return self.copies if self.picks is None else len(self.picks)
 
+    def takes(self, term: Term | None) -> bool:
+        """Whether the part holds this term of its side. None is the intercept."""
+        return self.intercept if term is None else self.terms is None or term in self.terms
+
+    @property
+    def threshold(self) -> bool:
+        """Whether its intercepts are reported with the opposite sign, under the name of their set."""
+        return self.role in (Role.THRESHOLD, Role.ORDERED_THRESHOLD)
+
+    @property
+    def ordered(self) -> bool:
+        """Whether its predictors must not rise from set to set."""
+        return self.role is Role.ORDERED_THRESHOLD
+
+    @property
+    def logged(self) -> bool:
+        """Whether it is one positive parameter, which is fitted as its logarithm and reported as itself."""
+        return self.role is Role.DISPERSION and self.parameter is not None
+
+    @property
+    def delayed(self) -> bool:
+        """Whether its coefficients stay at their start until the others are roughly right."""
+        return self.role in (Role.DISPERSION, Role.MIXTURE, Role.SCALE, Role.SCORE)
+
+    @property
+    def divides(self) -> bool:
+        return self.role is Role.SCALE
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether it is one of two factors of a product, which stays the same if both change sign."""
+        return self.role in (Role.SCORE, Role.SCORED_LOCATION)
+
     def reaches_boundary(self, limits: Array) -> bool:
-        """Whether these limits of its coefficients are what `boundary` describes. A parameter of 0 is not."""
+        """Whether these limits of its coefficients are those of `remarks.boundary`. A theta of 0 is not."""
         return not (self.logged and (limits < 0).any())
 
-    def takes(self, term: Term | None) -> bool:
-        return self.intercept if term is None else self.terms is None or term in self.terms
+    # TRANSITION
+    @property
+    def boundary(self) -> str | None:
+        return self.remarks.boundary
+
+    @property
+    def recentred(self) -> str:
+        return self.remarks.centred
+
+    @property
+    def farthest(self) -> float | None:
+        return {None: None, Centring.FAR_COLUMNS: 1000, Centring.NUMBERS: 20}[self.centring]

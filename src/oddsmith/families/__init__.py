@@ -2,23 +2,31 @@
 
 from oddsmith.data.columns import Column, Factor
 from oddsmith.diagnostics import OddsmithError, listing, unknown
-from oddsmith.families.base import Categorical, Distribution, Family
+from oddsmith.families.base import Distribution, Family
+from oddsmith.families.beta_binomial import BetaBinomial
 from oddsmith.families.binomial import Binomial
-from oddsmith.families.counts import NegativeBinomial, Poisson
+from oddsmith.families.categorical import Categorical, CorrelatedTrials
+from oddsmith.families.counts import Counts, NegativeBinomial, Poisson
 from oddsmith.families.gaussian import Gaussian
 from oddsmith.families.multinomial import Multinomial
+from oddsmith.families.numeric import Continuous, Numeric
 from oddsmith.families.one_vs_rest import OneVsRest
 from oddsmith.families.ordinal import Ordinal
 
 __all__ = [
     "FAMILIES",
+    "BetaBinomial",
     "Binomial",
     "Categorical",
+    "Continuous",
+    "CorrelatedTrials",
+    "Counts",
     "Distribution",
     "Family",
     "Gaussian",
     "Multinomial",
     "NegativeBinomial",
+    "Numeric",
     "OneVsRest",
     "Ordinal",
     "Poisson",
@@ -28,6 +36,7 @@ __all__ = [
 
 FAMILIES: dict[str, type[Family]] = {
     "binomial": Binomial,
+    "betabinomial": BetaBinomial,
     "multinomial": Multinomial,
     "onevsrest": OneVsRest,
     "ordinal": Ordinal,
@@ -64,6 +73,8 @@ def implied_family(name: str, columns: list[Column]) -> str:
         choices = ["multinomial", "ordinal"]
     elif ((first == first.min()) | (first == first.max())).all():
         return "binomial"
+    elif first.min() >= 0 and first.max() <= 1:
+        choices = ["binomial", "betabinomial", "gaussian"]
     else:
         choices = ["poisson", "negbin", "ordinal", "multinomial", "gaussian"]
     raise OddsmithError(

@@ -5,14 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from oddsmith.families.base import Distribution, Family
+from oddsmith.families.beta_binomial import BetaBinomial
+from oddsmith.families.binomial import Binary, Binomial
 from oddsmith.families.counts import NegativeBinomial, Poisson
 from oddsmith.families.counts.base import CountFamily, Counts
-from oddsmith.families.counts.zeros import HURDLE
+from oddsmith.families.counts.negative_binomial import NegativeBinomialCounts
 from oddsmith.families.links import NAMES
 from oddsmith.families.multinomial import BaselineLogit
 from oddsmith.families.ordinal import Ordinal
 from oddsmith.families.ordinal.adjacent import Adjacent
 from oddsmith.families.ordinal.cumulative import Cumulative
+from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.families.ordinal.splits import Splits
 from oddsmith.families.ordinal.stereotype import Stereotype
 from oddsmith.formula import RightHandSide, Term
@@ -21,31 +24,57 @@ from oddsmith.formula import RightHandSide, Term
 def are_kin(one: Distribution, other: Distribution) -> bool:
     """Whether their parts of the same name mean the same, so that they differ only by terms or whole parts."""
     if isinstance(one, Counts) and isinstance(other, Counts):
-        return (one.form == HURDLE) == (other.form == HURDLE)
+        variances = {model.is_linear for model in (one, other) if isinstance(model, NegativeBinomialCounts)}
+        return len(variances) < 2 and (one.form == other.form or not (one.truncates or other.truncates))
+    if isinstance(one, Binary) and isinstance(other, Binary):
+        return one.link == other.link and _in_same_order(one, other)
     if type(one) is not type(other):
         return False
-    levels, others = one.outcome.levels, other.outcome.levels
-    in_order = levels == others or set(levels) != set(others)
-    return isinstance(one, BaselineLogit) or (in_order and one.options == other.options)
+    if isinstance(one, Ordered) and isinstance(other, Ordered):
+        same_cuts = one.thresholds == other.thresholds or len(one.levels) < 4
+        return same_cuts and one.link == other.link and _in_same_order(one, other)
+    return isinstance(one, BaselineLogit) or (_in_same_order(one, other) and one.options == other.options)
+
+
+def _in_same_order(one: Distribution, other: Distribution) -> bool:
+    levels = one.outcome.levels
+    return levels == other.outcome.levels or set(levels) != set(other.outcome.levels)
 
 
 def is_special_case(inner: Distribution, outer: Distribution) -> bool:
     """Whether `inner` is `outer` with its coefficients tied across the levels."""
+    if isinstance(inner, Ordered) and isinstance(outer, Ordered) and type(inner) is type(outer):
+        fewer_thresholds = inner.parts[1].copies < outer.parts[1].copies
+        varying = set(inner.parts[1].terms or ()) <= set(outer.parts[1].terms or ())
+        scales = [part.side for part in inner.parts[2:]] in ([], [part.side for part in outer.parts[2:]])
+        return (
+            fewer_thresholds
+            and varying
+            and scales
+            and inner.link == outer.link
+            and _in_same_order(inner, outer)
+        )
     return isinstance(inner, Adjacent | Stereotype) and isinstance(outer, BaselineLogit)
 
 
 def dispersion_pair(family: Family) -> tuple[Family, Family] | None:
-    """The family with the Poisson variance, and with more."""
+    """The family whose mean fixes its variance, and the one with theta."""
+    if isinstance(family, BetaBinomial):
+        return Binomial(family.link), BetaBinomial(family.link)
     if not isinstance(family, CountFamily):
         return None
-    return Poisson(family.zero, family.hurdle), NegativeBinomial(family.zero, family.hurdle)
+    poisson = Poisson(family.zero, family.hurdle, truncated=family.truncated)
+    if isinstance(family, NegativeBinomial):
+        return poisson, replace(family, dispersion=None)
+    return poisson, NegativeBinomial(family.zero, family.hurdle, truncated=family.truncated)
 
 
 def inflation_pair(family: Family) -> tuple[Family, Family] | None:
     """The family without a zero part, and with one."""
-    if not isinstance(family, CountFamily):
+    if not isinstance(family, CountFamily) or family.truncated:
         return None
-    return replace(family, zero=None, hurdle=None), family if family.sides() else replace(family, zero="1")
+    plain = replace(family, zero=None, hurdle=None)
+    return plain, replace(family, zero="1") if family == plain else family
 
 
 def with_other_links(family: Any, links: Sequence[str] | None) -> dict[str, Family] | None:
@@ -58,8 +87,7 @@ def with_other_links(family: Any, links: Sequence[str] | None) -> dict[str, Fami
 
 def parallel_terms(distribution: Distribution) -> tuple[Term, ...] | None:
     """The terms that share their coefficients among the cuts, where the model would let them differ."""
-    first = distribution.parts[0]
-    return first.terms if first.beside else None
+    return distribution.main.terms if distribution.main.beside else None
 
 
 def with_nonparallel(family: Family, terms: Sequence[Term]) -> Family:
@@ -70,9 +98,9 @@ def with_nonparallel(family: Family, terms: Sequence[Term]) -> Family:
 
 def split_at_cuts(distribution: Distribution) -> Splits | None:
     """The separate binary models that a cumulative model implies, if it has no scale part."""
-    if not isinstance(distribution, Cumulative) or len(distribution.parts) > 2:
+    if not isinstance(distribution, Cumulative) or distribution.has_scale:
         return None
-    right = distribution.parts[0].side
+    right = distribution.main.side
     parts = Splits.parts_for(
         distribution.outcome, right, {"nonparallel": RightHandSide(True, right.terms)}, distribution.link
     )

@@ -1,26 +1,40 @@
-"""What every family provides. A family is the log-likelihood of one row, given K linear predictors."""
+"""What every family provides. A family is the log-likelihood of one row, given K linear predictors.
+
+In shapes, n counts rows. The outcomes `y` are (R, n) floats: R is 1 for a number or the code of a level, and
+the number of levels for grouped counts. The predictors `eta` are (K, n), in the order of the parts. Where a
+part picks a few of its sets for each row, `full` stands for the predictors of all the sets.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, partial
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from oddsmith.data.columns import Array, Level, Table
+from oddsmith.data.columns import Array, Table
 from oddsmith.design.parts import Part
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families.outcomes import Outcome
+from oddsmith.families.wording import Wording
 from oddsmith.formula import RightHandSide
+from oddsmith.runtime import compiled
 
 # A predictor that moves less than this along a separating direction stays finite.
 STILL = 1e-8
+# Stands for an infinite predictor. Unlike infinity, it can be multiplied by 0.
+ENDLESS = 1e30
 # Central differences of the analytic information with this step are exact to about ten digits.
-_STEP = 1e-5
+_DIFFERENCE_STEP = 1e-5
 
-# A predicted value (n,), its gradient (k, n), and the k predictors, among those of every set, that it is in.
-Output = tuple[Array, Array, Array]
+# A predicted value (n,), its gradient (k, n), and which k of the full predictors that gradient is in.
+Output: TypeAlias = tuple[Array, Array, Array]
+# A compiled function (settings, y, eta, order, value, gradient, curvature). It fills in each row's
+# log-likelihood (n,), its gradient (K, n) and, if order is 2, minus its Hessian (K, K, n).
+Kernel: TypeAlias = Callable[[Array, Array, Array, int, Array, Array, Array], None]
+# For a function that takes a kernel. It is pasted into its caller, which can then be kept on disk.
+template = partial(compiled, inline="always")
 
 
 class Family(ABC):
@@ -28,6 +42,8 @@ class Family(ABC):
 
     # Whether the outcome is taken as levels. If not, it is numbers.
     categorical: ClassVar[bool] = True
+    # Whether numbers between 0 and 1 are taken as shares of two levels, and not as levels themselves.
+    takes_shares: ClassVar[bool] = False
 
     def sides(self) -> dict[str, str]:
         """The right-hand sides that it has besides the formula's, by option."""
@@ -40,124 +56,116 @@ class Family(ABC):
         """The distribution of this outcome, or an error that says why the family does not suit it."""
 
 
-@dataclass(frozen=True, eq=False)
-class Distribution(ABC):
-    """A family bound to an outcome. In shapes, `y` is (n,) floats and `eta` is (K, n).
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """Facts about a likelihood by which estimators and tests choose their methods. The defaults are safe."""
 
-    The predictors are those of `parts`, in order; the first part is the formula's. For levels,
-    y is a place in `outcome.levels`.
+    # False where the predictors belong to separate models, whose log-likelihoods are only added up.
+    joint: bool = True
+    # The observed information does not depend on y, and so equals the expected.
+    canonical: bool = False
+    # The mean fixes the variance, in data that can show it to be wrong.
+    fixed_variance: bool = False
+    # Only the mean is modelled (Wedderburn, 1974): errors must be robust, and nothing can be drawn.
+    quasi_likelihood: bool = False
+    # Jeffreys' penalty keeps the estimates finite.
+    firth: bool = False
+    # How many further starting points to try, where the likelihood can have local maxima.
+    restarts: int = 0
+    # The variance of the latent error on the scale of the main predictor, where there is such a scale.
+    latent_variance: float | None = None
+    # How many parameters of other parts lose their meaning when the main part's coefficients are 0.
+    unidentified_at_null: int = 0
+
+
+@dataclass(frozen=True)
+class LinearModel:
+    """Marks y = x'b + a normal error, where tests are exact and group effects integrate in closed form.
+
+    `sigma` is the part that holds the logarithm of the error's standard deviation. With group terms,
+    `restricted` asks for restricted maximum likelihood.
     """
 
-    outcome: Outcome
-    parts: tuple[Part, ...]
+    sigma: Part
+    restricted: bool
 
-    # A compiled function (settings, y, eta, order, value, gradient, curvature) that fills in each row's
-    # log-likelihood (n,), its gradient (K, n) and, if order is 2, minus its Hessian (K, K, n).
-    kernel: ClassVar[Callable[..., None]]
-    # False where the predictors belong to separate models, whose log-likelihoods are only added up.
-    joint: ClassVar[bool] = True
-    # Whether the residual variance is estimated, so that tests use t and F.
-    estimated_scale: ClassVar[bool] = False
-    # Whether the outcome is levels whose order the model uses.
-    ordered: ClassVar[bool] = False
-    # The range of `response`.
-    bounds: ClassVar[tuple[float, float]]
+
+@dataclass(frozen=True, eq=False)
+class Inequalities:
+    """matrix @ full >= bounds, in every row. `matrix` is (C, K) and `bounds` (C,).
+
+    `active` is the note of a fit whose maximum meets a bound, and `broken` says what a new row beyond one has.
+    """
+
+    matrix: Array
+    bounds: Array
+    active: str
+    broken: str
+
+
+class RowLikelihood(ABC):
+    """The log-likelihood of a row and its derivatives, which is all that estimation needs."""
 
     @property
     @abstractmethod
-    def title(self) -> str: ...
-
-    def facts(self) -> list[tuple[str, str]]:
-        """What a summary must say about the outcome and the signs."""
-        return []
-
-    def meaning(self, part: Part, copy: int) -> str:
-        """What a positive coefficient in this set raises. Where the part has a ratio, what that multiplies."""
-        return f"mean of {self.outcome.name}"
+    def kernel(self) -> Kernel:
+        """Set it as `kernel = staticmethod(function)`, unless it depends on the options."""
 
     @property
     def options(self) -> Sequence[int]:
-        """The kernel's settings."""
+        """What the kernel gets as its `settings`."""
         return ()
 
     @cached_property
     def settings(self) -> Array:
         return np.array(self.options, np.int64)
 
-    @property
-    def canonical(self) -> bool:
-        """Whether the observed information does not depend on y, and so equals the expected."""
-        return False
-
-    @property
-    def restricted(self) -> bool:
-        """Whether variances are to be estimated by restricted maximum likelihood, where there are groups."""
-        return False
-
-    @property
-    def restarts(self) -> int:
-        """How many further starting points to try, where the likelihood can have local maxima."""
-        return 0
-
-    @property
-    def idle(self) -> int:
-        """How many parameters of other parts lose their meaning when the first part's coefficients are 0."""
-        return 0
-
-    @property
-    def has_firth(self) -> bool:
-        """Whether Jeffreys' penalty is available and keeps the estimates finite."""
-        return False
-
-    @property
-    def has_fixed_variance(self) -> bool:
-        """Whether the mean fixes the variance, in data that can show it to be wrong."""
-        return False
-
-    @property
-    def latent_variance(self) -> float | None:
-        """The variance of the error on the scale of the first predictor, where there is such a scale."""
-        return None
-
     def derivatives(self, y: Array, eta: Array, order: int = 2) -> tuple[Array, Array, Array]:
         """The kernel's three results, unweighted."""
-        count, n = eta.shape
-        value, gradient = np.empty(n), np.empty((count, n))
-        curvature = np.empty((count, count, n if order > 1 else 0))
-        type(self).kernel(self.settings, y, eta, order, value, gradient, curvature)
+        predictors, rows = eta.shape
+        value = np.empty(rows)
+        gradient = np.empty((predictors, rows))
+        curvature = np.empty((predictors, predictors, rows if order > 1 else 0))
+        y = np.ascontiguousarray(np.atleast_2d(y))
+        self.kernel(self.settings, y, np.ascontiguousarray(eta), order, value, gradient, curvature)
         return value, gradient, curvature
 
+    def constant(self, y: Array) -> Array:
+        """The terms of each row's log-likelihood that the kernel leaves out, (n,). They hold no parameter."""
+        return np.zeros(y.shape[1])
+
     @abstractmethod
-    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
-        """For each part, a constant predictor (or one for each set) that roughly fits these rows."""
+    def saturated(self, y: Array, eta: Array) -> Array:
+        """The kernel's value (n,) where each row is predicted as well as it can be, at the dispersion in eta."""
 
-    def check(self, y: Array, table: Table, fractions: bool) -> None:
-        """Refuse outcomes that the family cannot have. `fractions` allows counts that are not whole."""
-        return
+    def deviance(self, y: Array, eta: Array) -> Array:
+        """Twice each row's loss of log-likelihood against the saturated model, (n,)."""
+        return np.maximum(2 * (self.saturated(y, eta) - self.derivatives(y, eta, 1)[0]), 0.0)
 
-    def check_estimate(self, reported: Array) -> None:
-        """Refuse a fit whose likelihood has no upper bound."""
-        return
-
-    def scenarios(self, y: Array) -> list[Array]:
-        """The outcomes over which `information` is to be summed."""
-        return [y]
+    @abstractmethod
+    def expected_information(self, y: Array, full: Array) -> Array:
+        """The covariance of each row's gradient under the model, (K, K, n). Of y, only the trials matter."""
 
     def information(self, y: Array, eta: Array) -> Array:
-        """This scenario's share of each row's expected information, (K, K, n)."""
-        if not self.canonical:
-            raise OddsmithError('This model has no closed form of expected information. Use vcov="observed".')
-        return self.derivatives(y, eta)[2]
+        """What a row adds to the information of `vcov="expected"` and of Jeffreys' penalty, (K, K, n).
+
+        Where a part picks its sets, this is the term of the one level y, and the caller sums over the levels.
+        """
+        return self.expected_information(y, eta)
 
     def information_slope(self, y: Array, eta: Array, spread: Array) -> Array:
         """The gradient in eta (K, n) of trace(spread @ information), for a symmetric `spread` (K, K, n)."""
-        shifts = _STEP * np.eye(len(eta))[:, :, None]
+        shifts = _DIFFERENCE_STEP * np.eye(len(eta))[:, :, None]
         changes = (self.information(y, eta + shift) - self.information(y, eta - shift) for shift in shifts)
-        return np.array([np.einsum("kmn,kmn->n", change, spread) for change in changes]) / (2 * _STEP)
+        slopes = [np.einsum("kmn,kmn->n", change, spread) for change in changes]
+        return np.array(slopes) / (2 * _DIFFERENCE_STEP)
 
-    def deviance(self, y: Array, eta: Array) -> Array:
-        """Twice each row's loss of log-likelihood against a perfect prediction of it."""
-        return -2 * self.derivatives(y, eta, 1)[0]
+
+class Predictive(ABC):
+    """What the predictors say about a new outcome."""
+
+    # The range of `response`.
+    bounds: ClassVar[tuple[float, float]]
 
     @property
     def outputs(self) -> Sequence[int]:
@@ -168,144 +176,158 @@ class Distribution(ABC):
     def response(self, output: int, eta: Array) -> tuple[Array, Array]:
         """A level's probability or the mean (n,), and its gradient (K, n), from that level's predictors."""
 
-    def variance(self, eta: Array) -> Array:
-        """Each row's variance. This and `cdf` are for families of numbers."""
-        raise NotImplementedError
-
-    def cdf(self, y: Array, eta: Array) -> Array:
-        raise NotImplementedError
-
     def responses(self, full: Array) -> Iterator[Output]:
-        """The mean, or the probability of every level, from predictors with nothing picked."""
+        """The mean, or the probability of every level."""
         yield *self.response(0, full), np.arange(len(full))
 
     def predicted(self, full: Array) -> Iterator[Output]:
         """Those of `responses` that `outputs` names."""
         return self.responses(full)
 
-    def cumulatives(self, full: Array) -> Iterator[Output]:
-        """P(y <= level), for every level but the last."""
-        raise OddsmithError("Cumulative probabilities are for ordinal models. Leave out kind.")
+    @abstractmethod
+    def draw(self, full: Array, random: np.random.Generator, trials: Array | None = None) -> Array:
+        """A random y, (R, n), with NaN where a row has no distribution. With `trials`, grouped counts."""
 
-    def masses(self, counts: Sequence[int], full: Array) -> Iterator[Output]:
-        """P(y = count), for each of the counts."""
-        raise OddsmithError("The probability of a count is for count models. Leave out kind.")
+
+@dataclass(frozen=True, eq=False)
+class Distribution(RowLikelihood, Predictive):
+    """A family bound to an outcome. Subclass `Continuous`, `Counts` or `Categorical`, not this."""
+
+    outcome: Outcome
+    parts: tuple[Part, ...]
+
+    # Whether the outcome is levels whose order the model uses.
+    ordered: ClassVar[bool] = False
+
+    @property
+    def main(self) -> Part:
+        """The part of the formula's own right-hand side. Its predictors come first."""
+        return self.parts[0]
+
+    @property
+    @abstractmethod
+    def wording(self) -> Wording: ...
+
+    @property
+    def traits(self) -> Traits:
+        return Traits()
+
+    @property
+    def linear_model(self) -> LinearModel | None:
+        return None
 
     @abstractmethod
-    def draw(self, full: Array, random: np.random.Generator) -> Array:
-        """A random y for each row, from predictors with one row for every set (nothing picked)."""
+    def encode(self, columns: Array, table: Table, fractions: bool) -> Array:
+        """y from the outcome's `columns` (columns, n), or an error that names a row of `table`.
+
+        `fractions` allows counts that are not whole.
+        """
+
+    def trials(self, y: Array) -> Array:
+        """How many trials each row holds, (n,). It is 1 except in grouped counts."""
+        return y.sum(axis=0) if len(y) > 1 else np.ones(y.shape[1])
+
+    @abstractmethod
+    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Array | float]:
+        """For each part, a constant predictor (or one for each set) that roughly fits these rows."""
+
+    def check_estimate(self, reported: Array) -> None:
+        """Refuse a fit whose likelihood has no upper bound."""
+        return
 
     def recession(self, y: Array) -> tuple[Array, Array]:
-        """The moves d of eta that never lower a row's likelihood, as `normals` (C, K, n) and `free` (C, n).
+        """The directions of recession: the moves d of eta that never lower a row's likelihood.
 
-        They have normal . d >= 0 where free, and = 0 elsewhere. The default allows none.
+        For `normals` (C, K, n) and `free` (C, n), they have normal . d >= 0 where free, and = 0 elsewhere.
+        Separation is detected from them (Albert and Anderson, 1984). The default allows none.
         """
-        count = sum(part.predictors for part in self.parts)
-        return np.repeat(np.eye(count)[:, :, None], len(y), axis=2), np.zeros((count, len(y)), bool)
+        predictors = sum(part.predictors for part in self.parts)
+        normals = np.repeat(np.eye(predictors)[:, :, None], y.shape[1], axis=2)
+        return normals, np.zeros((predictors, y.shape[1]), bool)
 
     def limit(self, drift: Array) -> Array:
         """What to add to eta to stand for an endless move by `drift`."""
-        return np.where(np.abs(drift) > STILL, np.copysign(1e30, drift), 0.0)
+        return endless(drift)
 
+    @property
+    def constraints(self) -> Inequalities | None:
+        """What the predictors of every row must satisfy for its probabilities to be valid, if anything."""
+        return None
+
+    # TRANSITION
     @property
     def ordered_sets(self) -> str | None:
-        """The part, if any, whose predictors must not rise from set to set in any row."""
-        return None
-
-    def describe(self, seen: Array) -> str | None:
-        """In words, why rows with only these values of y have no finite fit: "has no events"."""
-        return None
-
-
-class Categorical(Distribution):
-    """What follows from the kernel alone when the outcome has a few levels."""
-
-    bounds = (0.0, 1.0)
+        return None if self.constraints is None else "threshold"
 
     @property
-    def levels(self) -> tuple[Level, ...]:
-        return self.outcome.levels
+    def title(self) -> str:
+        return self.wording.title
+
+    def facts(self) -> list[tuple[str, str]]:
+        return list(self.wording.facts)
+
+    def meaning(self, part: Part, copy: int) -> str:
+        return self.wording.meaning(part, copy)
+
+    def describe(self, seen: Array) -> str | None:
+        return self.wording.describe(seen)
+
+    @property
+    def joint(self) -> bool:
+        return self.traits.joint
+
+    @property
+    def canonical(self) -> bool:
+        return self.traits.canonical
+
+    @property
+    def restarts(self) -> int:
+        return self.traits.restarts
+
+    @property
+    def idle(self) -> int:
+        return self.traits.unidentified_at_null
+
+    @property
+    def has_firth(self) -> bool:
+        return self.traits.firth
 
     @property
     def has_fixed_variance(self) -> bool:
-        return self.outcome.grouped and self.joint
+        return self.traits.fixed_variance
 
     @property
-    def outputs(self) -> Sequence[int]:
-        return range(len(self.levels))
+    def latent_variance(self) -> float | None:
+        return self.traits.latent_variance
 
     @property
-    def ranks(self) -> Array:
-        """A score from 0 to 1 for each level, by whose expected value rows are sorted to check the fit."""
-        indices = np.arange(len(self.levels))
-        return indices / indices[-1] if self.ordered else 1.0 * (indices > 0)
+    def estimated_scale(self) -> bool:
+        return self.linear_model is not None
 
-    def shares(self, y: Array, weights: Array) -> Array:
-        """Each level's share of the rows, kept above zero since they may be only a sample."""
-        totals = np.bincount(y.astype(np.intp), weights, len(self.levels))
-        totals[totals == 0] = weights.min() / 2
-        return totals / totals.sum()
+    @property
+    def restricted(self) -> bool:
+        return self.linear_model is not None and self.linear_model.restricted
 
-    def scenarios(self, y: Array) -> list[Array]:
-        return [y] if self.canonical else [np.full(len(y), float(j)) for j in range(len(self.levels))]
+    def variance(self, eta: Array) -> Array:
+        raise OddsmithError("Levels have no variance.")
 
-    def information(self, y: Array, eta: Array) -> Array:
-        if self.canonical:
-            return super().information(y, eta)
-        value, gradient, _ = self.derivatives(y, eta, 1)
-        root = _scaled(gradient, np.exp(value / 2))
-        return root[:, None] * root
+    def cdf(self, y: Array, eta: Array) -> Array:
+        raise OddsmithError("Levels have no distribution function.")
 
-    def information_slope(self, y: Array, eta: Array, spread: Array) -> Array:
-        """The information is p g g', so the slope is p (g g'Sg - 2 W S g), with the kernel's g and W."""
-        if self.canonical:
-            return super().information_slope(y, eta, spread)
-        value, gradient, curvature = self.derivatives(y, eta)
-        share = np.exp(value / 2)
-        root = _scaled(gradient, share)
-        pulled = np.einsum("kmn,mn->kn", spread, root)
-        bent = _scaled(np.einsum("kmn,mn->kn", curvature, pulled), 2 * share)
-        return _scaled(gradient, np.einsum("kn,kn->n", root, pulled)) - bent
+    def cumulatives(self, full: Array) -> Iterator[Output]:
+        raise OddsmithError("Cumulative probabilities are for ordinal models. Leave out kind.")
 
-    def response(self, output: int, eta: Array) -> tuple[Array, Array]:
-        value, gradient, _ = self.derivatives(np.full(eta.shape[1], float(output)), eta, 1)
-        probability = np.exp(value)
-        return probability, _scaled(gradient, probability)
-
-    def picked(self, full: Array, level: int) -> Array:
-        """One level's predictors, from those of every set."""
-        rows, first = [], 0
-        for part in self.parts:
-            sets = range(part.copies) if part.picks is None else np.maximum(part.picks[:, level], 0)
-            rows += [first + k for k in sets]
-            first += part.copies
-        return full[rows]
-
-    def responses(self, full: Array) -> Iterator[Output]:
-        every = np.arange(len(full))
-        for level in range(len(self.levels)):
-            indices = self.picked(every, level)
-            yield *self.response(level, full[indices]), indices
-
-    def probabilities(self, full: Array) -> Array:
-        """The probability of every level, (levels, n), from predictors with nothing picked."""
-        return np.array([value for value, _, _ in self.responses(full)])
-
-    def draw(self, full: Array, random: np.random.Generator) -> Array:
-        below = np.cumsum(self.probabilities(full), axis=0)
-        drawn = (below[:-1] < random.random(full.shape[1])).sum(axis=0)
-        return np.where(np.isnan(below[-1]), np.nan, drawn)
-
-    def describe(self, seen: Array) -> str | None:
-        present = [self.levels[int(j)] for j in seen]
-        absent = [level for level in self.levels if level not in present]
-        if len(present) == 1:
-            return f"has only {self.outcome.at(present[0])}"
-        return f"never has {self.outcome.at(' or '.join(map(str, absent[:5])))}" if absent else None
+    def masses(self, counts: Sequence[int], full: Array) -> Iterator[Output]:
+        raise OddsmithError("The probability of a count is for count models. Leave out kind.")
 
 
-def _scaled(gradient: Array, factor: Array) -> Array:
-    """A probability of 0 wins against the infinite slope of its logarithm."""
+def endless(drift: Array, size: float = ENDLESS) -> Array:
+    """Plus or minus `size` where a predictor drifts, and 0 where it stays."""
+    return np.where(np.abs(drift) > STILL, np.copysign(size, drift), 0.0)
+
+
+def scaled_gradient(gradient: Array, factor: Array) -> Array:
+    """gradient × factor, where a probability of 0 wins against the infinite slope of its logarithm."""
     if factor.all():
         return gradient * factor
     return np.multiply(gradient, factor, out=np.zeros(gradient.shape), where=factor != 0)

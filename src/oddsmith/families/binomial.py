@@ -1,111 +1,243 @@
-"""Binary outcomes, and successes out of trials: P(event) = F(eta)."""
+"""Binary outcomes, successes out of trials, and shares: P(event) = F(eta).
 
+The codes are 0 for a failure and 1 for an event, and grouped counts are (failures, events).
+"""
+
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from oddsmith.data.columns import Array, Level
+from oddsmith.data.columns import Array, Level, Table
 from oddsmith.design.parts import Part
 from oddsmith.diagnostics import OddsmithError, listing
-from oddsmith.families.base import Categorical, Family, Output
-from oddsmith.families.links import LOGIT, Link, tails
+from oddsmith.families.base import Family, Inequalities, Kernel, Output, Traits
+from oddsmith.families.categorical import Categorical, binary_recession
+from oddsmith.families.links import IDENTITY, LOG, LOGIT, Link, both_tails, tails
 from oddsmith.families.outcomes import Outcome, choose_event
+from oddsmith.families.shares import share_counts
+from oddsmith.families.wording import Fact, Wording, describe_events
 from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
+
+# A risk may pass 0 or 1 by this much, since a row on the boundary lies there only up to rounding.
+_SLACK = 1e-7
+# The information 1 / (p (1 - p)) of a row on the boundary is infinite, so it is taken this far inside.
+_INSIDE = 1e-9
 
 
 @dataclass(frozen=True)
 class Binomial(Family):
-    """Two levels, or `cbind(successes, failures)`. `event` is the level whose probability is modelled."""
+    """Two levels, `cbind(successes, failures)`, or shares from 0 to 1.
+
+    `event` is the level whose probability is modelled. The "log" link gives risk ratios, and the "identity"
+    link risk differences. Shares take their trials as `weights`; with none, the fit is a fractional
+    regression with robust errors.
+    """
 
     link: str = "logit"
     event: Level | None = None
+
+    takes_shares = True
 
     def __post_init__(self) -> None:
         Link(self.link)
 
     def bind(self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide]) -> "Binary":
-        levels = outcome.levels
-        if len(levels) != 2:
-            raise OddsmithError(
-                f"{outcome.name!r} has {len(levels):,} values ({listing(levels, 5)}), but a binomial outcome "
-                'has two. Use the "multinomial" or "ordinal" family, or cbind(successes, failures) for shares.'
-            )
-        by_position = outcome.grouped and self.event is None
-        event = levels[0] if by_position else choose_event(outcome.name, levels, self.event)
         link = Link(self.link)
-        arranged = replace(outcome, levels=levels if levels[1] == event else levels[::-1])
-        return Binary(arranged, (Part("main", right, ratio=link.ratio),), link)
+        if right.groups and link.is_bounded:
+            raise OddsmithError(
+                f"With the {link.name} link, normal group effects would give risks outside 0 to 1. Use cluster "
+                'in place of the group terms, or the "logit" link and then margins for risk ratios and differences.'
+            )
+        if right.groups and outcome.is_fractional:
+            raise OddsmithError(
+                f"{outcome.name!r} holds shares with no trials, which have no likelihood for group terms to "
+                "build on. Give the trials as weights, or use cluster in place of the group terms."
+            )
+        kind = BoundedBinary if link.is_bounded else Binary
+        return kind(with_event_last(outcome, self.event), (Part("main", right, ratio=link.ratio),), link)
+
+
+def with_event_last(outcome: Outcome, event: Level | None) -> Outcome:
+    """The outcome with its two levels in the order (failure, event). In `cbind`, the first is the event."""
+    levels = outcome.levels
+    if outcome.shares:
+        if event is not None:
+            raise OddsmithError(f"{outcome.name!r} holds shares of the event, not levels. Leave out event.")
+        return outcome
+    if len(levels) != 2:
+        raise OddsmithError(
+            f"{outcome.name!r} has {len(levels):,} values ({listing(levels, 5)}), but a binomial outcome has two. "
+            'Use the "multinomial" or "ordinal" family, cbind(successes, failures), or shares from 0 to 1.'
+        )
+    chosen = levels[0] if outcome.grouped and event is None else choose_event(outcome.name, levels, event)
+    return replace(outcome, levels=levels if levels[1] == chosen else levels[::-1])
 
 
 @compiled
-def _kernel(
+def _single_kernel(
     settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
 ) -> None:
-    signs = np.empty(len(y))
-    for i in range(len(y)):
-        signs[i] = 1.0 if y[i] > 0 else -1.0
-    tails(settings[0], signs, eta[0], value, gradient[0], curvature[0, 0] if order > 1 else np.empty(len(y)))
+    signs = np.empty(len(value))
+    for i in range(len(value)):
+        signs[i] = 1.0 if y[0, i] > 0 else -1.0
+    second = curvature[0, 0] if order > 1 else np.empty(len(value))
+    tails(settings[0], signs, eta[0], value, gradient[0], second)
+
+
+@compiled
+def _grouped_kernel(
+    settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
+) -> None:
+    _weigh_tails(both_tails(settings[0], eta[0]), y, order, value, gradient, curvature)
+
+
+@compiled
+def _bounded_kernel(
+    settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
+) -> None:
+    """For the log and identity links. A row whose risk is outside 0 to 1 has no likelihood."""
+    sides = np.empty((2, 3, len(value)))
+    risks = np.empty(len(value))
+    for i in range(len(value)):
+        t = eta[0, i]
+        risks[i] = math.exp(t) if settings[0] == LOG else t
+        failure = max(-math.expm1(t) if settings[0] == LOG else 1 - t, 0.0)
+        sides[0, 0, i] = math.log(failure)
+        sides[0, 1, i] = -(risks[i] if settings[0] == LOG else 1.0) / failure
+        sides[0, 2, i] = -sides[0, 1, i] / failure
+        sides[1, 0, i] = t if settings[0] == LOG else math.log(max(t, 0.0))
+        sides[1, 1, i] = 1.0 if settings[0] == LOG else 1 / t
+        sides[1, 2, i] = 0.0 if settings[0] == LOG else 1 / (t * t)
+    _weigh_tails(sides, y, order, value, gradient, curvature)
+    for i in range(len(value)):
+        if risks[i] < -_SLACK or risks[i] > 1 + _SLACK:
+            value[i] = -math.inf
+
+
+@compiled
+def _weigh_tails(sides: Array, y: Array, order: int, value: Array, gradient: Array, curvature: Array) -> None:
+    """Each result is failures × its failure's + events × its event's. A side with no trials may be infinite."""
+    for result in range(3 if order > 1 else 2):
+        out = value if result == 0 else gradient[0] if result == 1 else curvature[0, 0]
+        for i in range(len(value)):
+            events = y[len(y) - 1, i]
+            failures = y[0, i] if len(y) > 1 else 1 - events
+            out[i] = failures * sides[0, result, i] if failures > 0 else 0.0
+            out[i] += events * sides[1, result, i] if events > 0 else 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class Binary(Categorical):
     link: Link
 
-    kernel = _kernel
-
-    def meaning(self, part: Part, copy: int) -> str:
-        return f"{self.link.chance} of {self.outcome.at(self.levels[1])}"
-
     @property
-    def title(self) -> str:
-        return "Logistic regression" if self.canonical else f"Binomial regression, {self.link.name} link"
-
-    def facts(self) -> list[tuple[str, str]]:
-        other, event = self.levels
-        return [
-            (
-                "Event",
-                f"{event}, against {other}"
-                if self.outcome.grouped
-                else f"{self.outcome.name} = {event}, against {other}",
-            )
-        ]
+    def kernel(self) -> Kernel:
+        return _grouped_kernel if self.outcome.grouped else _single_kernel
 
     @property
     def options(self) -> Sequence[int]:
         return (self.link.code,)
 
-    @property
-    def canonical(self) -> bool:
-        return self.link.code == LOGIT
+    @cached_property
+    def traits(self) -> Traits:
+        fractional = self.outcome.is_fractional
+        return Traits(
+            canonical=self.link.code == LOGIT,
+            fixed_variance=self.outcome.grouped and not fractional,
+            quasi_likelihood=fractional,
+            firth=not (fractional or self.link.is_bounded),
+            restarts=self.link.restarts,
+            latent_variance=self.link.variance,
+        )
 
-    @property
-    def restarts(self) -> int:
-        return self.link.restarts
+    def encode(self, columns: Array, table: Table, fractions: bool) -> Array:
+        if self.outcome.shares:
+            return share_counts(self.outcome, columns, table, fractions)
+        return super().encode(columns, table, fractions)
 
-    @property
-    def has_firth(self) -> bool:
-        return True
-
-    @property
-    def latent_variance(self) -> float:
-        return self.link.variance
+    def constant(self, y: Array) -> Array:
+        """A fractional regression has the Bernoulli quasi-likelihood (Papke and Wooldridge, 1996), with none."""
+        return np.zeros(y.shape[1]) if self.outcome.is_fractional else super().constant(y)
 
     @property
     def outputs(self) -> Sequence[int]:
         return (1,)
 
     def predicted(self, full: Array) -> Iterator[Output]:
-        yield *self.response(1, full), np.arange(1)
+        yield *self.response(1, full), np.arange(len(full))
 
-    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
+    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Array | float]:
         return [self.link.quantile(self.shares(y, weights)[1]) - np.mean(offset)]
 
     def recession(self, y: Array) -> tuple[Array, Array]:
-        return (2 * y - 1)[None, None], np.ones((1, len(y)), bool)
+        failures, events = self.counts(y)[:, None] > 0
+        return binary_recession(np.ones((1, 1)), events, failures)
 
-    def describe(self, seen: Array) -> str | None:
-        return None if len(seen) > 1 else "has only events" if seen[0] else "has no events"
+    @property
+    def wording(self) -> Wording:
+        if self.outcome.is_fractional:
+            title = f"Fractional regression, {self.link.name} link"
+        elif self.link.code == LOGIT:
+            title = "Logistic regression"
+        else:
+            title = f"Binomial regression, {self.link.name} link"
+        meaning = f"{self.link.chance} of {self.outcome.at(self.levels[1])}"
+        return Wording(title, lambda part, copy: meaning, [event_fact(self.outcome)], describe_events)
+
+
+class BoundedBinary(Binary):
+    """The log and identity links, whose maximum may have a fitted risk of exactly 0 or 1 (Wacholder, 1986)."""
+
+    kernel = staticmethod(_bounded_kernel)
+
+    @cached_property
+    def constraints(self) -> Inequalities:
+        active = (
+            "The likelihood is highest where some rows have a fitted risk of exactly 0 or 1. The fit is the best "
+            "valid one, and its standard errors take those rows' risks as given. A logit model with margins "
+            "has no such boundary."
+        )
+        broken = "a risk outside 0 to 1"
+        if self.link.code == LOG:
+            return Inequalities(np.array([[-1.0]]), np.zeros(1), active, broken)
+        return Inequalities(np.array([[1.0], [-1.0]]), np.array([0.0, -1.0]), active, broken)
+
+    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Array | float]:
+        """A constant at which every row's risk is between 0 and 1, if the offsets allow one."""
+        share = self.shares(y, weights)[1]
+        if self.link.code == LOG:
+            return [np.log(share) - np.max(offset)]
+        return [share * (1 - np.ptp(offset)) - np.min(offset)]
+
+    def expected_information(self, y: Array, full: Array) -> Array:
+        """N p / (1 - p) for the log link, and N / (p (1 - p)) for the identity link."""
+        failure, event = np.maximum(self.probabilities(full), _INSIDE)
+        each_trial = self.response(1, full)[0] / failure if self.link.code == LOG else 1 / (event * failure)
+        return (self.trials(y) * each_trial)[None, None]
+
+    def response(self, output: int, eta: Array) -> tuple[Array, Array]:
+        with np.errstate(over="ignore"):
+            risk = np.exp(eta[0]) if self.link.code == LOG else eta[0]
+        slope = risk if self.link.code == LOG else np.ones(len(risk))
+        valid = np.where((risk < -_SLACK) | (risk > 1 + _SLACK), np.nan, 1.0)
+        risk = np.clip(risk, 0, 1) * valid
+        return (risk, (slope * valid)[None]) if output else (1 - risk, -(slope * valid)[None])
+
+    def recession(self, y: Array) -> tuple[Array, Array]:
+        """Only the log of a risk can run off, and only downwards, in rows with no events."""
+        free = (self.counts(y)[1:] == 0) & (self.link.code != IDENTITY)
+        return -np.ones((1, 1, y.shape[1])), free
+
+
+def event_fact(outcome: Outcome) -> Fact:
+    """The summary's line on what is modelled."""
+    failure, event = outcome.levels
+    if outcome.is_fractional:
+        return "Outcome", f"the mean of the share {outcome.name}, by quasi-likelihood"
+    if outcome.shares:
+        return "Event", f"the share {outcome.name} of {outcome.trials} trials"
+    return "Event", f"{outcome.at(event)}, against {failure}"

@@ -1,18 +1,22 @@
-"""Unordered levels: log(P(level j) / P(reference)) = eta_j."""
+"""Unordered levels, by baseline-category logits: log(P(level j) / P(reference)) = eta_j."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Level
 from oddsmith.design.levels import find_level
-from oddsmith.design.parts import Part
+from oddsmith.design.parts import Part, Ratio
 from oddsmith.diagnostics import listing
-from oddsmith.families.base import Categorical, Family, Output
+from oddsmith.families.base import Family, Kernel, Output, Traits
+from oddsmith.families.categorical import Categorical
+from oddsmith.families.level_sums import sum_over_levels
+from oddsmith.families.links import LOGISTIC_VARIANCE
 from oddsmith.families.outcomes import Outcome, arrange_levels, refuse_offsets, require_few_levels
-from oddsmith.families.softmax import against_others, handicaps, softmax
+from oddsmith.families.softmax import softmax, softmax_limit, softmax_recession
+from oddsmith.families.wording import Wording, describe_levels
 from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
 
@@ -32,89 +36,97 @@ class Multinomial(Family):
         levels = arrange_levels(outcome, self.levels)
         reference = levels[0] if self.reference is None else find_level(outcome.name, levels, self.reference)
         others = tuple(str(level) for level in levels if level != reference)
-        part = Part("main", right, others, ratio="Odds ratio")
+        part = Part("main", right, others, ratio=Ratio.ODDS)
         return BaselineLogit(replace(outcome, levels=levels), (part,), levels.index(reference))
 
 
 @compiled
-def _kernel(
+def _single_kernel(
     settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
 ) -> None:
-    count, n = eta.shape
+    """The gradient is [y = j] - p, and the curvature diag(p) - p p'. Here the reference comes last."""
+    predictors, n = eta.shape
     reference = settings[0]
-    p, q, own = np.zeros((count + 1, n)), np.empty((count + 1, n)), np.empty(n)
+    p = np.zeros((predictors + 1, n))
+    complements = np.empty((predictors + 1, n))
+    codes = np.empty(n)
     for i in range(n):
-        own[i] = count if y[i] == reference else y[i] - (y[i] > reference)
-    for k in range(count):
+        codes[i] = predictors if y[0, i] == reference else y[0, i] - (y[0, i] > reference)
+    for k in range(predictors):
         for i in range(n):
             p[k, i] = eta[k, i]
-    softmax(p, own, value, q)
-    for k in range(count):
+    softmax(p, codes, value, complements)
+    for k in range(predictors):
         for i in range(n):
-            gradient[k, i] = q[k, i] if own[i] == k else -p[k, i]
-        for m in range(count if order > 1 else 0):
-            other, sign = (q[k], 1.0) if m == k else (p[m], -1.0)
+            gradient[k, i] = complements[k, i] if codes[i] == k else -p[k, i]
+        for m in range(predictors if order > 1 else 0):
+            other = complements[k] if m == k else p[m]
+            sign = 1.0 if m == k else -1.0
             for i in range(n):
                 curvature[k, m, i] = sign * p[k, i] * other[i]
+
+
+@compiled
+def _grouped_kernel(
+    settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
+) -> None:
+    sum_over_levels(_single_kernel, settings, y, eta, order, value, gradient, curvature)
 
 
 @dataclass(frozen=True, eq=False)
 class BaselineLogit(Categorical):
     reference: int
 
-    kernel = _kernel
-
-    def meaning(self, part: Part, copy: int) -> str:
-        return f"odds of {self.outcome.at(part.sets[copy])} rather than {self.levels[self.reference]}"
-
     @property
-    def title(self) -> str:
-        return "Multinomial logistic regression"
-
-    def facts(self) -> list[tuple[str, str]]:
-        return [("Levels", listing(self.levels)), ("Reference level", str(self.levels[self.reference]))]
+    def kernel(self) -> Kernel:
+        return _grouped_kernel if self.outcome.grouped else _single_kernel
 
     @property
     def options(self) -> Sequence[int]:
-        return (self.reference,)
+        return self.reference, *self._identity_map()
 
-    @property
-    def canonical(self) -> bool:
-        return True
-
-    @property
-    def has_firth(self) -> bool:
-        return True
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(
+            canonical=True, fixed_variance=self.outcome.grouped, firth=True, latent_variance=LOGISTIC_VARIANCE
+        )
 
     @property
     def ranks(self) -> Array:
         return 1.0 * (np.arange(len(self.levels)) != self.reference)
 
-    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
+    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Array | float]:
         logs = np.log(self.shares(y, weights))
         return [np.delete(logs - logs[self.reference], self.reference)]
 
-    def _at_reference(self, eta: Array) -> tuple[Array, Array, Array]:
-        """The reference's log probability, minus the other levels' probabilities p, and W = diag(p) - p p'."""
-        return self.derivatives(np.full(eta.shape[1], float(self.reference)), eta)
-
     def responses(self, full: Array) -> Iterator[Output]:
-        """One call of the kernel serves all levels, since W is the gradient of p."""
-        value, gradient, curvature = self._at_reference(full)
-        every, own = np.arange(len(full)), np.exp(value)
-        outputs = [(-minus, slopes, every) for minus, slopes in zip(gradient, curvature, strict=True)]
-        outputs.insert(self.reference, (own, own * gradient, every))
+        """One call serves all levels: at the reference the gradient is -p, and the curvature is p's gradient."""
+        value, gradient, curvature = self.at_level(self.reference, full)
+        indices = np.arange(len(full))
+        outputs = [(-minus_p, slopes, indices) for minus_p, slopes in zip(gradient, curvature, strict=True)]
+        at_reference = np.exp(value)
+        outputs.insert(self.reference, (at_reference, at_reference * gradient, indices))
         yield from outputs
 
     def information_slope(self, y: Array, eta: Array, spread: Array) -> Array:
-        """It is W (diag(S) - 2 S p)."""
-        _, gradient, curvature = self._at_reference(eta)
-        pulled = spread.diagonal().T + 2 * np.einsum("kmn,mn->kn", spread, gradient)
-        return np.einsum("kmn,mn->kn", curvature, pulled)
+        """It is N W (diag(S) - 2 S p), with W = diag(p) - p p'."""
+        _, minus_p, curvature = self.at_level(self.reference, eta)
+        inner = spread.diagonal().T + 2 * np.einsum("kmn,mn->kn", spread, minus_p)
+        return np.einsum("kmn,mn->kn", curvature, inner) * self.trials(y)
 
     def recession(self, y: Array) -> tuple[Array, Array]:
-        return against_others(y, np.delete(np.eye(len(self.levels)), self.reference, axis=1))
+        return softmax_recession(self.counts(y), np.delete(np.eye(len(self.levels)), self.reference, axis=1))
 
     def limit(self, drift: Array) -> Array:
-        added = handicaps(np.insert(drift, self.reference, 0.0, axis=0))
+        added = softmax_limit(np.insert(drift, self.reference, 0.0, axis=0))
         return np.delete(added - added[self.reference], self.reference, axis=0)
+
+    @property
+    def wording(self) -> Wording:
+        reference = self.levels[self.reference]
+        return Wording(
+            "Multinomial logistic regression",
+            lambda part, copy: f"odds of {self.outcome.at(part.sets[copy])} rather than {reference}",
+            [("Levels", listing(self.levels)), ("Reference level", str(reference))],
+            partial(describe_levels, self.outcome),
+        )

@@ -7,41 +7,51 @@ from oddsmith.families.base import STILL
 from oddsmith.families.elementary import exp, log1p
 from oddsmith.runtime import compiled
 
+# A utility this far below the highest has a probability of exactly 0.
+_HOPELESS = -2000.0
+
 
 @compiled
-def softmax(utilities: Array, y: Array, value: Array, complements: Array) -> None:
-    """Turn `utilities` (levels, n) into probabilities p, and fill in log p[y] and an exact 1 - p."""
+def softmax(utilities: Array, codes: Array, value: Array, complements: Array) -> None:
+    """Turn `utilities` (levels, n) into probabilities p, and fill in log p[code] and an exact 1 - p."""
     levels, n = utilities.shape
-    highest, top, rest = np.full(n, -np.inf), np.zeros(n), np.zeros(n)
+    highest = np.full(n, -np.inf)
+    likeliest = np.zeros(n)
     for j in range(levels):
         for i in range(n):
             higher = utilities[j, i] > highest[i]
-            highest[i], top[i] = utilities[j, i] if higher else highest[i], j if higher else top[i]
+            highest[i] = utilities[j, i] if higher else highest[i]
+            likeliest[i] = j if higher else likeliest[i]
     for i in range(n):
-        value[i] = utilities[int(y[i]), i] - highest[i]
+        value[i] = utilities[int(codes[i]), i] - highest[i]
+    # The odds of all the other levels against the likeliest.
+    odds = np.zeros(n)
     for j in range(levels):
         for i in range(n):
             utilities[j, i] = exp(utilities[j, i] - highest[i])
-            rest[i] += 0.0 if j == top[i] else utilities[j, i]
-    share = highest
+            odds[i] += 0.0 if j == likeliest[i] else utilities[j, i]
+    largest = highest
     for i in range(n):
-        value[i] -= log1p(rest[i])
-        share[i] = 1.0 / (1.0 + rest[i])
+        value[i] -= log1p(odds[i])
+        largest[i] = 1.0 / (1.0 + odds[i])
     for j in range(levels):
         for i in range(n):
-            utilities[j, i] *= share[i]
-            complements[j, i] = rest[i] * share[i] if j == top[i] else 1.0 - utilities[j, i]
+            utilities[j, i] *= largest[i]
+            complements[j, i] = odds[i] * largest[i] if j == likeliest[i] else 1.0 - utilities[j, i]
 
 
-def against_others(y: Array, loadings: Array) -> tuple[Array, Array]:
-    """The recession of utilities = loadings (levels, K) @ eta: the own level must not lose to another."""
-    own = y.astype(np.intp)
+def softmax_recession(counts: Array, loadings: Array) -> tuple[Array, Array]:
+    """The directions of recession of the utilities `loadings` (levels, K) @ eta, for `counts` (levels, n).
+
+    The levels that a row has must keep pace with each other, and must not lose to any that it lacks.
+    """
+    present = counts.argmax(axis=0)
     others = np.arange(len(loadings) - 1)[:, None]
-    others = others + (others >= own)
-    normals = (loadings[own] - loadings[others]).transpose(0, 2, 1)
-    return np.ascontiguousarray(normals), np.ones(others.shape, bool)
+    others = others + (others >= present)
+    normals = (loadings[present] - loadings[others]).transpose(0, 2, 1)
+    return np.ascontiguousarray(normals), np.take_along_axis(counts, others, axis=0) == 0
 
 
-def handicaps(drift: Array) -> Array:
+def softmax_limit(drift: Array) -> Array:
     """What to add to utilities (levels, n) that drift for ever: those that fall behind get no probability."""
-    return np.where(drift < drift.max(axis=0) - STILL, -2000.0, 0.0)
+    return np.where(drift < drift.max(axis=0) - STILL, _HOPELESS, 0.0)

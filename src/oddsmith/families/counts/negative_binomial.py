@@ -1,38 +1,62 @@
-"""Counts with mean mu and variance mu + mu² / theta. The predictors are log mu and log theta."""
+"""The negative binomial, in the two forms of Cameron and Trivedi (1986). The predictors are log mu and log theta.
+
+The quadratic form, NB2, has the shape theta and the variance mu + mu² / theta. The linear form, NB1, has the
+shape mu theta and the variance mu + mu / theta.
+"""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.design.parts import Part
-from oddsmith.families.counts.base import CountFamily, Counts
-from oddsmith.families.counts.special import log_excess, stirling
-from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN, floored, inflate, truncate
+from oddsmith.diagnostics import require_choice
+from oddsmith.families.base import Kernel, Traits
+from oddsmith.families.counts.base import MIXTURE_RESTARTS, CountFamily, CountLaw, Counts, count_wording
+from oddsmith.families.counts.zeros import INFLATED, PLAIN, floored, modify_zeros
+from oddsmith.families.dispersion import theta_facts, theta_part
 from oddsmith.families.elementary import exp
 from oddsmith.families.outcomes import Outcome
+from oddsmith.families.special import LARGEST_LOG_THETA, log_excess, stirling
+from oddsmith.families.wording import Wording
 from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
 
-_THETA = Part(
-    "dispersion",
-    parameter="theta",
-    logged=True,
-    delayed=True,
-    boundary="The counts are not overdispersed: theta is infinite, and the fit is that of the Poisson model.",
-)
+# The terms that lack mu are computed once for each count below this, while theta stays the same.
 _REMEMBERED = 256
+# Where mu / shape is below this, SciPy's parameter shape / (shape + mu) loses more than the Poisson law does.
+_POISSON_LIMIT = 1e-9
+# At one theta its information is a smooth function of log mu, which this many points interpolate.
+_GRID_POINTS = 400
+# Beyond this, in either direction, that function is flat.
+_LOG_MEAN_RANGE = 25.0
 
 
+@dataclass(frozen=True)
 class NegativeBinomial(CountFamily):
-    """Overdispersed counts, with variance mu + mu² / theta. Theta is estimated with the coefficients."""
+    """Overdispersed counts. Theta is estimated with the coefficients.
+
+    The `variance` is "quadratic", mu + mu² / theta, or "linear", mu + mu / theta. `dispersion` is a right-hand
+    side for log theta. `zero`, `hurdle` and `truncated` are as for `Poisson`.
+    """
+
+    variance: str = field(default="quadratic", kw_only=True)
+    dispersion: str | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("variance", self.variance, ("quadratic", "linear"))
+
+    def sides(self) -> dict[str, str]:
+        return super().sides() | ({} if self.dispersion is None else {"dispersion": self.dispersion})
 
     def bind(
         self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide]
     ) -> "NegativeBinomialCounts":
-        return NegativeBinomialCounts(outcome, self.parts(outcome, right, sides, _THETA), self.form)
+        parts = self.parts(outcome, right, sides, theta_part(sides, "Poisson"))
+        return NegativeBinomialCounts(outcome, parts, self.form, self.variance == "linear")
 
 
 @compiled
@@ -40,87 +64,159 @@ def _free_of_mean(y: float, theta: float) -> tuple[float, float, float]:
     """The terms of the log-probability that lack mu, and their derivatives in log theta."""
     if y == 0:
         return 0.0, 0.0, 0.0
-    both, alone, share = stirling(theta + y), stirling(theta), y / (theta + y)
+    both = stirling(theta + y)
+    alone = stirling(theta)
+    share = y / (theta + y)
     value = both[0] - alone[0] - stirling(y)[0] - (math.log(2 * math.pi * y) + math.log1p(y / theta)) / 2
     slope = theta * (both[1] - alone[1])
     return value, slope + share / 2, slope + theta * theta * (both[2] - alone[2]) - share * (1 - share) / 2
 
 
 @compiled
-def _plain(y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array) -> None:
+def _quadratic_kernel(
+    settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
+) -> None:
     """Stirling's form of the gamma functions, in which nothing cancels as theta or y grows."""
-    remembered, known = np.empty((_REMEMBERED, 3)), np.zeros(_REMEMBERED, np.bool_)
+    counts = y[0]
+    remembered = np.empty((_REMEMBERED, 3))
+    known = np.zeros(_REMEMBERED, np.bool_)
     log_theta = theta = math.nan
-    work = np.empty((4, len(y)))
-    thetas, bends, shares, ratios = work[0], work[1], work[2], work[3]
-    for i in range(len(y)):
+    work = np.empty((4, len(counts)))
+    thetas, second_derivatives, shares, ratios = work[0], work[1], work[2], work[3]
+    for i in range(len(counts)):
         if eta[1, i] != log_theta:
-            log_theta, theta = eta[1, i], math.exp(min(eta[1, i], 200.0))
+            log_theta = eta[1, i]
+            theta = math.exp(min(log_theta, LARGEST_LOG_THETA))
             known.fill(False)
-        count, thetas[i] = y[i], theta
-        place = int(min(count, _REMEMBERED - 1.0))
-        if place != count:
-            value[i], gradient[1, i], bends[i] = _free_of_mean(count, theta)
+        count = counts[i]
+        thetas[i] = theta
+        entry = int(min(count, _REMEMBERED - 1.0))
+        if entry != count:
+            value[i], gradient[1, i], second_derivatives[i] = _free_of_mean(count, theta)
             continue
-        if not known[place]:
-            remembered[place, 0], remembered[place, 1], remembered[place, 2] = _free_of_mean(count, theta)
-            known[place] = True
-        value[i], gradient[1, i], bends[i] = remembered[place, 0], remembered[place, 1], remembered[place, 2]
-    for i in range(len(y)):
-        count, mean, theta = y[i], exp(eta[0, i]), thetas[i]
+        if not known[entry]:
+            remembered[entry, 0], remembered[entry, 1], remembered[entry, 2] = _free_of_mean(count, theta)
+            known[entry] = True
+        value[i], gradient[1, i], second_derivatives[i] = (
+            remembered[entry, 0],
+            remembered[entry, 1],
+            remembered[entry, 2],
+        )
+    for i in range(len(counts)):
+        count = counts[i]
+        mean = exp(eta[0, i])
+        theta = thetas[i]
         inverse = 1 / (theta + mean)
-        error, ratio = (count - mean) * inverse, (theta + count) * inverse
-        excess, each = theta * log_excess(error, ratio), 1 / count
-        counted = count * log_excess(-theta * error * each, mean * ratio * each)
+        error = (count - mean) * inverse
+        ratio = (theta + count) * inverse
+        excess = theta * log_excess(error, ratio)
+        per_count = 1 / count
+        counted = count * log_excess(-theta * error * per_count, mean * ratio * per_count)
         value[i] += excess + (counted if count > 0 else theta * error)
         gradient[0, i] = theta * error
         gradient[1, i] += excess
-        bends[i] += excess + theta * error * error * (theta / (theta + count))
-        shares[i], ratios[i] = mean * inverse, ratio
-    for i in range(len(y) if order > 1 else 0):
-        curvature[0, 0, i], curvature[1, 1, i] = ratios[i] * shares[i] * thetas[i], -bends[i]
+        second_derivatives[i] += excess + theta * error * error * (theta / (theta + count))
+        shares[i] = mean * inverse
+        ratios[i] = ratio
+    for i in range(len(counts) if order > 1 else 0):
+        curvature[0, 0, i] = ratios[i] * shares[i] * thetas[i]
+        curvature[1, 1, i] = -second_derivatives[i]
         curvature[0, 1, i] = curvature[1, 0, i] = -shares[i] * gradient[0, i]
 
 
 @compiled
-def _kernel(
+def _plain_kernel(
     settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
 ) -> None:
-    held = floored(eta) if settings[0] == HURDLE else eta
-    _plain(y, held, order, value, gradient, curvature)
-    if settings[0] == INFLATED:
-        inflate(y, eta, order, value, gradient, curvature)
-    elif settings[0] == HURDLE:
-        at_zero = np.empty_like(value), np.empty_like(gradient), np.empty_like(curvature)
-        _plain(np.zeros(len(y)), held, order, *at_zero)
-        truncate(y, eta, order, value, gradient, curvature, at_zero)
+    """Either form. The linear one is the quadratic one at the log shape log mu + log theta."""
+    is_linear = settings[1] == 1
+    inner = floored(eta) if is_linear else eta
+    for i in range(len(value) if is_linear else 0):
+        inner[1, i] += inner[0, i]
+    _quadratic_kernel(settings, y, inner, order, value, gradient, curvature)
+    for i in range(len(value) if is_linear else 0):
+        gradient[0, i] += gradient[1, i]
+        if order > 1:
+            curvature[0, 0, i] += 2 * curvature[0, 1, i] + curvature[1, 1, i]
+            curvature[0, 1, i] = curvature[1, 0, i] = curvature[0, 1, i] + curvature[1, 1, i]
 
 
+@compiled
+def _modified_kernel(
+    settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
+) -> None:
+    modify_zeros(_plain_kernel, settings, y, eta, order, value, gradient, curvature)
+
+
+@dataclass(frozen=True, eq=False)
 class NegativeBinomialCounts(Counts):
-    kernel = _kernel
+    is_linear: bool
 
     @property
-    def title(self) -> str:
-        return self.titled("negative binomial")
-
-    def facts(self) -> list[tuple[str, str]]:
-        return [("Variance", "mean + mean² / theta"), *super().facts()]
-
-    def information(self, y: Array, eta: Array) -> Array:
-        """As in R's glm.nb, theta keeps its observed information. It is orthogonal to the mean."""
+    def kernel(self) -> Kernel:
         if self.form != PLAIN:
-            return super().information(y, eta)
-        information = self.derivatives(y, eta)[2]
-        information[0, 0] = self.derivatives(np.exp(eta[0]), eta)[2][0, 0]
-        information[0, 1] = information[1, 0] = 0
+            return _modified_kernel
+        return _plain_kernel if self.is_linear else _quadratic_kernel
+
+    @property
+    def options(self) -> Sequence[int]:
+        return self.form, self.is_linear
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(restarts=MIXTURE_RESTARTS if self.form == INFLATED else 0)
+
+    @property
+    def _is_orthogonal(self) -> bool:
+        """Whether the expected information between the mean and theta is zero."""
+        return self.form == PLAIN and not self.is_linear
+
+    def expected_information(self, y: Array, full: Array) -> Array:
+        """In the plain quadratic form the mean's is mu² / variance, and only theta's needs a sum."""
+        if not self._is_orthogonal:
+            return super().expected_information(y, full)
+        information = self._mean_information(full)
+        log_means = np.clip(full[0], -_LOG_MEAN_RANGE, _LOG_MEAN_RANGE)
+        if len(log_means) > _GRID_POINTS and np.ptp(full[1]) == 0 and np.ptp(log_means) > 0:
+            grid = np.linspace(log_means.min(), log_means.max(), _GRID_POINTS)
+            at_grid = super().expected_information(y, np.array([grid, np.full(len(grid), full[1, 0])]))
+            information[1, 1] = np.interp(log_means, grid, at_grid[1, 1])
+        else:
+            information[1, 1] = super().expected_information(y, full)[1, 1]
         return information
 
-    def law(self, eta: Array) -> Any:
+    def information(self, y: Array, eta: Array) -> Array:
+        """As in R's glm.nb, a theta that is orthogonal to the mean keeps its observed information."""
+        if not self._is_orthogonal:
+            return self.expected_information(y, eta)
+        information = self._mean_information(eta)
+        information[1, 1] = self.derivatives(y, eta)[2][1, 1]
+        return information
+
+    def _mean_information(self, eta: Array) -> Array:
+        information = np.zeros((2, 2, eta.shape[1]))
+        mean = np.exp(eta[0])
+        information[0, 0] = mean / (1 + mean / self._shape(eta))
+        return information
+
+    def _shape(self, eta: Array) -> Array:
+        log_shape = eta[1] + floored(eta)[0] if self.is_linear else eta[1]
+        return np.exp(np.minimum(log_shape, LARGEST_LOG_THETA))
+
+    def law(self, eta: Array) -> CountLaw:
         from scipy.stats import nbinom, poisson
 
-        mean, theta = np.exp(eta[0]), np.exp(np.minimum(eta[1], 200.0))
-        # SciPy's parameter theta / (theta + mean) would round to 1.
-        return poisson(mean) if np.all(mean < 1e-9 * theta) else nbinom(theta, theta / (theta + mean))
+        mean = np.exp(eta[0])
+        shape = self._shape(eta)
+        if np.all(mean < _POISSON_LIMIT * shape):
+            return poisson(mean)
+        shape = np.where(mean > 0, np.minimum(shape, mean / _POISSON_LIMIT), shape)
+        return nbinom(shape, shape / (shape + mean))
 
     def plain_variance(self, eta: Array) -> Array:
-        return np.exp(eta[0]) + np.exp(2 * eta[0] - eta[1])
+        return np.exp(eta[0]) + np.exp((1 if self.is_linear else 2) * eta[0] - eta[1])
+
+    @property
+    def wording(self) -> Wording:
+        variance = "Variance", "mean + mean / theta" if self.is_linear else "mean + mean² / theta"
+        return count_wording(self, "negative binomial", [variance, *theta_facts(self.parts[1])])

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.families.counts.base import CountFamily, Counts
-from oddsmith.families.counts.special import log_excess, stirling
-from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN, floored, inflate, truncate
+from oddsmith.families.base import Kernel, Traits
+from oddsmith.families.counts.base import MIXTURE_RESTARTS, CountFamily, CountLaw, Counts, count_wording
+from oddsmith.families.counts.zeros import INFLATED, PLAIN, modify_zeros
 from oddsmith.families.elementary import exp
 from oddsmith.families.outcomes import Outcome
+from oddsmith.families.special import log_excess, stirling
+from oddsmith.families.wording import Wording
 from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
 
@@ -28,19 +30,24 @@ class Poisson(CountFamily):
 
 
 @compiled
-def _plain(y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array) -> None:
+def _plain_kernel(
+    settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
+) -> None:
+    counts = y[0]
     tabled = True
-    for i in range(len(y)):
-        count, mean = y[i], exp(eta[0, i])
-        place = int(min(max(count, 0.0), len(_LOG_FACTORIALS) - 1.0))
-        tabled &= place == count
-        value[i], gradient[0, i] = count * eta[0, i] - mean - _LOG_FACTORIALS[place], count - mean
+    for i in range(len(counts)):
+        count = counts[i]
+        mean = exp(eta[0, i])
+        entry = int(min(max(count, 0.0), len(_LOG_FACTORIALS) - 1.0))
+        tabled &= entry == count
+        value[i] = count * eta[0, i] - mean - _LOG_FACTORIALS[entry]
+        gradient[0, i] = count - mean
         if order > 1:
             curvature[0, 0, i] = mean
     if tabled:
         return
-    for i in range(len(y)):
-        count = y[i]
+    for i in range(len(counts)):
+        count = counts[i]
         if count >= len(_LOG_FACTORIALS) or count != int(count):
             # The terms above grow like y log y and cancel; these do not.
             mean = math.exp(eta[0, i])
@@ -49,42 +56,34 @@ def _plain(y: Array, eta: Array, order: int, value: Array, gradient: Array, curv
 
 
 @compiled
-def _kernel(
+def _modified_kernel(
     settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
 ) -> None:
-    held = floored(eta) if settings[0] == HURDLE else eta
-    _plain(y, held, order, value, gradient, curvature)
-    if settings[0] == INFLATED:
-        inflate(y, eta, order, value, gradient, curvature)
-    elif settings[0] == HURDLE:
-        at_zero = np.empty_like(value), np.empty_like(gradient), np.empty_like(curvature)
-        _plain(np.zeros(len(y)), held, order, *at_zero)
-        truncate(y, eta, order, value, gradient, curvature, at_zero)
+    modify_zeros(_plain_kernel, settings, y, eta, order, value, gradient, curvature)
 
 
 class PoissonCounts(Counts):
-    kernel = _kernel
-
     @property
-    def title(self) -> str:
-        return self.titled("Poisson")
+    def kernel(self) -> Kernel:
+        return _plain_kernel if self.form == PLAIN else _modified_kernel
 
-    @property
-    def canonical(self) -> bool:
-        return self.form == PLAIN
+    @cached_property
+    def traits(self) -> Traits:
+        plain = self.form == PLAIN
+        restarts = MIXTURE_RESTARTS if self.form == INFLATED else 0
+        return Traits(canonical=plain, fixed_variance=plain, firth=plain, restarts=restarts)
 
-    @property
-    def has_firth(self) -> bool:
-        return self.form == PLAIN
+    def expected_information(self, y: Array, full: Array) -> Array:
+        return np.exp(full)[None] if self.form == PLAIN else super().expected_information(y, full)
 
-    @property
-    def has_fixed_variance(self) -> bool:
-        return self.form == PLAIN
-
-    def law(self, eta: Array) -> Any:
+    def law(self, eta: Array) -> CountLaw:
         from scipy.stats import poisson
 
         return poisson(np.exp(eta[0]))
 
     def plain_variance(self, eta: Array) -> Array:
         return np.exp(eta[0])
+
+    @property
+    def wording(self) -> Wording:
+        return count_wording(self, "Poisson")

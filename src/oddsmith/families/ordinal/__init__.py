@@ -12,7 +12,8 @@ from oddsmith.families.ordinal.continuation import Continuation
 from oddsmith.families.ordinal.cumulative import Cumulative
 from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.families.ordinal.stereotype import Stereotype
-from oddsmith.families.outcomes import Outcome, arrange_levels, require_few_levels
+from oddsmith.families.ordinal.thresholds import STRUCTURES
+from oddsmith.families.outcomes import MOST_LEVELS, Outcome, arrange_levels, require_few_levels
 from oddsmith.formula import RightHandSide
 
 MODELS: dict[str, type[Ordered]] = {
@@ -27,8 +28,9 @@ MODELS: dict[str, type[Ordered]] = {
 class Ordinal(Family):
     """`levels` go from lowest to highest.
 
-    `nonparallel` names terms of the formula that get a coefficient for each cut. `scale` is a
-    right-hand side for the log of the latent standard deviation.
+    `nonparallel` names terms that get a coefficient for each cut. `scale` is a
+    right-hand side for the log of the latent standard deviation. The `thresholds` are "flexible",
+    "equidistant" or "symmetric".
     """
 
     link: str = "logit"
@@ -36,11 +38,18 @@ class Ordinal(Family):
     model: str = "cumulative"
     nonparallel: str | None = None
     scale: str | None = None
+    thresholds: str = "flexible"
 
     def __post_init__(self) -> None:
-        Link(self.link)
+        Link.latent(self.link)
+        require_choice("thresholds", self.thresholds, STRUCTURES)
         require_choice("ordinal model", self.model, MODELS)
-        chosen = {"link": self.link != "logit", "nonparallel": self.nonparallel, "scale": self.scale}
+        chosen = {
+            "link": self.link != "logit",
+            "nonparallel": self.nonparallel,
+            "scale": self.scale,
+            "thresholds": self.thresholds != "flexible",
+        }
         for option in (name for name, value in chosen.items() if value):
             if option not in MODELS[self.model].takes:
                 others = listing(name for name, model in MODELS.items() if option in model.takes)
@@ -54,7 +63,9 @@ class Ordinal(Family):
 
     def bind(self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide]) -> Ordered:
         model = MODELS[self.model]
-        require_few_levels(outcome, self.model, model.most_levels)
+        require_few_levels(
+            outcome, self.model, model.most_levels if self.thresholds == "flexible" else MOST_LEVELS
+        )
         if self.levels is None and not outcome.ordered and any(isinstance(x, str) for x in outcome.levels):
             raise OddsmithError(
                 f"{outcome.name!r} is text with no order ({listing(outcome.levels)}). List the levels from "
@@ -63,4 +74,5 @@ class Ordinal(Family):
         arranged = replace(outcome, levels=arrange_levels(outcome, self.levels), ordered=True)
         link = Link(self.link)
         # The thresholds are intercepts, so there is one whatever the formula says.
-        return model(arranged, model.parts_for(arranged, replace(right, intercept=True), sides, link), link)
+        parts = model.parts_for(arranged, replace(right, intercept=True), sides, link, self.thresholds)
+        return model(arranged, parts, link, self.thresholds)

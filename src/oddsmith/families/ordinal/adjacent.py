@@ -1,72 +1,79 @@
-"""log(P(y = j + 1) / P(y = j)) = x'b - threshold_j. The predictors are the index and each cut."""
+"""Adjacent-category logits (Agresti, 2010): log(P(y = j + 1) / P(y = j)) = x'b - threshold_j.
 
-from typing import Any
+The predictors are the index and each cut.
+"""
+
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.parts import Part
+from oddsmith.families.base import Traits
+from oddsmith.families.level_sums import sum_over_levels
+from oddsmith.families.links import LOGISTIC_VARIANCE
 from oddsmith.families.ordinal.cuts import Ordered
-from oddsmith.families.softmax import against_others, handicaps, softmax
+from oddsmith.families.softmax import softmax, softmax_limit, softmax_recession
+from oddsmith.families.wording import Wording
 from oddsmith.runtime import compiled
 
 
 @compiled
-def _kernel(
+def _single_kernel(
     settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
 ) -> None:
-    count, n = eta.shape
-    above, below = np.zeros((count, n)), np.empty((count, n))
-    for k in range(1, count):
+    levels, n = eta.shape
+    above = np.zeros((levels, n))
+    below = np.empty((levels, n))
+    for k in range(1, levels):
         for i in range(n):
             above[k, i] = above[k - 1, i] + eta[0, i] + eta[k, i]
-    softmax(above, y, value, below)
+    softmax(above, y[0], value, below)
     # From the levels' probabilities to below[k] = P(y < k) and above[k] = P(y >= k).
-    for k in range(count):
+    for k in range(levels):
         for i in range(n):
             below[k, i] = below[k - 1, i] + above[k - 1, i] if k else 0.0
-    for k in range(count - 2, 0, -1):
+    for k in range(levels - 2, 0, -1):
         for i in range(n):
             above[k, i] += above[k + 1, i]
     gradient.fill(0.0)
     curvature.fill(0.0)
-    for k in range(1, count):
+    for k in range(1, levels):
         for i in range(n):
-            gradient[k, i] = below[k, i] if y[i] >= k else -above[k, i]
+            gradient[k, i] = below[k, i] if y[0, i] >= k else -above[k, i]
             gradient[0, i] += gradient[k, i]
-        for m in range(1, count if order > 1 else 0):
+        for m in range(1, levels if order > 1 else 0):
             for i in range(n):
-                curvature[k, m, i] = bend = below[min(k, m), i] * above[max(k, m), i]
-                curvature[0, m, i] += bend
-                curvature[k, 0, i] += bend
-                curvature[0, 0, i] += bend
+                curvature[k, m, i] = covariance = below[min(k, m), i] * above[max(k, m), i]
+                curvature[0, m, i] += covariance
+                curvature[k, 0, i] += covariance
+                curvature[0, 0, i] += covariance
+
+
+@compiled
+def _summed_kernel(
+    settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
+) -> None:
+    sum_over_levels(_single_kernel, settings, y, eta, order, value, gradient, curvature)
 
 
 class Adjacent(Ordered):
-    kernel = _kernel
-    takes = ("nonparallel",)
+    single_kernel = _single_kernel
+    summed_kernel = _summed_kernel
+    takes = ("nonparallel", "thresholds")
 
-    def meaning(self, part: Part, copy: int) -> str:
-        if part.sets:
-            return f"odds of {self.outcome.at(self.levels[copy + 1])} rather than {self.levels[copy]}"
-        return f"odds of each level of {self.outcome.name} rather than the one just below"
-
-    @property
-    def title(self) -> str:
-        return "Adjacent-category ordinal logistic regression"
-
-    @property
-    def canonical(self) -> bool:
-        return True
+    @cached_property
+    def traits(self) -> Traits:
+        return replace(super().traits, canonical=True, latent_variance=LOGISTIC_VARIANCE)
 
     @property
     def _loadings(self) -> Array:
-        """Each level's utility in terms of the predictors."""
-        steps = np.tri(len(self.levels), len(self.levels) - 1, -1)
-        return np.column_stack([steps.sum(axis=1), steps])
+        """Each level's utility in terms of the predictors, (levels, K)."""
+        return np.tri(len(self.levels), len(self.levels) - 1, -1) @ self._cut_loadings
 
-    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
-        return [0.0, np.diff(np.log(self.shares(y, weights))) - np.mean(offset)]
+    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Array | float]:
+        return self._start_at(np.diff(np.log(self.shares(y, weights))), offset)
 
     def information_slope(self, y: Array, eta: Array, spread: Array) -> Array:
         """The information is the covariance of the level's loadings t, so the slope is that of t with d'Sd.
@@ -78,12 +85,23 @@ class Adjacent(Ordered):
         shares = np.exp(utilities - utilities.max(axis=0))
         shares /= shares.sum(axis=0)
         pairs = (loadings[:, :, None] * loadings[:, None]).reshape(len(loadings), -1)
-        pulled = np.einsum("kmn,mn->kn", spread, loadings.T @ shares)
-        forms = pairs @ spread.reshape(-1, len(y)) - 2 * loadings @ pulled
-        return loadings.T @ (shares * (forms - (shares * forms).sum(axis=0)))
+        spread_mean = np.einsum("kmn,mn->kn", spread, loadings.T @ shares)
+        forms = pairs @ spread.reshape(-1, eta.shape[1]) - 2 * loadings @ spread_mean
+        return loadings.T @ (shares * (forms - (shares * forms).sum(axis=0))) * self.trials(y)
 
     def recession(self, y: Array) -> tuple[Array, Array]:
-        return against_others(y, self._loadings)
+        return softmax_recession(self.counts(y), self._loadings)
 
     def limit(self, drift: Array) -> Array:
-        return np.insert(np.diff(handicaps(self._loadings @ drift), axis=0), 0, 0.0, axis=0)
+        if self._is_tied:
+            return self._tied_limit(drift)
+        return np.insert(np.diff(softmax_limit(self._loadings @ drift), axis=0), 0, 0.0, axis=0)
+
+    @property
+    def wording(self) -> Wording:
+        def meaning(part: Part, copy: int) -> str:
+            if part.sets:
+                return f"odds of {self.outcome.at(self.levels[copy + 1])} rather than {self.levels[copy]}"
+            return f"odds of each level of {self.outcome.name} rather than the one just below"
+
+        return self._wording("Adjacent-category ordinal logistic regression", meaning)

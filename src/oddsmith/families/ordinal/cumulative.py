@@ -1,25 +1,37 @@
-"""P(y <= j) = F((threshold_j - x'b) / exp(z'g)).
+"""McCullagh's (1980) cumulative model: P(y <= j) = F((threshold_j - x'b) / exp(z'g)).
 
 A row touches only the cuts above and below its level, so the predictors are (index, upper cut,
-lower cut) and perhaps the log scale, however many levels there are.
+lower cut) and perhaps the log scale, however many levels there are. Grouped counts and tied thresholds
+need a predictor for every free cut, and hand each level its own two.
 """
 
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.design.parts import Part
-from oddsmith.families.base import Output
+from oddsmith.design.parts import Centring, Part, Ratio, Remarks, Role
+from oddsmith.families.base import Inequalities, Output, Traits
+from oddsmith.families.categorical import binary_recession, information_term, information_term_slope
 from oddsmith.families.elementary import exp, expm1, log1p
+from oddsmith.families.level_sums import EVERY_LEVEL, packed_map, sum_over_levels
 from oddsmith.families.links import LOGIT, Link, tails
 from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.families.outcomes import Outcome
+from oddsmith.families.wording import Wording
 from oddsmith.formula import RightHandSide
 from oddsmith.runtime import compiled
+
+# Cuts that touch may pass each other by this much through rounding. Beyond it they have crossed.
+_CROSSED = 1e-7
+_TOUCHING = (
+    "The lines of two cuts would cross at fitted rows, giving a negative probability. The fit is the best "
+    "one where they only touch, and its standard errors take that as given. Consider fewer nonparallel terms."
+)
+_CENTRED = "The thresholds and locations are in units of the scale at the mean, not at zero."
 
 
 @compiled
@@ -31,52 +43,67 @@ def _between(link: int, a: Array, b: Array, value: Array, out: Array) -> None:
     """
     n = len(a)
     work = np.empty((9, n))
-    signs, near, far, high, rise, high_bend = work[0], work[1], work[2], work[3], work[4], work[5]
-    low, fall, low_bend, odds = work[6], work[7], work[8], near
+    signs, near, far, high, rise, high_curvature = work[0], work[1], work[2], work[3], work[4], work[5]
+    low, fall, low_curvature, odds = work[6], work[7], work[8], near
     for i in range(n):
         above, below = a[i], b[i]
         signs[i], near[i], far[i] = (-1.0, below, above) if above + below > 0 else (1.0, above, below)
-    tails(link, signs, near, high, rise, high_bend)
-    tails(link, signs, far, low, fall, low_bend)
+    tails(link, signs, near, high, rise, high_curvature)
+    tails(link, signs, far, low, fall, low_curvature)
     for i in range(n):
         gap = high[i] - low[i]
         odds[i] = 1 / expm1(gap if gap > 0 else math.inf)
     for i in range(n):
-        larger, empty = high[i] - log1p(odds[i]), math.nan if b[i] - a[i] > 1e-7 else -math.inf
+        larger = high[i] - log1p(odds[i])
+        empty = math.nan if b[i] - a[i] > _CROSSED else -math.inf
         value[i] = larger if high[i] > low[i] else empty
     for i in range(n):
         # A term that has vanished may have infinite derivatives.
-        up, up_bend, down, down_bend = rise[i], high_bend[i], fall[i], low_bend[i]
-        rise[i], high_bend[i] = (up, up_bend) if high[i] > low[i] else (0.0, 0.0)
-        fall[i], low_bend[i] = (down, down_bend) if odds[i] > 0 else (0.0, 0.0)
+        up, up_curvature, down, down_curvature = rise[i], high_curvature[i], fall[i], low_curvature[i]
+        rise[i], high_curvature[i] = (up, up_curvature) if high[i] > low[i] else (0.0, 0.0)
+        fall[i], low_curvature[i] = (down, down_curvature) if odds[i] > 0 else (0.0, 0.0)
     for i in range(n):
         up, down = rise[i] * (1 + odds[i]), -fall[i] * odds[i]
-        larger = high_bend[i] * (1 + odds[i]) + up * (rise[i] * odds[i])
-        smaller = -down * fall[i] * (1 + odds[i]) - low_bend[i] * odds[i]
+        larger = high_curvature[i] * (1 + odds[i]) + up * (rise[i] * odds[i])
+        smaller = -down * fall[i] * (1 + odds[i]) - low_curvature[i] * odds[i]
         out[0, i], out[1, i] = (up, down) if signs[i] > 0 else (down, up)
         out[2, i], out[4, i] = (larger, smaller) if signs[i] > 0 else (smaller, larger)
         out[3, i] = up * down
 
 
 @compiled
-def _kernel(
+def _single_kernel(
     settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
 ) -> None:
     """In several loops, since one that writes to many arrays is not compiled to vector instructions."""
-    top, scaled, n = settings[1] - 1, len(eta) > 3, len(y)
+    top = settings[1] - 1
+    scaled = len(eta) > 3
+    n = len(value)
     work = np.empty((8, n))
-    ga, gb, aa, ab, bb, a, b, shrink = work[0], work[1], work[2], work[3], work[4], work[5], work[6], work[7]
+    ga, gb, aa, ab, bb, a, b, inverse_scale = (
+        work[0],
+        work[1],
+        work[2],
+        work[3],
+        work[4],
+        work[5],
+        work[6],
+        work[7],
+    )
     for i in range(n):
-        shrink[i] = exp(-eta[3, i]) if scaled else 1.0
+        inverse_scale[i] = exp(-eta[3, i]) if scaled else 1.0
     for i in range(n):
-        upper, lower = -(eta[0, i] + eta[1, i]) * shrink[i], -(eta[0, i] + eta[2, i]) * shrink[i]
-        a[i], b[i] = math.inf if y[i] == top else upper, -math.inf if y[i] == 0 else lower
+        upper, lower = (
+            -(eta[0, i] + eta[1, i]) * inverse_scale[i],
+            -(eta[0, i] + eta[2, i]) * inverse_scale[i],
+        )
+        a[i], b[i] = math.inf if y[0, i] == top else upper, -math.inf if y[0, i] == 0 else lower
     _between(settings[0], a, b, value, work)
     for i in range(n):
-        gradient[1, i], gradient[2, i] = -ga[i] * shrink[i], -gb[i] * shrink[i]
+        gradient[1, i], gradient[2, i] = -ga[i] * inverse_scale[i], -gb[i] * inverse_scale[i]
         gradient[0, i] = gradient[1, i] + gradient[2, i]
     for i in range(n if order > 1 else 0):
-        square = shrink[i] * shrink[i]
+        square = inverse_scale[i] * inverse_scale[i]
         curvature[1, 1, i], curvature[2, 2, i] = aa[i] * square, bb[i] * square
         curvature[1, 2, i] = curvature[2, 1, i] = ab[i] * square
     for k in range(1, 3 if order > 1 else 0):
@@ -85,86 +112,142 @@ def _kernel(
     for i in range(n if order > 1 else 0):
         curvature[0, 0, i] = curvature[0, 1, i] + curvature[0, 2, i]
     for i in range(n if scaled else 0):
-        high, low = 0.0 if y[i] == top else a[i], 0.0 if y[i] == 0 else b[i]
+        high, low = 0.0 if y[0, i] == top else a[i], 0.0 if y[0, i] == 0 else b[i]
         gradient[3, i] = -(ga[i] * high + gb[i] * low)
         if order > 1:
             upper, lower = aa[i] * high + ab[i] * low - ga[i], ab[i] * high + bb[i] * low - gb[i]
-            curvature[0, 3, i] = curvature[3, 0, i] = (upper + lower) * shrink[i]
-            curvature[1, 3, i] = curvature[3, 1, i] = upper * shrink[i]
-            curvature[2, 3, i] = curvature[3, 2, i] = lower * shrink[i]
+            curvature[0, 3, i] = curvature[3, 0, i] = (upper + lower) * inverse_scale[i]
+            curvature[1, 3, i] = curvature[3, 1, i] = upper * inverse_scale[i]
+            curvature[2, 3, i] = curvature[3, 2, i] = lower * inverse_scale[i]
             curvature[3, 3, i] = upper * high + lower * low
 
 
+@compiled
+def _summed_kernel(
+    settings: Array, y: Array, eta: Array, order: int, value: Array, gradient: Array, curvature: Array
+) -> None:
+    sum_over_levels(_single_kernel, settings, y, eta, order, value, gradient, curvature)
+
+
 class Cumulative(Ordered):
-    kernel = _kernel
-    takes = ("link", "nonparallel", "scale")
+    single_kernel = _single_kernel
+    summed_kernel = _summed_kernel
+    takes = ("link", "nonparallel", "scale", "thresholds")
     most_levels = 10_000
 
     @classmethod
     def parts_for(
-        cls, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide], link: Link
+        cls,
+        outcome: Outcome,
+        right: RightHandSide,
+        sides: Mapping[str, RightHandSide],
+        link: Link,
+        thresholds: str = "flexible",
     ) -> tuple[Part, ...]:
-        index, cuts = super().parts_for(outcome, right, sides, link)
-        below = np.arange(len(outcome.levels)) - 1
-        parts = index, replace(cuts, picks=np.array([[*below[1:], -1], below]))
+        index, cuts = super().parts_for(outcome, right, sides, link, thresholds)
+        cuts = replace(cuts, role=Role.ORDERED_THRESHOLD)
+        if not outcome.grouped and cuts.copies == len(outcome.levels) - 1:
+            below = np.arange(len(outcome.levels)) - 1
+            cuts = replace(cuts, picks=np.array([[*below[1:], -1], below]))
         if "scale" not in sides:
-            return parts
-        spread = replace(sides["scale"], intercept=True)
+            return index, cuts
+        scale = Part(
+            "scale",
+            replace(sides["scale"], intercept=True),
+            role=Role.SCALE,
+            intercept=False,
+            centring=Centring.NUMBERS,
+            ratio=Ratio.SCALE,
+            remarks=Remarks(centred=_CENTRED),
+        )
         # Where the scale varies, no one odds ratio holds for all rows.
-        unnamed = (replace(part, ratio=Part.ratio) for part in parts)
-        scale = Part("scale", spread, intercept=False, delayed=True, divides=True, ratio="Scale ratio")
-        recentred = "The thresholds and locations are in units of the scale at a typical value, not at zero."
-        return (*unnamed, replace(scale, farthest=20, recentred=recentred))
+        return replace(index, ratio=Ratio.NONE), replace(cuts, ratio=Ratio.NONE), scale
+
+    @property
+    def has_scale(self) -> bool:
+        return len(self.parts) > 2
 
     @property
     def _is_parallel(self) -> bool:
         return not self.parts[1].terms
 
-    def meaning(self, part: Part, copy: int) -> str:
-        if len(self.parts) > 2 and not part.sets:
-            return f"latent {'location' if part is self.parts[0] else 'spread'} of {self.outcome.name}"
-        cut = self.levels[copy] if part.sets else "any given level"
-        return f"{self.link.chance} of {self.outcome.name} being above {cut}"
+    def _level_map(self) -> list[int]:
+        """Each level gets the index, the cut above it, the cut below it, and any scale."""
+        entries = [(EVERY_LEVEL, 0, 0, 1), *[(EVERY_LEVEL, 3, 1 + self.parts[1].copies, 1)] * self.has_scale]
+        for cut, free in np.argwhere(self._ties):
+            weight = self._ties[cut, free]
+            entries += [(cut, 1, 1 + free, weight), (cut + 1, 2, 1 + free, weight)]
+        return packed_map(entries, 3 + self.has_scale, len(self.levels))
 
-    @property
-    def title(self) -> str:
-        if self.link.code == LOGIT and self.has_firth:
-            return "Ordinal logistic regression (proportional odds)"
-        return f"Cumulative ordinal regression, {self.link.name} link"
+    @cached_property
+    def traits(self) -> Traits:
+        latent_variance = None if self.has_scale else self.link.variance
+        firth = self._is_parallel and not self.has_scale
+        return replace(super().traits, firth=firth, latent_variance=latent_variance)
 
-    @property
-    def has_firth(self) -> bool:
-        return self._is_parallel and len(self.parts) == 2
+    @cached_property
+    def constraints(self) -> Inequalities | None:
+        """Cuts with slopes of their own must still be in order in every row."""
+        free = self.parts[1].copies
+        if self._is_parallel or free < 2:
+            return None
+        gaps = -np.diff(np.eye(1 + free + self.has_scale)[1 : 1 + free], axis=0)
+        return Inequalities(gaps, np.zeros(free - 1), _TOUCHING, "cuts that cross")
 
-    @property
-    def latent_variance(self) -> float | None:
-        return self.link.variance if len(self.parts) == 2 else None
+    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Array | float]:
+        return self._start_at(-self.link.quantile(np.cumsum(self.shares(y, weights))[:-1]), offset)
 
-    @property
-    def ordered_sets(self) -> str | None:
-        return None if self._is_parallel or len(self.levels) < 3 else "threshold"
+    def information(self, y: Array, eta: Array) -> Array:
+        if self._is_summed:
+            return super().information(y, eta)
+        return information_term(*self.derivatives(y, eta, 1)[:2])
 
-    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Any]:
-        thresholds = self.link.quantile(np.cumsum(self.shares(y, weights))[:-1])
-        return [0.0, -thresholds - np.mean(offset), 0.0][: len(self.parts)]
+    def information_slope(self, y: Array, eta: Array, spread: Array) -> Array:
+        if self._is_summed:
+            return super().information_slope(y, eta, spread)
+        return information_term_slope(*self.derivatives(y, eta), spread)
 
     def cumulatives(self, full: Array) -> Iterator[Output]:
-        every = np.arange(len(full))
+        if self._is_summed:
+            yield from super().cumulatives(full)
+            return
         for level in range(len(self.levels) - 1):
             # The lowest level's probability is that of lying below whichever upper cut it is given.
-            indices = self.picked(every, level)
+            indices = self.picked(np.arange(len(full)), level)
             yield *self.response(0, full[indices]), indices
 
     def recession(self, y: Array) -> tuple[Array, Array]:
-        count = len(self.parts) + 1
-        normals, free = np.zeros((count - 1, count, len(y))), np.zeros((count - 1, len(y)), bool)
-        free[0], free[1] = y < len(self.levels) - 1, y > 0
-        normals[0, 0] = normals[0, 1] = -1.0 * free[0]
-        normals[1, 0] = normals[1, 2] = free[1]
-        normals[2:, 3:] = 1
-        return normals, free
+        """A row's level may widen: its upper cut may move up, and its lower cut down. The scale stays."""
+        if self._is_summed:
+            loadings = self._cut_loadings
+            present = self.counts(y) > 0
+            rises, falls = present[1:], present[:-1]
+        else:
+            loadings = np.array([[1.0, 1, 0, 0], [1, 0, 1, 0]])[:, : 3 + self.has_scale]
+            never = np.zeros(y.shape[1], bool)
+            rises = np.array([never, y[0] > 0])
+            falls = np.array([y[0] < len(self.levels) - 1, never])
+        if self.has_scale:
+            loadings = np.vstack([loadings, np.eye(loadings.shape[1])[-1]])
+            rises, falls = (np.pad(mask, [(0, 1), (0, 0)], constant_values=True) for mask in (rises, falls))
+        return binary_recession(loadings, rises, falls)
 
     def limit(self, drift: Array) -> Array:
-        added, cuts = np.zeros(drift.shape), slice(1, len(drift) - (len(self.parts) > 2))
+        if self._is_tied:
+            return self._tied_limit(drift)
+        cuts = slice(1, len(drift) - self.has_scale)
+        added = np.zeros(drift.shape)
         added[cuts] = super().limit(drift[0] + drift[cuts])
         return added
+
+    @property
+    def wording(self) -> Wording:
+        def meaning(part: Part, copy: int) -> str:
+            if self.has_scale and not part.sets:
+                return f"latent {'spread' if part.divides else 'location'} of {self.outcome.name}"
+            cut = self.levels[copy] if part.sets else "any given level"
+            return f"{self.link.chance} of {self.outcome.name} being above {cut}"
+
+        if self.link.code == LOGIT and self._is_parallel and not self.has_scale:
+            return self._wording("Ordinal logistic regression (proportional odds)", meaning)
+        return self._wording(f"Cumulative ordinal regression, {self.link.name} link", meaning)
