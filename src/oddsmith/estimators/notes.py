@@ -103,7 +103,11 @@ def _empty_cells(likelihood: Likelihood, direction: Array | None, term: Term) ->
             if any(x.dtype.kind == "f" and ((x != 0) & (x != 1)).any() for x in cell):
                 return seen, separated, 1
             cell = [x.astype(np.intp) for x in cell]
-            seen[(*cell, np.minimum(np.ceil(block.y), shape[-1] - 1).astype(np.intp))] = True
+            if len(block.y) > 1:
+                levels, rows = np.nonzero(block.y)
+                seen[(*(x[rows] for x in cell), levels)] = True
+            else:
+                seen[(*cell, np.minimum(np.ceil(block.y[0]), shape[-1] - 1).astype(np.intp))] = True
             if direction is not None:
                 moved = strict(model, block, [direction])[2].any(axis=0)
                 separated[tuple(x[moved] for x in cell)] = True

@@ -20,11 +20,6 @@ _LEAST_APPROACH = 1e-9
 # Added to each slack, so that among constraints that already bind, the one broken fastest comes first.
 _TIE_BREAK = 1e-14
 
-_TOUCHING = (
-    "The lines of two cuts would cross at fitted rows, giving a negative probability. The fit is the best "
-    "one where they only touch, and its standard errors take that as given. Consider fewer nonparallel terms."
-)
-
 
 @dataclass(frozen=True, eq=False)
 class RowConstraints:
@@ -41,12 +36,10 @@ class RowConstraints:
     @classmethod
     def of(cls, likelihood: Likelihood) -> "RowConstraints | None":
         """Those that the family declares, if any."""
-        distribution = likelihood.model.distribution
-        if not distribution.ordered_sets:
+        declared = likelihood.model.distribution.constraints
+        if declared is None:
             return None
-        owners = np.array([part.name for part in distribution.parts for _ in range(part.copies)])
-        cuts = np.eye(len(owners))[owners == distribution.ordered_sets]
-        return cls(likelihood, cuts[:-1] - cuts[1:], np.zeros(len(cuts) - 1), Note("boundary", (), _TOUCHING))
+        return cls(likelihood, declared.matrix, declared.bounds, Note("boundary", (), declared.active))
 
     def first_blocking(self, point: Array, step: Array) -> BlockingConstraint | None:
         """The first constraint that some row meets on going from `point` in the direction `step`."""

@@ -30,12 +30,11 @@ def constant_start(likelihood: Likelihood) -> Array:
     offsets = [model.layout.schema.indices[offset] for offset in model.distribution.parts[0].side.offsets]
 
     def of_chunk(chunk: Chunk) -> Array:
-        chunk = chunk if chunk.response.ndim == 1 else chunk.cells(0, len(chunk))[0]
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
-        return np.array([chunk.response, weights, chunk.values.numbers[offsets].sum(axis=0)])
+        return np.vstack([weights, chunk.values.numbers[offsets].sum(axis=0), chunk.outcomes])
 
-    y, weights, offset = np.concatenate(list(_pilot(likelihood).map(of_chunk)), axis=1)
-    return model.layout.with_constants(model.distribution.start(y, weights, offset))
+    weights, offset, *y = np.concatenate(list(_pilot(likelihood).map(of_chunk)), axis=1)
+    return model.layout.with_constants(model.distribution.start(np.array(y), weights, offset))
 
 
 def warm_start(likelihood: Likelihood, space: Subspace, ridge: float = 1e-8) -> tuple[Array, Array | None]:
@@ -144,7 +143,7 @@ def _random_starts(model: Model, constants: Array, maximum: Array, count: int) -
     """Starts around the first maximum, then the constants. Cuts must stay in order, so they are only stretched."""
     random = np.random.default_rng(0)
     stretches = (4.0, 1.0, 2.0, 16.0)
-    unordered = model.indices(part.picks is None for part in model.distribution.parts)
+    unordered = model.indices(not part.ordered for part in model.distribution.parts)
     for attempt in range(count):
         start = (maximum if attempt < len(stretches) else constants).copy()
         start[unordered] += (

@@ -22,7 +22,7 @@ from oddsmith.formula import RightHandSide, Term
 
 
 def are_kin(one: Distribution, other: Distribution) -> bool:
-    """Whether their parts of the same name mean the same, so that they differ only by terms or whole parts."""
+    """Whether their parts of the same name mean the same, so that they differ only by terms or parts."""
     if isinstance(one, Counts) and isinstance(other, Counts):
         variances = {model.is_linear for model in (one, other) if isinstance(model, NegativeBinomialCounts)}
         return len(variances) < 2 and (one.form == other.form or not (one.truncates or other.truncates))

@@ -131,7 +131,7 @@ class RowLikelihood(ABC):
         return value, gradient, curvature
 
     def constant(self, y: Array) -> Array:
-        """The terms of each row's log-likelihood that the kernel leaves out, (n,). They hold no parameter."""
+        """For grouped counts, the terms (n,) that the kernel leaves out since they hold no parameter."""
         return np.zeros(y.shape[1])
 
     @abstractmethod

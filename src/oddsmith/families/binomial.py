@@ -50,7 +50,7 @@ class Binomial(Family):
         if right.groups and link.is_bounded:
             raise OddsmithError(
                 f"With the {link.name} link, normal group effects would give risks outside 0 to 1. Use cluster "
-                'in place of the group terms, or the "logit" link and then margins for risk ratios and differences.'
+                'in place of the group terms, or the "logit" link with margins for risk ratios.'
             )
         if right.groups and outcome.is_fractional:
             raise OddsmithError(

@@ -19,7 +19,8 @@ class Outcome:
     `levels` are the values that occur, in their own or sorted order; there are none for a family
     of numbers. A `grouped` outcome is a column of counts for each level, and the levels are those
     columns' names. Numbers come with their `lowest` and `highest` value and their `spread`, the
-    standard deviation.
+    standard deviation. `shares` are grouped too, as each row's failures and events out of the column of
+    `trials`, or out of 1.
     """
 
     name: str
@@ -29,6 +30,18 @@ class Outcome:
     lowest: float = 0.0
     highest: float = 0.0
     spread: float = 1.0
+    shares: bool = False
+    trials: str | None = None
+
+    @classmethod
+    def of_shares(cls, name: str, trials: str | None) -> "Outcome":
+        rest = f"1 - {name}" if name.isidentifier() else f"1 - ({name})"
+        return cls(name, (rest, name), ordered=True, grouped=True, shares=True, trials=trials)
+
+    @property
+    def is_fractional(self) -> bool:
+        """Whether it is shares with no trials, which have a mean and no distribution."""
+        return self.shares and self.trials is None
 
     def at(self, level: Level) -> str:
         """A level in running text. A column of grouped counts goes by its own name."""

@@ -24,7 +24,8 @@ class Likelihood:
         size = model.layout.size
 
         def of_chunk(chunk: Chunk) -> tuple[float, Array, Array]:
-            score, half = np.zeros(size), np.zeros((size, size) if order > 1 else 0)
+            score = np.zeros(size)
+            half = np.zeros((size, size) if order > 1 else 0)
 
             def add(block: Block) -> float:
                 eta = model.linear(block.predictors, coefficients)
@@ -60,16 +61,16 @@ class Likelihood:
         model = self.model
 
         def of_chunk(chunk: Chunk) -> tuple[float, Array]:
-            total, half = 0.0, np.zeros((model.layout.size, model.layout.size))
+            total = 0.0
+            half = np.zeros((model.layout.size, model.layout.size))
             with np.errstate(all="ignore"):
                 for block in model.blocks(chunk):
                     eta = model.linear(block.predictors, coefficients)
                     total += block.weighted(model.distribution.derivatives(block.y, eta, 1)[0]).sum()
                     for y, predictors in model.scenarios(block):
-                        own = (
-                            eta if predictors is block.predictors else model.linear(predictors, coefficients)
-                        )
-                        predictors.add_half_gram(block.weighted(model.distribution.information(y, own)), half)
+                        if predictors is not block.predictors:
+                            eta = model.linear(predictors, coefficients)
+                        predictors.add_half_gram(block.weighted(model.distribution.information(y, eta)), half)
             return total, half
 
         total, half = self.executor.sum(of_chunk)
@@ -80,38 +81,26 @@ class Likelihood:
 
         def of_chunk(chunk: Chunk) -> list[float]:
             total = 0.0
-            for block in model.blocks(chunk):
-                eta = model.linear(block.predictors, coefficients)
-                total += block.weighted(model.distribution.deviance(block.y, eta)).sum()
+            with np.errstate(all="ignore"):
+                for block in model.blocks(chunk):
+                    eta = model.linear(block.predictors, coefficients)
+                    total += block.weighted(model.distribution.deviance(block.y, eta)).sum()
             return [total]
 
-        return max(float(self.executor.sum(of_chunk)[0]) + 2 * self._grouped_terms[1], 0.0)
-
-    @property
-    def constant(self) -> float:
-        """The logarithms of the binomial or multinomial coefficients of grouped counts."""
-        return self._grouped_terms[0]
+        return float(self.executor.sum(of_chunk)[0])
 
     @cached_property
-    def _grouped_terms(self) -> tuple[float, float]:
-        """`constant`, and the rest of the log-likelihood of a model that reproduces each row's shares."""
+    def constant(self) -> float:
+        """The terms that the kernel leaves out of grouped counts, such as their binomial coefficients."""
         distribution = self.model.distribution
         if not distribution.outcome.grouped:
-            return 0.0, 0.0
-        from scipy.special import gammaln, xlogy
+            return 0.0
 
         def of_chunk(chunk: Chunk) -> list[float]:
-            counts, trials = chunk.response, chunk.response.sum(axis=0)
-            if not distribution.joint:
-                counts, trials = np.stack([counts, trials - counts]), np.broadcast_to(trials, counts.shape)
-            terms = (
-                gammaln(trials + 1) - gammaln(counts + 1).sum(axis=0),
-                xlogy(counts, counts / trials).sum(axis=0),
-            )
-            return [(term * (1 if chunk.weights is None else chunk.weights)).sum() for term in terms]
+            terms = distribution.constant(np.atleast_2d(chunk.outcomes).astype(float))
+            return [terms.sum() if chunk.weights is None else terms @ chunk.weights]
 
-        constant, saturated = self.executor.sum(of_chunk)
-        return float(constant), float(saturated)
+        return float(self.executor.sum(of_chunk)[0])
 
     @property
     def tolerance(self) -> float:

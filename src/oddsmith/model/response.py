@@ -2,37 +2,46 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Table
 from oddsmith.data.partitions import Partitions, Usable, distinct, joined
-from oddsmith.design.rows import as_numbers, require_counts
+from oddsmith.design.rows import as_numbers, read_weights
 from oddsmith.design.variables import Encoding, require_finite
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.families import Distribution, Family, implied_family, named_family
 from oddsmith.families.outcomes import Outcome
-from oddsmith.formula import Basis, State, Variable, as_factor, evaluate, learn
+from oddsmith.formula import Basis, State, Variable, as_factor, evaluate, learn, parse_side
 
+# Numbers are converted so many at a time, since two copies of them would outweigh a narrow design.
 _RUN = 1 << 16
+# A sum of squares below this shows that every value is finite, and far from overflow.
+_SAFE_SQUARES = 1e200
 
 
-class _Glimpse(NamedTuple):
+class _Summary(NamedTuple):
     """A few rows that show which values some rows of the outcome have, and the moments of numbers."""
 
     columns: list[Column]
     rows: int
     mean: float = 0.0
     variance: float = 0.0
+    has_shares: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """One variable, or several of grouped counts, with what their transforms have learnt."""
+    """One variable, or several of grouped counts, with what their transforms have learnt.
+
+    Shares may have a column of `trials`.
+    """
 
     variables: tuple[Variable, ...]
     states: tuple[State, ...]
+    trials: str | None = None
 
     @classmethod
     def learnt(
@@ -44,6 +53,13 @@ class Response:
     def name(self) -> str:
         labels = [variable.label for variable in self.variables]
         return labels[0] if len(labels) == 1 else f"cbind({', '.join(labels)})"
+
+    @property
+    def counts(self) -> tuple[Variable, ...]:
+        """The variables that add up to a row's trials, if it has several."""
+        if self.trials is not None:
+            return tuple(parse_side(f"`{self.trials}`", ()).variables)
+        return self.variables if len(self.variables) > 1 else ()
 
     def columns(self, table: Table) -> list[Column]:
         columns = [evaluate(v, table, state) for v, state in zip(self.variables, self.states, strict=True)]
@@ -58,42 +74,48 @@ class Response:
                 else column
             )
             with np.errstate(all="ignore"):
-                if not row @ row < 1e200:
+                if not row @ row < _SAFE_SQUARES:
                     require_finite(row, variable, table)
         return numbers
 
-    def _glimpses(self, part: Usable, family: Family | None) -> list[_Glimpse]:
-        """Numbers are converted in short runs, since two copies of them would outweigh a narrow design."""
+    def _summaries(self, part: Usable, family: Family | None) -> list[_Summary]:
+        """One summary, or for numbers one for each run of rows."""
         names = [name for variable in self.variables for name in variable.columns]
         if family is None or family.categorical or len(part) <= _RUN:
-            return [self._glimpse(part.take(names), family)]
+            return [self._summary(part.take(names), family)]
         spans = (slice(start, start + _RUN) for start in range(0, len(part), _RUN))
-        return [self._glimpse(part.take(names, span), family) for span in spans]
+        return [self._summary(part.take(names, span), family) for span in spans]
 
-    def _glimpse(self, table: Table, family: Family | None) -> _Glimpse:
+    def _summary(self, table: Table, family: Family | None) -> _Summary:
         columns = self.columns(table)
         if len(columns) > 1:
             if family and not family.categorical:
                 raise OddsmithError(
                     f"{self.name} counts the levels of a category, but this family takes one column."
                 )
-            return _Glimpse([row.any(keepdims=True) for row in self._numbers(columns, table)], len(table))
+            return _Summary([row.any(keepdims=True) for row in self._numbers(columns, table)], len(table))
         if family and not family.categorical:
             (y,) = self._numbers(columns, table)
-            return _Glimpse([np.array([y.min(), y.max()])], len(table), y.mean(), y.var())
+            return _Summary([np.array([y.min(), y.max()])], len(table), y.mean(), y.var())
         if not isinstance(columns[0], Factor) and columns[0].dtype.kind == "f":
-            self._numbers(columns, table)
+            (y,) = self._numbers(columns, table)
+            if family and family.takes_shares and ((y > 0) & (y < 1)).any() and _are_shares(y, family):
+                return _Summary([np.array([y.min(), y.max()])], len(table), has_shares=True)
         values = distinct(columns[0])
         # With no family, numbers must be two values, and a third is enough to show that they are not.
-        return _Glimpse([values if family or isinstance(values, Factor) else values[:3]], len(table))
+        return _Summary([values if family or isinstance(values, Factor) else values[:3]], len(table))
 
-    def outcome(self, rows: Partitions[Usable], family: Family | None, rates: bool) -> tuple[Family, Outcome]:
+    def outcome(
+        self, rows: Partitions[Usable], family: Family | None, rates: bool, weights: str | None = None
+    ) -> tuple[Family, Outcome]:
         """The family, if need be the one implied, and what the rows show of the outcome.
 
-        Equal counts still vary if they are `rates` of an exposure.
+        Equal counts still vary if they are `rates` of an exposure. Shares take the `weights` as their trials.
         """
-        glimpses = [each for own in rows.map(lambda part: self._glimpses(part, family)) for each in own]
-        columns = [joined(parts) for parts in zip(*(each.columns for each in glimpses), strict=True)]
+        summaries = list(chain.from_iterable(rows.map(lambda part: self._summaries(part, family))))
+        if family and any(summary.has_shares for summary in summaries):
+            return family, Outcome.of_shares(self.name, weights)
+        columns = [joined(parts) for parts in zip(*(summary.columns for summary in summaries), strict=True)]
         chosen = family or named_family(implied_family(self.name, columns))
         categorical = chosen.categorical
         if len(columns) > 1:
@@ -104,7 +126,7 @@ class Response:
             outcome = Outcome(self.name, factor.levels, factor.ordered or factor.coded)
         else:
             ends = np.asarray(columns[0])
-            outcome = Outcome(self.name, lowest=ends.min(), highest=ends.max(), spread=_spread(glimpses))
+            outcome = Outcome(self.name, lowest=ends.min(), highest=ends.max(), spread=_spread(summaries))
         constant = len(outcome.levels) < 2 if categorical else outcome.lowest == outcome.highest
         if constant and not (rates and outcome.highest > 0):
             value = listing(outcome.levels) if categorical else f"{outcome.lowest:g}"
@@ -115,25 +137,33 @@ class Response:
         return chosen, outcome
 
     def encode(self, table: Table, distribution: Distribution, fractions: bool = False) -> Array:
-        """A copy of the outcome in rows with no missing value, as `Chunk.response`."""
+        """A copy of the outcome in rows with no missing value, as y (R, n)."""
         outcome = distribution.outcome
         if outcome.levels and not outcome.grouped:
-            return Encoding(self.variables[0], self.states[0], outcome.levels).codes(table).astype(float)
-        numbers = self._numbers(self.columns(table), table)
-        if not outcome.grouped:
-            distribution.check(numbers[0], table, fractions)
-            return numbers[0]
-        labels = [variable.label for variable in self.variables]
-        for label, counts in zip(labels, numbers, strict=True):
-            require_counts(counts, table, label, fractions)
-        return numbers[[labels.index(str(level)) for level in outcome.levels]]
+            columns = (
+                Encoding(self.variables[0], self.states[0], outcome.levels).codes(table)[None].astype(float)
+            )
+        else:
+            columns = self._numbers(self.columns(table), table)
+        if self.trials is not None:
+            columns = np.vstack([columns, read_weights(table, self.trials)])
+        elif len(columns) > 1:
+            labels = [variable.label for variable in self.variables]
+            columns = columns[[labels.index(str(level)) for level in outcome.levels]]
+        y = distribution.encode(columns, table, fractions)
+        return y if len(y) > 1 else y[0]
 
 
-def _spread(glimpses: Sequence[_Glimpse]) -> float:
+def _are_shares(numbers: Array, family: Family) -> bool:
+    """Two values of which one is named as the event are levels, even if they lie between 0 and 1."""
+    return getattr(family, "event", None) is None or len(np.unique(numbers)) > 2
+
+
+def _spread(summaries: Sequence[_Summary]) -> float:
     """The standard deviation of all the rows."""
-    rows = sum(each.rows for each in glimpses)
-    mean = sum(each.rows / rows * each.mean for each in glimpses)
-    return sum(each.rows / rows * (each.variance + (each.mean - mean) ** 2) for each in glimpses) ** 0.5
+    rows, means, variances = np.array([(run.rows, run.mean, run.variance) for run in summaries]).T
+    mean = np.average(means, weights=rows)
+    return float(np.sqrt(np.average(variances + (means - mean) ** 2, weights=rows)))
 
 
 def trials(variables: Sequence[Variable], table: Table) -> Array:

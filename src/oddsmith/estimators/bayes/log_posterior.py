@@ -38,7 +38,7 @@ LogDensity = Callable[[Array], tuple[float, Array]]
 # Every family's kernel has this type, so one compiled density, kept on disk, serves them all.
 _KERNEL = numba.types.FunctionType(
     numba.void(
-        int64[::1], float64[::1], float64[:, ::1], int64, float64[::1], float64[:, ::1], float64[:, :, ::1]
+        int64[::1], float64[:, ::1], float64[:, ::1], int64, float64[::1], float64[:, ::1], float64[:, :, ::1]
     )
 )
 
@@ -156,7 +156,7 @@ class LogPosterior:
         matrices, blocks = self._compiled_rows
         examples = core, matrices[0], blocks[0], _EMPTY_TERM
         empty_model = compiled_model.empty_model.compile((_KERNEL, *map(numba.typeof, examples)))
-        model = empty_model(type(self.model.distribution).kernel, *examples)
+        model = empty_model(self.model.distribution.kernel, *examples)
         for matrix in matrices:
             compiled_model.add_matrix(model, matrix)
         for block in blocks:

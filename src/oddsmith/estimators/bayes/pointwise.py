@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import gammaln, log_softmax, logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
@@ -50,7 +50,7 @@ class Pointwise:
     def pieces(self) -> list[Array]:
         """The distinct rows, in runs whose linear predictors at all the draws take little memory."""
         predictors = sum(part.predictors for part in self.posterior.model.distribution.parts)
-        per_row = predictors * len(np.atleast_2d(self.chunk.outcomes)) * len(self.posterior.draws.pooled)
+        per_row = predictors * len(self.posterior.draws.pooled)
         size = max(_PIECE_VALUES // per_row, 1)
         return np.split(np.arange(len(self.chunk)), np.arange(size, len(self.chunk), size))
 
@@ -65,14 +65,9 @@ class Pointwise:
         ):
             block = mixed.block
             eta = mixed.stacked(points)
-            y = np.tile(block.y, len(points))
+            y = np.tile(block.y, (1, len(points)))
             values = model.distribution.derivatives(y, eta.reshape(len(eta), -1), 1)[0]
-            weighted = block.weighted(values.reshape(len(points), -1))
-            for row, of_row in zip(np.asarray(block.rows), weighted.T, strict=True):
-                logliks[row] += of_row
-        if chunk.outcomes.ndim > 1:
-            constants = gammaln(chunk.response.sum(axis=0) + 1) - gammaln(chunk.response + 1).sum(axis=0)
-            logliks += constants[:, None]
+            logliks[block.rows] = (values.reshape(len(points), -1) + model.distribution.constant(block.y)).T
         return logliks
 
 

@@ -102,9 +102,6 @@ def distinct_rows(chunk: Chunk, codes: Sequence[Array]) -> tuple[Array, Array]:
 
 def merge_equal_rows(chunk: Chunk, codes: Sequence[Array]) -> tuple[Chunk, list[Array]]:
     """One weighted row for each distinct observation, so that a large table of categories costs little."""
-    if chunk.outcomes.ndim > 1:
-        chunk, rows = chunk.cells(0, len(chunk))
-        codes = [groups[rows] for groups in codes]
     first, keys = distinct_rows(chunk, codes)
     if len(first) == len(chunk):
         return chunk, list(codes)
@@ -119,7 +116,7 @@ def frequencies(chunk: Chunk) -> Array:
 
 def ordered_thresholds(layout: Layout) -> Section | None:
     """The thresholds of a cumulative model, whose linear predictors must fall from one to the next."""
-    return next((section for section in layout.sections if section.part.picks is not None), None)
+    return next((section for section in layout.sections if section.part.ordered), None)
 
 
 def nonparallel_rows(thresholds: Section | None, chunk: Chunk) -> Array:

@@ -9,7 +9,7 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.variables import Values
-from oddsmith.families.base import Categorical
+from oddsmith.families import Categorical
 from oddsmith.inference.checks.residuals import of_chunk as residuals_of
 from oddsmith.inference.checks.tallies import Tally, compared, decimals_for, log_odds
 from oddsmith.inference.prediction.predictor import Predictor

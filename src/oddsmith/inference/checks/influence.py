@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -13,7 +11,6 @@ from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import Layout
 from oddsmith.design.predictors import LinearPredictors
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.families.base import Categorical
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.prediction.sources import Source
 from oddsmith.model.assumptions import Assumption
@@ -31,54 +28,26 @@ class _Contributions:
     parameters: Array
     scale: bool
 
-    @cached_property
-    def _expected(self) -> bool:
-        """Whether the expected information has a closed form within a row's own predictors."""
-        distribution = self.model.distribution
-        if any(part.picks is not None for part in distribution.parts):
-            return False
-        try:
-            distribution.information(np.zeros(0), np.zeros((sum(p.copies for p in distribution.parts), 0)))
-        except OddsmithError:
-            return False
-        return True
-
-    def _single(self, y: Array, eta: Array) -> tuple[Array, Array]:
-        distribution = self.model.distribution
-        _, score, information = distribution.derivatives(y, eta)
-        if self._expected and not distribution.canonical:
-            information = np.sum(
-                [distribution.information(s, eta) for s in distribution.scenarios(y)], axis=0
-            )
-        return score, information
-
-    def _grouped(self, counts: Array, full: Array) -> tuple[Array, Array]:
-        distribution = cast(Categorical, self.model.distribution)
-        score, information = np.zeros(full.shape), np.zeros((len(full), *full.shape))
-        for level, count in enumerate(counts):
-            indices = distribution.picked(np.arange(len(full)), level)
-            own, bend = self._single(np.full(len(count), float(level)), full[indices])
-            np.add.at(score, indices, np.where(count > 0, count * own, 0.0))
-            np.add.at(information, (indices[:, None], indices), np.where(count > 0, count * bend, 0.0))
-        return score, information
-
     def of(self, chunk: Chunk) -> Iterator[tuple[LinearPredictors, Array, Array, Array | float]]:
-        """Block by block: the predictors, g, W, and how often each row occurs."""
-        model, grouped = self.model, chunk.response.ndim == 2
-        parts = model.distribution.parts
-        known = np.repeat([p.logged for p in parts], [p.copies if grouped else p.predictors for p in parts])
-        for start, stop in model.spans(len(chunk)):
-            y = chunk.response[..., start:stop]
-            predictors = model.layout.predictors(chunk.values, start, stop, None if grouped else y)
+        """Block by block: the predictors, g, W, and how often each row occurs.
+
+        W is the expected information, but the observed where a row's predictors depend on its level.
+        """
+        model = self.model
+        distribution = model.distribution
+        parts = distribution.parts
+        known = np.repeat([part.logged for part in parts], [part.predictors for part in parts])
+        for block in model.blocks(chunk):
             with np.errstate(all="ignore"):
-                score, information = (self._grouped if grouped else self._single)(
-                    y, model.linear(predictors, self.parameters)
-                )
+                eta = model.linear(block.predictors, self.parameters)
+                _, score, information = distribution.derivatives(block.y, eta)
+                if not (model.picks_sets or distribution.traits.canonical):
+                    information = distribution.information(block.y, eta)
             score[known] = information[known] = information[:, known] = 0
-            weights = 1.0 if chunk.weights is None else chunk.weights[start:stop]
             if self.scale:
-                score, information, weights = score * weights, information * weights, 1.0
-            yield predictors, score, information, weights
+                yield block.predictors, block.weighted(score), block.weighted(information), 1.0
+            else:
+                yield block.predictors, score, information, 1.0 if block.weights is None else block.weights
 
     def half_information(self, chunk: Chunk) -> list[Array]:
         half = np.zeros((self.model.layout.size,) * 2)

@@ -10,7 +10,7 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError, require_choice
-from oddsmith.families.base import Categorical, Distribution
+from oddsmith.families import Categorical, CorrelatedTrials, Counts, Numeric
 from oddsmith.inference.checks.tallies import Tally, decimals_for, joined_columns, observed_counts
 from oddsmith.inference.prediction.predictions import complements, mean_values
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
@@ -27,30 +27,50 @@ def _standardised(gaps: Array, variances: Array) -> Array:
     return np.where(gaps == 0, 0.0, gaps / np.sqrt(variances))
 
 
-def _of_levels(distribution: Categorical, kind: str, counts: Array, chances: Array) -> Array:
-    from scipy.special import betainc, xlogy
-
-    trials, shown = counts.sum(axis=0), list(distribution.outputs)
-    rests = complements(chances)
-    gaps = (counts * rests - (trials - counts) * chances) / trials
+def _of_levels(
+    distribution: Categorical, counts: Array, probabilities: Array, block: PredictionBlock, kind: str
+) -> Array:
+    """For `counts` and `probabilities` (levels, n). A response residual is a share less its probability."""
+    trials = counts.sum(axis=0)
+    shown = list(distribution.outputs)
+    rests = complements(probabilities)
+    gaps = (counts * rests - (trials - counts) * probabilities) / trials
     if kind == "response":
         return gaps[shown]
     if kind == "pearson":
-        return _standardised(gaps, chances * rests / trials)[shown]
+        variances = probabilities * rests / trials
+        if isinstance(distribution, CorrelatedTrials):
+            variances *= _expected(block, lambda eta: distribution.variance_factor(_tiled(trials, eta), eta))
+        return _standardised(gaps, variances)[shown]
     if kind == "deviance":
-        squares = 2 * (xlogy(counts, counts / trials) - xlogy(counts, chances)).sum(axis=0)
-        directed = distribution.ordered or len(chances) == 2
-        signs = np.where(distribution.ranks @ gaps < 0, -1.0, 1.0) if directed else 1.0
-        return (signs * np.sqrt(np.maximum(squares, 0)))[None]
+        has_direction = distribution.ordered or len(counts) == 2
+        signs = np.where(distribution.ranks @ gaps < 0, -1.0, 1.0) if has_direction else 1.0
+        return (signs * np.sqrt(_level_deviances(distribution, counts, probabilities, block)))[None]
     if distribution.outcome.grouped:
-        events = counts[1]
 
-        def at_most(k: Array) -> Array:
-            return np.where(k < 0, 0.0, np.where(k >= trials, 1.0, betainc(trials - k, k + 1, chances[0])))
+        def at_most(events: Array, eta: Array) -> Array:
+            return distribution.events_cdf(_tiled(events, eta), _tiled(trials, eta), eta)
 
-        return np.array([at_most(events - 1), at_most(events)])
-    upto = (counts * chances.cumsum(axis=0)).sum(axis=0)
-    return np.array([upto - (counts * chances).sum(axis=0), upto])
+        return np.array([_expected(block, partial(at_most, counts[1] - less)) for less in (1, 0)])
+    upto = (counts * probabilities.cumsum(axis=0)).sum(axis=0)
+    return np.array([upto - (counts * probabilities).sum(axis=0), upto])
+
+
+def _level_deviances(
+    distribution: Categorical, counts: Array, probabilities: Array, block: PredictionBlock
+) -> Array:
+    """2 sum y log(y / (N p)), unless a row's trials are correlated."""
+    from scipy.special import xlogy
+
+    if isinstance(distribution, CorrelatedTrials):
+        return _expected(block, lambda eta: distribution.deviance(_tiled(counts, eta), eta))
+    terms = xlogy(counts, counts / counts.sum(axis=0)) - xlogy(counts, probabilities)
+    return np.maximum(2 * terms.sum(axis=0), 0)
+
+
+def _tiled(values: Array, eta: Array) -> Array:
+    """The rows' values, once for each posterior draw that `eta` holds."""
+    return np.tile(values, eta.shape[1] // values.shape[-1])
 
 
 def _expected(block: PredictionBlock, function: Callable[[Array], Array]) -> Array:
@@ -61,45 +81,46 @@ def _expected(block: PredictionBlock, function: Callable[[Array], Array]) -> Arr
     )
 
 
-def _of_numbers(distribution: Distribution, kind: str, y: Array, block: PredictionBlock) -> Array:
-    def repeated(values: Array, eta: Array) -> Array:
-        return np.resize(values, eta.shape[1])
-
+def _of_numbers(distribution: Numeric, y: Array, block: PredictionBlock, kind: str) -> Array:
+    """For the outcomes y (n,)."""
     mean = _expected(block, lambda eta: distribution.response(0, eta)[0])
     gaps = y - mean
     if kind == "response":
         return gaps[None]
     if kind == "pearson":
 
-        def square(eta: Array) -> Array:
+        def mean_square(eta: Array) -> Array:
             """Over posterior draws, the spread of the means adds to the variance."""
-            return distribution.variance(eta) + (distribution.response(0, eta)[0] - repeated(mean, eta)) ** 2
+            return distribution.variance(eta) + (distribution.response(0, eta)[0] - _tiled(mean, eta)) ** 2
 
-        return _standardised(gaps, _expected(block, square))[None]
+        return _standardised(gaps, _expected(block, mean_square))[None]
     if kind == "deviance":
-        squares = _expected(block, lambda eta: distribution.deviance(repeated(y, eta), eta))
-        return np.copysign(np.sqrt(np.maximum(squares, 0)), gaps)[None]
-    is_count = np.isfinite(distribution.bounds[0])
-    below = _expected(block, lambda eta: distribution.cdf(repeated(y - is_count, eta), eta))
-    return np.array([below, _expected(block, lambda eta: distribution.cdf(repeated(y, eta), eta))])
+        squares = _expected(block, lambda eta: distribution.deviance(_tiled(y, eta)[None], eta))
+        return np.copysign(np.sqrt(squares), gaps)[None]
+
+    def at_most(values: Array, eta: Array) -> Array:
+        return distribution.cdf(_tiled(values, eta), eta)
+
+    below = y - 1 if isinstance(distribution, Counts) else y
+    return np.array([_expected(block, partial(at_most, values)) for values in (below, y)])
 
 
 def of_chunk(predictor: Predictor, kinds: Sequence[str], chunk: Chunk) -> Array:
     """The residuals of each kind in turn, (columns, n). A quantile is still P(Y < y) and P(Y <= y)."""
-    distribution, rows, pieces = predictor.model.distribution, rows_of(chunk), []
+    distribution = predictor.model.distribution
     levels = len(distribution.outcome.levels)
+    rows = rows_of(chunk)
+    pieces = []
     with np.errstate(all="ignore"):
         for span in predictor.spans(len(rows), levels):
             block = PredictionBlock(predictor, rows.span(span))
-            if levels:
-                counts, chances = (
-                    observed_counts(chunk, span, levels),
-                    mean_values(block, distribution.responses),
-                )
-                each = partial(_of_levels, cast(Categorical, distribution), counts=counts, chances=chances)
+            if isinstance(distribution, Categorical):
+                counts = observed_counts(chunk, span, levels)
+                probabilities = mean_values(block, distribution.responses)
+                of_kind = partial(_of_levels, distribution, counts, probabilities, block)
             else:
-                each = partial(_of_numbers, distribution, y=chunk.response[span], block=block)
-            pieces.append(np.concatenate([each(kind) for kind in kinds]))
+                of_kind = partial(_of_numbers, cast(Numeric, distribution), chunk.response[span], block)
+            pieces.append(np.concatenate([of_kind(kind) for kind in kinds]))
     return np.concatenate(pieces, axis=1)
 
 

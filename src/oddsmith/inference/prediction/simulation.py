@@ -28,16 +28,7 @@ def drawn_outcomes(
     distribution: Distribution, eta: Array, trials: Array | None, random: np.random.Generator
 ) -> Array:
     """One outcome for each row, (1, n), or with `trials` a count of each level. NaN where there is none."""
-    if trials is not None:
-        shares = np.array([value for value, _, _ in distribution.responses(eta)]).T
-        valid = ~np.isnan(shares).any(axis=1)
-        shares[~valid] = 1
-        counts = random.multinomial(np.rint(trials).astype(np.int64), shares / shares.sum(axis=1)[:, None])
-        return np.where(valid, counts.T, np.nan)
-    if distribution.bounds != (0, np.inf):
-        return distribution.draw(eta, random)[None]
-    valid = distribution.response(0, eta)[0] < 1e15
-    return np.where(valid, distribution.draw(np.where(valid, eta, 0.0), random), np.nan)[None]
+    return distribution.draw(eta, random, trials)
 
 
 def simulate(predictor: Predictor, source: Source, count: int, seed: int | None) -> pd.DataFrame:

@@ -101,7 +101,7 @@ def _zeros_against_expected(fitted: Fitted) -> dict[str, Any]:
             eta = model.linear(block.predictors, point)
             log_zero, gradient, _ = model.distribution.derivatives(0 * block.y, eta, 1)
             zero = np.exp(log_zero)
-            totals += block.weighted(np.array([block.y == 0, zero, zero * (1 - zero)])).sum(axis=1)
+            totals += block.weighted(np.array([block.y[0] == 0, zero, zero * (1 - zero)])).sum(axis=1)
             block.predictors.add_transposed(block.weighted(zero * gradient), slope)
         return [totals, slope]
 

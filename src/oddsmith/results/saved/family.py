@@ -1,14 +1,12 @@
 """The family with its options, and what it knows of the outcome."""
 
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, get_type_hints
-
-import numpy as np
 
 from oddsmith.data.columns import Level
 from oddsmith.diagnostics import OddsmithError, listing
-from oddsmith.families import FAMILIES, Distribution, Family
+from oddsmith.families import FAMILIES, Counts, Distribution, Family
 from oddsmith.families.outcomes import Outcome
 from oddsmith.formula import Formula
 from oddsmith.model.response import Response
@@ -54,10 +52,12 @@ def record_outcome(response: Response, distribution: Distribution) -> dict[str, 
     outcome = distribution.outcome
     pairs = zip(response.variables, response.states, strict=True)
     variables = {"variables": [record_variable(variable, state) for variable, state in pairs]}
+    if outcome.shares:
+        return variables | {"shares": True, "trials": outcome.trials}
     if outcome.levels:
         return variables | {"levels": labels(outcome.levels), "ordered": bool(outcome.ordered)}
     # The ends are values of single rows, so they are kept only for counts, whose predictions need them.
-    is_count = np.isfinite(distribution.bounds[0])
+    is_count = isinstance(distribution, Counts)
     return variables | (
         {"range": array([outcome.lowest, outcome.highest])} if is_count else {"unit": number(outcome.spread)}
     )
@@ -68,6 +68,10 @@ def restore_outcome(formula: Formula, family: Family, entry: Entry) -> tuple[Res
     pairs = zip(variables, entry["variables"].items(len(variables)), strict=True)
     response = Response(variables, tuple(restore_state(variable, saved) for variable, saved in pairs))
     grouped = len(variables) > 1
+    if entry["shares"] and entry["shares"].flag():
+        entry.require(family.takes_shares and not grouped, "shares only for one column of a binomial family")
+        trials = entry["trials"].text() if entry["trials"] else None
+        return replace(response, trials=trials), Outcome.of_shares(response.name, trials)
     if not family.categorical:
         entry.require(not grouped, "one column for this family")
         if not entry["range"]:
