@@ -98,7 +98,7 @@ class Likelihood:
 
         def of_chunk(chunk: Chunk) -> list[float]:
             terms = distribution.constant(np.atleast_2d(chunk.outcomes).astype(float))
-            return [terms.sum() if chunk.weights is None else terms @ chunk.weights]
+            return [float(terms.sum() if chunk.weights is None else terms @ chunk.weights)]
 
         return float(self.executor.sum(of_chunk)[0])
 
