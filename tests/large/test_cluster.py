@@ -1,6 +1,8 @@
+import gc
 import os
 import signal
 import socket
+from decimal import Decimal
 
 import dask
 import dask.dataframe as dd
@@ -10,6 +12,7 @@ import pytest
 
 import oddsmith as om
 from oddsmith.cli import main
+from oddsmith.data.large import cluster
 from oddsmith.data.large.cluster import OnCluster
 
 FORMULA = "y ~ x + z + site"
@@ -113,3 +116,62 @@ def test_a_killed_worker_costs_only_time(frame, client, monkeypatch):
     assert len(rounds) > 3
     assert not set(before) <= set(client.nthreads())
     pd.testing.assert_frame_equal(fit.table(), expected.table(), check_exact=True)
+
+
+def test_rows_that_cannot_be_rebuilt_as_they_were(frame, client, tmp_path):
+    paths = {name: tmp_path / f"{name}.parquet" for name in ("changed", "under a frame", "removed")}
+    for path in paths.values():
+        frame.to_parquet(path)
+    changed = om.fit("y ~ x", paths["changed"], scheduler=client)
+    under_a_frame = om.fit("y ~ x", dd.read_parquet(paths["under a frame"]))
+    removed = om.fit("y ~ x", dd.from_map(pd.read_parquet, [paths["removed"]], meta=frame[:0]))
+    scattered = om.fit("y ~ x", dd.from_delayed([client.scatter(frame)], meta=frame[:0], verify_meta=False))
+    for name in ("changed", "under a frame"):
+        frame.assign(y=frame.y.to_numpy()[::-1]).to_parquet(paths[name])
+    paths["removed"].unlink()
+    for pid in client.run(os.getpid).values():
+        os.kill(pid, signal.SIGKILL)
+    for fit, message in [
+        (changed, r"changed\.parquet' has changed since"),
+        (under_a_frame, "partition 0 has changed since"),
+        (removed, "cannot build it again.*FileNotFoundError"),
+        (scattered, "cannot build it again"),
+    ]:
+        with pytest.raises(om.OddsmithError, match=message):
+            fit.margins()
+    client.wait_for_workers(2)
+
+
+def test_a_column_named_as_a_reader_might_name_its_own(frame, cluster_client, tmp_path, monkeypatch):
+    monkeypatch.setattr("oddsmith.data.large.remote._PARTITION_ROWS", 300)
+    frame.assign(file_row_number=10**6).to_parquet(tmp_path / "a.parquet", row_group_size=400)
+    assert_same(om.fit(FORMULA, tmp_path / "a.parquet", scheduler=cluster_client), om.fit(FORMULA, frame))
+
+
+def test_workers_of_another_version(parquet, cluster_client, monkeypatch):
+    fit = om.fit("y ~ x", parquet, scheduler=cluster_client)
+    monkeypatch.setattr("oddsmith.data.large.tasks.VERSION", "9.9")
+    for attempt in (fit.margins, lambda: om.fit("y ~ x", parquet, scheduler=cluster_client)):
+        with pytest.raises(om.OddsmithError, match=r"worker has version .* this is version 9\.9"):
+            attempt()
+
+
+def test_a_client_that_we_open_is_closed_with_its_fit(parquet, cluster_client, monkeypatch):
+    opened, open_client = [], cluster._open_client
+    monkeypatch.setattr(
+        cluster, "_open_client", lambda address: opened.append(open_client(address)) or opened[-1]
+    )
+    fit = om.fit("y ~ x", parquet, scheduler=cluster_client.scheduler.address)
+    with pytest.raises(om.OddsmithError, match="no column"):
+        om.fit("y ~ absent", parquet, scheduler=cluster_client.scheduler.address)
+    assert [client.status for client in opened] == ["running", "closed"]
+    del fit
+    gc.collect()
+    assert [client.status for client in (*opened, cluster_client)] == ["closed", "closed", "running"]
+
+
+def test_decimals_that_dask_made_text_are_no_factor(frame):
+    data = dd.from_pandas(frame.assign(dose=[Decimal(int(dose)) / 2 for dose in frame.dose]), npartitions=2)
+    with pytest.raises(om.OddsmithError, match=r"'0\.5' is a number held as text"):
+        om.fit("y ~ dose", data)
+    assert len(om.fit("y ~ C(dose)", data).coef) == 3

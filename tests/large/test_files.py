@@ -221,3 +221,57 @@ def test_command_line(parquet, capsys):
     assert capsys.readouterr() == whole
     assert main(["fit", str(parquet), FORMULA, "--memory-limit", "10kB", "--by", "dose"]) == 2
     assert "--by needs all the rows" in capsys.readouterr().err
+
+
+def test_a_disk_with_no_room_for_even_an_empty_file(parquet, monkeypatch):
+    def refuse(*_, **__):
+        raise FileNotFoundError(errno.ENOENT, "No usable temporary directory found")
+
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setattr(tempfile, "gettempdir", refuse)
+    with pytest.raises(om.OddsmithError, match="Cannot hold the data.*TMPDIR"):
+        om.fit("y ~ x", parquet, memory_limit=1)
+
+
+@pytest.mark.parametrize("pattern", ["", "**/*.parquet"])
+def test_linked_folders_are_read_once(pattern, frame, tmp_path):
+    claims = tmp_path / "claims"
+    for folder, rows in ((claims / "year=2023", frame[:1000]), (tmp_path / "archive", frame[1000:])):
+        folder.mkdir(parents=True)
+        rows.to_parquet(folder / "part.parquet")
+    (claims / "year=2022").symlink_to(tmp_path / "archive")
+    (claims / "latest").symlink_to("year=2023")
+    (claims / "year=2023" / "all").symlink_to(claims)
+    fit = om.fit("y ~ x + C(year)", claims / pattern)
+    expected = om.fit("y ~ x + C(year)", frame.assign(year=np.where(frame.index < 1000, 2023, 2022)))
+    pd.testing.assert_frame_equal(fit.table(), expected.table())
+    assert "Read 2 files, and left out latest" in fit.notes[0].message
+    (claims / "year=2021").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(om.OddsmithError, match="year=2021' is a link to something that is not there"):
+        om.fit("y ~ x", claims)
+
+
+@pytest.mark.parametrize("given", ["", "data", "data/*.parquet"])
+@pytest.mark.parametrize(
+    ("kind", "log"), [("Delta", "_delta_log/00000.json"), ("Iceberg", "metadata/v1.metadata.json")]
+)
+def test_a_table_with_a_log_is_refused(kind, log, given, frame, tmp_path):
+    for folder in ("data", log.partition("/")[0]):
+        (tmp_path / folder).mkdir()
+    (tmp_path / log).write_text("{}")
+    write_parts(frame, tmp_path / "data", "parquet", 2)
+    with pytest.raises(om.OddsmithError, match=f"{kind} table"):
+        om.fit("y ~ x", tmp_path / given)
+
+
+@pytest.mark.parametrize("limit", [None, 1])
+def test_codes_that_differ_only_between_files_stay_apart(limit, tmp_path):
+    for number, code in enumerate(["7", "007", "1.1", "1.10"]):
+        (tmp_path / f"{number}.csv").write_text("y,plot\n" + f"0,{code}\n1,{code}\n" * 5)
+    assert len(om.fit("y ~ C(plot)", tmp_path, memory_limit=limit).coef) == 4
+
+
+def test_a_file_whose_text_column_is_blank(frame, tmp_path):
+    frame.to_csv(tmp_path / "1.csv", index=False)
+    frame.assign(site=None).to_csv(tmp_path / "2.csv", index=False)
+    assert om.fit("y ~ x + site", tmp_path).nobs == frame.site.count()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -16,17 +16,20 @@ Result = TypeVar("Result")
 
 
 def added(results: Iterable[Sequence[Any]]) -> list[Any]:
-    """The sums, place by place and in order, of numbers or arrays. The first arrays are overwritten."""
+    """The elementwise sums, taken in order, of lists of numbers or arrays. The first arrays are overwritten."""
     remaining = iter(results)
     totals = list(next(remaining))
     for result in remaining:
-        for place, addend in enumerate(result):
-            totals[place] += addend
+        for index, addend in enumerate(result):
+            totals[index] += addend
     return totals
 
 
 class Partitions(ABC, Generic[Item]):
-    """Items in a fixed order. A function given to it may run in another process, and more than once."""
+    """Items in a fixed order. Results come in that order, so sums never depend on timing.
+
+    A function given to it may run in another process, and more than once. It must not refer to the partitions.
+    """
 
     in_memory: ClassVar[bool] = False
 
@@ -34,7 +37,8 @@ class Partitions(ABC, Generic[Item]):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def map(self, function: Callable[[Item], Result]) -> Iterator[Result]: ...
+    def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
+        """The result of `function` for each item."""
 
     @abstractmethod
     def replaced(
@@ -42,11 +46,12 @@ class Partitions(ABC, Generic[Item]):
     ) -> tuple["Partitions[New]", list[Result]]:
         """New items, built once and kept where the old ones were, and a small result for each.
 
-        `function` gets an item and that item's own extra, or None. The old items may be freed.
+        `function` gets an item and its entry of `extras`, or None. The old items may be freed.
         """
 
     @abstractmethod
-    def only(self, wanted: Sequence[bool]) -> "Partitions[Item]": ...
+    def only(self, wanted: Sequence[bool]) -> "Partitions[Item]":
+        """The items for which `wanted` is true."""
 
     def kept(
         self, function: Callable[[Item, Any], tuple[New, Result]], extras: Sequence[Any] | None = None
@@ -60,9 +65,9 @@ class Partitions(ABC, Generic[Item]):
         cut: Callable[[Item, Any], Any],
         join: Callable[[Sequence[Any]], New],
     ) -> "Partitions[New]":
-        """For each (places, extra), the `join` of what `cut` takes from the items at those places."""
+        """For each (indices, extra), the `join` of what `cut` takes from the items with those indices."""
         items = list(self.map(lambda item: item))
-        return Listed([join([cut(items[place], extra) for place in indices]) for indices, extra in steps])
+        return Listed([join([cut(items[index], extra) for index in indices]) for indices, extra in steps])
 
     def sum(self, function: Callable[[Item], Sequence[Any]]) -> list[Any]:
         """The sums of the numbers or new arrays that `function` returns for each item."""
@@ -101,13 +106,17 @@ class Listed(Partitions[Item]):
 
 
 class _Through(Partitions[Item]):
+    """Items that `make` derives from those of `source` whenever they are needed."""
+
     def __init__(self, source: Partitions[Any], make: Callable[[Any], Item]) -> None:
-        self.source, self.make = source, make
+        self.source = source
+        self.make = make
 
     def __len__(self) -> int:
         return len(self.source)
 
     def _after(self, function: Callable[..., Result]) -> Callable[..., Result]:
+        # The function must not refer to self, which would be sent to other processes with it.
         make = self.make
         return lambda item, *extra: function(make(item), *extra)
 
@@ -170,25 +179,35 @@ def joined(columns: Sequence[Column]) -> Column:
     """The parts of a column end to end. Factors whose levels differ get all of them, sorted."""
     if len(columns) == 1:
         return columns[0]
-    factors = [column for column in columns if isinstance(column, Factor)]
-    if not factors:
-        return np.concatenate(columns)  # type: ignore[arg-type]
-    first = factors[0]
-    levels: Sequence[Level] = first.levels
+    arrays = [column for column in columns if not isinstance(column, Factor)]
+    if len(arrays) == len(columns):
+        return np.concatenate(arrays)
+    factors = [column if isinstance(column, Factor) else _as_factor(column) for column in columns]
+    levels: Sequence[Level] = factors[0].levels
     if any(factor.levels != levels for factor in factors):
         levels = sorted({level for factor in factors for level in factor.levels})
     codes = np.concatenate([factor.recoded(levels).codes for factor in factors])
-    return Factor(codes, tuple(levels), first.ordered, first.doubt, first.coded)
+    return replace(factors[0], codes=codes, levels=tuple(levels))
 
 
 def distinct(column: Column) -> Column:
     """One row for each value that occurs. A factor keeps its unused levels."""
-    if not isinstance(column, Factor):
-        if column.dtype.kind in "iu" and len(column) and int(column.max()) - int(column.min()) < 2:
-            return np.unique([column.min(), column.max()])
-        import pandas as pd
+    if isinstance(column, Factor):
+        # The last entry takes the missing values, whose code is -1.
+        occurs = np.zeros(len(column.levels) + 1, bool)
+        occurs[column.codes] = True
+        return replace(column, codes=np.flatnonzero(occurs[:-1]))
+    # A column of 0 and 1 needs no hashing.
+    if column.dtype.kind in "iu" and len(column) and int(column.max()) - int(column.min()) < 2:
+        return np.unique([column.min(), column.max()])
+    import pandas as pd
 
-        return pd.unique(column)
-    used = np.zeros(len(column.levels) + 1, bool)
-    used[column.codes] = True
-    return Factor(np.flatnonzero(used[:-1]), column.levels, column.ordered, column.doubt, column.coded)
+    return pd.unique(column)
+
+
+def _as_factor(numbers: Array) -> Factor:
+    """Long identifiers are labels in the parts that have a gap, and numbers in the others."""
+    import pandas as pd
+
+    codes, levels = pd.factorize(numbers)
+    return Factor(codes, tuple(levels.tolist()))

@@ -1,16 +1,39 @@
-"""Moving rows between partitions, so that those that belong together lie together."""
+"""Moving rows between partitions, so that those that belong together lie together.
 
-from collections.abc import Iterable, Sequence
+Each row is given a bucket by the hash of its key, and each bucket becomes one partition.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Level
 from oddsmith.data.partitions import Partitions
 
-# The most parts into which one step divides a partition. More would make the parts too many and too small.
+# Keys (n,) as objects, and a row of numbers for each, (n, k).
+Keyed: TypeAlias = tuple[Array, Array]
+
+# The most parts into which one round divides a partition. More would make the parts too many and too small.
 _FAN = 16
+# The size of a partition of sums by key. Less than one of these is simply brought together.
+_KEYED_BYTES = 24_000_000
+
+
+class Bucketed(Protocol):
+    """Rows that each have a bucket."""
+
+    def cut(self, wanted: range) -> Self:
+        """A copy of the rows in these buckets."""
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The rows of all the parts. Within a bucket they keep their order."""
+
+
+Rows = TypeVar("Rows", bound=Bucketed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,19 +44,26 @@ class Parcel:
     arrays: tuple[Array, ...]
 
     @classmethod
-    def of(cls, buckets: Array, arrays: Sequence[Array]) -> "Parcel":
+    def of(cls, buckets: Array, arrays: Sequence[Array]) -> Self:
         order = np.argsort(buckets, kind="stable")
         return cls(buckets[order], tuple(array.take(order, axis=-1) for array in arrays))
 
-    def cut(self, wanted: range) -> "Parcel":
+    def cut(self, wanted: range) -> Self:
         span = slice(*np.searchsorted(self.buckets, [wanted.start, wanted.stop]))
-        return Parcel(self.buckets[span].copy(), tuple(array[..., span].copy() for array in self.arrays))
+        return type(self)(self.buckets[span].copy(), tuple(array[..., span].copy() for array in self.arrays))
 
-    @staticmethod
-    def joined(parcels: Sequence["Parcel"]) -> "Parcel":
-        columns = zip(*((parcel.buckets, *parcel.arrays) for parcel in parcels), strict=True)
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        columns = zip(*((part.buckets, *part.arrays) for part in parts), strict=True)
         buckets, *arrays = (np.concatenate(column, axis=-1) for column in columns)
-        return Parcel.of(buckets, arrays)
+        return cls.of(buckets, arrays)
+
+
+class _Stage(NamedTuple):
+    """A range of `buckets`, and the indices of the partitions that hold its rows so far."""
+
+    buckets: range
+    holders: Sequence[int]
 
 
 def buckets_of(labels: Iterable[Level], count: int) -> Array:
@@ -44,30 +74,77 @@ def buckets_of(labels: Iterable[Level], count: int) -> Array:
     return (hashes % np.uint64(count)).astype(np.int32)
 
 
-def shuffled(parcels: Partitions[Parcel], spans: Sequence[range]) -> Partitions[Parcel]:
-    """A parcel for each bucket within `spans`, which bound each parcel's own. Rows keep their order.
+def shuffled(parts: Partitions[Rows], spans: Sequence[range]) -> Partitions[Rows]:
+    """A partition for each bucket. `spans` bounds the buckets of each given part. Rows keep their order.
 
-    Each step divides a range of buckets into a few, and joins as many parts, so parcels keep their size.
+    Each round divides a range of buckets into a few, and joins as many parts, so partitions keep their size.
     """
-    whole = _hull(spans)
-    ranges = [(whole, list(range(len(spans))))]
+    stages = [_Stage(_hull(spans), range(len(spans)))]
     while True:
-        steps: list[tuple[Sequence[int], range]] = []
-        narrower, bounds = [], []
-        for wide, indices in ranges:
-            count = min(_FAN, len(wide))
-            for start, stop in pairwise(wide.start + len(wide) * k // count for k in range(count + 1)):
-                # Data that are already sorted have few parcels for each range, and so need few moves.
-                sources = [at for at in indices if spans[at].start < stop and start < spans[at].stop]
-                size = count if stop - start > 1 else len(indices)
-                batches = [sources[k : k + size] for k in range(0, len(sources), size)]
-                narrower.append((range(start, stop), list(range(len(steps), len(steps) + len(batches)))))
-                steps += [(batch, range(start, stop)) for batch in batches]
-                bounds += [_hull([spans[at] for at in batch]) for batch in batches]
-        parcels = parcels.recombined(steps, Parcel.cut, Parcel.joined)
-        ranges, spans = [(wide, indices) for wide, indices in narrower if indices], bounds
-        if all(len(wide) == 1 for wide, _ in ranges):
-            return parcels
+        steps, stages = _next_round(stages, spans)
+        spans = [_hull([spans[source] for source in sources]) for sources, _ in steps]
+        parts = parts.recombined(
+            steps, lambda part, wanted: part.cut(wanted), lambda cuts: cuts[0].joined(cuts)
+        )
+        if all(len(stage.buckets) == 1 for stage in stages):
+            return parts
+
+
+def sum_over_keys(
+    parts: Partitions[Any], keyed_rows: Callable[[Any], Keyed], summary: Callable[[Array], Sequence[Any]]
+) -> list[Any]:
+    """Add up each key's rows over all parts, and return the `summary` of those (keys, k) totals.
+
+    The summary must be a sum over keys. Many keys are shuffled first, so that no process holds them all.
+    """
+    if parts.in_memory:
+        return list(summary(_totals(parts.map(keyed_rows))))
+
+    def with_size(part: Any, _: None) -> tuple[Keyed, int]:
+        keys, rows = keyed_rows(part)
+        return (keys, rows), rows.nbytes
+
+    keyed, sizes = parts.kept(with_size)
+    count = -(-sum(sizes) // _KEYED_BYTES)
+    if count <= 1:
+        return list(summary(_totals(keyed.map(lambda pair: pair))))
+
+    def as_parcel(pair: Keyed, _: None) -> tuple[Parcel, None]:
+        keys, rows = pair
+        return Parcel.of(buckets_of(keys, count), [keys, rows.T]), None
+
+    parcels = shuffled(keyed.replaced(as_parcel)[0], [range(count)] * len(sizes))
+    return parcels.sum(lambda parcel: summary(_totals([(parcel.arrays[0], parcel.arrays[1].T)])))
+
+
+def _totals(parts: Iterable[Keyed]) -> Array:
+    """The sum of each key's rows, (keys, k), in the order in which the keys first occur."""
+    import pandas as pd
+
+    keys, rows = map(np.concatenate, zip(*parts, strict=True))
+    codes, distinct = pd.factorize(keys)
+    return np.array([np.bincount(codes, column, len(distinct)) for column in rows.T], float).T
+
+
+def _next_round(
+    stages: Sequence[_Stage], spans: Sequence[range]
+) -> tuple[list[tuple[Sequence[int], range]], list[_Stage]]:
+    """The (sources, buckets) of each partition to be made next, and the narrower stages that those form."""
+    steps: list[tuple[Sequence[int], range]] = []
+    narrower = []
+    for wide, holders in stages:
+        count = min(_FAN, len(wide))
+        for start, stop in pairwise(wide.start + len(wide) * k // count for k in range(count + 1)):
+            # Data that are already sorted have few sources for each range, and so need few moves.
+            sources = [index for index in holders if spans[index].start < stop and start < spans[index].stop]
+            if not sources:
+                continue
+            # A single bucket is finished now, from all its sources.
+            batch_size = count if stop - start > 1 else len(sources)
+            batches = [sources[k : k + batch_size] for k in range(0, len(sources), batch_size)]
+            narrower.append(_Stage(range(start, stop), range(len(steps), len(steps) + len(batches))))
+            steps += [(batch, range(start, stop)) for batch in batches]
+    return steps, narrower
 
 
 def _hull(spans: Sequence[range]) -> range:

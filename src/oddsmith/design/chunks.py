@@ -1,22 +1,27 @@
 """The encoded rows of a fit, and who runs a function over them."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Table
-from oddsmith.data.partitions import added
+from oddsmith.data.partitions import Item, Listed, Partitions, Result
+from oddsmith.data.shuffle import Keyed, sum_over_keys
 from oddsmith.design.variables import Values
 from oddsmith.runtime import in_threads, thread_count
 
-Result = TypeVar("Result")
-# Labels (n,) as objects, and a row of numbers for each, (n, k).
-Keyed: TypeAlias = tuple[Array, Array]
+# A pilot has at least this many rows, this many for each column, and this share of all the rows.
+_FEWEST_PILOT_ROWS = 1 << 14
+_PILOT_ROWS_PER_COLUMN = 60
+_ROWS_PER_PILOT_ROW = 1000
+# A pilot pays for itself only if the data are this many times as large.
+_LEAST_PILOT_SAVING = 4
+# A chunk with fewer rows costs more in overhead than in work.
+_FEWEST_SAMPLED_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,86 +70,87 @@ class Chunk:
         return Chunk(Values(numbers, codes), response, np.concatenate(weights) if weights else None)
 
 
-class Executor(ABC):
-    """Holds `rows` rows as chunks. Results come in a fixed order, so sums never depend on timing.
+class InThreads(Listed[Item]):
+    """Items in memory, worked on by a pool of threads."""
 
-    A function given to it may be sent to another process, so it must not hold the executor.
+    def map(self, function: Callable[[Item], Result]) -> Iterator[Result]:
+        return in_threads(function, self.items)
+
+
+class Executor:
+    """The `rows` usable rows of a fit. Its `chunks` decide where they lie, and who runs a function over them.
+
+    Such a function may be sent to another process, so it must not refer to the executor.
     """
 
-    rows: int
-    _pilot: "Executor | None" = None
+    def __init__(self, chunks: Partitions[Chunk], rows: int) -> None:
+        self.chunks = chunks
+        self.rows = rows
+        self._pilot: Executor | None = None
 
-    @abstractmethod
-    def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]: ...
+    def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
+        return self.chunks.map(function)
 
     def sum(self, function: Callable[[Chunk], Sequence[Any]]) -> list[Any]:
         """The sums of the numbers or new arrays that `function` returns for each chunk."""
-        return added(self.map(function))
+        return self.chunks.sum(function)
 
     def sum_over_keys(
         self, function: Callable[[Chunk], Keyed], summary: Callable[[Array], Sequence[Any]]
     ) -> list[Any]:
         """Add up each key's rows over all chunks, and return their `summary`, which must be a sum over keys."""
-        return list(summary(pooled(self.map(function))))
+        return sum_over_keys(self.chunks, function, summary)
+
+    def through(self, change: Callable[[Chunk], Chunk]) -> "Executor":
+        """The same rows with other columns or weights. Outside memory, the change is made anew in each pass."""
+        if self.chunks.in_memory:
+            return InMemory(list(self.map(change)))
+        return Executor(self.chunks.through(change), self.rows)
 
     def sample(self, size: int) -> "InMemory":
-        """About `size` rows, drawn evenly from all chunks and the same every time."""
+        """A stratified sample of about `size` rows, drawn evenly from all chunks and the same every time."""
         share = size / self.rows
 
         def draw(chunk: Chunk) -> Chunk:
             # One row from each stretch: unlike a fixed stride, this cannot fall in step with the data.
             count = int(np.ceil(share * len(chunk)))
-            indices = (np.arange(count) + np.random.default_rng(len(chunk)).random(count)) / max(count, 1)
-            return chunk.take(np.minimum((indices * len(chunk)).astype(np.intp), len(chunk) - 1))
+            fractions = (np.arange(count) + np.random.default_rng(len(chunk)).random(count)) / max(count, 1)
+            return chunk.take(np.minimum((fractions * len(chunk)).astype(np.intp), len(chunk) - 1))
 
         drawn = list(self.map(draw))
-        if size < 1000 * len(drawn):
-            drawn = [Chunk.joined(drawn[: len(drawn) // 2]), Chunk.joined(drawn[len(drawn) // 2 :])]
+        if size < _FEWEST_SAMPLED_ROWS * len(drawn):
+            half = len(drawn) // 2
+            drawn = [Chunk.joined(chunks) for chunks in (drawn[:half], drawn[half:]) if chunks]
         return InMemory(drawn)
 
     def pilot(self, width: int) -> "Executor":
         """A sample that is large enough to stand in for a model with `width` columns, or else all the rows."""
-        size = 1 << max(14, (60 * width).bit_length(), (self.rows // 1000).bit_length())
-        if self.rows < 4 * size:
+        needed = max(_PILOT_ROWS_PER_COLUMN * width, self.rows // _ROWS_PER_PILOT_ROW)
+        # A power of two, so that models of about the same width share one pilot.
+        size = max(_FEWEST_PILOT_ROWS, 1 << needed.bit_length())
+        if self.rows < _LEAST_PILOT_SAVING * size:
             return self
-        pilot = self._pilot
-        if pilot is None or 2 * pilot.rows < size:
-            pilot = self._pilot = self.sample(size)
-        return pilot
+        if self._pilot is None or 2 * self._pilot.rows < size:
+            self._pilot = self.sample(size)
+        return self._pilot
 
     def release_pilot(self) -> None:
         """Free the pilot's memory, if it is cheap to draw again."""
-        return
+        if self.chunks.in_memory:
+            self._pilot = None
 
     @cached_property
     def weight(self) -> float:
         """The sum of the rows' weights."""
-        return float(
-            self.sum(lambda chunk: [len(chunk) if chunk.weights is None else chunk.weights.sum()])[0]
-        )
+        (total,) = self.sum(lambda chunk: [len(chunk) if chunk.weights is None else chunk.weights.sum()])
+        return float(total)
 
 
 class InMemory(Executor):
-    """Chunks in memory, worked on by a pool of threads."""
+    """The executor for chunks that are at hand."""
 
     def __init__(self, chunks: Sequence[Chunk]) -> None:
-        self.chunks = tuple(chunks)
-        self.rows = sum(map(len, chunks))
-
-    def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
-        return in_threads(function, self.chunks)
-
-    def release_pilot(self) -> None:
-        self._pilot = None
-
-
-def pooled(parts: Iterable[Keyed]) -> Array:
-    """The sum of each key's rows, (keys, k), in the order in which the keys first occur."""
-    import pandas as pd
-
-    keys, values = map(np.concatenate, zip(*parts, strict=True))
-    codes, distinct = pd.factorize(keys)
-    return np.array([np.bincount(codes, column, len(distinct)) for column in values.T], float).T
+        super().__init__(InThreads(tuple(chunks)), sum(map(len, chunks)))
 
 
 def chunk_slices(rows: int, width: int) -> list[slice]:

@@ -1,19 +1,15 @@
-"""The executor for rows that lie on disk or on other machines."""
+"""The executor for rows on disk or on other machines, where their labels stay too."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.data.partitions import Dataset, Partitions, Result
-from oddsmith.data.shuffle import Parcel, buckets_of, shuffled
-from oddsmith.design.chunks import Chunk, Executor, Keyed, pooled
+from oddsmith.data.partitions import Dataset, Partitions
+from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError, in_bytes
-
-# The size of a partition of sums by key. Less than one of these is simply brought together.
-_KEYED_BYTES = 24_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,43 +27,28 @@ class Partitioned(Executor):
     def __init__(
         self, placed: Partitions[Placed], sizes: Sequence[tuple[int, int]], dataset: Dataset
     ) -> None:
-        self.placed, self.limit, self.several_files = placed, dataset.limit, dataset.several_files
-        self.given, self.rows = map(sum, zip(*sizes, strict=True))
-        self.chunks: Partitions[Any] = placed.only([rows > 0 for _, rows in sizes]).through(
-            lambda own: own.chunk
-        )
-
-    def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
-        return self.chunks.map(function)
-
-    def sum(self, function: Callable[[Chunk], Sequence[Any]]) -> list[Any]:
-        return self.chunks.sum(function)
-
-    def sum_over_keys(
-        self, function: Callable[[Chunk], Keyed], summary: Callable[[Array], Sequence[Any]]
-    ) -> list[Any]:
-        """Many keys are first dealt into partitions, so that no process holds the sums of them all."""
-        keyed, sizes = self.chunks.kept(lambda chunk, _: (own := function(chunk), own[1].nbytes))
-        count = -(-sum(sizes) // _KEYED_BYTES)
-        if count == 1:
-            return list(summary(pooled(keyed.map(lambda own: own))))
-
-        def dealt(own: Keyed, _: None) -> tuple[Parcel, None]:
-            return Parcel.of(buckets_of(own[0], count), [own[0], own[1].T]), None
-
-        parcels = shuffled(keyed.replaced(dealt)[0], [range(count)] * len(sizes))
-        return parcels.sum(lambda parcel: summary(pooled([(parcel.arrays[0], parcel.arrays[1].T)])))
+        given, usable = zip(*sizes, strict=True)
+        with_rows = placed.only([rows > 0 for rows in usable])
+        super().__init__(with_rows.through(lambda part: cast(Chunk, part.chunk)), sum(usable))
+        self.placed = placed
+        self.given: int = sum(given)
+        self.limit = dataset.limit
+        self.several_files = dataset.several_files
 
     def indices(self, width: int) -> tuple[Any, Array | None]:
         """All the labels and the positions of the usable rows, if `width` numbers for each fit in memory."""
         from oddsmith.data.origins import joined_labels
 
+        # Each row also has its label and its position.
         if (size := 8 * (width + 2) * self.given) > self.limit:
             raise OddsmithError(
                 f"A result for each of {self.given:,} rows would take {in_bytes(size)}, and memory_limit is "
                 f'{in_bytes(self.limit)}. Raise it, or write predictions to a file: predict(to="out.parquet").'
             )
-        labels, own = zip(*self.placed.map(lambda each: (each.labels, each.used)), strict=True)
+        labels, used = zip(*self.placed.map(lambda part: (part.labels, part.used)), strict=True)
         starts = np.cumsum([0, *map(len, labels)])
-        used = [np.arange(*starts[k : k + 2]) if at is None else starts[k] + at for k, at in enumerate(own)]
-        return joined_labels(labels, self.several_files), np.concatenate(used)
+        positions = [
+            start + (np.arange(len(part_labels)) if part_used is None else part_used)
+            for start, part_labels, part_used in zip(starts, labels, used, strict=False)
+        ]
+        return joined_labels(labels, self.several_files), np.concatenate(positions)

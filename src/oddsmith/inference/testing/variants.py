@@ -1,13 +1,11 @@
 """Another model of the rows that a fit used, without reading or encoding them again."""
 
-from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.design.chunks import Chunk, Executor, InMemory, Result
+from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import lay_out
 from oddsmith.design.variables import Schema, Values
 from oddsmith.families import Distribution, Family
@@ -35,8 +33,7 @@ def with_distribution(problem: Problem, distribution: Distribution) -> Problem:
         ]
         numbers = np.array([place + k for encoding, place in kept for k in range(encoding.width)], np.intp)
         narrow = _Narrow(numbers, np.array([place for encoding, place in kept if encoding.levels], np.intp))
-        in_memory = isinstance(executor, InMemory)
-        executor = InMemory(list(executor.map(narrow))) if in_memory else _Narrowed(executor, narrow)
+        executor = executor.through(narrow)
         schema, scales = Schema.of(encoding for encoding, _ in kept), scales[numbers]
     count_columns(distribution, schema)
     model = Model(distribution, lay_out(distribution.parts, schema, scales, executor))
@@ -53,16 +50,3 @@ class _Narrow:
     def __call__(self, chunk: Chunk) -> Chunk:
         values = Values(chunk.values.numbers[self.numbers], chunk.values.codes[self.codes])
         return replace(chunk, values=values, cache=None if chunk.cache is None else {})
-
-
-class _Narrowed(Executor):
-    def __init__(self, whole: Executor, narrow: _Narrow) -> None:
-        self.whole, self.narrow, self.rows = whole, narrow, whole.rows
-
-    def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
-        narrow = self.narrow
-        return self.whole.map(lambda chunk: function(narrow(chunk)))
-
-    def sum(self, function: Callable[[Chunk], Sequence[Any]]) -> list[Any]:
-        narrow = self.narrow
-        return self.whole.sum(lambda chunk: function(narrow(chunk)))
