@@ -229,7 +229,7 @@ def test_a_disk_with_no_room_for_even_an_empty_file(parquet, monkeypatch):
 
     monkeypatch.setattr(tempfile, "tempdir", None)
     monkeypatch.setattr(tempfile, "gettempdir", refuse)
-    with pytest.raises(om.OddsmithError, match="Cannot hold the data.*TMPDIR"):
+    with pytest.raises(om.OddsmithError, match=r"Cannot hold the data.*TMPDIR"):
         om.fit("y ~ x", parquet, memory_limit=1)
 
 

@@ -10,24 +10,23 @@ from oddsmith.data.columns import Factor
 from oddsmith.design.clusters import by_cluster
 
 
-def values_of(column):
-    return np.array(column.levels)[column.codes] if isinstance(column, Factor) else column
-
-
-def as_frame(clusters):
-    keys = {number: values_of(key).repeat(clusters.sizes) for number, key in enumerate(clusters.keys)}
-    return pd.DataFrame(
-        {
-            **keys,
-            "y": clusters.chunk.response,
-            "x": clusters.chunk.table.columns["x"],
-            "first": clusters.positions[clusters.starts[:-1]].repeat(clusters.sizes),
-        },
-        index=clusters.positions,
-    )
-
-
 def assert_whole(fit, rows, keys):
+    # Defined here, since a worker could not import them from a test.
+    def values_of(column):
+        return np.array(column.levels)[column.codes] if isinstance(column, Factor) else column
+
+    def as_frame(clusters):
+        keys = {number: values_of(key).repeat(clusters.sizes) for number, key in enumerate(clusters.keys)}
+        return pd.DataFrame(
+            {
+                **keys,
+                "y": clusters.chunk.response,
+                "x": clusters.chunk.table.columns["x"],
+                "first": clusters.positions[clusters.starts[:-1]].repeat(clusters.sizes),
+            },
+            index=clusters.positions,
+        )
+
     parts = by_cluster(fit._problem.executor, lambda chunk: [chunk.table.columns[key] for key in keys], ["x"])
     assert len(parts) > 1
     assert parts.sum(lambda clusters: [len(clusters)]) == [rows.groupby(keys).ngroups]

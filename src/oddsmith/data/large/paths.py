@@ -1,5 +1,6 @@
 """The files that a path, a folder or a pattern stands for."""
 
+import fnmatch
 import glob
 import os
 import re
@@ -39,7 +40,7 @@ def find_files(path: Path) -> tuple[list[File], tuple[Note, ...]]:
     is_folder = path.is_dir()
     root = path if is_folder else next(parent for parent in path.parents if parent.is_dir())
     with reading(path):
-        listed = list(_walk(root, ()) if is_folder else _matches(root, path.relative_to(root)))
+        listed = list(set(_matches(root, ("**",) if is_folder else path.relative_to(root).parts)))
         listed.sort(key=_natural_order)
         _refuse_broken_links(listed)
         _refuse_logged_tables(listed)
@@ -67,23 +68,28 @@ def kind_of(path: Path) -> str | None:
     return _KINDS.get(Path(path.name.lower().removesuffix(".gz")).suffix)
 
 
-def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
-    """The files at any depth. Links are followed, unless they lead back to a folder that they are in."""
-    ancestors = (*ancestors, folder.resolve())
-    for entry in folder.iterdir():
-        if _is_hidden(entry.name):
-            continue
-        if not entry.is_dir():
-            yield entry
-        elif not any(ancestor.is_relative_to(entry.resolve()) for ancestor in ancestors):
-            yield from _walk(entry, ancestors)
+def _matches(path: Path, pattern: Sequence[str]) -> Iterator[Path]:
+    """The files below `path` that match the parts of a pattern, in which `**` is any depth of folders."""
+    if not pattern:
+        if not path.is_dir():
+            yield path
+    elif pattern[0] == "**":
+        for folder in _folders(path, ()):
+            yield from _matches(folder, pattern[1:] or ["*"])
+    elif path.is_dir():
+        for entry in path.iterdir():
+            if fnmatch.fnmatch(entry.name, pattern[0]) and not _is_hidden(entry.name):
+                yield from _matches(entry, pattern[1:])
 
 
-def _matches(root: Path, pattern: Path) -> Iterator[Path]:
-    # Unlike Path.glob, this follows links at any depth.
-    for name in glob.iglob(str(pattern), root_dir=root, recursive=True):  # noqa: PTH207
-        if not (root / name).is_dir() and not any(map(_is_hidden, Path(name).parts)):
-            yield root / name
+def _folders(path: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+    """A folder and all below it. Python's globs either pass over links, or follow them round in circles."""
+    if not path.is_dir() or any(ancestor.is_relative_to(path.resolve()) for ancestor in ancestors):
+        return
+    yield path
+    for entry in path.iterdir():
+        if not _is_hidden(entry.name):
+            yield from _folders(entry, (*ancestors, path.resolve()))
 
 
 def _is_hidden(name: str) -> bool:
