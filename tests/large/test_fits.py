@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import oddsmith as om
-from oddsmith.design import partitioned
+from oddsmith.data import shuffle
 
 MODELS = {
     "binomial": ("y ~ x * site + z + C(dose, reference=2)", None, {}),
@@ -95,7 +95,7 @@ def test_results_for_each_row_are_refused_beyond_the_limit(parquet):
 
 
 def test_many_clusters_are_added_up_in_partitions(frame, large, monkeypatch):
-    monkeypatch.setattr(partitioned, "_KEYED_BYTES", 150)
+    monkeypatch.setattr(shuffle, "_KEYED_BYTES", 150)
     assert_same_fit(om.fit("y ~ x", **large, cluster="clinic"), om.fit("y ~ x", frame, cluster="clinic"))
 
 
