@@ -71,8 +71,8 @@ def extrapolation_notes(ranges: Ranges, codebook: Codebook, rows: Executor) -> l
             if not isinstance(column, np.ndarray):
                 continue
             margin = _FAR * (highest - lowest)
-            outside = np.flatnonzero((column < lowest - margin) | (column > highest + margin))
-            if len(outside):
+            if column.min() < lowest - margin or column.max() > highest + margin:
+                outside = np.flatnonzero((column < lowest - margin) | (column > highest + margin))
                 far[name] = len(outside), float(column[outside[0]]), chunk.table.row(int(outside[0]))
         return far
 
