@@ -95,18 +95,17 @@ def sample(
         seed: Gives the same draws again, on any number of cores.
         sheet: The sheet of an Excel file, by name or position.
     """
-    from oddsmith.estimators.bayes.joint_prior import require_priors
-    from oddsmith.estimators.bayes.posterior import Sampling, sample_posterior
+    from oddsmith.estimators.bayes.posterior import Sampler
     from oddsmith.progress import announcing_compilation
     from oddsmith.results.sampled import SampledFit
 
     request = Request(formula, None if family is None else named_family(family), weights=weights)
-    chosen, sampling = require_priors(priors), Sampling.of(draws, chains, seed)
+    sampler = Sampler.of(priors, draws, chains, seed)
     plan = plan_for(data, request.selection(), sheet)
     table = load_in_memory(plan, "Sampling")
     with serial_blas(), announcing_compilation("Compiling for first use, which can take half a minute."):
         problem = replace(prepare(request, table), inputs=plan.inputs)
-        result = SampledFit(sample_posterior(problem, chosen, sampling))
+        result = SampledFit(sampler.estimate(problem))
     warn_of(result.notes)
     return result
 

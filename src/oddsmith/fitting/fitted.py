@@ -10,6 +10,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import Note, OddsmithError
+from oddsmith.estimators.incidental_parameters import incidental_parameter_notes
 from oddsmith.estimators.notes import aliasing_notes
 from oddsmith.estimators.null_model import null_deviance
 from oddsmith.estimators.objective import Estimate, Objective
@@ -165,12 +166,20 @@ def fit_problem(problem: Problem) -> Fitted:
     convergence = _convergence(solution.estimate, effort)
     logger.info("%s", convergence)
     covariance = procedure.variance.covariance(problem, solution)
+    notes = (
+        *problem.sample.notes,
+        *aliasing_notes(problem.model.layout),
+        *solution.notes,
+        # A penalty removes most of that bias.
+        *(() if procedure.estimator.penalty else incidental_parameter_notes(problem)),
+        *covariance.notes,
+    )
     return Fitted(
         problem,
         solution.objective.kind,
         solution.estimate,
         covariance,
-        (*problem.sample.notes, *aliasing_notes(problem.model.layout), *solution.notes, *covariance.notes),
+        notes,
         solution.objective,
         convergence,
         solution.groups,

@@ -19,9 +19,9 @@ from oddsmith.inference.group_measures import (
     median_ratio,
     needs_groups,
 )
-from oddsmith.inference.prediction.predictor import equal_tails
 from oddsmith.inference.testing.combinations import Hypotheses
-from oddsmith.inference.wald import require_level
+from oddsmith.uncertainty.draws import equal_tails
+from oddsmith.uncertainty.wald import require_level
 
 # R² takes a pass over the rows for each draw, and its median needs no more than these.
 _DRAWS_FOR_R_SQUARED = 1000

@@ -8,14 +8,16 @@ from typing import Literal
 
 import numpy as np
 
-from oddsmith.design.coding import Piece
+from oddsmith.data.columns import Array
+from oddsmith.design.coding import Subterm
 from oddsmith.design.layout import Section
 from oddsmith.design.parts import Part
 from oddsmith.diagnostics import OddsmithError, unknown
-from oddsmith.formula import RightHandSide, Term
+from oddsmith.formula import RightHandSide, Term, Variable
 from oddsmith.inference.testing.variants import variant
 from oddsmith.model.problem import Problem
 from oddsmith.present.fit_view import FitView
+from oddsmith.present.reference_values import combinations_at, reference_values
 
 COEFFICIENT = "Coefficient"
 # The section of the formula's own coefficients, where they are one set.
@@ -99,19 +101,29 @@ def capitalised(text: str) -> str:
 
 
 def effects_of(
-    view: FitView, ci: str | None = None, level: float = 0.95, per: Mapping[str, float] | None = None
+    view: FitView,
+    ci: str | None = None,
+    level: float = 0.95,
+    per: Mapping[str, float] | None = None,
+    references: Mapping[Variable, float] | None = None,
 ) -> list[Effect]:
-    """Every coefficient of a term, in the order of the table. Intercepts and thresholds are not among them."""
+    """Every coefficient of a term, in the order of the table. Intercepts and thresholds are not among them.
+
+    The numbers in `references` are shown as factors, and the other effects are given at their reference values.
+    """
+    layout = view.problem.model.layout
+    references = reference_values(view) if references is None else references
     lines = [
         line
-        for section in view.problem.model.layout.sections
+        for section in layout.sections
         for copy in range(section.part.copies)
-        for line in _lines(view, section, copy)
+        for line in _lines(view, section, copy, references)
     ]
     steps = _steps(lines, per)
+    combinations = combinations_at(layout, references)
     tables = {
-        ratio: view.table(ratio, ci, level).reindex(columns=_FIGURES).to_numpy(float)
-        for ratio in {line.is_ratio for line in lines}
+        ratios: _figures(view, combinations, ratios, ci, level)
+        for ratios in {line.is_ratio for line in lines}
     }
 
     def filled(line: Effect) -> Effect:
@@ -127,6 +139,20 @@ def effects_of(
     return [filled(line) for line in lines]
 
 
+def _figures(
+    view: FitView, combinations: Mapping[int, Array], ratios: bool, ci: str | None, level: float
+) -> Array:
+    """Each coefficient's `_FIGURES`, or those of the combination that takes its place."""
+    figures = view.table(ratios, ci, level).reindex(columns=_FIGURES).to_numpy(float, copy=True)
+    if combinations and (view.converged or view.has_draws):
+        options = {"level": level, "exponentiate": ratios} | ({} if ci is None else {"ci": ci})
+        table = view.result.test(np.array([*combinations.values()]), **options).table
+        figures[[*combinations]] = table.reindex(columns=_FIGURES).to_numpy(float)
+    elif combinations:
+        figures[[*combinations]] = np.nan
+    return figures
+
+
 def _steps(lines: list[Effect], per: Mapping[str, float] | None) -> Mapping[str, float]:
     if not isinstance(per, Mapping | None):
         raise OddsmithError('per maps numbers to the step that a ratio is for, as in per={"age": 10}.')
@@ -139,42 +165,41 @@ def _steps(lines: list[Effect], per: Mapping[str, float] | None) -> Mapping[str,
     return per or {}
 
 
-def _lines(view: FitView, section: Section, copy: int) -> Iterator[Effect]:
+def _lines(
+    view: FitView, section: Section, copy: int, references: Mapping[Variable, float]
+) -> Iterator[Effect]:
     part, column = section.part, 0
     indices = dict(zip(section.columns.kept.tolist(), section.indices(copy).tolist(), strict=True))
-    for piece in section.columns.coding.pieces:
-        own = [indices.get(column + k) for k in range(piece.width)]
-        column += piece.width
-        if piece.term is None or not part.takes(piece.term):
+    for subterm in section.columns.coding.subterms:
+        own = [indices.get(column + k) for k in range(subterm.width)]
+        column += subterm.width
+        if subterm.term is None or not part.takes(subterm.term):
             continue
-        if levels := _levels(view, piece):
-            label = piece.term.label
+        if levels := _levels(view, subterm, references):
+            label = subterm.term.label
             names = [view.level(label, level) for level in levels]
             reference = names[0] if len(own) < len(levels) else None
             for code, place in enumerate([None] * (len(levels) - len(own)) + own):
-                yield Effect(part, copy, piece.term, view.name(label), names[code], code, reference, place)
+                yield Effect(part, copy, subterm.term, view.name(label), names[code], code, reference, place)
         else:
-            basis = any(encoding.suffixes for encoding, _ in piece.operands)
-            for cell, place in zip(piece.cells(), own, strict=True):
-                name = _cell_name(view, piece, cell)
-                yield Effect(part, copy, piece.term, name, place=place, is_basis=basis)
+            basis = any(encoding.suffixes for encoding, _ in subterm.operands)
+            for cell, place in zip(subterm.cells(), own, strict=True):
+                name = _cell_name(view, subterm, cell)
+                yield Effect(part, copy, subterm.term, name, place=place, is_basis=basis)
 
 
-def _levels(view: FitView, piece: Piece) -> tuple[object, ...]:
-    """The levels of a main effect. A column of two values a unit apart, such as 0 and 1, reads as a factor."""
-    assert piece.term is not None
-    if len(piece.term.variables) > 1 or not piece.operands:
+def _levels(view: FitView, subterm: Subterm, references: Mapping[Variable, float]) -> tuple[object, ...]:
+    """The levels of a main effect of a factor, or of a number that is shown as one."""
+    assert subterm.term is not None
+    if len(subterm.term.variables) > 1 or not subterm.operands:
         return ()
-    ((encoding, _),) = piece.operands
-    if encoding.levels or encoding.variable.columns != (encoding.variable.label,):
-        return encoding.levels
-    values = view.foci[encoding.variable.label].levels
-    return values if len(values) == 2 and np.ptp(np.array(values, float)) == 1 else ()
+    ((encoding, _),) = subterm.operands
+    return view.foci[encoding.variable.label].levels if encoding.variable in references else encoding.levels
 
 
-def _cell_name(view: FitView, piece: Piece, cell: tuple[int, ...]) -> str:
+def _cell_name(view: FitView, subterm: Subterm, cell: tuple[int, ...]) -> str:
     names = []
-    for (encoding, _), place in zip(piece.operands, cell, strict=True):
+    for (encoding, _), place in zip(subterm.operands, cell, strict=True):
         label = encoding.variable.label
         name = view.name(label)
         if encoding.levels:
@@ -243,6 +268,7 @@ def crude_effects(
             "Crude ratios are for fits by maximum likelihood, on their own rows. Leave out crude."
         )
     terms = (term for part in view.distribution.parts for term in part.side.terms)
+    references = reference_values(view)
     found: dict[tuple[object, ...], Effect] = {}
     for columns in dict.fromkeys(columns_of(term) for term in terms if len(term.variables) == 1):
         try:
@@ -252,7 +278,8 @@ def crude_effects(
         if alone.converged:
             own = {term.label for part in alone.distribution.parts for term in part.side.terms}
             steps = {name: step for name, step in (per or {}).items() if name in own}
-            found |= {effect.key: effect for effect in effects_of(alone, ci, level, steps)}
+            shown = {variable: value for variable, value in references.items() if variable.label in own}
+            found |= {effect.key: effect for effect in effects_of(alone, ci, level, steps, shown)}
     return found
 
 

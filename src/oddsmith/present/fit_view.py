@@ -12,12 +12,12 @@ from oddsmith.data.columns import Array, Table
 from oddsmith.data.large.paths import files_of
 from oddsmith.data.partitions import joined
 from oddsmith.design.chunks import Chunk, Executor, InMemory
-from oddsmith.diagnostics import OddsmithError, require_choice, unknown
+from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.families import Distribution
 from oddsmith.formula import Variable
 from oddsmith.inference.checks.classification import Scores, score
-from oddsmith.inference.prediction.counterfactuals import FocalVariable, foci_of, surveyed
-from oddsmith.inference.prediction.margins import margins
+from oddsmith.inference.prediction.focal_variables import FocalVariable, focal_variables, with_observed_values
+from oddsmith.inference.prediction.margins import margins, variable_named
 from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.sources import rows_of, source_of
 from oddsmith.model.assumptions import Assumption
@@ -94,6 +94,7 @@ class FitView:
         return printable(self.labels.get(label, label))
 
     def level(self, label: str, level: object) -> str:
+        level = self.problem.columns.shown(label, level)
         return printable(self.labels.get(f"{label}[{level}]", level))
 
     @property
@@ -113,14 +114,13 @@ class FitView:
     @cached_property
     def foci(self) -> dict[str, FocalVariable]:
         """The predictors. Where there are rows to show it, a number with two values has them as levels."""
-        foci = [*foci_of(self.problem.model.layout).values()]
-        return {f.name: f for f in (surveyed(foci, self.problem.rows()) if self.has_rows else foci)}
+        foci = [*focal_variables(self.problem.model.layout).values()]
+        return {
+            f.name: f for f in (with_observed_values(foci, self.problem.rows()) if self.has_rows else foci)
+        }
 
     def focus(self, name: str) -> FocalVariable:
-        spelt = {variable.text: variable.label for variable in self.problem.model.layout.schema.encodings}
-        if (found := self.foci.get(name) or self.foci.get(spelt.get(name, ""))) is None:
-            raise unknown("predictor", name, self.foci)
-        return found
+        return variable_named(name, self.foci, self.problem.model.layout.schema)
 
     @property
     def rows(self) -> Executor:
@@ -141,11 +141,11 @@ class FitView:
             self, problem=replace(self.problem, executor=source.executor, inputs=inputs), refit=None
         )
 
-    def predictor(self, groups: str, draws: int = _PLOTTED_DRAWS) -> Predictor:
-        """With only as many posterior draws as a picture needs."""
+    def predictor(self, groups: str, draws: int | None = _PLOTTED_DRAWS) -> Predictor:
+        """With only as many posterior draws as a picture needs, or for None with them all."""
         require_choice("groups", groups, ("known", "typical", "population"))
         whole = self.forecaster(groups)
-        return replace(whole, uncertainty=whole.uncertainty.thinned(draws))
+        return whole if draws is None else replace(whole, uncertainty=whole.uncertainty.thinned(draws))
 
     def table(self, ratios: bool, ci: str | None, level: float) -> pd.DataFrame:
         """The result's own table. It is kept, since profile intervals are dear and a report needs them often."""
@@ -154,7 +154,7 @@ class FitView:
 
     def scores(self, groups: str) -> Scores:
         """Observed against predicted levels. One pass over the rows serves every plot and table of them."""
-        return self._once(groups, lambda: score(self.predictor(groups), self.rows, 0.5))
+        return self._once(groups, lambda: score(self.predictor(groups, draws=None), self.rows, 0.5))
 
     def excerpt(self, size: int) -> "FitView":
         """The subject with about `size` of its rows at most, in memory, and the same ones every time."""
@@ -212,6 +212,7 @@ class FitView:
     def margins(
         self, terms: Sequence[str], at: Mapping[str, Any], kind: str, level: float, groups: str = "population"
     ) -> pd.DataFrame:
+        """For a curve: over a sample of the rows and the draws."""
         return margins(self.averaged.problem, self.predictor(groups), terms, at, None, kind, None, level)
 
     def gathered(self, function: Callable[[Chunk], Array]) -> Array:

@@ -10,7 +10,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.rows import as_numbers
 from oddsmith.formula import as_factor
-from oddsmith.inference.prediction.counterfactuals import FocalVariable
+from oddsmith.inference.prediction.focal_variables import FocalVariable
 from oddsmith.inference.prediction.sources import frequencies, rows_of
 from oddsmith.model.assumptions import Assumption
 from oddsmith.present.fit_view import FitView

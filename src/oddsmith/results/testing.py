@@ -7,6 +7,7 @@ from typing import Any, Generic, Self, TypeVar
 import pandas as pd
 
 from oddsmith.data.columns import Array
+from oddsmith.diagnostics import require_choice
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.present.document import Document, Facts, Grid, Printable
 from oddsmith.present.findings import HypothesisTest, ProportionalOdds
@@ -78,7 +79,12 @@ class Testing:
             return anova(self._fitted, test, part)
 
     def test(
-        self, *hypotheses: Any, values: Any = None, level: float = 0.95, exponentiate: bool = False
+        self,
+        *hypotheses: Any,
+        values: Any = None,
+        level: float = 0.95,
+        exponentiate: bool = False,
+        ci: str = "wald",
     ) -> HypothesisTest:
         """A joint Wald test of linear hypotheses, with each combination's estimate and interval.
 
@@ -89,13 +95,18 @@ class Testing:
             values: What the rows of a matrix are to equal, by default 0.
             level: The confidence level.
             exponentiate: Give the combinations as ratios.
+            ci: `"profile"` gives each combination a profile interval and a likelihood-ratio test.
         """
         from oddsmith.inference.testing.combinations import read_hypotheses
         from oddsmith.inference.testing.hypotheses import combination_table, joint_test
+        from oddsmith.inference.testing.profile_combinations import profile_combination_table
 
+        require_choice("ci", ci, ("wald", "profile"))
         self._fitted.require_converged("A test")
         read = read_hypotheses(self._fitted.model.layout, hypotheses, values)
-        table = combination_table(self._fitted, read, level, exponentiate)
+        tabulate = combination_table if ci == "wald" else profile_combination_table
+        with serial_blas():
+            table = tabulate(self._fitted, read, level, exponentiate)
         return HypothesisTest(table, **joint_test(self._fitted, read).columns())
 
     def select(

@@ -22,12 +22,13 @@ from oddsmith.estimators.bayes.draws import (
 from oddsmith.estimators.bayes.geometry import Geometry
 from oddsmith.estimators.bayes.indices import ParameterIndices
 from oddsmith.estimators.bayes.initial_geometry import initial_geometry
-from oddsmith.estimators.bayes.joint_prior import JointPrior, default_prior, with_user_priors
+from oddsmith.estimators.bayes.joint_prior import JointPrior, default_prior, require_priors, with_user_priors
 from oddsmith.estimators.bayes.log_posterior import LogPosterior
 from oddsmith.estimators.bayes.prior_conflict import conflict_notes, user_priors
 from oddsmith.estimators.bayes.priors import Prior
 from oddsmith.estimators.bayes.rows import AllRows, merge_equal_rows
 from oddsmith.estimators.bayes.sampler import SamplerRun, load_nutpie, sample_positions
+from oddsmith.estimators.estimator import Estimator
 from oddsmith.estimators.multilevel.grouping import Labels
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.estimators.notes import aliasing_notes
@@ -59,21 +60,26 @@ _CONFLICT_CHECK = SamplerRun(
 
 
 @dataclass(frozen=True)
-class Sampling:
-    """How many `chains`, how many `draws` each keeps, and the `seed`."""
+class Sampler(Estimator["Posterior"]):
+    """The user's `priors` by name, how many `draws` each of the `chains` keeps, and the `seed`."""
 
+    priors: Mapping[str, Prior]
     draws: int
     chains: int
     seed: int
 
     @classmethod
-    def of(cls, draws: int, chains: int, seed: int | None) -> "Sampling":
+    def of(cls, priors: object, draws: int, chains: int, seed: int | None) -> "Sampler":
         """Without a seed, a fresh one is drawn, so that the summary can say how to repeat the run."""
         return cls(
+            require_priors(priors),
             require_whole("draws", draws, 10),
             require_whole("chains", chains, 1, MOST_CHAINS),
             secrets.randbelow(2**31) if seed is None else require_whole("seed", seed, 0, 2**128),
         )
+
+    def estimate(self, problem: Problem) -> "Posterior":
+        return _posterior(problem, self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +123,7 @@ def reported(layout: Layout, indices: ParameterIndices, points: Array) -> Array:
     return values.reshape(*points.shape[:-1], -1)
 
 
-def sample_posterior(problem: Problem, priors: Mapping[str, Prior], sampling: Sampling) -> Posterior:
+def _posterior(problem: Problem, sampler: Sampler) -> Posterior:
     model = problem.model
     if not model.distribution.joint:
         raise OddsmithError(
@@ -125,18 +131,18 @@ def sample_posterior(problem: Problem, priors: Mapping[str, Prior], sampling: Sa
         )
     rows = AllRows.of(problem)
     indices = ParameterIndices(model.layout.size, rows.structure)
-    _require_room(indices, sampling)
+    _require_room(indices, sampler)
     chunk, codes = merge_equal_rows(rows.chunk, rows.codes)
     defaults = default_prior(model, indices, chunk)
-    prior = with_user_priors(defaults, priors, model.layout, indices)
+    prior = with_user_priors(defaults, sampler.priors, model.layout, indices)
     # A missing extra is reported before any long work.
     load_nutpie()
     arviz_statistics()
 
     log_posterior = LogPosterior.of(model, indices, prior, chunk, codes)
     start = _starting_coefficients(problem)
-    seeds = _seeds(sampling.seed)
-    draws = _sample(log_posterior, start, sampling, seeds)
+    seeds = _seeds(sampler.seed)
+    draws = _sample(log_posterior, start, sampler, seeds)
     parameters = reported(model.layout, indices, draws.points)
     mixing = mixing_of(parameters)
     under_defaults = partial(_short_sample, replace(log_posterior, prior=defaults), start, seeds)
@@ -148,10 +154,10 @@ def sample_posterior(problem: Problem, priors: Mapping[str, Prior], sampling: Sa
         *divergence_notes(draws, log_posterior.thresholds_can_cross),
         *conflict_notes(user_priors(prior, indices), pooled, mixing.ess_bulk, under_defaults),
     )
-    return Posterior(problem, rows.structure, rows.labels, prior, sampling.seed, draws, mixing, notes)
+    return Posterior(problem, rows.structure, rows.labels, prior, sampler.seed, draws, mixing, notes)
 
 
-def _require_room(indices: ParameterIndices, sampling: Sampling) -> None:
+def _require_room(indices: ParameterIndices, sampler: Sampler) -> None:
     if not indices.coefficients:
         raise OddsmithError("The model has no coefficient to sample. Keep the intercept, or add a term.")
     if indices.coefficients > MOST_COEFFICIENTS:
@@ -159,9 +165,9 @@ def _require_room(indices: ParameterIndices, sampling: Sampling) -> None:
             f"The model has {indices.coefficients:,} coefficients, and sampling takes {MOST_COEFFICIENTS:,} "
             "at most. Write a factor f with many levels as (1 | f)."
         )
-    if (count := sampling.chains * sampling.draws * indices.size) > MOST_VALUES:
+    if (count := sampler.chains * sampler.draws * indices.size) > MOST_VALUES:
         raise OddsmithError(
-            f"{sampling.chains * sampling.draws:,} draws of {indices.size:,} parameters would take "
+            f"{sampler.chains * sampler.draws:,} draws of {indices.size:,} parameters would take "
             f"{8 * count / 1e9:,.1f} GB, and the limit is {8 * MOST_VALUES / 1e9:g}. Ask for fewer draws."
         )
 
@@ -190,14 +196,14 @@ def _short_sample(log_posterior: LogPosterior, start: Array, seeds: Iterator[int
 
 
 @np.errstate(all="ignore")
-def _sample(log_posterior: LogPosterior, start: Array, sampling: Sampling, seeds: Iterator[int]) -> Draws:
+def _sample(log_posterior: LogPosterior, start: Array, sampler: Sampler, seeds: Iterator[int]) -> Draws:
     """Find a geometry by pilot runs, then sample, and sample again in smaller steps while draws diverge."""
     geometry = _piloted_geometry(log_posterior, start, seeds)
     # No step is small enough to keep clear of an edge where the density drops to zero.
     acceptances = _ACCEPTANCES[:2] if log_posterior.thresholds_can_cross else _ACCEPTANCES
     for attempt, acceptance in enumerate(acceptances, 1):
         label = "Sampling" if attempt == 1 else "Sampling again, in smaller steps"
-        run = SamplerRun(label, sampling.chains, _WARMUP * attempt, sampling.draws, acceptance)
+        run = SamplerRun(label, sampler.chains, _WARMUP * attempt, sampler.draws, acceptance)
         draws, variances = _sample_points(log_posterior, geometry, run, next(seeds))
         if not draws.diverging.any() or attempt == len(acceptances):
             return draws

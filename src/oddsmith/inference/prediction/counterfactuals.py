@@ -1,88 +1,37 @@
 """The same rows with a predictor set to another value, or moved by a small step."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pandas.api.types import is_list_like
 
 from oddsmith.data import load_table
 from oddsmith.data.columns import Array, CodedLabel, Column, Factor, Level, code_of
-from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.layout import Layout
 from oddsmith.design.levels import find_level, match_level
 from oddsmith.design.rows import as_numbers
-from oddsmith.design.variables import Encoding, Schema, Values
+from oddsmith.design.variables import Schema, Values
 from oddsmith.diagnostics import OddsmithError, listing, unknown
+from oddsmith.inference.prediction.focal_variables import FocalVariable
 from oddsmith.inference.prediction.predictor import Rows
 from oddsmith.model.problem import Problem
 
+# One value for each of some columns, which every row is given.
+Setting = Mapping[str, Level]
+
 _MOST_SETTINGS = 10_000
-
-
-@dataclass(frozen=True, eq=False)
-class FocalVariable:
-    """A predictor whose effect is wanted: a data column, or a `derived` factor such as `age > 30`.
-
-    It is compared across its `levels`, reference first. With none it is a number. `span` is a number's range.
-    """
-
-    name: str
-    levels: tuple[Level, ...] = ()
-    derived: Encoding | None = None
-    span: tuple[float, float] = (0.5, 2.0)
-
-
-def foci_of(layout: Layout) -> dict[str, FocalVariable]:
-    """Each predictor of the model, by name. Offsets are not among them."""
-    foci: dict[str, FocalVariable] = {}
-    for variable in (v for s in layout.sections for term in s.part.side.terms for v in term.variables):
-        encoding = layout.schema.encodings[variable]
-        if encoding.levels:
-            derived = None if variable.columns == (variable.label,) else encoding
-            foci[variable.label] = FocalVariable(variable.label, encoding.levels, derived)
-        else:
-            foci |= {name: foci.get(name, FocalVariable(name)) for name in variable.columns}
-    return foci
-
-
-def surveyed(foci: Sequence[FocalVariable], executor: Executor) -> list[FocalVariable]:
-    """The foci with what the rows show of the numbers among them. Two values count as levels."""
-    names = [focus.name for focus in foci if not focus.levels]
-
-    def of_chunk(chunk: Chunk) -> list[set[Level]]:
-        assert chunk.table is not None
-        return [_telling_values(chunk.table.columns[name]) for name in names]
-
-    seen: dict[str, set[Any]] = {name: set() for name in names}
-    for found in executor.map(of_chunk) if names else ():
-        for name, values in zip(names, found, strict=True):
-            seen[name] |= values
-
-    def informed(focus: FocalVariable) -> FocalVariable:
-        values = sorted({0, 1} if seen[focus.name] in ({0}, {1}) else seen[focus.name])
-        if isinstance(values[0], str):
-            return replace(focus, levels=tuple(values))
-        span = values[0], values[-1] if len(values) > 1 else values[0] + abs(values[0])
-        return replace(focus, levels=tuple(values) if len(values) == 2 else (), span=span)
-
-    return [focus if focus.levels else informed(focus) for focus in foci]
-
-
-def _telling_values(column: Column) -> set[Level]:
-    """All the labels; or of numbers the lowest, the highest and any one between."""
-    if isinstance(column, Factor):
-        return set(column.without_unused().levels)
-    low, high = column.min(), column.max()
-    for part in (column[:100], column):
-        if len(between := part[(part > low) & (part < high)]):
-            break
-    return {int(x) if x == int(x) and abs(x) < 2**53 else float(x) for x in (low, high, *between[:1])}
+# A central difference's step, as a share of the range. Its error is then about 1e-10, nearly all from rounding.
+_RELATIVE_STEP = 1e-6
+# A step is too long for a row if it moves a variable by more than this share of its size.
+_MOST_RELATIVE_CHANGE = 1e-4
+# After this many tenfold cuts, a step is lost in rounding.
+_MOST_CUTS = 14
 
 
 def settings_of(problem: Problem, at: Mapping[str, Any] | None) -> list[dict[str, Level]]:
@@ -96,6 +45,7 @@ def settings_of(problem: Problem, at: Mapping[str, Any] | None) -> list[dict[str
 
 
 def _values_of(problem: Problem, name: str, given: Any) -> list[Level]:
+    """What a user gave for one column, as the levels or numbers that the fit has."""
     schema = problem.model.layout.schema
     if name not in schema.columns:
         raise unknown("predictor", name, schema.columns)
@@ -120,73 +70,94 @@ def _values_of(problem: Problem, name: str, given: Any) -> list[Level]:
 def _as_number(text: str) -> Level:
     """A command line gives numbers as text."""
     with suppress(ValueError):
-        return int(number) if (number := float(text)).is_integer() else number
+        number = float(text)
+        return int(number) if number.is_integer() else number
     return text
 
 
-def _reencoded(schema: Schema, rows: Rows, changed: Mapping[str, Column], factors: bool = True) -> Rows:
-    """The rows with other raw columns. Without `factors`, a step leaves each row's levels as they are."""
-    table = replace(rows.table, columns={**rows.table.columns, **changed})
-    numbers, codes = rows.values.numbers.copy(), rows.values.codes.copy()
-    for encoding, place in zip(schema.encodings.values(), schema.indices.values(), strict=True):
-        if changed.keys().isdisjoint(encoding.variable.columns):
-            continue
-        if not encoding.levels:
-            numbers[place : place + encoding.width] = encoding.numbers(table)
-            if factors and not np.isfinite(numbers[place : place + encoding.width]).all():
-                raise OddsmithError(
-                    f"{encoding.variable.text} is not defined at the value given to {listing(changed)}. "
-                    "Choose another."
-                )
-        elif factors:
-            codes[place] = encoding.codes(table)
-    return Rows(table, Values(numbers, codes))
-
-
-def with_values(schema: Schema, rows: Rows, setting: Mapping[str, Level]) -> Rows:
+def with_values(schema: Schema, rows: Rows, setting: Setting) -> Rows:
     """The rows with each named column set to one value."""
-
-    def constant(name: str, value: Level) -> Column:
-        column = rows.table.columns[name]
-        if isinstance(column, Factor):
-            known = match_level(column.levels, value)
-            return Factor(np.zeros(len(rows), np.int8), (value if known is None else known,))
-        if not isinstance(number := code_of(value), str):
-            return np.full(len(rows), float(number))
-        if not any(value in encoding.levels for encoding in schema.encodings.values()):
-            raise OddsmithError(f"{name!r} holds numbers, so it cannot be set to {value!r}.")
-        return Factor(np.zeros(len(rows), np.int8), (value,))
-
-    changed = {name: constant(name, value) for name, value in setting.items()}
-    return _reencoded(schema, rows, changed) if changed else rows
+    changed = {name: _constant_column(schema, rows, name, value) for name, value in setting.items()}
+    return _with_columns(schema, rows, changed) if changed else rows
 
 
-def at_level(schema: Schema, rows: Rows, focus: FocalVariable, place: int) -> Rows:
-    if focus.derived is None:
-        return with_values(schema, rows, {focus.name: focus.levels[place]})
+def _constant_column(schema: Schema, rows: Rows, name: str, value: Level) -> Column:
+    column = rows.table.columns[name]
+    if isinstance(column, Factor):
+        level = match_level(column.levels, value)
+        return Factor(np.zeros(len(rows), np.int8), (value if level is None else level,))
+    if not isinstance(number := code_of(value), str):
+        return np.full(len(rows), float(number))
+    if not any(value in encoding.levels for encoding in schema.encodings.values()):
+        raise OddsmithError(f"{name!r} holds numbers, so it cannot be set to {value!r}.")
+    return Factor(np.zeros(len(rows), np.int8), (value,))
+
+
+def at_level(schema: Schema, rows: Rows, variable: FocalVariable, index: int) -> Rows:
+    """The rows with the variable at its level of this index."""
+    if variable.derived is None:
+        return with_values(schema, rows, {variable.name: (variable.bands or variable.levels)[index]})
     codes = rows.values.codes.copy()
-    codes[schema.indices[focus.derived.variable]] = place
+    codes[schema.indices[variable.derived.variable]] = index
     return Rows(rows.table, Values(rows.values.numbers, codes))
 
 
-def raised(schema: Schema, rows: Rows, name: str, amount: float) -> Rows:
-    return _reencoded(schema, rows, {name: as_numbers(rows.table.columns[name], name, "its values") + amount})
+def increased(schema: Schema, rows: Rows, name: str, amount: float) -> Rows:
+    return _with_columns(
+        schema, rows, {name: as_numbers(rows.table.columns[name], name, "its values") + amount}
+    )
 
 
-def straddling(layout: Layout, rows: Rows, focus: FocalVariable) -> tuple[Rows, Rows, Array]:
-    """The rows a small step below and above, and the distance between. It is NaN where there is no slope.
+def _with_columns(schema: Schema, rows: Rows, changed: Mapping[str, Column]) -> Rows:
+    """The rows with other raw columns, and every variable that uses those worked out again."""
+    rows = _with_new_numbers(schema, rows, changed)
+    codes = rows.values.codes.copy()
+    for variable, encoding in schema.encodings.items():
+        if changed.keys().isdisjoint(variable.columns):
+            continue
+        start = schema.indices[variable]
+        if encoding.levels:
+            codes[start] = encoding.codes(rows.table)
+        elif not np.isfinite(rows.values.numbers[start : start + encoding.width]).all():
+            raise OddsmithError(
+                f"{variable.text} is not defined at the value given to {listing(changed)}. Choose another."
+            )
+    return Rows(rows.table, Values(rows.values.numbers, codes))
 
-    A row's step shrinks until no variable moves by much of its size, as log(x) would near 0.
-    """
-    x = as_numbers(rows.table.columns[focus.name], focus.name, "its values")
-    scales = layout.sections[0].columns.coding.scales[:, None]
-    step = np.maximum(1e-6 * (focus.span[1] - focus.span[0]), 4 * np.spacing(np.abs(x)))
-    for _ in range(14):
-        low, high = (_reencoded(layout.schema, rows, {focus.name: x + s}, False) for s in (-step, step))
-        sizes = np.maximum(np.abs(rows.values.numbers), 1 / scales)
-        abrupt = ~(np.abs(high.values.numbers - low.values.numbers) < 1e-4 * sizes).all(axis=0)
-        if not abrupt.any():
+
+def _with_new_numbers(schema: Schema, rows: Rows, changed: Mapping[str, Column]) -> Rows:
+    """As `_with_columns`, but each row keeps its factors' levels, and a number may be undefined."""
+    table = replace(rows.table, columns={**rows.table.columns, **changed})
+    numbers = rows.values.numbers.copy()
+    for variable, encoding in schema.encodings.items():
+        if encoding.width and not changed.keys().isdisjoint(variable.columns):
+            start = schema.indices[variable]
+            numbers[start : start + encoding.width] = encoding.numbers(table)
+    return Rows(table, Values(numbers, rows.values.codes))
+
+
+class CentralDifference(NamedTuple):
+    """Rows a small step `below` and `above`, and the `distance` (n,) between: NaN where there is no slope."""
+
+    below: Rows
+    above: Rows
+    distance: Array
+
+
+def central_difference(layout: Layout, rows: Rows, variable: FocalVariable) -> CentralDifference:
+    """A row's step shrinks until no variable moves by much of its size, as log(x) would near 0."""
+    name = variable.name
+    x = as_numbers(rows.table.columns[name], name, "its values")
+    typical_sizes = 1 / layout.sections[0].columns.coding.scales[:, None]
+    allowed_change = _MOST_RELATIVE_CHANGE * np.maximum(np.abs(rows.values.numbers), typical_sizes)
+    step = np.maximum(_RELATIVE_STEP * (variable.span[1] - variable.span[0]), 4 * np.spacing(np.abs(x)))
+    for _ in range(_MOST_CUTS):
+        below = _with_new_numbers(layout.schema, rows, {name: x - step})
+        above = _with_new_numbers(layout.schema, rows, {name: x + step})
+        is_abrupt = ~(np.abs(above.values.numbers - below.values.numbers) < allowed_change).all(axis=0)
+        if not is_abrupt.any():
             break
-        step = np.where(abrupt, step / 10, step)
+        step = np.where(is_abrupt, step / 10, step)
+    # The distance after rounding, which is not quite twice the step.
     distance = (x + step) - (x - step)
-    return low, high, np.where(abrupt | (distance == 0), np.nan, distance)
+    return CentralDifference(below, above, np.where(is_abrupt | (distance == 0), np.nan, distance))

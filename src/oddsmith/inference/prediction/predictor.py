@@ -19,7 +19,6 @@ from oddsmith.fitting.fitted import Fitted
 from oddsmith.model.blocks import Model
 from oddsmith.runtime import in_threads, stop_if_abandoned
 from oddsmith.uncertainty.base import Uncertainty
-from oddsmith.uncertainty.draws import equal_tails as equal_tails
 
 # What is predicted from the predictors of every set, (K, n).
 ResponseFunction = Callable[[Array], Iterable[Output]]

@@ -28,16 +28,21 @@ MOST_LEVELS = 50
 
 
 def parallel_lines(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
-    """The tests, overall and by term; the coefficients at each cut; and remarks on what was left out."""
-    terms, remarks = _testable_terms(fitted), []
+    """The tests, overall and by term; the coefficients at each cut; and remarks on what was left out.
+
+    A term's tests are of type II: the terms within it may differ by cut, and the interactions that contain it
+    may not. Any other hypothesis would change with a reference level or an origin (Nelder, 1977).
+    """
+    terms = _testable_terms(fitted)
     batches = {OVERALL: terms} | {term.label: (term,) for term in terms}
     rows: list[dict[str, Any]] = []
+    remarks = []
     splits = None if fitted.problem.formula.right.groups else split_at_cuts(fitted.model.distribution)
     by_cut = None if splits is None else _separate_fits(fitted, splits)
     if by_cut is not None:
-        rows += [
-            {"test": "Brant", "term": label, **_brant(by_cut, batch)} for label, batch in batches.items()
-        ]
+        for label, batch in batches.items():
+            containing = [term for term in terms if term not in batch and any(map(term.contains, batch))]
+            rows.append({"test": "Brant", "term": label, **_brant(by_cut, batch, containing)})
         if by_cut.estimate.limits is not None:
             remarks.append(
                 "A binary model is separated, so Brant's test has no value for the terms concerned."
@@ -45,8 +50,17 @@ def parallel_lines(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame, list[str
     if by_cut is not None and fitted.procedure.estimator.penalty:
         remarks.append("Cuts that can cross have no penalised likelihood, so there is only Brant's test.")
     else:
-        freed = {batch: _freed(fitted, batch) for batch in dict.fromkeys(batches.values())}
-        rows += [_freeing_test(fitted, freed[batch]) | {"term": label} for label, batch in batches.items()]
+        freed: dict[tuple[Term, ...], Fitted] = {(): fitted}
+
+        def with_freed(chosen: tuple[Term, ...]) -> Fitted:
+            if chosen not in freed:
+                freed[chosen] = _freed(fitted, chosen)
+            return freed[chosen]
+
+        for label, batch in batches.items():
+            within = tuple(term for term in terms if any(tested.contains(term) for tested in batch))
+            smaller = with_freed(tuple(term for term in within if term not in batch))
+            rows.append(_freeing_test(smaller, with_freed(within)) | {"term": label})
         by_cut = by_cut or freed[terms]
         if any(len(larger.estimate.notes) > len(fitted.estimate.notes) for larger in freed.values()):
             remarks.append(
@@ -86,11 +100,11 @@ def _freed(fitted: Fitted, batch: Sequence[Term]) -> Fitted:
     return fitted.refit(variant(problem, with_nonparallel(problem.family, varying)))
 
 
-def _freeing_test(fitted: Fitted, larger: Fitted) -> dict[str, Any]:
-    if not larger.estimate.converged:
+def _freeing_test(smaller: Fitted, larger: Fitted) -> dict[str, Any]:
+    if not (smaller.estimate.converged and larger.estimate.converged):
         return {"test": "did not converge"}
-    within = nesting(fitted.problem, larger.problem) if needs_constraints(larger) else None
-    return nested_test(fitted, larger, within or Nesting(boundary=False), larger)
+    within = nesting(smaller.problem, larger.problem) if needs_constraints(larger) else None
+    return nested_test(smaller, larger, within or Nesting(boundary=False), larger)
 
 
 def _separate_fits(fitted: Fitted, splits: Splits) -> Fitted:
@@ -115,13 +129,18 @@ def _separate_fits(fitted: Fitted, splits: Splits) -> Fitted:
     return replace(separate, covariance=replace(fitted.covariance, matrix=matrix))
 
 
-def _brant(separate: Fitted, batch: Sequence[Term]) -> dict[str, float]:
-    """Wald's test that the terms' coefficients do not change from each cut to the next."""
+def _brant(separate: Fitted, tested: Sequence[Term], assumed: Sequence[Term]) -> dict[str, float]:
+    """Brant's (1990) Wald test that the `tested` terms do not change from cut to cut, if the `assumed` do not."""
     layout = separate.model.layout
     cuts = layout.sections[-1]
-    chosen = [entry.source in batch for entry in layout.coefficients[: cuts.width]]
-    rows = np.kron(np.diff(np.eye(cuts.part.copies), axis=0), np.eye(cuts.width)[chosen])
-    return wald_test(separate, layout.pulled_back(rows)).columns()
+
+    def differences(terms: Sequence[Term]) -> Array:
+        chosen = [entry.formula_term in terms for entry in layout.coefficients[: cuts.width]]
+        return np.kron(np.diff(np.eye(cuts.part.copies), axis=0), np.eye(cuts.width)[chosen])
+
+    given = differences(assumed)
+    rows = layout.working_combinations(np.vstack([given, differences(tested)]))
+    return wald_test(separate, rows, given=len(given)).columns()
 
 
 def next_step(fitted: Fitted, tests: pd.DataFrame) -> tuple[str | None, str]:

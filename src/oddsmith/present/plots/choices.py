@@ -8,7 +8,7 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.levels import find_level
 from oddsmith.diagnostics import OddsmithError, require_whole
-from oddsmith.inference.prediction.counterfactuals import FocalVariable
+from oddsmith.inference.prediction.focal_variables import FocalVariable
 from oddsmith.model.assumptions import Assumption
 from oddsmith.present.fit_view import FitView, as_list
 from oddsmith.present.observed import observe

@@ -13,7 +13,7 @@ from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families.alternatives import with_other_links
 from oddsmith.inference.checks.tallies import observed_counts
-from oddsmith.inference.prediction.counterfactuals import FocalVariable
+from oddsmith.inference.prediction.focal_variables import FocalVariable
 from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.inference.testing.variants import variant
 from oddsmith.present.effects import capitalised

@@ -23,7 +23,7 @@ from oddsmith.present.report.reading import is_whole, reading
 from oddsmith.present.summary import model_facts
 from oddsmith.present.tables.ratios import model_table, ratio_table
 
-# Past this many rows times coefficients, a report fits no other model and checks a sample of the rows.
+# Past this many rows times coefficients, a report fits no other model.
 _MOST_WORK = 2_000_000
 # Roughly how much more a row costs where group effects are integrated out.
 _GROUP_COST = 30
@@ -32,7 +32,7 @@ _MOST_CURVES = 4
 # How many coefficients a test of proportional odds may have to estimate, one for each column and cut.
 _MOST_FREED = 120
 _FOREST_LEVELS, _FOREST_LINES = 15, 45
-_GRAVE = ("convergence", "separation")
+_GRAVE = ("convergence", "separation", "prior_conflict", "incidental_parameters")
 
 
 @dataclass(frozen=True)
@@ -236,19 +236,20 @@ def _checks(view: FitView, settings: Settings) -> Iterator[Block]:
         return
     if view.has_tests and not _is_large(view):
         yield from _attempt("tests of fit", lambda: _goodness(view))
-    levels, whole = view.outcome_levels, view
-    view = whole.excerpt(whole.affordable(_CHECKED_ROWS, 10))
-    if view.rows.rows < whole.rows.rows:
-        yield Text(
-            f"The checks below use an even sample of {view.rows.rows:,} of the {whole.rows.rows:,} rows."
-        )
+    levels = view.outcome_levels
     if levels:
         # Estimated group effects would flatter the model, and would be unknown for a new group.
-        notes = ["Predictions are averaged over the population of groups."] * view.is_multilevel
+        notes = [
+            'Predictions are averaged over the population of groups (groups="population").'
+        ] * view.is_multilevel
         yield from _attempt(
             "classification", lambda: [sheets.accuracy_sheet(view, "population", settings.level, *notes)]
         )
         yield from (_picture(view, settings, kind, groups="population") for kind in ("roc", "calibration"))
+    all_rows = view.rows.rows
+    view = view.excerpt(view.affordable(_CHECKED_ROWS, 10))
+    if view.rows.rows < all_rows:
+        yield Text(f"The plots below use an even sample of {view.rows.rows:,} of the {all_rows:,} rows.")
     if view.is_count and view.assumes(Assumption.DISTRIBUTION):
         yield _picture(view, settings, "rootogram")
     yield _picture(view, settings, "residuals")

@@ -104,6 +104,8 @@ def reading(view: FitView, effects: Sequence[Effect], level: float) -> list[Bloc
         return [
             Text(f"The fit {view.conventions.failure}, so its estimates are not put in words. See the notes.")
         ]
+    if any(note.kind == "incidental_parameters" for note in view.result.notes):
+        return [Text("The estimates are biased, so they are not put in words. See the notes.")]
     wide = {effect.term for effect in effects if (effect.code or 0) >= _MOST_LEVELS}
     compared = (
         e for e in effects if is_whole(e) and (e.level is None or (e.reference is not None and e.code))

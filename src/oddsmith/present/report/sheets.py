@@ -10,6 +10,7 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.inference.checks.classification import measures
+from oddsmith.inference.prediction.focal_variables import in_bands
 from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.model.assumptions import Assumption
 from oddsmith.present.document import Facts, Grid, amount, printable
@@ -102,30 +103,34 @@ def _levels(name: str, labels: Sequence[str], counts: Array, sizes: Array) -> It
         yield Row([label, f"{amount(count)} ({percent(share)})"], "level")
 
 
+def _number_row(view: FitView, name: str, mean: float, spread: float, *ends: float) -> Row:
+    if isinstance(mean_day := view.problem.columns.shown(name, round(mean)), str):
+        span = " to ".join(view.level(name, round(end)) for end in ends)
+        return Row([view.name(name), f"{mean_day} ({_figure(spread, spread)} days)", span])
+    whole = all(end == int(end) for end in ends)
+    span = " to ".join(_figure(end, max(spread, 100) if whole else spread) for end in ends)
+    return Row([view.name(name), f"{_figure(mean, spread)} ({_figure(spread, spread)})", span])
+
+
 def data_sheet(view: FitView) -> Sheet:
     """The outcome and each predictor, in the rows that were used."""
     foci = list(view.foci.values())[:_MOST_DESCRIBED]
     names = [focus.name for focus in foci if not focus.levels]
     moments = _moments(view, names).T
 
-    def numbers(name: str, mean: float, spread: float, *ends: float) -> Row:
-        whole = all(end == int(end) for end in ends)
-        span = " to ".join(_figure(end, max(spread, 100) if whole else spread) for end in ends)
-        return Row([name, f"{_figure(mean, spread)} ({_figure(spread, spread)})", span])
-
     rows = [Row(["Outcome"], "section")]
     if view.outcome_levels:
         seen = observe(view, [])
         rows += _levels(view.outcome, view.outcome_levels, seen.tallies[:, 0], seen.totals[:, 0])
     else:
-        rows.append(numbers(view.outcome, *moments[-1]))
-    rows += [Row(["LinearPredictors"], "section")] * bool(foci)
+        rows.append(_number_row(view, view.distribution.outcome.name, *moments[-1]))
+    rows += [Row(["Predictors"], "section")] * bool(foci)
     for focus in foci:
         if focus.levels:
             seen = observe(view, [split := Split.of(view, focus)])
             rows += _levels(view.name(focus.name), split.names(view), seen.counts, seen.sizes)
         else:
-            rows.append(numbers(view.name(focus.name), *moments[names.index(focus.name)]))
+            rows.append(_number_row(view, focus.name, *moments[names.index(focus.name)]))
     notes = [f"Only the first {len(foci)} predictors are shown."] * (len(foci) < len(view.foci))
     notes += ["Each trial counts as one observation."] * view.distribution.outcome.grouped
     if not view.assumes(Assumption.EQUAL_SAMPLING):
@@ -144,13 +149,13 @@ def _estimate(row: pd.Series, scale: float = 1.0, digits: int = 2) -> str:
 
 def average_sheet(view: FitView, level: float, per: Mapping[str, float]) -> Sheet | None:
     """Average differences and slopes of the probabilities or the mean, which are right for every kind of term."""
-    foci = [
-        focus for focus in view.foci.values() if len(focus.levels) != 1 and len(focus.levels) <= _MOST_LEVELS
-    ]
+    schema = view.problem.model.layout.schema
+    banded = (in_bands(focus, schema, view.rows) for focus in view.foci.values())
+    foci = [focus for focus in banded if len(focus.levels) != 1 and len(focus.levels) <= _MOST_LEVELS]
     outputs = len(view.distribution.outputs)
     if not foci or outputs > 5 or len(foci) > _MOST_DESCRIBED:
         return None
-    table = view.margins([focus.name for focus in foci], {}, "difference", level)
+    table = view.result.margins([focus.name for focus in foci], level=level)
     shares, rows = bool(view.outcome_levels), list[Row]()
     for focus in foci:
         own, name = table[table["term"] == focus.name], view.name(focus.name)
@@ -166,10 +171,8 @@ def average_sheet(view: FitView, level: float, per: Mapping[str, float]) -> Shee
         rows += [Row([label, *cells[k * outputs :][:outputs]], "level") for k, label in enumerate(others)]
     unit = "Percentage points" if shares else "Difference"
     tops = [view.worded.outcome.at(own) for own in view.outcome_levels] if outputs > 1 else [unit]
-    count = view.averaged.rows.rows
-    over = "the rows used" if count == view.rows.rows else f"an even sample of {count:,} rows"
     notes = [
-        f"Differences{' in percentage points' * shares}, averaged over {over}"
+        f"Differences{' in percentage points' * shares}, averaged over the rows used"
         f"{' and over the population of groups' * view.is_multilevel}. For a number, the average slope."
     ]
     header = [["Predictor"], *([top, f"({view.interval(level)})"] for top in tops)]
@@ -178,7 +181,7 @@ def average_sheet(view: FitView, level: float, per: Mapping[str, float]) -> Shee
 
 
 def accuracy_sheet(view: FitView, groups: str, level: float, *notes: str) -> Sheet:
-    table = measures(view.predictor(groups), view.scores(groups), level, view.is_independent)
+    table = measures(view.predictor(groups, draws=None), view.scores(groups), level, view.is_independent)
     binary, rows = len(view.distribution.outputs) == 1, []
     for _, row in table.iterrows():
         name = {"auc": "AUC", "brier": "Brier score"}.get(row["measure"], capitalised(row["measure"]))

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.diagnostics import OddsmithError, listing
+from oddsmith.formula import Variable
+from oddsmith.inference.prediction.focal_variables import FocalVariable
 from oddsmith.model.assumptions import Assumption
 from oddsmith.present.document import amount, printable
 from oddsmith.present.effects import (
@@ -28,7 +30,15 @@ from oddsmith.present.tables.sheet import Row, Sheet
 
 Column = Mapping[tuple[object, ...], Effect]
 # What a reader of the estimates alone must still be told.
-_FOOTNOTED = ("separation", "convergence", "overdispersion", "aliased", "boundary", "approximation")
+_FOOTNOTED = (
+    "separation",
+    "convergence",
+    "overdispersion",
+    "aliased",
+    "boundary",
+    "approximation",
+    "incidental_parameters",
+)
 
 
 def ratio_table(
@@ -171,13 +181,17 @@ def _counts(
     by_level = bool(levels) and all(effect.section[1] in levels for effect in effects)
 
     @cache
-    def observed(label: str | None) -> Observed:
-        return observe(view, [] if label is None else [Split.of(view, view.foci[label])])
+    def observed(variable: Variable | None) -> Observed:
+        if variable is None:
+            return observe(view, [])
+        encoding = view.problem.model.layout.schema.encodings[variable]
+        focus = FocalVariable.of_factor(encoding) if encoding.levels else view.foci[variable.label]
+        return observe(view, [Split.of(view, focus)])
 
     def cells(effect: Effect) -> list[str]:
         if len(effect.term.variables) > 1:
             return [""] * len(header)
-        seen, cell = observed(None if effect.code is None else effect.term.label), effect.code or 0
+        seen, cell = observed(None if effect.code is None else effect.term.variables[0]), effect.code or 0
         if effect.code is None or len(header) == 1:
             return [amount(seen.counts[cell]), ""][: len(header)]
         if not levels:

@@ -1,0 +1,77 @@
+"""The bias of a non-linear model with a parameter for each of many small sets of rows (Neyman and Scott, 1948).
+
+With T observations in each level of a factor, the other estimates are off by a share of about 1 / (T - 1),
+however many levels there are. In matched pairs, a log odds ratio is doubled (Breslow and Day, 1980).
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from oddsmith.design.chunks import Chunk
+from oddsmith.diagnostics import Note
+from oddsmith.formula import Term
+from oddsmith.model.problem import Problem
+
+# With no more observations than this for a level, the bias exceeds a tenth.
+_FEW_OBSERVATIONS = 10
+# With fewer levels the sample is merely small, and the bias slight beside the standard errors.
+_MANY_LEVELS = 10
+
+
+def incidental_parameter_notes(problem: Problem) -> Iterator[Note]:
+    distribution = problem.model.distribution
+    # The slopes of linear and Poisson models equal the conditional ones, so they have no such bias.
+    is_poisson = distribution.canonical and not distribution.outcome.levels and len(distribution.parts) == 1
+    if distribution.estimated_scale or is_poisson:
+        return
+    levels = _levels_by_term(problem)
+    for term, count in levels.items():
+        if (
+            count < _MANY_LEVELS
+            or problem.sample.nobs > _FEW_OBSERVATIONS * count
+            or not _has_others(problem, term)
+        ):
+            continue
+        per_level = _observations(problem) / count
+        if per_level <= _FEW_OBSERVATIONS:
+            name = term.label
+            yield Note(
+                "incidental_parameters",
+                (name,),
+                f"{name} has {count:,} levels with about {per_level:.2g} observations in each. A coefficient for "
+                "each biases the other estimates of this model, and more levels do not help: with pairs, a log "
+                f"odds ratio doubles. Write (1 | {name}) instead. Matched sets call for a conditional model, "
+                f"strata({name}), which this version cannot fit yet.",
+            )
+
+
+def _levels_by_term(problem: Problem) -> dict[Term, int]:
+    """For each term made only of factors, how many of its cells the model tells apart."""
+    layout = problem.model.layout
+    levels: dict[Term, int] = {}
+    for section in layout.sections:
+        coding = section.columns.coding
+        kept = section.columns.kept
+        columns = Counter(coding.terms[column] for column in kept[coding.is_indicator[kept]].tolist())
+        # One more for the reference level.
+        levels |= {term: count + 1 for term, count in columns.items() if term is not None}
+    return levels
+
+
+def _has_others(problem: Problem, term: Term) -> bool:
+    """Whether there is anything to bias: another term, or a parameter such as theta."""
+    coefficients = problem.model.layout.coefficients
+    return any(entry.formula_term not in (term, None) or entry.model_part.parameter for entry in coefficients)
+
+
+def _observations(problem: Problem) -> float:
+    """With grouped counts, each trial is one."""
+    if not problem.model.distribution.outcome.grouped:
+        return problem.sample.nobs
+
+    def trials(chunk: Chunk) -> list[float]:
+        return [np.sum(chunk.outcomes.sum(axis=0) * (1 if chunk.weights is None else chunk.weights))]
+
+    return float(problem.rows().sum(trials)[0])

@@ -1,0 +1,240 @@
+"""Average effects by standardisation, with their derivatives in the parameters (Lane and Nelder, 1982).
+
+With m(v) the mean over the rows of the prediction when the focal variable is set to v in them all, a factor has
+the adjusted means m(level), and their differences or ratios. A number has the mean of the rows' slopes.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Executor
+from oddsmith.design.layout import Layout
+from oddsmith.families.base import Output
+from oddsmith.inference.prediction.averages import Addend, Averages, Probe, Strata, averages
+from oddsmith.inference.prediction.counterfactuals import (
+    Setting,
+    at_level,
+    central_difference,
+    increased,
+    with_values,
+)
+from oddsmith.inference.prediction.focal_variables import FocalVariable
+from oddsmith.inference.prediction.predictions import CROSSING, unanswerable
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, Rows
+
+# Shares of the rows that differ by less are equal but for rounding.
+SAME_SHARE = 1e-9
+# The step of a central difference in a linear predictor, in its natural units. The error is its square.
+_PREDICTOR_STEP = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class AverageEffect:
+    """`values` (points, strata, outputs) with their `jacobian`. Those that are `undetermined` have no error."""
+
+    term: str
+    contrast: str
+    values: Array
+    jacobian: Array
+    undetermined: Array
+    is_slope: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class CounterfactualPredictions:
+    """What can be averaged at one setting. It holds no rows, so that it can be sent to them."""
+
+    predictor: Predictor
+    setting: Setting
+
+    @property
+    def _layout(self) -> Layout:
+        return self.predictor.model.layout
+
+    def _at_setting(self, rows: Rows) -> Rows:
+        return with_values(self._layout.schema, rows, self.setting)
+
+    def _prediction(self, rows: Rows, factor: float | Array = 1.0) -> Addend:
+        return PredictionBlock(self.predictor, rows), self.predictor.model.distribution.predicted, factor
+
+    def as_set(self, rows: Rows) -> Iterator[Addend]:
+        yield self._prediction(self._at_setting(rows))
+
+    def at_level(self, variable: FocalVariable, index: int, rows: Rows) -> Iterator[Addend]:
+        yield self._prediction(at_level(self._layout.schema, self._at_setting(rows), variable, index))
+
+    def one_unit_more(self, variable: FocalVariable, rows: Rows) -> Iterator[Addend]:
+        yield self._prediction(increased(self._layout.schema, self._at_setting(rows), variable.name, 1.0))
+
+    def slope(self, variable: FocalVariable, rows: Rows) -> Iterator[Addend]:
+        rows = self._at_setting(rows)
+        below, above, distance = central_difference(self._layout, rows, variable)
+        if self.predictor.model.distribution.ordered_sets:
+            below, stayed_below = self._uncrossed(rows, below)
+            above, stayed_above = self._uncrossed(rows, above)
+            distance = distance * (2 - stayed_below - stayed_above) / 2
+        yield self._prediction(above, 1 / distance)
+        yield self._prediction(below, -1 / distance)
+
+    def _uncrossed(self, rows: Rows, stepped: Rows) -> tuple[Rows, Array]:
+        """A row at which two thresholds touch has a slope on one side only, so it takes no step across them."""
+        crossed = unanswerable(PredictionBlock(self.predictor, stepped))[CROSSING]
+        numbers = np.where(crossed, rows.values.numbers, stepped.values.numbers)
+        return Rows(stepped.table, replace(stepped.values, numbers=numbers)), crossed
+
+    def slope_in_predictor(self, index: int, step: float, rows: Rows) -> Iterator[Addend]:
+        """The derivative of the prediction in the linear predictor of this index."""
+        block, response, _ = self._prediction(self._at_setting(rows))
+
+        def shifted(amount: float, eta: Array) -> Iterator[Output]:
+            eta[index] += amount
+            yield from response(eta)
+
+        for amount in (step, -step):
+            yield block, partial(shifted, amount), 1 / (2 * amount)
+
+
+@dataclass(frozen=True, eq=False)
+class Standardisation:
+    """The effects of one `kind` over some rows. `reasons` gathers why any of them are NaN."""
+
+    predictor: Predictor
+    executor: Executor
+    strata: Strata
+    kind: str
+    reasons: set[str] = field(default_factory=set)
+
+    def _averages(self, probes: Sequence[Probe]) -> Averages:
+        means = averages(self.predictor, self.executor, self.strata, probes)
+        self.reasons.update(means.reasons)
+        return means
+
+    def effects(self, variables: Sequence[FocalVariable], setting: Setting) -> Iterator[AverageEffect]:
+        """Each variable's effects or, with no variable, the mean prediction."""
+        predictions = CounterfactualPredictions(self.predictor, setting)
+        if not variables:
+            means = self._averages([predictions.as_set])
+            yield AverageEffect("", "", means.values[0], means.jacobian[0], _all_at_limit(means)[0])
+        linear_slopes = self._linear_slopes(variables, predictions) if self.kind == "difference" else {}
+        for variable in variables:
+            name = variable.name
+            if variable.levels:
+                probes = [partial(predictions.at_level, variable, k) for k in range(len(variable.levels))]
+                yield from self._contrasts(name, [str(level) for level in variable.levels], probes)
+            elif self.kind == "ratio":
+                pair: list[Probe] = [predictions.as_set, partial(predictions.one_unit_more, variable)]
+                yield from self._contrasts(name, [name, f"({name} + 1)"], pair)
+            else:
+                yield linear_slopes.get(name) or self._slope(variable, predictions)
+
+    def _contrasts(
+        self, name: str, labels: Sequence[str], probes: Sequence[Probe]
+    ) -> Iterator[AverageEffect]:
+        """The probes' means, or each later one against the first."""
+        means = self._averages(probes)
+        values = means.values
+        jacobian = means.jacobian
+        # Rows that lie at a limit whatever the level add nothing; a level that puts rows there has no error.
+        adds_limits = means.share_at_limit > means.share_at_limit.min(axis=0) + SAME_SHARE
+        undetermined = adds_limits | _all_at_limit(means)
+        for k, label in enumerate(labels):
+            either = undetermined[k] | undetermined[0]
+            if self.kind == "mean":
+                yield AverageEffect(name, label, values[k], jacobian[k], undetermined[k])
+            elif k and self.kind == "difference":
+                contrast = f"{label} - {labels[0]}"
+                yield AverageEffect(name, contrast, values[k] - values[0], jacobian[k] - jacobian[0], either)
+            elif k:
+                ratios = values[k] / values[0]
+                of_logarithm = jacobian[k] / values[k, 0, ..., None] - jacobian[0] / values[0, 0, ..., None]
+                contrast = f"{label} / {labels[0]}"
+                yield AverageEffect(name, contrast, ratios, ratios[0, ..., None] * of_logarithm, either)
+
+    def _slope(self, variable: FocalVariable, predictions: CounterfactualPredictions) -> AverageEffect:
+        means = self._averages([partial(predictions.slope, variable)])
+        values = means.values[0]
+        if variable.name in self._columns_with_infinite_coefficients():
+            # An infinite coefficient makes a step, which has no slope.
+            values = np.where(means.share_at_limit[0] > 0, np.nan, values)
+        undetermined = _all_at_limit(means)[0]
+        return AverageEffect(variable.name, "slope", values, means.jacobian[0], undetermined, is_slope=True)
+
+    def _columns_with_infinite_coefficients(self) -> set[str]:
+        if self.predictor.null_directions is None:
+            return set()
+        layout = self.predictor.model.layout
+        moved = np.flatnonzero(layout.reported_directions(self.predictor.null_directions).any(axis=1))
+        terms = filter(None, (layout.coefficients[index].formula_term for index in moved.tolist()))
+        return {name for term in terms for variable in term.variables for name in variable.columns}
+
+    def _linear_slopes(
+        self, variables: Sequence[FocalVariable], predictions: CounterfactualPredictions
+    ) -> dict[str, AverageEffect]:
+        """The slopes of numbers that enter only as themselves, by the chain rule: Σ_k β_k mean(dμ / dη_k).
+
+        So one pass for each linear predictor serves all such numbers, however many there are.
+        """
+        predictor = self.predictor
+        layout = predictor.model.layout
+        if (
+            predictor.null_directions is not None
+            or predictor.model.distribution.ordered_sets
+            or any(layout.aliased())
+        ):
+            return {}
+        coefficients = _linear_coefficients(
+            layout, [variable.name for variable in variables if not variable.levels]
+        )
+        used = sorted({k for by_predictor in coefficients.values() for k in by_predictor})
+        if not 0 < len(used) <= len(coefficients):
+            return {}
+        units = [section.part.unit for section in layout.sections for _ in range(section.part.copies)]
+        slopes = self._averages(
+            [partial(predictions.slope_in_predictor, k, _PREDICTOR_STEP * units[k]) for k in used]
+        )
+        reported = layout.reported(predictor.points.T)
+        effects = {}
+        for name, by_predictor in coefficients.items():
+            probes = [used.index(k) for k in by_predictor]
+            indices = np.array([*by_predictor.values()])
+            values = np.einsum("kd,kdso->dso", reported[indices], slopes.values[probes])
+            jacobian = np.einsum("k,ksop->sop", reported[indices, 0], slopes.jacobian[probes])
+            if jacobian.size:
+                of_coefficients = layout.working_combinations(
+                    1.0 * (indices[:, None] == np.arange(layout.size))
+                )
+                jacobian[..., : layout.size] += np.einsum(
+                    "kso,kp->sop", slopes.values[probes, 0], of_coefficients
+                )
+            undetermined = np.zeros(values.shape[1:], bool)
+            effects[name] = AverageEffect(name, "slope", values, jacobian, undetermined, is_slope=True)
+        return effects
+
+
+def _all_at_limit(means: Averages) -> Array:
+    return means.share_at_limit > 1 - SAME_SHARE
+
+
+def _linear_coefficients(layout: Layout, names: Sequence[str]) -> dict[str, dict[int, int]]:
+    """For each of these columns that enters only as a main effect, its coefficient in each linear predictor."""
+    sides = [section.part.side for section in layout.sections]
+    interactions = [term for side in sides for term in side.terms if len(term.variables) > 1]
+    other_uses = [
+        *(variable for term in interactions for variable in term.variables),
+        *(variable for side in sides for variable in side.offsets),
+        *(variable for group in sides[0].groups for variable in (*group.effects.variables, *group.factors)),
+        *(variable for variable in layout.schema.encodings if variable.columns != (variable.label,)),
+    ]
+    excluded = {name for variable in other_uses for name in variable.columns}
+    coefficients: dict[str, dict[int, int]] = {name: {} for name in names if name not in excluded}
+    sets = (section.indices(copy) for section in layout.sections for copy in range(section.part.copies))
+    for predictor, indices in enumerate(sets):
+        for index in indices.tolist():
+            term = layout.coefficients[index].formula_term
+            if term is not None and term.label in coefficients:
+                coefficients[term.label][predictor] = index
+    return coefficients
