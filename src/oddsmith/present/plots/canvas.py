@@ -1,4 +1,4 @@
-"""Where a plot is drawn, and the look that all plots share."""
+"""Where a plot is drawn, and the style that all plots share."""
 
 import math
 import textwrap
@@ -14,8 +14,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.transforms import offset_copy
 
+# Sizes are in inches. A figure of several panels has the width of a page's text, and one of a single panel less.
 WIDTH = 6.5
-INK, GREY, PALE = "#222222", "#6b6b6b", "#d4d4d4"
+_SINGLE_WIDTH = 5.6
+USUAL_HEIGHT = 3.6
+INK = "#222222"
+GREY = "#6b6b6b"
+PALE = "#d4d4d4"
 # Okabe and Ito's colours, which stay apart under colour blindness. Their yellow is too faint for a line.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#222222", "#999999")
 # Shapes and dashes keep series apart in black and white too.
@@ -50,8 +55,17 @@ STYLE: dict[Any, Any] = {
     **{f"{axis}tick.color": GREY for axis in "xy"},
     **{f"{axis}tick.labelcolor": INK for axis in "xy"},
 }
-# The mean width of a character of that size, in inches.
+# The mean width of a character of that size, and the room that a slanted name takes along an axis.
 _CHARACTER = 0.068
+_SLANTED_NAME = 0.14
+# The mean width of a character in a remark, and the height of a line of them.
+_REMARK_CHARACTER = 0.056
+_REMARK_LINE = 0.13
+# What an axis's labels take from a figure's width, and the gaps across and down between panels in a user's axes.
+_AXIS_LABELS = 0.7
+_PANEL_GAPS = (0.5, 0.65)
+# In characters: a legend's symbol, with the space around it.
+_LEGEND_SYMBOL = 7
 
 
 def plain(text: object, width: int = 70, lines: int = 2) -> str:
@@ -66,9 +80,12 @@ def plain(text: object, width: int = 70, lines: int = 2) -> str:
         narrower = (
             textwrap.wrap(tied, room, break_long_words=False) for room in range(len(tied) // 2, width)
         )
-        wrapped = next((own for own in narrower if len(own) == 2 and max(map(len, own)) <= width), wrapped)
+        wrapped = next(
+            (pair for pair in narrower if len(pair) == 2 and max(map(len, pair)) <= width), wrapped
+        )
     if len(wrapped) > lines:
-        rest, half = " ".join(wrapped[lines - 1 :]), width // 2
+        rest = " ".join(wrapped[lines - 1 :])
+        half = width // 2
         wrapped[lines - 1 :] = [f"{rest[: half - 1].rstrip()}…{rest[-half:].lstrip()}"]
     return "\n".join(wrapped).replace("\N{NO-BREAK SPACE}", " ").replace("$", r"\$")
 
@@ -90,11 +107,12 @@ def name_ticks(axes: Axes, names: Sequence[str], inches: float, sequence: bool =
 
     If they cannot be wrapped to fit they slant, unless they are a `sequence`, of which some will do.
     """
-    needed = _CHARACTER * (max(map(len, names)) + 1.2) if sequence else 0.14
+    needed = _CHARACTER * (max(map(len, names)) + 1.2) if sequence else _SLANTED_NAME
     stride = math.ceil(len(names) * needed / inches)
     # The last is always named, since it may be an open class.
     indices = [*range(0, len(names) - stride, stride), len(names) - 1]
-    shown, room = [names[place] for place in indices], int(inches / len(indices) / _CHARACTER) - 1
+    shown = [names[index] for index in indices]
+    room = int(inches / len(indices) / _CHARACTER) - 1
     if sequence:
         axes.set_xticks(indices, shown)
     elif all(len(name) <= 2 * room and max(map(len, name.split()), default=0) <= room for name in shown):
@@ -112,7 +130,7 @@ def date_ticks(axis: Axis) -> None:
 
 
 def _restyle(axes: Axes) -> None:
-    """Give axes that were made elsewhere the look that `STYLE` gives new ones."""
+    """Give axes that were made elsewhere the style that `STYLE` gives new ones."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[:].set(color=GREY, linewidth=0.7)
     axes.tick_params(color=GREY, labelcolor=INK, labelsize=POINTS - 0.5)
@@ -123,14 +141,16 @@ def _restyle(axes: Axes) -> None:
 def _insets(axes: Axes, count: int, columns: int, heights: Sequence[float]) -> list[Axes]:
     """Panels in the place of these axes, with room between them for their labels."""
     axes.set_axis_off()
-    across, down = np.minimum(
-        np.array([0.5, 0.65]) * axes.figure.dpi / axes.bbox.size, 0.4 / np.array([columns, len(heights)])
-    )
-    width = (1 - across * (columns - 1)) / columns
-    talls = np.array(heights) / sum(heights) * (1 - down * (len(heights) - 1))
-    bottoms = 1 + down - np.cumsum(talls + down)
-    indices = (divmod(place, columns) for place in range(count))
-    return [axes.inset_axes((k * (width + across), bottoms[row], width, talls[row])) for row, k in indices]
+    # As shares of the axes. Together the gaps take at most 40% of them.
+    wanted_gaps = np.array(_PANEL_GAPS) * axes.figure.dpi / axes.bbox.size
+    gap_across, gap_down = np.minimum(wanted_gaps, 0.4 / np.array([columns, len(heights)]))
+    width = (1 - gap_across * (columns - 1)) / columns
+    row_heights = np.array(heights) / sum(heights) * (1 - gap_down * (len(heights) - 1))
+    bottoms = 1 + gap_down - np.cumsum(row_heights + gap_down)
+    return [
+        axes.inset_axes((column * (width + gap_across), bottoms[row], width, row_heights[row]))
+        for row, column in (divmod(index, columns) for index in range(count))
+    ]
 
 
 class Canvas:
@@ -145,37 +165,49 @@ class Canvas:
         self.captioned = captioned
         self.remarks: list[str] = []
         self._panels: list[Axes] = []
+        self._columns = 1
         self.panel_inches = WIDTH
 
-    def axes(self, width: float = 5.6, height: float = 3.6) -> Axes:
+    def axes(self, width: float = _SINGLE_WIDTH, height: float = USUAL_HEIGHT) -> Axes:
         return self.grid(1, 1, width, height)[0]
 
     def panels(
-        self, titles: Sequence[str], share: str = "xy", height: float = 3.6, most: int = 3
+        self, titles: Sequence[str], share: str = "xy", height: float = USUAL_HEIGHT, most: int = 3
     ) -> list[Axes]:
         """Axes for each title, in rows of at `most` so many. They `share` the scales of these axes."""
         count = len(titles)
         columns = 2 if count == 4 else min(count, most)
         rows = math.ceil(count / columns)
-        tall = height if count == 1 or height > 3.6 else 0.6 + rows * min(height, 2.4 if columns < 3 else 1.9)
-        panels = self.grid(count, columns, 5.6 if count == 1 else WIDTH, tall * (rows if height > 3.6 else 1))
-        for place, (axes, title) in enumerate(zip(panels, titles, strict=True)):
+        if height > USUAL_HEIGHT:
+            # Panels that list names need all the height that they ask for.
+            figure_height = rows * height
+        elif count == 1:
+            figure_height = height
+        else:
+            # Narrower panels are lower too, and the legend has a strip above them.
+            figure_height = 0.6 + rows * min(height, 2.4 if columns < 3 else 1.9)
+        panels = self.grid(count, columns, _SINGLE_WIDTH if count == 1 else WIDTH, figure_height)
+        for index, (axes, title) in enumerate(zip(panels, titles, strict=True)):
             if title:
                 axes.set_title(plain(title, int(0.8 * self.panel_inches / _CHARACTER)))
-            if place and "x" in share:
+            if index and "x" in share:
                 axes.sharex(panels[0])
-            if "x" in share and place + columns < count:
+            if "x" in share and index + columns < count:
                 axes.tick_params(labelbottom=False)
-            if place and "y" in share:
+            if index and "y" in share:
                 axes.sharey(panels[0])
-                axes.tick_params(labelleft=not place % columns)
+                axes.tick_params(labelleft=not index % columns)
         return panels
 
     def grid(
         self, count: int, columns: int, width: float, height: float, heights: Sequence[float] | None = None
     ) -> list[Axes]:
-        shape, given = (math.ceil(count / columns), columns), self._given
-        self.panel_inches = (width - 0.7 if given is None else given.bbox.width / self.figure.dpi) / columns
+        """`count` panels in rows of `columns`. A new figure gets this size; `heights` are relative."""
+        shape = math.ceil(count / columns), columns
+        given = self._given
+        self.panel_inches = (
+            width - _AXIS_LABELS if given is None else given.bbox.width / self.figure.dpi
+        ) / columns
         self._columns = columns
         if given is None:
             self.figure.set_size_inches(width, height)
@@ -190,18 +222,19 @@ class Canvas:
 
     def label(self, x: str, y: str) -> None:
         """Name the axes of the outer panels."""
-        count, columns = len(self._panels), self._columns
-        tall = self._panels[0].bbox.height / self.figure.dpi
-        for place, axes in enumerate(self._panels):
-            if place + columns >= count:
+        count = len(self._panels)
+        columns = self._columns
+        height = self._panels[0].bbox.height / self.figure.dpi
+        for index, axes in enumerate(self._panels):
+            if index + columns >= count:
                 axes.set_xlabel(plain(x, max(int(self.panel_inches / _CHARACTER), 12)))
-            if not place % columns:
-                axes.set_ylabel(plain(y, max(int(tall / _CHARACTER), 16), 3))
+            if not index % columns:
+                axes.set_ylabel(plain(y, max(int(height / _CHARACTER), 16), 3))
 
     def legend(self, entries: Sequence[tuple[Any, str]], title: str = "", headed: bool = False) -> None:
         """Above the plot, where it can hide no data, and above any heading of a `headed` one."""
         labels = [plain(label, 56) for _, label in entries]
-        widths = [_CHARACTER * (max(map(len, label.split("\n"))) + 7) for label in labels]
+        widths = [_CHARACTER * (max(map(len, label.split("\n"))) + _LEGEND_SYMBOL) for label in labels]
         inches = self.panel_inches * self._columns
         fitting = len(labels) if sum(widths) <= inches else max(int(inches / max(widths)), 1)
         options: dict[str, Any] = {
@@ -212,14 +245,14 @@ class Canvas:
             "borderaxespad": 0.4,
         }
         # The labels are set afterwards, since a legend drops one that starts with an underscore.
-        content = [handle for handle, _ in entries], [" "] * len(labels)
+        entries_unlabelled = [handle for handle, _ in entries], [" "] * len(labels)
         headed = headed or len(self._panels) > 1
         if headed and self._given is None:
-            legend = self.figure.legend(*content, loc="outside upper center", **options)
+            legend = self.figure.legend(*entries_unlabelled, loc="outside upper center", **options)
         else:
             above = offset_copy(self._panels[0].transAxes, self.figure.figure, y=16 * headed, units="points")
             options |= {"loc": "lower left", "bbox_to_anchor": (0, 1), "bbox_transform": above}
-            legend = self._panels[0].legend(*content, **options)
+            legend = self._panels[0].legend(*entries_unlabelled, **options)
         for text, label in zip(legend.get_texts(), labels, strict=True):
             text.set_text(label)
 
@@ -228,12 +261,12 @@ class Canvas:
         if self.captioned or not self.remarks:
             return
         inches = self.panel_inches * self._columns + (0.5 if self._given is None else -0.4)
-        text = plain(" ".join(self.remarks), int(inches / 0.056), 6)
-        look: dict[str, Any] = {"size": POINTS - 1.5, "color": GREY}
+        text = plain(" ".join(self.remarks), int(inches / _REMARK_CHARACTER), 6)
+        style: dict[str, Any] = {"size": POINTS - 1.5, "color": GREY}
         if self._given is None:
-            self.figure.supxlabel(text, x=0.01, ha="left", **look)
-            self.figure.set_figheight(self.figure.get_figheight() + 0.13 * (text.count("\n") + 1))
+            self.figure.supxlabel(text, x=0.01, ha="left", **style)
+            self.figure.set_figheight(self.figure.get_figheight() + _REMARK_LINE * (text.count("\n") + 1))
         else:
             axes = self._panels[(len(self._panels) - 1) // self._columns * self._columns]
             anchor = "axes fraction", axes.xaxis.label
-            axes.annotate(text, (0, 0), (0, -5), anchor, "offset points", va="top", **look)
+            axes.annotate(text, (0, 0), (0, -5), anchor, "offset points", va="top", **style)

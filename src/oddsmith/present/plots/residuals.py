@@ -1,7 +1,8 @@
 """Residuals against the fit or a predictor, and against the normal distribution."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,9 +23,12 @@ from oddsmith.present.plots import choices
 from oddsmith.present.plots.canvas import COLOURS, GREY, PALE, Canvas, as_percent, date_ticks, name_ticks
 from oddsmith.uncertainty.wald import critical_value
 
+# More points would be a blot, and more rows or posterior draws would not move a bin's mean visibly.
 _SCATTERED_ROWS = 1500
 _BINNED_ROWS = 20_000
 _DRAWS = 100
+# Below this many, points are drawn larger and darker.
+_FEW_POINTS = 400
 
 
 def has_quantiles(view: FitView) -> bool:
@@ -35,12 +39,12 @@ def _values(view: FitView, kind: str, groups: str, seed: int) -> Array:
     """One residual for each row of an excerpt."""
     if kind == "quantile" and not has_quantiles(view):
         raise OddsmithError('This fit has no quantile residuals. Use the kind "residuals" with its defaults.')
-    found = view.gathered(partial(of_chunk, view.predictor(groups, _DRAWS), [kind]))
+    values = view.gathered(partial(of_chunk, view.predictor(groups, _DRAWS), [kind]))
     if kind == "quantile":
-        return randomised(found[0], found[1], generator(seed, "residuals"))
-    if len(found) > 1:
+        return randomised(values[0], values[1], generator(seed, "residuals"))
+    if len(values) > 1:
         raise OddsmithError(f'Each level has its own {kind} residual. Use residual="binned" or "quantile".')
-    return found[0]
+    return values[0]
 
 
 def _bins(x: Array, count: int) -> Array:
@@ -48,18 +52,55 @@ def _bins(x: Array, count: int) -> Array:
     distinct, indices, sizes = np.unique(x, return_inverse=True, return_counts=True)
     if len(distinct) <= count:
         return indices
-    return np.unique(((sizes.cumsum() - sizes / 2) / len(x) * count).astype(np.intp), return_inverse=True)[1][
-        indices
-    ]
+    mid_ranks = (sizes.cumsum() - sizes / 2) / len(x)
+    _, codes = np.unique((mid_ranks * count).astype(np.intp), return_inverse=True)
+    return codes[indices]
 
 
-def _predictor(view: FitView, part: FitView, x: str) -> tuple[Array, str, list[str]]:
-    """Each row's place along the axis, the axis's name, and the names of a factor's levels."""
+class _Abscissa(NamedTuple):
+    """Each row's position along the x axis, the axis's name, and the names of a factor's levels."""
+
+    positions: Array
+    name: str
+    levels: Sequence[str] = ()
+    is_date: bool = False
+
+    def mark(self, axes: Axes, canvas: Canvas) -> None:
+        if self.levels:
+            name_ticks(axes, self.levels, canvas.panel_inches)
+        elif self.is_date:
+            date_ticks(axes.xaxis)
+
+
+def _along_predictor(view: FitView, excerpt: FitView, x: str) -> _Abscissa:
     focus = view.focus(str(x))
+    name = view.name(focus.name)
     if not focus.levels:
-        return part.gathered(Split(focus).numbers), view.name(focus.name), []
+        is_date = view.problem.columns.is_date(focus.name)
+        return _Abscissa(excerpt.gathered(Split(focus).numbers), name, is_date=is_date)
     split = Split.of(view, focus)
-    return part.gathered(split.codes) * 1.0, view.name(focus.name), split.names(view)
+    return _Abscissa(excerpt.gathered(split.codes).astype(float), name, split.names(view))
+
+
+def _along_fit(view: FitView, excerpt: FitView, groups: str) -> _Abscissa:
+    """The fitted mean or probability. With several levels it is the mean of their ranks."""
+    predictor = view.predictor(groups, _DRAWS)
+
+    def fitted(chunk: Chunk) -> Array:
+        means = mean_values(PredictionBlock(predictor, rows_of(chunk)), view.distribution.predicted)
+        return means[0] if len(means) == 1 else np.arange(1, len(means) + 1) @ means
+
+    what = "mean rank" if len(view.distribution.outputs) > 1 else choices.response_name(view)
+    return _Abscissa(excerpt.gathered(fitted), f"Fitted {what}")
+
+
+def _default_residual(view: FitView) -> str:
+    distribution = view.distribution
+    is_share = distribution.outcome.grouped and len(distribution.outputs) == 1
+    if view.outcome_levels and not is_share:
+        # One row of a level says too little to be plotted alone.
+        return "binned"
+    return "quantile" if has_quantiles(view) and not distribution.estimated_scale else "pearson"
 
 
 def _zero_line(axes: Axes) -> None:
@@ -77,111 +118,106 @@ def residuals(
     groups: str | None = None,
     seed: int = 0,
 ) -> str:
-    distribution = view.distribution
     if residual is None:
-        # One row of a level says too little to be plotted alone.
-        single = distribution.outcome.grouped and len(distribution.outputs) == 1
-        scattered = "quantile" if has_quantiles(view) and not distribution.estimated_scale else "pearson"
-        residual = "binned" if view.outcome_levels and not single else scattered
+        residual = _default_residual(view)
     require_choice("residual", residual, ("binned", *KINDS))
     if residual == "binned":
         # Estimated group effects are shrunk, which would put a slope in the bins of a correct model.
         return _binned(view, canvas, level, x, outcomes, groups or "population")
-    part, groups = view.unweighted(_SCATTERED_ROWS), groups or "known"
-    values, predictor = _values(part, residual, groups, seed), view.predictor(groups, _DRAWS)
+    return _scattered(view, canvas, x, residual, groups or "known", seed)
 
-    def fitted(chunk: Chunk) -> Array:
-        means = mean_values(PredictionBlock(predictor, rows_of(chunk)), distribution.predicted)
-        return means[0] if len(means) == 1 else np.arange(1, len(means) + 1) @ means
 
-    several = len(distribution.outputs) > 1
-    along = (
-        part.gathered(fitted),
-        f"Fitted {'mean rank' if several else choices.response_name(view)}",
-        list[str](),
+def _scattered(view: FitView, canvas: Canvas, x: str | None, residual: str, groups: str, seed: int) -> str:
+    excerpt = view.unweighted(_SCATTERED_ROWS)
+    values = _values(excerpt, residual, groups, seed)
+    along = _along_fit(view, excerpt, groups) if x is None else _along_predictor(view, excerpt, x)
+    is_finite = np.isfinite(values) & np.isfinite(along.positions)
+    positions = along.positions[is_finite]
+    values = values[is_finite]
+
+    axes = canvas.axes()
+    jitter = generator(seed, "jitter").uniform(-0.2, 0.2, len(positions)) if along.levels else 0.0
+    size, opacity = (3.8, 0.55) if len(values) < _FEW_POINTS else (2.6, 0.4)
+    (dots,) = axes.plot(
+        positions + jitter, values, "o", color=COLOURS[0], markersize=size, alpha=opacity, markeredgewidth=0
     )
-    indices, name, levels = along if x is None else _predictor(view, part, x)
-    finite = np.isfinite(values) & np.isfinite(indices)
-    indices, values, axes = indices[finite], values[finite], canvas.axes()
-    jitter = generator(seed, "jitter").uniform(-0.2, 0.2, len(indices)) * bool(levels)
-    few = len(values) < 400
-    look: dict[str, Any] = {
-        "markersize": 3.8 if few else 2.6,
-        "alpha": 0.55 if few else 0.4,
-        "markeredgewidth": 0,
-    }
-    (dots,) = axes.plot(indices + jitter, values, "o", color=COLOURS[0], **look)
-    codes = _bins(indices, len(levels) or int(np.clip(len(values) // 25, 2, 12)))
-    centres, means = (np.bincount(codes, own) / np.bincount(codes) for own in (indices, values))
+    # About 25 rows in a bin give a steady mean.
+    codes = _bins(positions, len(along.levels) or int(np.clip(len(values) // 25, 2, 12)))
+    centres = np.bincount(codes, positions) / np.bincount(codes)
+    means = np.bincount(codes, values) / np.bincount(codes)
     (trend,) = axes.plot(
-        centres, means, "s" if levels else "s-", color=COLOURS[1], markersize=4, linewidth=1.3
+        centres, means, "s" if along.levels else "s-", color=COLOURS[1], markersize=4, linewidth=1.3
     )
     _zero_line(axes)
-    if levels:
-        name_ticks(axes, levels, canvas.panel_inches)
-    elif view.problem.columns.is_date(str(x)):
-        date_ticks(axes.xaxis)
-    canvas.label(name, f"{residual.capitalize()} residual")
-    canvas.legend([(dots, "Rows"), (trend, "Mean in each level" if levels else "Means in bins")])
+    along.mark(axes, canvas)
+    canvas.label(along.name, f"{residual.capitalize()} residual")
+    canvas.legend([(dots, "Rows"), (trend, "Mean in each level" if along.levels else "Means in bins")])
     choices.remark_on_groups(view, groups, canvas)
-    choices.remark_on_excerpt(view, part, canvas)
+    choices.remark_on_excerpt(view, excerpt, canvas)
     return f"{residual.capitalize()} residuals. If the model holds they show no trend, and an even spread."
 
 
 def _binned(view: FitView, canvas: Canvas, level: float, x: str | None, outcomes: Any, groups: str) -> str:
-    """Observed minus fitted shares in bins, within the bounds that chance alone would give."""
+    """Observed minus fitted shares in about √n bins (Gelman and Hill, 2007).
+
+    The bounds that chance alone would give are ± z √(Σ n p (1 - p)) / Σ n over a bin's rows of n trials.
+    """
     choices.require_levels(view, "A plot of binned residuals")
-    part = view.unweighted(view.affordable(_BINNED_ROWS, 5))
-    shown, names = choices.shown_outputs(view, outcomes, canvas), choices.output_names(view)
-    predictor, outputs = view.predictor(groups, _DRAWS), view.distribution.outputs
-    counts, chances = part.gathered(
+    excerpt = view.unweighted(view.affordable(_BINNED_ROWS, 5))
+    shown = choices.shown_outputs(view, outcomes, canvas)
+    names = choices.output_names(view)
+    predictor = view.predictor(groups, _DRAWS)
+    counts, probabilities = excerpt.gathered(
         lambda chunk: np.concatenate([pair for _, *pair in compared(predictor, chunk)], axis=-1)
     )
-    sizes, several = counts.sum(axis=0), len(outputs) > 1
-    indices, name, levels = (None, "Fitted probability", []) if x is None else _predictor(view, part, x)
-    panels = canvas.panels(
-        [view.worded.outcome.at(names[j]) * several for j in shown], share="y" if x is None else "xy"
-    )
-    for axes, j in zip(panels, shown, strict=True):
-        chance = chances[outputs[j]]
-        along = chance if indices is None else indices
-        codes = _bins(along, len(levels) or int(np.clip(np.sqrt(sizes.sum()), 3, 20 if several else 40)))
-        summed = sizes, sizes * along, counts[outputs[j]] - sizes * chance, sizes * chance * (1 - chance)
-        totals, centres, gaps, variances = (np.bincount(codes, own) for own in summed)
+    trials = counts.sum(axis=0)
+    several = len(names) > 1
+    named = None if x is None else _along_predictor(view, excerpt, x)
+    titles = [view.worded.outcome.at(names[output]) if several else "" for output in shown]
+    panels = canvas.panels(titles, share="y" if named is None else "xy")
+    for axes, output in zip(panels, shown, strict=True):
+        code = view.distribution.outputs[output]
+        p = probabilities[code]
+        along = named or _Abscissa(p, "Fitted probability")
+        bin_count = len(along.levels) or int(np.clip(np.sqrt(trials.sum()), 3, 20 if several else 40))
+        bins = _bins(along.positions, bin_count)
+        totals = np.bincount(bins, trials)
+        centres = np.bincount(bins, trials * along.positions) / totals
+        differences = np.bincount(bins, counts[code] - trials * p) / totals
         if view.is_independent:
-            reach = float(critical_value(level)) * np.sqrt(np.maximum(variances, 0)) / totals
-            if levels or len(totals) < 5:
-                axes.vlines(centres / totals, -reach, reach, PALE, linewidth=7)
+            variances = np.maximum(np.bincount(bins, trials * p * (1 - p)), 0)
+            bounds = float(critical_value(level)) * np.sqrt(variances) / totals
+            if along.levels or len(totals) < 5:
+                axes.vlines(centres, -bounds, bounds, PALE, linewidth=7)
             else:
-                axes.fill_between(centres / totals, -reach, reach, color=PALE, alpha=0.6, linewidth=0)
-        axes.plot(centres / totals, gaps / totals, "o", color=COLOURS[0], markersize=3.5 if several else 4.5)
+                axes.fill_between(centres, -bounds, bounds, color=PALE, alpha=0.6, linewidth=0)
+        axes.plot(centres, differences, "o", color=COLOURS[0], markersize=3.5 if several else 4.5)
         _zero_line(axes)
         as_percent(axes.yaxis)
-        if levels:
-            name_ticks(axes, levels, canvas.panel_inches)
-        elif indices is None:
+        if named is None:
             as_percent(axes.xaxis)
-        elif view.problem.columns.is_date(str(x)):
-            date_ticks(axes.xaxis)
-    canvas.label(name, "Observed − fitted share")
+        along.mark(axes, canvas)
+    canvas.label(along.name, "Observed − fitted share")
     if view.is_independent:
         canvas.remarks.append(
             f"If the model holds, about {100 * level:g}% of the bins lie within the grey bounds."
         )
     choices.remark_on_groups(view, groups, canvas)
-    choices.remark_on_excerpt(view, part, canvas)
+    choices.remark_on_excerpt(view, excerpt, canvas)
     return "Binned residuals. A trend or a bend suggests a missing term."
 
 
 def qq(view: FitView, canvas: Canvas, level: float, *, groups: str = "known", seed: int = 0) -> str:
-    part = view.unweighted(view.affordable(_BINNED_ROWS, 5))
-    values = _values(part, "quantile", groups, seed)
+    """The band is that of normal order statistics: the kth of n uniform ones is beta(k, n + 1 - k)."""
+    excerpt = view.unweighted(view.affordable(_BINNED_ROWS, 5))
+    values = _values(excerpt, "quantile", groups, seed)
     values = np.sort(values[np.isfinite(values)])
     normal = ndtri((np.arange(len(values)) + 0.5) / len(values))
     # All of both tails, and as many between as can be told apart.
     kept = np.unique(np.floor(normal * 100), return_index=True)[1]
-    axes, tails = canvas.axes(4.2, 4.1), np.array([[1 - level], [1 + level]]) / 2
+    axes = canvas.axes(4.2, 4.1)
     if view.is_independent:
+        tails = np.array([[1 - level], [1 + level]]) / 2
         limits = ndtri(betaincinv(kept + 1, len(values) - kept, tails))
         axes.fill_between(normal[kept], *limits, color=PALE, alpha=0.6, linewidth=0)
         canvas.remarks.append(f"The grey band holds each point with probability {100 * level:g}%.")
@@ -190,5 +226,5 @@ def qq(view: FitView, canvas: Canvas, level: float, *, groups: str = "known", se
     axes.set_box_aspect(1)
     canvas.label("Normal quantile", "Quantile residual")
     choices.remark_on_groups(view, groups, canvas)
-    choices.remark_on_excerpt(view, part, canvas)
+    choices.remark_on_excerpt(view, excerpt, canvas)
     return "Quantile residuals against the normal distribution. If the model holds they follow the line."
