@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from oddsmith.estimators.bayes.priors import HalfStudentT as HalfStudentT
     from oddsmith.estimators.bayes.priors import Normal as Normal
     from oddsmith.estimators.bayes.priors import StudentT as StudentT
+    from oddsmith.families import BetaBinomial as BetaBinomial
     from oddsmith.families import Binomial as Binomial
     from oddsmith.families import Gaussian as Gaussian
     from oddsmith.families import Multinomial as Multinomial
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 # Names that load on first use, with their modules, so that importing the package stays quick.
 _LAZY = {
+    "BetaBinomial": "families",
     "Binomial": "families",
     "Exponential": "estimators.bayes.priors",
     "Fit": "results.fit",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.families import Distribution
 from oddsmith.formula import Formula
 from oddsmith.model.request import Request
 
@@ -39,8 +40,8 @@ class Assumptions:
     waivers: tuple[Waiver, ...]
 
     @classmethod
-    def of(cls, request: Request, formula: Formula) -> "Assumptions":
-        return cls(tuple(_waivers(request, formula)))
+    def of(cls, request: Request, formula: Formula, distribution: Distribution) -> "Assumptions":
+        return cls(tuple(_waivers(request, formula, distribution)))
 
     def waiver(self, *needed: Assumption) -> Waiver | None:
         """The first that stands in the way of a method which needs these assumptions."""
@@ -58,7 +59,13 @@ class Assumptions:
             )
 
 
-def _waivers(request: Request, formula: Formula) -> Iterator[Waiver]:
+def _waivers(request: Request, formula: Formula, distribution: Distribution) -> Iterator[Waiver]:
+    if distribution.traits.quasi_likelihood:
+        yield Waiver(
+            (Assumption.DISTRIBUTION, Assumption.LIKELIHOOD),
+            "shares with no trials have only a model of their mean",
+            "Give the trials as weights.",
+        )
     if formula.right.groups:
         yield Waiver(
             (Assumption.INDEPENDENCE,), "rows of one group are not independent", "Leave out the group terms."

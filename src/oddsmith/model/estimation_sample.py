@@ -29,6 +29,8 @@ class EstimationSample:
     notes: tuple[Note, ...]
     labels: Any = None
     used: Array | None = None
+    # For grouped counts, the number of single trials in all the rows.
+    trials: float | None = None
 
 
 class Exclusion(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.data.partitions import Dataset
-from oddsmith.design.chunks import Executor
+from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.coding import code_terms, require_few_coefficients
 from oddsmith.design.column_types import ColumnTypes
 from oddsmith.design.layout import lay_out, power_of_two_scales
@@ -73,7 +73,7 @@ class Problem:
 
     @property
     def assumptions(self) -> Assumptions:
-        return Assumptions.of(self.request, self.formula)
+        return Assumptions.of(self.request, self.formula, self.model.distribution)
 
     @property
     def observed_cells(self) -> float:
@@ -110,9 +110,16 @@ def prepare(request: Request, data: Table | Dataset) -> Problem:
 
     rows = screened.nonempty()
     response = Response.learnt(formula.responses, template, rows)
-    family, outcome = response.outcome(rows, request.family, bool(formula.right.offsets))
+    family, outcome = response.outcome(rows, request.family, bool(formula.right.offsets), request.weights)
     request = replace(request, family=family)
+    if outcome.trials is not None:
+        # The weights of shares are part of the outcome, and each row occurs once.
+        response = replace(response, trials=outcome.trials)
+        request = replace(request, weights=None)
+        sample = replace(sample, nobs=sample.rows)
     distribution = family.bind(outcome, formula.right, sides)
+    if distribution.traits.quasi_likelihood and request.vcov == "auto" and not request.is_sandwich:
+        request = replace(request, vcov="robust")
     schema = Schema.learnt(schema_variables(distribution), template, rows)
     refuse_slips(family, distribution, schema, sample)
     # The raw partitions can be freed one by one as they are encoded, if nothing else holds them.
@@ -133,8 +140,18 @@ def prepare(request: Request, data: Table | Dataset) -> Problem:
     if not screened.parts.in_memory:
         # Known already, where finding it again would take a pass over the partitions.
         executor.weight = sample.nobs
+    if outcome.grouped:
+        sample = replace(sample, trials=_total_trials(executor))
     model = build_model(distribution, schema, squares, executor)
     return Problem(request, formula, response, model, sample, executor, columns=columns, known_ranges=ranges)
+
+
+def _total_trials(executor: Executor) -> float:
+    def of_chunk(chunk: Chunk) -> list[float]:
+        trials = chunk.outcomes.sum(axis=0, dtype=float)
+        return [float(trials.sum() if chunk.weights is None else trials @ chunk.weights)]
+
+    return executor.sum(of_chunk)[0]
 
 
 def _sides_with_terms(distribution: Distribution) -> list[RightHandSide]:

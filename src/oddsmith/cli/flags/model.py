@@ -24,15 +24,19 @@ Formula = Annotated[str, Parameter(allow_leading_hyphen=True)]
 class FamilyOptions:
     """
     Args:
-        family: binomial, multinomial, onevsrest, ordinal, poisson, negbin or gaussian. It may be left out
-            for an outcome of two values or of unordered labels.
-        link: logit (the default), probit, cloglog, loglog or cauchit.
+        family: binomial, betabinomial, multinomial, onevsrest, ordinal, poisson, negbin or gaussian. It may
+            be left out for an outcome of two values or of unordered labels.
+        link: logit (the default), probit, cloglog, loglog or cauchit; for binomial also log or identity.
         event: The level of a binary outcome whose probability is modelled.
         levels: The outcome's levels, lowest first, separated by commas. Put "quotes" around one with a comma.
         reference: The multinomial level that the others are compared with.
         model: The ordinal model: cumulative (the default), adjacent, continuation or stereotype.
         nonparallel: Terms of an ordinal model that get a coefficient for each cut, or . for all.
         scale: Terms for the latent scale of a cumulative model.
+        thresholds: The thresholds of an ordinal model: flexible (the default), equidistant or symmetric.
+        variance: The variance of a negbin model: quadratic (the default) or linear in the mean.
+        dispersion: Terms for the log of theta, in a negbin or betabinomial model.
+        truncated: The counts cannot be zero.
         zero: Terms for the probability of an extra zero, or 1 for a constant.
         hurdle: Terms for the probability of any zero, or 1 for a constant.
         reml: Fit a multilevel gaussian model by REML (the default) or by maximum likelihood.
@@ -46,6 +50,10 @@ class FamilyOptions:
     model: str | None = None
     nonparallel: str | None = None
     scale: str | None = None
+    thresholds: str | None = None
+    variance: str | None = None
+    dispersion: str | None = None
+    truncated: Annotated[bool | None, Parameter(negative="")] = None
     zero: str | None = None
     hurdle: str | None = None
     reml: Annotated[bool | None, Parameter(negative="--no-reml")] = None

@@ -47,7 +47,7 @@ def require_identified(structure: Structure, shards: Partitions[Shard], distribu
 def _inner_products(shard: Shard) -> Array:
     """Half the trace of the product of each pair of those matrices, with the identity last."""
     structure = shard.structure
-    weights = np.ones(len(shard.chunk)) if shard.chunk.weights is None else shard.chunk.weights
+    weights = shard.chunk.frequencies
     gram = shard.gram(shard.design, np.eye(structure.loaded)[:, :, None] * weights)
     products = np.zeros((structure.size + 1, structure.size + 1))
     totals = np.zeros((structure.effects, structure.effects))
@@ -63,7 +63,10 @@ def _inner_products(shard: Shard) -> Array:
 
 def _outcome_varies(shard: Shard) -> Array:
     """For each grouping, 1 if some group has two different outcomes, and else 0."""
-    y = shard.chunk.response
+    y = np.atleast_2d(shard.chunk.response)
+    if ((y > 0).sum(axis=0) > 1).any():
+        return np.ones(len(shard.structure.groupings))
+    y = y.argmax(axis=0) if len(y) > 1 else y[0]
     example = np.empty(shard.size)
     varies = np.zeros(len(shard.structure.groupings))
     for grouping, span in enumerate(shard.structure.grouping_spans):

@@ -20,12 +20,13 @@ _NEGLIGIBLE = -40.0
 def at_nodes(y: Array, eta: Array, slopes: Array, nodes: Array, start: int, stop: int) -> tuple[Array, Array]:
     """The outcomes and predictors of the rows at every node. `slopes` (M, d, n) are the predictors' in z."""
     width, count = nodes.shape
-    outcomes = np.empty((count, stop - start))
+    outcomes = np.empty((len(y), count, stop - start))
     out = np.empty((len(eta), count, stop - start))
-    observed = y[start:stop]
-    for j in range(count):
-        for i in range(len(observed)):
-            outcomes[j, i] = observed[i]
+    for r in range(len(y)):
+        observed = y[r, start:stop]
+        for j in range(count):
+            for i in range(len(observed)):
+                outcomes[r, j, i] = observed[i]
     for k in range(len(eta)):
         centre = eta[k, start:stop]
         for j in range(count):
@@ -37,7 +38,8 @@ def at_nodes(y: Array, eta: Array, slopes: Array, nodes: Array, start: int, stop
                 z = nodes[d, j]
                 for i in range(len(slope)):
                     out[k, j, i] += slope[i] * z
-    return outcomes.reshape(outcomes.size), out.reshape(len(eta), outcomes.size)
+    size = count * (stop - start)
+    return outcomes.reshape(len(y), size), out.reshape(len(eta), size)
 
 
 @vectorised

@@ -63,9 +63,6 @@ class Shard:
     @classmethod
     def of(cls, structure: Structure, chunk: Chunk, codes: Sequence[Array]) -> "Shard":
         """From rows in which each nested group is consecutive, and each grouping's codes of them."""
-        if chunk.response.ndim > 1:
-            chunk, rows = chunk.cells(0, len(chunk))
-            codes = [groups[rows] for groups in codes]
         run_bounds = _run_bounds([codes[0], *codes[structure.nested :]])
         run_codes = [groups[run_bounds[:-1]] for groups in codes]
         renumbered = [_renumbered(groups, g < structure.nested) for g, groups in enumerate(run_codes)]

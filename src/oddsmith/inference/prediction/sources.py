@@ -99,10 +99,10 @@ def source_of(
         return Source.fitted(problem, "This")
     model = predictor.model
     response = problem.response
-    outcome_columns = columns_of(response.variables)
+    outcome_columns = columns_of((*response.variables, *response.counts))
     required = (*model.layout.schema.columns, *extra, *(outcome_columns if outcome else ()))
     weights = problem.request.weight_column if weighted else None
-    counts = response.variables if weighted and not outcome and model.distribution.outcome.grouped else ()
+    counts = response.counts if weighted and not outcome else ()
 
     # New data need not have the weights or the trials, and then each row counts once.
     optional = [names for names in ([weights] if weights else [], columns_of(counts)) if names]
@@ -111,7 +111,7 @@ def source_of(
     required = tuple(dict.fromkeys((*required, *present)))
     if weights not in required:
         weights = None
-    if not set(outcome_columns).issubset(required):
+    if not set(columns_of(counts)).issubset(required):
         counts = ()
 
     screened = ScreenedRows.of(dataset.tables, problem.columns.read, Screen(required, weights, counts=counts))

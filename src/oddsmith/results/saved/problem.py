@@ -3,10 +3,10 @@
 The formula and the family are read again as if a user had typed them.
 """
 
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
+from oddsmith.families import Counts
 from oddsmith.model.blocks import Model
 from oddsmith.model.estimation_sample import EstimationSample
 from oddsmith.model.problem import Problem
@@ -30,6 +30,7 @@ def record_problem(problem: Problem) -> dict[str, Any]:
             "given": int(sample.given),
             "used": int(sample.rows),
             "observations": number(sample.nobs),
+            **({} if sample.trials is None else {"trials": number(sample.trials)}),
         },
         "outcome": record_outcome(problem.response, problem.model.distribution),
         "columns": record_columns(problem.columns, problem.ranges),
@@ -44,14 +45,16 @@ def restore_problem(entry: Entry) -> Problem:
     formula, sides = request.parse(())
     response, outcome = restore_outcome(formula, family, entry["outcome"])
     distribution = family.bind(outcome, formula.right, sides)
-    if outcome.levels:
+    if outcome.levels and not outcome.shares:
         entry["outcome"]["levels"].expect(labels(distribution.outcome.levels))
     entry["outcome"].require(
-        outcome.levels or bool(entry["outcome"]["range"]) == np.isfinite(distribution.bounds[0]),
+        outcome.levels or bool(entry["outcome"]["range"]) == isinstance(distribution, Counts),
         "given with a range for counts, and with a unit for other numbers",
     )
     rows, given = entry["rows"], entry["rows"]["given"].whole(1)
     sample = EstimationSample(given, rows["used"].whole(1, given), rows["observations"].positive(), ())
+    if rows["trials"]:
+        sample = replace(sample, trials=rows["trials"].positive())
     model = Model(distribution, restore_layout(distribution, entry))
     columns, ranges = restore_columns(entry["columns"])
     return Problem(request, formula, response, model, sample, None, columns=columns, known_ranges=ranges)
