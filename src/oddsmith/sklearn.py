@@ -106,7 +106,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         probabilities[[row_of[level] for level in levels]] = of_levels
         is_undefined = np.isnan(probabilities).any(axis=0)
         if is_undefined.any():
-            cause = CROSSING if distribution.ordered_sets else "predictors at which the model is undefined"
+            cause = CROSSING if distribution.constraints else "predictors at which the model is undefined"
             raise OddsmithError(f"Row {is_undefined.argmax()} of X has {cause}. Use a simpler family.")
         return probabilities.T
 
@@ -220,7 +220,7 @@ def _fitted(request: Request, columns: dict[str, Any], may_switch: bool) -> Fit:
             raise OddsmithError(f"X has missing values (NaN) in {listing(note.terms)}. {_IMPUTE}")
     fitted = fit_problem(problem)
     separated = [term for note in fitted.notes if note.kind == "separation" for term in note.terms]
-    if may_switch and separated and problem.model.distribution.has_firth and fitted.groups is None:
+    if may_switch and separated and problem.model.distribution.traits.firth and fitted.groups is None:
         warnings.warn(
             f"The classes are separated in {listing(separated, 5)}, so the fit uses Firth's method, which "
             'keeps probabilities off 0 and 1. Choose method="firth" to use it always.',

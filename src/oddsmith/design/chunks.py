@@ -47,18 +47,26 @@ class Chunk:
         """The outcomes as floats. A fit converts only a block at a time."""
         return self.outcomes.astype(float, copy=False)
 
+    @cached_property
+    def y(self) -> Array:
+        """The outcomes as the kernels take them, (R, n) floats. A fit converts only a block at a time."""
+        return np.ascontiguousarray(np.atleast_2d(self.outcomes), float)
+
+    @property
+    def trials(self) -> Array:
+        """How many trials each row holds. It is 1 except in grouped counts."""
+        outcomes = np.atleast_2d(self.outcomes)
+        return outcomes.sum(axis=0, dtype=float) if len(outcomes) > 1 else np.ones(len(self))
+
+    @property
+    def frequencies(self) -> Array:
+        """How many single observations each row stands for: its weight times its trials."""
+        return self.trials if self.weights is None else self.trials * self.weights
+
     def take(self, rows: Array) -> "Chunk":
         """A copy of some rows, without the table."""
         weights = None if self.weights is None else self.weights[rows]
         return Chunk(self.values.take(rows), self.outcomes.take(rows, axis=-1), weights)
-
-    def cells(self, start: int, stop: int) -> tuple["Chunk", Array]:
-        """Grouped counts as a weighted row for each count above zero, with the row that each came from."""
-        rows, levels = np.nonzero(self.outcomes[:, start:stop].T)
-        rows += start
-        counts = self.outcomes[levels, rows].astype(float)
-        weights = counts if self.weights is None else counts * self.weights[rows]
-        return Chunk(self.values.take(rows), levels.astype(float), weights), rows
 
     @staticmethod
     def joined(chunks: Sequence["Chunk"]) -> "Chunk":

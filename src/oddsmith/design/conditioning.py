@@ -178,7 +178,7 @@ def _independent_columns(gram: Array, threshold: float) -> tuple[Array, Array]:
     return skipping_cholesky(gram, floors)
 
 
-def _in_coded_columns(columns: Columns, weights: Array) -> Array:
+def in_coded_columns(columns: Columns, weights: Array) -> Array:
     """Combinations of working columns, one to a row, as combinations of the coding's columns."""
     coded = np.zeros((len(weights), len(columns.coding.names)))
     coded[:, columns.kept] = weights
@@ -206,7 +206,7 @@ def _with_residuals(columns: Columns, factor: Array, independent: Array) -> Colu
         columns,
         residualised=np.concatenate([columns.residualised[unchanged], collinear]),
         residual_weights=np.concatenate(
-            [columns.residual_weights[unchanged], _in_coded_columns(columns, residuals)]
+            [columns.residual_weights[unchanged], in_coded_columns(columns, residuals)]
         ),
     )
 
@@ -221,7 +221,7 @@ def _with_aliased(columns: Columns, is_zero: Array) -> Columns:
         residualised=new_positions[columns.residualised[stays]],
         residual_weights=columns.residual_weights[stays],
         aliased=np.concatenate([columns.aliased, columns.kept[is_zero]]),
-        relations=np.concatenate([columns.relations, _in_coded_columns(columns, _identity_rows(is_zero))]),
+        relations=np.concatenate([columns.relations, in_coded_columns(columns, _identity_rows(is_zero))]),
     )
 
 

@@ -13,11 +13,12 @@ from functools import cached_property
 import numpy as np
 
 from oddsmith.data.columns import Array
+from oddsmith.design.centring import centre_numbers
 from oddsmith.design.chunks import Executor
 from oddsmith.design.coding import Coding
 from oddsmith.design.conditioning import BLOCK_DOUBLES, Columns, condition
 from oddsmith.design.matrix import Matrix
-from oddsmith.design.parts import Part
+from oddsmith.design.parts import Centring, Part
 from oddsmith.design.predictors import LinearPredictors
 from oddsmith.design.reparameterisation import Reparameterisation
 from oddsmith.design.variables import Schema, Values
@@ -39,6 +40,9 @@ _TYPICAL_SIZE_ROWS = 64
 # raised by at most 2⁶⁰, which keeps the squares of the largest values far from overflow.
 _TOLERATED_EXPONENT = 5
 _MOST_RAISED_EXPONENT = 60
+
+# A column is far from zero if its mean is so many times its standard deviation.
+_FAR_FROM_ZERO = 1000.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -291,20 +295,27 @@ def lay_out(parts: Sequence[Part], schema: Schema, scales: Array, executor: Exec
         scales = _robust_scales(scales, executor.pilot(width))
     by_name = {part.name: part for part in parts}
     # Parts often share a side, and conditioning it takes passes over the rows.
-    conditioned: dict[tuple[RightHandSide, bytes, float | None], Columns] = {}
+    conditioned: dict[tuple[RightHandSide, bytes, Centring | None], Columns] = {}
     sections: list[Section] = []
     for part in parts:
         coding = Coding(replace(part.side, offsets=(), groups=()), schema, scales)
         order = _priority(coding, by_name.get(part.beside or "", part))
-        key = coding.side, order.tobytes(), part.farthest
+        key = coding.side, order.tobytes(), part.centring
         if key not in conditioned:
-            conditioned[key] = condition(coding, order, executor, part.farthest)
+            conditioned[key] = _conditioned(coding, order, executor, part.centring)
         columns = conditioned[key]
         if part.terms is not None or not part.intercept:
             columns = columns.only(np.array([part.takes(term) for term in coding.terms], bool))
         sections.append(Section(part, columns, sections[-1].stop if sections else 0))
     multiple = executor.rows * len(scales) / (_LEAST_LONG_BLOCKS * BLOCK_DOUBLES)
     return Layout(schema, tuple(sections), min(max(multiple, 1.0), _MOST_BLOCK_MULTIPLE))
+
+
+def _conditioned(coding: Coding, order: Array, executor: Executor, centring: Centring | None) -> Columns:
+    columns = condition(coding, order, executor, _FAR_FROM_ZERO if centring is Centring.FAR_COLUMNS else None)
+    return (
+        centre_numbers(columns, executor) if centring is Centring.NUMBERS and coding.side.terms else columns
+    )
 
 
 def _priority(coding: Coding, first: Part) -> Array:

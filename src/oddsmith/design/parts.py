@@ -133,16 +133,3 @@ class Part:
     def reaches_boundary(self, limits: Array) -> bool:
         """Whether these limits of its coefficients are those of `remarks.boundary`. A theta of 0 is not."""
         return not (self.logged and (limits < 0).any())
-
-    # TRANSITION
-    @property
-    def boundary(self) -> str | None:
-        return self.remarks.boundary
-
-    @property
-    def recentred(self) -> str:
-        return self.remarks.centred
-
-    @property
-    def farthest(self) -> float | None:
-        return {None: None, Centring.FAR_COLUMNS: 1000, Centring.NUMBERS: 20}[self.centring]

@@ -26,7 +26,7 @@ class JeffreysPenalised(Objective):
     """l(b) + ½ log det I(b), where I is the expected information."""
 
     def __post_init__(self) -> None:
-        if not self.likelihood.model.distribution.has_firth:
+        if not self.likelihood.model.distribution.traits.firth:
             raise OddsmithError(
                 'method="firth" is for binomial, multinomial, ordinal and Poisson models with no zero, scale '
                 "or score part and no cuts that can cross. For this one, om.sample gives finite estimates."

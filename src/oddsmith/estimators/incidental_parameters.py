@@ -11,6 +11,7 @@ import numpy as np
 
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import Note
+from oddsmith.families import Counts
 from oddsmith.formula import Term
 from oddsmith.model.problem import Problem
 
@@ -23,8 +24,8 @@ _MANY_LEVELS = 10
 def incidental_parameter_notes(problem: Problem) -> Iterator[Note]:
     distribution = problem.model.distribution
     # The slopes of linear and Poisson models equal the conditional ones, so they have no such bias.
-    is_poisson = distribution.canonical and not distribution.outcome.levels and len(distribution.parts) == 1
-    if distribution.estimated_scale or is_poisson:
+    is_poisson = distribution.traits.canonical and isinstance(distribution, Counts)
+    if distribution.linear_model is not None or is_poisson:
         return
     levels = _levels_by_term(problem)
     for term, count in levels.items():

@@ -30,7 +30,7 @@ def vague_scales(likelihood: Likelihood, space: Subspace, information: Array | N
     """The indices of the free scales that the information does not pin down; with None, of all of them."""
     model = likelihood.model
     scales = model.indices(part.divides for part in model.distribution.parts)
-    if not len(scales) or model.distribution.ordered_sets:
+    if not len(scales) or model.distribution.constraints:
         return scales[:0]
     scales = np.intersect1d(scales, space.free)
     if information is None:

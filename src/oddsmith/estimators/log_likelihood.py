@@ -76,8 +76,8 @@ class LogLikelihood(Objective):
     def _by_gradients(self, space: Subspace, start: Array, guess: Array) -> Estimate | None:
         """A wide, concave model's maximum near a known one, whose information it keeps. None if it is far."""
         distribution = self.likelihood.model.distribution
-        is_concave = not (distribution.restarts or any(part.delayed for part in distribution.parts))
-        if not is_concave or distribution.ordered_sets or len(start) <= _WIDE:
+        is_concave = not (distribution.traits.restarts or any(part.delayed for part in distribution.parts))
+        if not is_concave or distribution.constraints or len(start) <= _WIDE:
             return None
         optimum = bfgs(self.likelihood, start, space, 1e3 * self.likelihood.tolerance, guess, iterations=12)
         if not (optimum.converged and optimum.definite):

@@ -28,9 +28,9 @@ def aliasing_notes(layout: Layout) -> Iterator[Note]:
         yield Note(
             "aliased", names, f"Dropped {listing(names)}: {reason}, or a combination of earlier terms."
         )
-    for section in (section for section in layout.sections if section.part.recentred):
+    for section in (section for section in layout.sections if section.part.remarks.centred):
         if far := tuple(layout.names[place] for place in section.indices(0)[section.columns.residualised]):
-            message = f"Centred {listing(far)}, whose values lie far from zero. {section.part.recentred}"
+            message = f"Centred {listing(far)}. {section.part.remarks.centred}"
             yield Note("centred", far, message)
 
 
@@ -49,8 +49,8 @@ def estimate_notes(likelihood: Likelihood, estimate: Estimate) -> Iterator[Note]
         at_boundary = (
             len(own) and not separated[own].any() and section.part.reaches_boundary(estimate.limits[own])
         )
-        if at_boundary and section.part.boundary:
-            yield Note("boundary", tuple(layout.names[place] for place in own), section.part.boundary)
+        if at_boundary and section.part.remarks.boundary:
+            yield Note("boundary", tuple(layout.names[place] for place in own), section.part.remarks.boundary)
             diverged[own] = False
     if diverged.any():
         yield _separation_note(likelihood, estimate, np.flatnonzero(diverged))
@@ -72,7 +72,7 @@ def _separation_note(likelihood: Likelihood, estimate: Estimate, indices: Array)
         labels = listing(term.label for term in terms) or "the model"
         cause = f"{distribution.outcome.name} is predicted perfectly, in some or all rows, by {labels}"
     remedy = (
-        'method="firth"' if distribution.has_firth and not distribution.parts[0].side.groups else "om.sample"
+        'method="firth"' if distribution.traits.firth and not distribution.main.side.groups else "om.sample"
     )
     return Note(
         "separation",
@@ -116,7 +116,7 @@ def _empty_cells(likelihood: Likelihood, direction: Array | None, term: Term) ->
     seen, separated, continuous = likelihood.executor.sum(of_chunk)
     suspects = seen.sum(axis=-1) == 1 if direction is None else separated
     for cell in () if continuous else np.argwhere(suspects):
-        if phrase := model.distribution.describe(np.flatnonzero(seen[tuple(cell)])):
+        if phrase := model.distribution.wording.describe(np.flatnonzero(seen[tuple(cell)])):
             indices = (
                 f"{e.variable.label} {own[k]}" for e, own, k in zip(encodings, labels, cell, strict=True)
             )

@@ -18,7 +18,7 @@ class MaximumLikelihood(ExtremumEstimator):
     """Maximises the likelihood of independent rows. A linear model's sigma is that of least squares."""
 
     def estimate(self, problem: Problem) -> Solution:
-        is_linear = problem.model.distribution.estimated_scale
+        is_linear = problem.model.distribution.linear_model is not None
         if is_linear and problem.residual_df <= 0:
             raise OddsmithError(
                 "The model has a coefficient for every row, so no error is left. Use fewer terms."
@@ -55,5 +55,5 @@ def _with_unbiased_variance(problem: Problem, estimate: Estimate) -> Estimate:
     """sigma² = RSS / (n - k) in place of RSS / n. The log-likelihood stays that of the maximum."""
     share = problem.residual_df / problem.sample.nobs
     parameters = estimate.parameters.copy()
-    parameters[-1] -= np.log(share) / 2
+    parameters[problem.model.sigma_index] -= np.log(share) / 2
     return replace(estimate, parameters=parameters, information=estimate.information * share)

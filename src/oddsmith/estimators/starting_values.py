@@ -27,7 +27,7 @@ _LARGE_SCORE = 3
 def constant_start(likelihood: Likelihood) -> Array:
     """Working coefficients that roughly fit the outcome with no predictor."""
     model = likelihood.model
-    offsets = [model.layout.schema.indices[offset] for offset in model.distribution.parts[0].side.offsets]
+    offsets = [model.layout.schema.indices[offset] for offset in model.distribution.main.side.offsets]
 
     def of_chunk(chunk: Chunk) -> Array:
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
@@ -48,14 +48,14 @@ def warm_start(likelihood: Likelihood, space: Subspace, ridge: float = 1e-8) -> 
     pilot = _pilot(likelihood)
     is_sample = pilot is not likelihood.executor
     delayed = model.indices(part.delayed for part in distribution.parts)
-    if distribution.ordered_sets or not (is_sample or len(delayed) or distribution.restarts):
+    if distribution.constraints or not (is_sample or len(delayed) or distribution.traits.restarts):
         return constants, None
     precision = _SAMPLE_RIDGE if is_sample else ridge
     objective = _RidgePenalised(Likelihood(model, pilot), constants, precision, pilot.weight / pilot.rows)
     start = constants
     if len(delayed):
         start = objective.maximise(start, space.holding(delayed, constants[delayed]), _ROUGH).point
-    if distribution.restarts:
+    if distribution.traits.restarts:
         maxima = _local_maxima(objective, start, space, delayed)
         best = max(maxima, key=lambda local: likelihood(local.point, 1).value) if maxima[1:] else maxima[0]
     else:
@@ -90,7 +90,7 @@ class _RidgePenalised:
 def _local_maxima(objective: _RidgePenalised, start: Array, space: Subspace, delayed: Array) -> list[Optimum]:
     """The distinct maxima that are reached from `start`, and from as many others as the family asks for."""
     model = objective.likelihood.model
-    restarts = model.distribution.restarts
+    restarts = model.distribution.traits.restarts
     maxima = [objective.maximise(start, space, _CLOSE)]
     starts = [
         replace(objective, likelihood=Likelihood(model, rows)).maximise(start, space, 0.1).point

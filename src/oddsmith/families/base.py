@@ -94,13 +94,12 @@ class LinearModel:
 class Inequalities:
     """matrix @ full >= bounds, in every row. `matrix` is (C, K) and `bounds` (C,).
 
-    `active` is the note of a fit whose maximum meets a bound, and `broken` says what a new row beyond one has.
+    `active` is the note of a fit whose maximum meets a bound.
     """
 
     matrix: Array
     bounds: Array
     active: str
-    broken: str
 
 
 class RowLikelihood(ABC):
@@ -256,69 +255,11 @@ class Distribution(RowLikelihood, Predictive):
 
     # TRANSITION
     @property
-    def ordered_sets(self) -> str | None:
-        return None if self.constraints is None else "threshold"
-
-    @property
-    def title(self) -> str:
-        return self.wording.title
-
-    def facts(self) -> list[tuple[str, str]]:
-        return list(self.wording.facts)
-
-    def meaning(self, part: Part, copy: int) -> str:
-        return self.wording.meaning(part, copy)
-
-    def describe(self, seen: Array) -> str | None:
-        return self.wording.describe(seen)
-
-    @property
-    def joint(self) -> bool:
-        return self.traits.joint
-
-    @property
-    def canonical(self) -> bool:
-        return self.traits.canonical
-
-    @property
-    def restarts(self) -> int:
-        return self.traits.restarts
-
-    @property
-    def idle(self) -> int:
-        return self.traits.unidentified_at_null
-
-    @property
-    def has_firth(self) -> bool:
-        return self.traits.firth
-
-    @property
-    def has_fixed_variance(self) -> bool:
-        return self.traits.fixed_variance
-
-    @property
-    def latent_variance(self) -> float | None:
-        return self.traits.latent_variance
-
-    @property
     def estimated_scale(self) -> bool:
         return self.linear_model is not None
 
-    @property
-    def restricted(self) -> bool:
-        return self.linear_model is not None and self.linear_model.restricted
-
-    def variance(self, eta: Array) -> Array:
-        raise OddsmithError("Levels have no variance.")
-
     def cdf(self, y: Array, eta: Array) -> Array:
         raise OddsmithError("Levels have no distribution function.")
-
-    def cumulatives(self, full: Array) -> Iterator[Output]:
-        raise OddsmithError("Cumulative probabilities are for ordinal models. Leave out kind.")
-
-    def masses(self, counts: Sequence[int], full: Array) -> Iterator[Output]:
-        raise OddsmithError("The probability of a count is for count models. Leave out kind.")
 
 
 def endless(drift: Array, size: float = ENDLESS) -> Array:

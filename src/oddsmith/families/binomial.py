@@ -201,10 +201,9 @@ class BoundedBinary(Binary):
             "valid one, and its standard errors take those rows' risks as given. A logit model with margins "
             "has no such boundary."
         )
-        broken = "a risk outside 0 to 1"
         if self.link.code == LOG:
-            return Inequalities(np.array([[-1.0]]), np.zeros(1), active, broken)
-        return Inequalities(np.array([[1.0], [-1.0]]), np.array([0.0, -1.0]), active, broken)
+            return Inequalities(np.array([[-1.0]]), np.zeros(1), active)
+        return Inequalities(np.array([[1.0], [-1.0]]), np.array([0.0, -1.0]), active)
 
     def start(self, y: Array, weights: Array, offset: Array | float) -> list[Array | float]:
         """A constant at which every row's risk is between 0 and 1, if the offsets allow one."""

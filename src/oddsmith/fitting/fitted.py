@@ -103,7 +103,7 @@ class Fitted:
     @property
     def is_least_squares(self) -> bool:
         """Whether a likelihood ratio is a function of Wald's F, which is then exact."""
-        return self.model.distribution.estimated_scale and self.groups is None
+        return self.model.distribution.linear_model is not None and self.groups is None
 
     @property
     def limits(self) -> Array:
@@ -134,7 +134,9 @@ class Fitted:
             return math.nan, math.nan
         misfit = -2 * loglik / self.covariance.dispersion
         parameters += not assumptions.include(Assumption.DISTRIBUTION)
-        return misfit + 2 * parameters, misfit + math.log(self.problem.sample.nobs) * parameters
+        sample = self.problem.sample
+        # Grouped counts count as their single trials, so that grouping them changes no comparison.
+        return misfit + 2 * parameters, misfit + math.log(sample.trials or sample.nobs) * parameters
 
     @cached_property
     def advice(self) -> tuple[Note, ...]:
@@ -142,7 +144,7 @@ class Fitted:
         if self.summaries:
             return self.summaries.advice
         trusts_variance = self.problem.assumptions.include(*Assumption)
-        if not (trusts_variance and self.model.distribution.has_fixed_variance):
+        if not (trusts_variance and self.model.distribution.traits.fixed_variance):
             return ()
         return overdispersion_advice(self.likelihood, self.estimate.parameters, self.problem.residual_df)
 

@@ -13,7 +13,7 @@ from oddsmith.estimators.multilevel.variances import components
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.coefficients import natural
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
-from oddsmith.inference.prediction.simulation import drawn_outcomes, generator
+from oddsmith.inference.prediction.simulation import generator
 from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.model.assumptions import Assumption
 from oddsmith.progress import tracked
@@ -38,7 +38,7 @@ def replicates(fitted: Fitted, predictor: Predictor, count: int, seed: int | Non
     require_whole("n, the number of replicates,", count, 2, _MOST_REPLICATES)
     needed = Assumption.DISTRIBUTION, Assumption.LIKELIHOOD
     problem.assumptions.require("A parametric bootstrap", *needed, remedy="Use table().")
-    if not distribution.joint:
+    if not distribution.traits.joint:
         raise OddsmithError("One-against-rest models have no joint distribution to draw from. Use table().")
     fitted.require_converged("A bootstrap")
     executor = problem.rows("A bootstrap")
@@ -55,9 +55,9 @@ def replicates(fitted: Fitted, predictor: Predictor, count: int, seed: int | Non
         world, drawn = predictor.groups.drawn(point, random), []
         for chunk, block in zip(chunks, blocks, strict=True):
             block.nodes = world.on(block.rows)
-            trials = chunk.response.sum(axis=0) if distribution.outcome.grouped else None
+            trials = chunk.trials if distribution.outcome.grouped else None
             with np.errstate(all="ignore"):
-                y = np.ascontiguousarray(drawn_outcomes(distribution, block.linear(point), trials, random))
+                y = np.ascontiguousarray(distribution.draw(block.linear(point), random, trials))
             cache: dict[Any, Any] | None = None if chunk.cache is None else {}
             drawn.append(replace(chunk, outcomes=y.reshape(chunk.outcomes.shape), cache=cache))
         if (found := _refitted(fitted, drawn)) is not None:
@@ -80,7 +80,7 @@ def _repeated(chunk: Chunk) -> Chunk:
 
 
 def _refitted(fitted: Fitted, chunks: list[Chunk]) -> Array | None:
-    if any(np.isnan(chunk.response).any() for chunk in chunks):
+    if any(np.isnan(chunk.y).any() for chunk in chunks):
         return None
     try:
         found = fitted.refit(replace(fitted.problem, executor=InMemory(chunks)))

@@ -10,8 +10,10 @@ import pandas as pd
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
+from oddsmith.design.parts import Ratio
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.multilevel.structure import Structure
+from oddsmith.families import Numeric
 from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.model.blocks import Model
 from oddsmith.model.problem import Problem
@@ -46,7 +48,7 @@ def _group_variances(fitted: Modelled, structure: Structure, parameters: Array) 
 
     A term's working columns are orthonormal, so this is a sum of squares of Λ.
     """
-    squares = ((structure.root(parameters) * fitted.model.distribution.parts[0].unit) ** 2).sum(axis=1)
+    squares = ((structure.root(parameters) * fitted.model.distribution.main.unit) ** 2).sum(axis=1)
     out = np.zeros((len(structure.groupings), structure.loaded))
     for term, span in zip(structure.terms, structure.spans, strict=True):
         out[term.grouping] += squares[span].reshape(structure.loaded, -1).sum(axis=1)
@@ -56,12 +58,12 @@ def _group_variances(fitted: Modelled, structure: Structure, parameters: Array) 
 def has_latent_scale(fitted: Modelled) -> bool:
     """Whether the error's variance is known without the rows."""
     distribution = fitted.model.distribution
-    latent = distribution.latent_variance
-    return distribution.estimated_scale or (np.isfinite(latent) if latent else has_odds_ratios(fitted))
+    latent = distribution.traits.latent_variance
+    return distribution.linear_model is not None or (latent is not None and bool(np.isfinite(latent)))
 
 
 def has_odds_ratios(fitted: Modelled) -> bool:
-    return fitted.model.distribution.parts[0].ratio == "Odds ratio"
+    return fitted.model.distribution.main.ratio is Ratio.ODDS
 
 
 def _error_variance(fitted: Modelled, structure: Structure, purpose: str) -> Callable[[Array], float]:
@@ -70,11 +72,11 @@ def _error_variance(fitted: Modelled, structure: Structure, purpose: str) -> Cal
     For counts it is log(1 + variance / mean²) at the mean count (Nakagawa, Johnson and Schielzeth, 2017).
     """
     model, distribution = fitted.model, fitted.model.distribution
-    if distribution.estimated_scale:
-        return lambda parameters: float(np.exp(2 * parameters[model.layout.size - 1]))
+    if distribution.linear_model is not None:
+        return lambda parameters: float(np.exp(2 * parameters[model.sigma_index]))
     if has_latent_scale(fitted):
-        return lambda parameters: distribution.latent_variance or _LOGISTIC_VARIANCE
-    if distribution.outcome.levels:
+        return lambda parameters: distribution.traits.latent_variance or _LOGISTIC_VARIANCE
+    if not isinstance(distribution, Numeric):
         raise OddsmithError(
             f"{purpose} needs a latent error with one finite variance, which this model lacks."
         )

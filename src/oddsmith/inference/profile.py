@@ -36,9 +36,7 @@ class Profile:
     def _is_smooth(self) -> bool:
         """Whether the summit is an ordinary one, with no parameter at infinity and no walls near it."""
         estimate, model = self.baseline.estimate, self.baseline.objective.likelihood.model
-        return (
-            estimate.limits is None and not len(estimate.space.rows) and not model.distribution.ordered_sets
-        )
+        return estimate.limits is None and not len(estimate.space.rows) and not model.distribution.constraints
 
     def interval(self, row: Array, level: float, limit: float = 0.0) -> tuple[float, float]:
         """The bounds of row @ parameters, whose estimate is finite if `limit` is 0. NaN means failure."""

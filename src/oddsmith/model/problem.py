@@ -6,7 +6,7 @@ from pathlib import Path
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.data.partitions import Dataset
-from oddsmith.design.chunks import Chunk, Executor
+from oddsmith.design.chunks import Executor
 from oddsmith.design.coding import code_terms, require_few_coefficients
 from oddsmith.design.column_types import ColumnTypes
 from oddsmith.design.layout import lay_out, power_of_two_scales
@@ -141,17 +141,9 @@ def prepare(request: Request, data: Table | Dataset) -> Problem:
         # Known already, where finding it again would take a pass over the partitions.
         executor.weight = sample.nobs
     if outcome.grouped:
-        sample = replace(sample, trials=_total_trials(executor))
+        sample = replace(sample, trials=float(executor.sum(lambda chunk: [chunk.frequencies.sum()])[0]))
     model = build_model(distribution, schema, squares, executor)
     return Problem(request, formula, response, model, sample, executor, columns=columns, known_ranges=ranges)
-
-
-def _total_trials(executor: Executor) -> float:
-    def of_chunk(chunk: Chunk) -> list[float]:
-        trials = chunk.outcomes.sum(axis=0, dtype=float)
-        return [float(trials.sum() if chunk.weights is None else trials @ chunk.weights)]
-
-    return executor.sum(of_chunk)[0]
 
 
 def _sides_with_terms(distribution: Distribution) -> list[RightHandSide]:

@@ -11,7 +11,7 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.coding import Subterm
 from oddsmith.design.layout import Section
-from oddsmith.design.parts import Part
+from oddsmith.design.parts import Part, Ratio
 from oddsmith.diagnostics import OddsmithError, unknown
 from oddsmith.formula import RightHandSide, Term, Variable
 from oddsmith.inference.testing.variants import variant
@@ -67,7 +67,7 @@ class Effect:
 
     @property
     def is_ratio(self) -> bool:
-        return self.part.ratio != Part.ratio
+        return self.part.ratio is not Ratio.NONE
 
     @property
     def measure(self) -> str:
@@ -93,7 +93,7 @@ class Effect:
     def meaning(self, view: FitView) -> str:
         """What the effect acts on, such as "odds of low = 1"."""
         sets = tuple(view.level(view.distribution.outcome.name, own) for own in self.part.sets)
-        return view.worded.meaning(replace(self.part, sets=sets) if sets else self.part, self.copy)
+        return view.worded.wording.meaning(replace(self.part, sets=sets) if sets else self.part, self.copy)
 
 
 def capitalised(text: str) -> str:

@@ -13,7 +13,7 @@ from oddsmith.data.large.paths import files_of
 from oddsmith.data.partitions import joined
 from oddsmith.design.chunks import Chunk, Executor, InMemory
 from oddsmith.diagnostics import OddsmithError, require_choice
-from oddsmith.families import Distribution
+from oddsmith.families import Counts, Distribution
 from oddsmith.formula import Variable
 from oddsmith.inference.checks.classification import Scores, score
 from oddsmith.inference.prediction.focal_variables import FocalVariable, focal_variables, with_observed_values
@@ -79,7 +79,7 @@ class FitView:
 
     @property
     def is_count(self) -> bool:
-        return self.distribution.bounds == (0, np.inf)
+        return isinstance(self.distribution, Counts)
 
     @property
     def exposure(self) -> tuple[Variable, ...]:

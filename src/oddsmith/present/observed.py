@@ -121,9 +121,11 @@ def observe(view: FitView, splits: Sequence[Split]) -> Observed:
     offsets = [view.problem.model.layout.schema.indices[variable] for variable in view.exposure]
 
     def sums(chunk: Chunk, codes: Array, weights: Array | None) -> Array:
-        y = chunk.response
-        if levels and y.ndim == 1:
-            rows = np.bincount(y.astype(np.intp) * cells + codes, weights, levels * cells).reshape(levels, -1)
+        y = chunk.y
+        if levels and len(y) == 1:
+            rows = np.bincount(y[0].astype(np.intp) * cells + codes, weights, levels * cells).reshape(
+                levels, -1
+            )
         else:
             rows = np.array(
                 [

@@ -66,7 +66,7 @@ def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
     centred = any(assignment.on == "centred" for assignment in posterior.prior.assignments)
     failed = any(note.kind == "convergence" for note in posterior.notes)
     return Document(
-        f"{problem.model.distribution.title}, Bayesian{': CHECK THE NOTES' if failed else ''}",
+        f"{problem.model.distribution.wording.title}, Bayesian{': CHECK THE NOTES' if failed else ''}",
         [
             Facts(facts),
             *(Grid(_shown(grid.frame), grid.title) for grid in grids),

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.design.layout import Layout
+from oddsmith.design.parts import Ratio
 from oddsmith.diagnostics import Note, listing
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.coefficients import as_frame, wald_table
@@ -33,7 +34,7 @@ def model_facts(problem: Problem) -> list[tuple[str, str]]:
         ("Formula", problem.formula.text),
         *((option.capitalize(), text) for option, text in sides.items()),
     ]
-    facts += problem.model.distribution.facts()
+    facts += problem.model.distribution.wording.facts
     factors = [encoding for encoding in layout.schema.encodings.values() if len(encoding.levels) > 1]
     compared = {
         e
@@ -74,9 +75,9 @@ def coefficient_grids(
             frame["term"] = [entries[place].part for place in indices]
         if first.is_ancillary:
             frame = frame.drop(columns=["df", "statistic", "p_value"], errors="ignore")
-        elif first.owner.ratio != "exp(estimate)":
+        elif first.owner.ratio is not Ratio.NONE:
             low = list(frame.columns).index("conf_low")
-            frame.insert(low, first.owner.ratio, ratios["estimate"].iloc[indices])
+            frame.insert(low, first.owner.ratio.value, ratios["estimate"].iloc[indices])
             frame[["conf_low", "conf_high"]] = ratios[["conf_low", "conf_high"]].iloc[indices]
         percent = f"{100 * level:g}%"
         yield Grid(
@@ -90,7 +91,7 @@ def note_paragraphs(notes: Sequence[Note]) -> list[Paragraph]:
 
 def measure_facts(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str]]:
     """The log-likelihood and what follows from it."""
-    name = "Log-likelihood" if fitted.problem.model.distribution.joint else "Sum of log-likelihoods"
+    name = "Log-likelihood" if fitted.problem.model.distribution.traits.joint else "Sum of log-likelihoods"
     if not fitted.problem.assumptions.include(Assumption.DISTRIBUTION):
         return [("Log-likelihood, unscaled", number(fitted.estimate.loglik))]
     if not fitted.problem.assumptions.include(Assumption.EQUAL_SAMPLING):
@@ -122,7 +123,9 @@ def summary(
         grids.append(multilevel.variance_grid(fitted, level))
         measures += multilevel.group_measures(fitted, level)
         remarks = multilevel.conditional_remarks(fitted)
-    title = fitted.model.distribution.title + ("" if fitted.estimate.converged else ": DID NOT CONVERGE")
+    title = fitted.model.distribution.wording.title + (
+        "" if fitted.estimate.converged else ": DID NOT CONVERGE"
+    )
     return Document(
         title,
         [

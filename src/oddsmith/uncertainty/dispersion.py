@@ -40,7 +40,7 @@ def scatter(likelihood: Likelihood, coefficients: Array, df: float) -> Scatter:
     def of_chunk(chunk: Chunk) -> list[Array]:
         totals = np.zeros(6)
         for start, stop in model.spans(len(chunk)):
-            observed = np.atleast_2d(chunk.response[..., start:stop])
+            observed = chunk.y[..., start:stop]
             outputs = model.responses(chunk.values, start, stop, coefficients)
             expected = np.array([mean for mean, _, _ in outputs])
             if len(expected) < len(observed):

@@ -30,16 +30,16 @@ class InverseInformation(VarianceEstimator):
 
     def covariance(self, problem: Problem, solution: Solution) -> Covariance:
         distribution = problem.model.distribution
-        if solution.groups is not None and distribution.estimated_scale:
+        if solution.groups is not None and distribution.linear_model is not None:
             return generalised_least_squares(solution)
         estimate = solution.estimate
-        if self.expected and not distribution.canonical:
+        if self.expected and not distribution.traits.canonical:
             information = solution.likelihood.expected_information(estimate.parameters)[1]
             estimate = replace(estimate, information=information)
         matrix = estimate.inverse_information()
-        if not distribution.joint and np.isfinite(matrix).all():
+        if not distribution.traits.joint and np.isfinite(matrix).all():
             matrix = _with_correlations(solution.likelihood, estimate.parameters, matrix)
-        df = problem.residual_df if distribution.estimated_scale else np.inf
+        df = problem.residual_df if distribution.linear_model is not None else np.inf
         description = f"{'expected' if self.expected else 'observed'} information"
         return Covariance(matrix, description, df=Constant(df), coefficient_df=df)
 
@@ -57,7 +57,7 @@ class QuasiLikelihood(VarianceEstimator):
     def check(self, problem: Problem) -> None:
         option = 'vcov="quasi-deviance"' if self.by_deviance else 'vcov="quasi"'
         require_single_level(problem, option)
-        if not problem.model.distribution.has_fixed_variance:
+        if not problem.model.distribution.traits.fixed_variance:
             raise OddsmithError(
                 f"{option} is for Poisson counts and for grouped counts of levels, cbind(...), where the "
                 'data can show overdispersion. Use vcov="robust" or cluster here.'

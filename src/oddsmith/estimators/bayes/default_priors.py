@@ -19,7 +19,7 @@ from oddsmith.design.variables import Values
 from oddsmith.estimators.bayes.centring import Centring, are_collinear, centring_of, working_root
 from oddsmith.estimators.bayes.indices import ParameterIndices, TermIndices
 from oddsmith.estimators.bayes.priors import LKJ, Exponential, HalfStudentT, Normal, Prior, StudentT
-from oddsmith.estimators.bayes.rows import frequencies, trial_weights
+from oddsmith.estimators.bayes.rows import frequencies
 from oddsmith.estimators.bayes.winsorising import gap_if_binary, winsorised
 from oddsmith.model.blocks import Model
 
@@ -76,7 +76,7 @@ class _CentredCoefficients:
             np.concatenate([section.indices(copy % section.part.copies) for section in sections])[order]
             for copy in range(sections[-1].part.copies)
         ]
-        weights = trial_weights(chunk)
+        weights = chunk.frequencies
         root = working_root(self._model, sections, typical, weights)
         if are_collinear(root):
             # Only the outliers tell some columns apart.
@@ -112,12 +112,12 @@ def default_priors(
     """The combinations of working coefficients that the priors are on, one to a row, and every prior."""
     layout = model.layout
     unit = layout.sections[0].part.unit
-    typical = winsorised(layout.schema, chunk.values, trial_weights(chunk))
+    typical = winsorised(layout.schema, chunk.values, chunk.frequencies)
     centred = _CentredCoefficients(model, chunk, typical)
     assignments = []
     for index, (name, coefficient) in enumerate(zip(layout.names, layout.coefficients, strict=True)):
         part = coefficient.model_part
-        if part.logged and part.boundary:
+        if part.logged and part.remarks.boundary:
             # Infinity is the simpler model, so the prior is on a distance from it (Simpson and others, 2017).
             centred.combinations[index] /= -2
             assignments.append(PriorAssignment(name, HalfStudentT(_DF, 1), True, f"1 / sqrt({name})"))
@@ -145,7 +145,7 @@ def _coefficient_prior(part: Part, df: int, mean: float, scale: float, outcome_u
 def _term_priors(term: TermIndices, typical: Values, chunk: Chunk, unit: float) -> list[Prior]:
     """The priors of a group term's standard deviations (after Gelman, 2006), then of each of its correlations."""
     columns = term.term.columns(typical)
-    weights = trial_weights(chunk)
+    weights = chunk.frequencies
     means = np.average(columns, axis=1, weights=weights)
     sds = np.sqrt(np.average((columns.T - means) ** 2, axis=0, weights=weights))
     is_indicator = ((columns == 0) | (columns == 1)).all(axis=1)
@@ -163,9 +163,7 @@ def _null_predictors(model: Model, chunk: Chunk) -> Sequence[Array | float]:
     """Each part's linear predictor in the model with no terms."""
     layout = model.layout
     offsets = [layout.schema.indices[offset] for offset in layout.sections[0].part.side.offsets]
-    return model.distribution.start(
-        np.atleast_2d(chunk.response), frequencies(chunk), chunk.values.numbers[offsets].sum(axis=0)
-    )
+    return model.distribution.start(chunk.y, frequencies(chunk), chunk.values.numbers[offsets].sum(axis=0))
 
 
 def _sharing_columns(layout: Layout) -> list[list[Section]]:

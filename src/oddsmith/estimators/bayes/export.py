@@ -72,5 +72,5 @@ def _observations(posterior: Posterior) -> tuple[Array, Array]:
         )
     repeats = weights.astype(np.intp)
     logliks = np.concatenate([pointwise.logliks(rows) for rows in pointwise.pieces()])
-    outcomes = np.repeat(AllRows.of(posterior.problem).chunk.response.T, repeats, axis=0)
+    outcomes = np.repeat(AllRows.of(posterior.problem).chunk.outcomes.T.astype(float), repeats, axis=0)
     return logliks[np.repeat(pointwise.keys, repeats)].T.reshape(*sample_shape, -1), outcomes

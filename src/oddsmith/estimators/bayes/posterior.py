@@ -33,6 +33,7 @@ from oddsmith.estimators.multilevel.grouping import Labels
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.estimators.notes import aliasing_notes
 from oddsmith.estimators.starting_values import constant_start, warm_start
+from oddsmith.model.assumptions import Assumption
 from oddsmith.model.blocks import Model
 from oddsmith.model.problem import Problem
 from oddsmith.optimize.subspace import Subspace
@@ -125,10 +126,11 @@ def reported(layout: Layout, indices: ParameterIndices, points: Array) -> Array:
 
 def _posterior(problem: Problem, sampler: Sampler) -> Posterior:
     model = problem.model
-    if not model.distribution.joint:
+    if not model.distribution.traits.joint:
         raise OddsmithError(
             'One-against-rest models are separate fits with no joint posterior. Use "multinomial".'
         )
+    problem.assumptions.require("A posterior", Assumption.DISTRIBUTION)
     rows = AllRows.of(problem)
     indices = ParameterIndices(model.layout.size, rows.structure)
     _require_room(indices, sampler)
@@ -175,7 +177,7 @@ def _require_room(indices: ParameterIndices, sampler: Sampler) -> None:
 def _starting_coefficients(problem: Problem) -> Array:
     """Those of the model with no terms or, where the likelihood may have several maxima, the highest."""
     likelihood = problem.likelihood
-    if not problem.model.distribution.restarts:
+    if not problem.model.distribution.traits.restarts:
         return constant_start(likelihood)
     # A weak ridge stands in for the prior, and keeps a separated start finite.
     return warm_start(likelihood, Subspace.whole(problem.model.layout.size), ridge=0.1)[0]

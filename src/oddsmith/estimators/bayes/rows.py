@@ -114,11 +114,6 @@ def frequencies(chunk: Chunk) -> Array:
     return np.ones(len(chunk)) if chunk.weights is None else chunk.weights
 
 
-def trial_weights(chunk: Chunk) -> Array:
-    """How many single observations each row stands for, so that grouping them changes no default prior."""
-    return frequencies(chunk) * (chunk.response.sum(axis=0) if chunk.response.ndim > 1 else 1)
-
-
 def ordered_thresholds(layout: Layout) -> Section | None:
     """The thresholds of a cumulative model, whose linear predictors must fall from one to the next."""
     return next((section for section in layout.sections if section.part.ordered), None)

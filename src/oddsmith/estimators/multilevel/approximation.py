@@ -39,8 +39,8 @@ def marginal_likelihood(
 ) -> Marginal:
     """With this many points for one grouping or two nested ones, and otherwise for the innermost of several."""
     distribution = likelihood.model.distribution
-    if distribution.estimated_scale:
-        return Linear(likelihood, structure, shards, restricted=distribution.restricted)
+    if distribution.linear_model is not None:
+        return Linear(likelihood, structure, shards, restricted=distribution.linear_model.restricted)
     depth = len(structure.groupings) if allows_full_quadrature(structure) else 1
     rule = (points,) * depth if points > 1 else ()
     if node_count(structure, rule) > MOST_NODES:

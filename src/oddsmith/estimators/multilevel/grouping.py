@@ -84,7 +84,7 @@ def _shard_partitions(
 
 def _groupings(problem: Problem, template: Table, rows: Partitions[Usable]) -> list[Grouping]:
     """The formula's distinct groupings, not yet counted."""
-    if not problem.model.distribution.joint:
+    if not problem.model.distribution.traits.joint:
         raise OddsmithError(
             'One-against-rest models are separate fits, with no shared group effects. Use "multinomial".'
         )

@@ -20,7 +20,7 @@ def require_identified(structure: Structure, shards: Partitions[Shard], distribu
     So must the identity, for a linear model's error and the latent error of levels. Counts have none.
     """
     _require_distinct(structure)
-    has_error = distribution.estimated_scale or bool(distribution.outcome.levels)
+    has_error = distribution.linear_model is not None or bool(distribution.outcome.levels)
     products, outcome_varies = shards.sum(lambda shard: (_inner_products(shard), _outcome_varies(shard)))
     for index, span in enumerate(structure.grouping_spans):
         terms = dict.fromkeys(block.term for block in structure.terms_of(index))
@@ -63,7 +63,7 @@ def _inner_products(shard: Shard) -> Array:
 
 def _outcome_varies(shard: Shard) -> Array:
     """For each grouping, 1 if some group has two different outcomes, and else 0."""
-    y = np.atleast_2d(shard.chunk.response)
+    y = shard.chunk.y
     if ((y > 0).sum(axis=0) > 1).any():
         return np.ones(len(shard.structure.groupings))
     y = y.argmax(axis=0) if len(y) > 1 else y[0]

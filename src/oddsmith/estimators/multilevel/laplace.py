@@ -79,7 +79,7 @@ def trace_gradient(
 
     Third derivatives are symmetric, so only the M predictors that have group effects need to move.
     """
-    step = _STEP * model.distribution.parts[0].unit
+    step = _STEP * model.distribution.main.unit
     out = np.zeros(eta.shape)
     for predictor in range(len(variance)):
         moved = eta.copy()

@@ -210,9 +210,7 @@ class _InnerRule:
     def _at_nodes(self, eta: Array, start: int, stop: int) -> tuple[Array, Array]:
         """Some rows' log-likelihoods and gradients at every node, unweighted."""
         stop_if_abandoned()
-        y, moved = node_loops.at_nodes(
-            np.atleast_2d(self.shard.chunk.response), eta, self.slopes, self.nodes, start, stop
-        )
+        y, moved = node_loops.at_nodes(self.shard.chunk.y, eta, self.slopes, self.nodes, start, stop)
         return self.model.distribution.derivatives(y, moved, 1)[:2]
 
 

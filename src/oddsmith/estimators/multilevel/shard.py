@@ -105,12 +105,12 @@ class Shard:
 
     def predictors(self, model: Model) -> LinearPredictors:
         if model.layout not in self.predictor_cache:
-            self.predictor_cache[model.layout] = model.predictors(self.chunk.values, 0, self.chunk.response)
+            self.predictor_cache[model.layout] = model.predictors(self.chunk.values, 0, self.chunk.y)
         return self.predictor_cache[model.layout]
 
     def derivatives(self, model: Model, eta: Array) -> tuple[Array, Array, Array]:
         """Each row's log-likelihood, gradient g (K, n) and curvature W (K, K, n), times its weight."""
-        results = model.distribution.derivatives(self.chunk.response, eta)
+        results = model.distribution.derivatives(self.chunk.y, eta)
         if self.chunk.weights is not None:
             for array in results:
                 array *= self.chunk.weights

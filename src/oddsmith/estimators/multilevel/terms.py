@@ -23,14 +23,14 @@ def whitened_terms(
     model: Model, terms: Sequence[GroupTerm], groupings: Sequence[Grouping], executor: Executor
 ) -> tuple[Varying, ...]:
     """The blocks, grouping by grouping, with their columns whitened over the rows."""
-    unit = model.distribution.parts[0].unit
+    unit = model.distribution.main.unit
     blocks = coded_terms(model, terms, groupings)
     return tuple(replace(block, whitening=_whitening(block, executor) * unit) for block in blocks)
 
 
 def coded_terms(model: Model, terms: Sequence[GroupTerm], groupings: Sequence[Grouping]) -> list[Varying]:
     """The blocks, grouping by grouping, with no whitening yet."""
-    sets = model.distribution.parts[0].sets
+    sets = model.distribution.main.sets
     unscaled = np.ones(len(model.layout.sections[0].columns.coding.scales))
     blocks = []
     for index, grouping in enumerate(groupings):

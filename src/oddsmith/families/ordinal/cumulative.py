@@ -31,7 +31,7 @@ _TOUCHING = (
     "The lines of two cuts would cross at fitted rows, giving a negative probability. The fit is the best "
     "one where they only touch, and its standard errors take that as given. Consider fewer nonparallel terms."
 )
-_CENTRED = "The thresholds and locations are in units of the scale at the mean, not at zero."
+_CENTRED = "The thresholds and locations are in units of the scale at the mean of those columns, not at zero."
 
 
 @compiled
@@ -192,7 +192,7 @@ class Cumulative(Ordered):
         if self._is_parallel or free < 2:
             return None
         gaps = -np.diff(np.eye(1 + free + self.has_scale)[1 : 1 + free], axis=0)
-        return Inequalities(gaps, np.zeros(free - 1), _TOUCHING, "cuts that cross")
+        return Inequalities(gaps, np.zeros(free - 1), _TOUCHING)
 
     def start(self, y: Array, weights: Array, offset: Array | float) -> list[Array | float]:
         return self._start_at(-self.link.quantile(np.cumsum(self.shares(y, weights))[:-1]), offset)

@@ -76,10 +76,10 @@ def over_rows(predictor: Predictor, executor: Executor) -> Discrepancy:
     def of_chunk(chunk: Chunk) -> list[float]:
         gaps, pearson, deviance = residuals_of(predictor, ("response", "pearson", "deviance"), chunk)
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
-        return [weights @ pearson**2, weights @ deviance**2, weights @ (chunk.response - gaps < 5)]
+        return [weights @ pearson**2, weights @ deviance**2, weights @ (chunk.y[0] - gaps < 5)]
 
     pearson, deviance, sparse = executor.sum(of_chunk)
-    fixed = {"Deviance": deviance} if predictor.model.distribution.has_fixed_variance else {}
+    fixed = {"Deviance": deviance} if predictor.model.distribution.traits.fixed_variance else {}
     return Discrepancy({"Pearson": pearson, **fixed}, executor.weight, sparse / executor.weight)
 
 

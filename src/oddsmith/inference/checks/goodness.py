@@ -8,6 +8,7 @@ import pandas as pd
 from oddsmith.diagnostics import Note, require_whole
 from oddsmith.estimators.log_likelihood import LogLikelihood
 from oddsmith.estimators.null_model import null_likelihood
+from oddsmith.families import CorrelatedTrials, Counts
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.checks.calibration import Discrepancy, over_bins, over_patterns, over_rows
 from oddsmith.inference.likelihood_ratios import Baseline, ChiSquared
@@ -34,10 +35,10 @@ def _against_null(fitted: Fitted) -> dict[str, object]:
     layout = fitted.model.layout
     submodels = Submodels(layout, layout.sections)
     rows = submodels.working(submodels.rows(submodels.terms))
-    if prefers_wald(fitted) or fitted.model.distribution.estimated_scale:
+    if prefers_wald(fitted) or fitted.model.distribution.linear_model is not None:
         return {"test": "Null model, Wald", **wald_test(fitted, rows).columns()}
     baseline = Baseline.of(fitted, "goodness_of_fit")
-    df = len(rows) + (fitted.model.distribution.idle if len(rows) else 0)
+    df = len(rows) + (fitted.model.distribution.traits.unidentified_at_null if len(rows) else 0)
     statistic = baseline.statistic(baseline.restricted(rows))
     return {"test": "Null model, likelihood ratio", **ChiSquared(statistic, df, baseline.df).columns()}
 
@@ -65,7 +66,9 @@ def _why_no_reference(fitted: Fitted) -> str | None:
     needed = Assumption.INDEPENDENCE, Assumption.EQUAL_SAMPLING, Assumption.DISTRIBUTION
     if waiver := fitted.problem.assumptions.waiver(*needed):
         return waiver.reason
-    return None if fitted.model.distribution.joint else "the levels have separate models"
+    if isinstance(fitted.model.distribution, CorrelatedTrials):
+        return "the trials of a row are not independent"
+    return None if fitted.model.distribution.traits.joint else "the levels have separate models"
 
 
 def assess(fitted: Fitted, predictor: Predictor, bins: int) -> Assessment:
@@ -99,9 +102,9 @@ def assess(fitted: Fitted, predictor: Predictor, bins: int) -> Assessment:
         # A model with a coefficient for each cell fits every bin exactly, which is no evidence for it.
         saturated = patterns is not None and patterns.cells <= parameters
         add(binned, 0 if saturated else binned.cells, "1")
-    elif not (distribution.estimated_scale or grouped):
+    elif isinstance(distribution, Counts) and not grouped:
         counts = over_rows(predictor, executor)
-        if distribution.has_fixed_variance:
+        if distribution.traits.fixed_variance:
             add(counts, counts.cells - parameters, "5")
         else:
             rows.append(

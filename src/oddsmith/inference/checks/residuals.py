@@ -119,7 +119,7 @@ def of_chunk(predictor: Predictor, kinds: Sequence[str], chunk: Chunk) -> Array:
                 probabilities = mean_values(block, distribution.responses)
                 of_kind = partial(_of_levels, distribution, counts, probabilities, block)
             else:
-                of_kind = partial(_of_numbers, cast(Numeric, distribution), chunk.response[span], block)
+                of_kind = partial(_of_numbers, cast(Numeric, distribution), chunk.y[0, span], block)
             pieces.append(np.concatenate([of_kind(kind) for kind in kinds]))
     return np.concatenate(pieces, axis=1)
 
@@ -169,7 +169,7 @@ def residual_quantiles(predictor: Predictor, executor: Executor) -> pd.DataFrame
     """The five-number summary of each kind of residual that is one number for a row, and is not random."""
     distribution = predictor.model.distribution
     kinds = KINDS[:3] if len(distribution.outputs) == 1 else KINDS[2:3]
-    decimals, units = decimals_for(executor.rows), distribution.parts[0].unit
+    decimals, units = decimals_for(executor.rows), distribution.main.unit
 
     def tallied(chunk: Chunk) -> list[Tally]:
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights

@@ -77,9 +77,8 @@ def log_odds(probabilities: Array, decimals: int) -> Array:
 
 def observed_counts(chunk: Chunk, span: slice, levels: int) -> Array:
     """How often each row has each level, (levels, n), without its weight."""
-    if chunk.response.ndim == 2:
-        return chunk.response[:, span]
-    return 1.0 * (np.arange(levels)[:, None] == chunk.response[span])
+    y = chunk.y[:, span]
+    return y if len(y) > 1 else 1.0 * (np.arange(levels)[:, None] == y)
 
 
 def compared(predictor: Predictor, chunk: Chunk) -> Iterator[tuple[PredictionBlock, Array, Array]]:

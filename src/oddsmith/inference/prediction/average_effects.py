@@ -73,7 +73,7 @@ class CounterfactualPredictions:
     def slope(self, variable: FocalVariable, rows: Rows) -> Iterator[Addend]:
         rows = self._at_setting(rows)
         below, above, distance = central_difference(self._layout, rows, variable)
-        if self.predictor.model.distribution.ordered_sets:
+        if self.predictor.model.distribution.constraints:
             below, stayed_below = self._uncrossed(rows, below)
             above, stayed_above = self._uncrossed(rows, above)
             distance = distance * (2 - stayed_below - stayed_above) / 2
@@ -182,7 +182,7 @@ class Standardisation:
         layout = predictor.model.layout
         if (
             predictor.null_directions is not None
-            or predictor.model.distribution.ordered_sets
+            or predictor.model.distribution.constraints
             or any(layout.aliased())
         ):
             return {}

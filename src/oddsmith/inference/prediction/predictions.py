@@ -15,7 +15,9 @@ from oddsmith.data.origins import joined_labels
 from oddsmith.design.chunks import Chunk, InMemory
 from oddsmith.design.partitioned import Partitioned, Placed
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_choice
+from oddsmith.families import Counts
 from oddsmith.families.base import STILL, Output
+from oddsmith.families.ordinal.cuts import Ordered
 from oddsmith.inference.prediction.predictor import (
     PredictionBlock,
     Predictor,
@@ -29,7 +31,7 @@ from oddsmith.uncertainty.quantity import Bounded, Quantity, SinglePredictor
 KINDS = ("response", "class", "cumulative", "linear", "zero", "count")
 COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
 NOT_ESTIMABLE = "a combination of predictors that the fitted rows lack, so that a dropped column would matter"
-CROSSING = "predictors at which the non-parallel cuts cross, so that a probability would be negative"
+CROSSING = "predictors at which a probability would lie outside 0 to 1, as where non-parallel cuts cross"
 _NO_PREDICTION = "The prediction is NaN there."
 _MOST_COUNTS = 10_000
 
@@ -59,9 +61,13 @@ def target_of(model: Model, kind: str, counts: Sequence[int] | None = None) -> T
         named = dict(_varying_predictors(model))
         return Target(kind, partial(_predictors, list(named)), [*named.values()], (-np.inf, np.inf))
     if kind == "cumulative":
+        if not isinstance(distribution, Ordered):
+            raise OddsmithError("Cumulative probabilities are for ordinal models. Leave out kind.")
         target = Target(kind, distribution.cumulatives, levels[:-1], (0, 1))
     else:
         asked = _whole_counts([0] if counts is None else counts)
+        if not isinstance(distribution, Counts):
+            raise OddsmithError("The probability of a count is for count models. Leave out kind.")
         target = Target(kind, partial(distribution.masses, asked), [*map(str, asked)], (0, 1))
     # A family that has no such quantity refuses here, before any rows are read.
     target.response(np.zeros((sum(part.copies for part in distribution.parts), 0)))
@@ -179,7 +185,7 @@ def unanswerable(block: PredictionBlock) -> dict[str, Array]:
     """Masks of the rows that have no prediction, by the reason."""
     model = block.predictor.model
     masks: dict[str, Array] = {NOT_ESTIMABLE: ~model.layout.is_estimable(block.rows.values)}
-    if model.distribution.ordered_sets:
+    if model.distribution.constraints:
         masks[CROSSING] = np.isnan(mean_values(block, model.distribution.responses).sum(axis=0))
     return masks
 

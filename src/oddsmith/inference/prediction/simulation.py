@@ -71,8 +71,8 @@ def _draws(
     group_effects = [predictor.groups.drawn(point, random) for point in points]
     reason = CROSSING if distribution.constraints else _TOO_LARGE
     # One generator serves the chunks in turn, so that the draws do not depend on the threads.
-    for chunk_rows, y in source.executor.map(lambda chunk: (rows_of(chunk), chunk.response)):
-        for span in predictor.spans(len(chunk_rows), count * len(np.atleast_2d(y))):
+    for chunk_rows, y in source.executor.map(lambda chunk: (rows_of(chunk), chunk.y)):
+        for span in predictor.spans(len(chunk_rows), count * len(y)):
             rows = chunk_rows.span(span)
             block = PredictionBlock(replace(predictor, groups=group_effects[0]), rows)
             trials = y[:, span].sum(axis=0) if outcome.grouped else None

@@ -64,8 +64,7 @@ def rows_of(chunk: Chunk) -> Rows:
 
 def frequencies(chunk: Chunk) -> Array:
     """How many observations each row stands for: its weight, times its trials if it holds grouped counts."""
-    sizes = chunk.response.sum(axis=0) if chunk.response.ndim == 2 else np.ones(len(chunk))
-    return sizes if chunk.weights is None else sizes * chunk.weights
+    return chunk.frequencies
 
 
 def names_in(option: str, given: str | Iterable[str] | None) -> list[str]:

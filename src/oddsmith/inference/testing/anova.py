@@ -53,7 +53,7 @@ def _scopes(fitted: Fitted, part: str | None) -> Iterator[tuple[dict[str, str], 
         }
         require_choice("part", part, [name for name in hosts if name not in hosts.values()])
         chosen = Submodels.of_part(layout, part)
-    if fitted.model.distribution.joint:
+    if fitted.model.distribution.traits.joint:
         yield {}, chosen
     else:
         for copy, label in enumerate(layout.sections[0].part.sets):
@@ -71,7 +71,7 @@ def _ratio_rows(baseline: Baseline, submodels: Submodels) -> Iterator[dict[str, 
     def without(dropped: frozenset[Key]) -> tuple[Estimate, int]:
         rows = submodels.working(submodels.rows(dropped))
         return baseline.restricted(rows), len(rows) + _idle_parameters(
-            submodels, rows, model.distribution.idle
+            submodels, rows, model.distribution.traits.unidentified_at_null
         )
 
     for key, label in submodels.terms.items():

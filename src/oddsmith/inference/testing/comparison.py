@@ -9,6 +9,7 @@ import pandas as pd
 
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.objective import Estimate
+from oddsmith.families import Continuous
 from oddsmith.fitting.common_approximation import on_common_approximation
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.likelihood_ratios import (
@@ -68,8 +69,8 @@ def criterion_name(fitted: Fitted, criterion: str) -> str:
 
 def model_label(problem: Problem, problems: Sequence[Problem]) -> str:
     """The formula, with whatever else tells it from the other fits."""
-    title = problem.model.distribution.title
-    titles = [title] if any(other.model.distribution.title != title for other in problems) else []
+    title = problem.model.distribution.wording.title
+    titles = [title] if any(other.model.distribution.wording.title != title for other in problems) else []
     sides = [f"{option} ~ {text}" for option, text in problem.family.sides().items()]
     return "; ".join([problem.formula.text, *sides, *titles])
 
@@ -93,8 +94,8 @@ def _kind(fitted: Fitted) -> tuple[str, ...]:
     distribution = fitted.model.distribution
     return (
         f'method="{fitted.procedure.estimator.method}"',
-        "a density" if distribution.estimated_scale else "probabilities",
-        "a joint likelihood" if distribution.joint else "a sum of separate likelihoods",
+        "a density" if isinstance(distribution, Continuous) else "probabilities",
+        "a joint likelihood" if distribution.traits.joint else "a sum of separate likelihoods",
         fitted.procedure.variance.label,
     )
 
@@ -114,7 +115,7 @@ def _pair_test(pair: Sequence[Fitted], largest: Fitted) -> dict[str, Any]:
         return {"test": "not nested"}
     if _size(small) == _size(large):
         return {"test": "equivalent"}
-    if not large.model.distribution.joint:
+    if not large.model.distribution.traits.joint:
         return {"test": "none for separate models"}
     return nested_test(small, large, within, largest)
 

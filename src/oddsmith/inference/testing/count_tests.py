@@ -27,7 +27,7 @@ def overdispersion(fitted: Fitted) -> pd.DataFrame:
     problem, purpose = fitted.problem, "A test for overdispersion"
     distribution = fitted.model.distribution
     pair = dispersion_pair(problem.family)
-    by_moments = distribution.has_fixed_variance and not problem.formula.right.groups
+    by_moments = distribution.traits.fixed_variance and not problem.formula.right.groups
     if not (pair or by_moments):
         raise OddsmithError(
             f"{purpose} is for counts, and for grouped counts of levels, cbind(...), without group terms. "

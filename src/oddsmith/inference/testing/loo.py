@@ -6,13 +6,14 @@ import pandas as pd
 
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.estimators.bayes.pointwise import LeaveOneOut
+from oddsmith.families import Continuous
 from oddsmith.inference.testing.comparison import model_label
 from oddsmith.inference.testing.nesting import require_same_rows
 from oddsmith.model.problem import Problem
 
 
 def require_comparable(problems: Sequence[Problem]) -> None:
-    if len({problem.model.distribution.estimated_scale for problem in problems}) > 1:
+    if len({isinstance(problem.model.distribution, Continuous) for problem in problems}) > 1:
         raise OddsmithError("One fit gives a density and another probabilities, so they cannot be compared.")
     for problem in problems[1:]:
         require_same_rows(problems[0], problem)

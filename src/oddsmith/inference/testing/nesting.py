@@ -85,7 +85,8 @@ def require_same_rows(one: Problem, other: Problem) -> None:
 
 def _outcomes(run: _Run, own: Outcome, standard: Outcome) -> Array:
     """The outcomes, coded as `standard` codes them."""
-    y = run.chunk.response[..., run.start : run.stop]
+    y = run.chunk.y[:, run.start : run.stop]
+    y = y if len(y) > 1 else y[0]
     if own.levels and set(own.levels) == set(standard.levels):
         indices = np.array([standard.levels.index(level) for level in own.levels])
         return y[np.argsort(indices)] if own.grouped else indices[y.astype(np.intp)]
@@ -126,7 +127,7 @@ def nesting(small: Problem, large: Problem) -> Nesting | None:
                 own = section.indices(copy if target is host else 0)
                 embedding[np.ix_(target.indices(copy), np.append(own, inner.size))] += loading
     names = {part.name for part in small.model.distribution.parts}
-    new_part = any(part.boundary for part in large.model.distribution.parts if part.name not in names)
+    new_part = any(part.remarks.boundary for part in large.model.distribution.parts if part.name not in names)
     new_variance = set().union(*map(_effects, larger_groups)) > set().union(*map(_effects, groups))
     if special or new_part or new_variance or set(groups) != set(larger_groups):
         return Nesting(new_part or new_variance)

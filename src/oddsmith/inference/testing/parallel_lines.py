@@ -78,7 +78,7 @@ def _testable_terms(fitted: Fitted) -> tuple[Term, ...]:
     if terms is None:
         raise OddsmithError(
             "Proportional odds is an assumption of the cumulative, adjacent and continuation models of the "
-            f'"ordinal" family, not of this fit ({distribution.title}).'
+            f'"ordinal" family, not of this fit ({distribution.wording.title}).'
         )
     if not 2 < count <= MOST_LEVELS:
         raise OddsmithError(

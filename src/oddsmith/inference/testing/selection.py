@@ -78,7 +78,9 @@ class _Models:
     rows: dict[Subset, dict[str, Any]] = field(default_factory=dict)
 
     def _is_model(self, subset: Subset) -> bool:
-        return bool(subset) or (self._side(subset).intercept and not self.fitted.model.distribution.idle)
+        return bool(subset) or (
+            self._side(subset).intercept and not self.fitted.model.distribution.traits.unidentified_at_null
+        )
 
     def _may_add(self, subset: Subset, key: Key) -> bool:
         return all(other in subset for other in self.main.terms if other < key)

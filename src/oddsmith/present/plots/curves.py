@@ -116,7 +116,7 @@ def _straight(view: FitView, sweeps: Sequence[_Sweep]) -> Array:
 
     def of_chunk(chunk: Chunk) -> list[Array]:
         x, sizes, codes = numbers(chunk) - centre, frequencies(chunk), cell_codes(splits, chunk)
-        y = observed_counts(chunk, slice(None), levels)[outputs] if levels else chunk.response[None]
+        y = observed_counts(chunk, slice(None), levels)[outputs] if levels else chunk.y
         y = y if chunk.weights is None else y * chunk.weights
         summed = ([sizes, sizes * x, sizes * x * x], y, y * x)
         return [np.array([np.bincount(codes, row, cells) for row in rows]) for rows in summed]

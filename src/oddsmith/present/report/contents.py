@@ -102,7 +102,7 @@ def of_fit(view: FitView, settings: Settings) -> Report:
 
 def _model_name(view: FitView) -> str:
     kinds = ["multilevel"] * view.is_multilevel + [*view.conventions.qualifiers]
-    return view.distribution.title + f" ({', '.join(kinds)})" * bool(kinds)
+    return view.distribution.wording.title + f" ({', '.join(kinds)})" * bool(kinds)
 
 
 def _parameters(block: Grid | Facts) -> Block:
@@ -168,7 +168,7 @@ def _fitted_values(view: FitView, effects: list[Effect], settings: Settings) -> 
     if not (view.has_rows and effects):
         return
     # For a linear model of whole effects, these would repeat the coefficients.
-    if not (view.distribution.estimated_scale and all(map(is_whole, effects))):
+    if not (view.distribution.linear_model is not None and all(map(is_whole, effects))):
         yield from _attempt(
             "average effects", lambda: [sheets.average_sheet(view, settings.level, settings.per or {})]
         )
@@ -209,7 +209,7 @@ def _tests(view: FitView, has_terms: bool) -> Iterator[Block]:
             yield Text("The model is too large to test each cut here. proportional_odds() does that.")
         else:
             yield from _attempt("test of proportional odds", proportional_odds)
-    if view.is_count or (distribution.has_fixed_variance and not view.is_multilevel):
+    if view.is_count or (distribution.traits.fixed_variance and not view.is_multilevel):
         said = "A small p-value means more variation than the model without a dispersion parameter allows."
         yield from _attempt(
             "test of overdispersion",

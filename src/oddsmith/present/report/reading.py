@@ -45,7 +45,7 @@ def _sentence(view: FitView, effect: Effect, level: float) -> str:
     higher = "higher" if effect.estimate > effect.null else "lower"
     if effect.is_ratio:
         finding = f"{estimate} times the {meaning} ({limits})"
-    elif view.distribution.estimated_scale:
+    elif view.distribution.linear_model is not None:
         finding = f"a difference of {estimate} in the {meaning} ({limits})"
     else:
         finding = (
@@ -88,7 +88,7 @@ def _caveats(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
             yield f"The effect of {listing(varying)} varies by group, and is given for a typical one."
     if any(effect.measure == "Odds ratio" for effect in effects):
         yield "An odds ratio is not a ratio of probabilities: for a common outcome the two can differ widely."
-    if not view.distribution.estimated_scale and not all(effect.is_ratio for effect in effects):
+    if view.distribution.linear_model is None and not all(effect.is_ratio for effect in effects):
         yield "A coefficient here is on the scale of the link: its sign can be read, but it is not a ratio."
     if len({effect.part.name for effect in effects} - {"main", "threshold"}):
         yield "Each statement concerns one part of the model. The parts act on the outcome together."

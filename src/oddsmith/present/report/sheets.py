@@ -83,7 +83,7 @@ def _moments(view: FitView, names: Sequence[str]) -> Array:
 
     def of_chunk(chunk: Chunk) -> Array:
         weights, found = frequencies(chunk), []
-        for values in [*(split.numbers(chunk) for split in splits), *[chunk.response] * numeric]:
+        for values in [*(split.numbers(chunk) for split in splits), *[chunk.y[0]] * numeric]:
             mean = values @ weights / (size := weights.sum())
             found.append([size, mean, (values - mean) ** 2 @ weights, values.min(), values.max()])
         return np.array(found).reshape(-1, 5).T

@@ -224,7 +224,7 @@ def _variation(view: FitView, digits: int) -> dict[str, str]:
 
 
 def _model_notes(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
-    yield f"{view.distribution.title}, {amount(view.problem.sample.nobs)} observations."
+    yield f"{view.distribution.wording.title}, {amount(view.problem.sample.nobs)} observations."
     if {effect.section for effect in effects} == {MAIN}:
         first = effects[0]
         what = f"{first.measure}s are for the" if first.is_ratio else "A positive coefficient means a higher"
@@ -246,7 +246,7 @@ def _reading_notes(subjects: Sequence[FitView], effects: Sequence[Effect]) -> It
         yield "A term in an interaction (×) is given where the others in it are 0 or at their reference."
     if bare := dict.fromkeys(e.name for e in effects if e.level is not None and e.reference is None):
         yield f"With no intercept, each level of {listing(bare)} has its own baseline and is not a comparison."
-    if len({view.distribution.latent_variance for view in subjects} - {None}) > 1:
+    if len({view.distribution.traits.latent_variance for view in subjects} - {None}) > 1:
         yield "Estimates under different links are on different scales."
 
 

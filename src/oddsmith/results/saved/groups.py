@@ -31,7 +31,7 @@ def record_structure(structure: Structure, named: Sequence[Labels]) -> dict[str,
 
 def restore_structure(problem: Problem, entry: Entry) -> tuple[Structure, tuple[Labels, ...]]:
     terms = problem.formula.right.groups
-    entry.require(problem.model.distribution.joint, "absent for this family")
+    entry.require(problem.model.distribution.traits.joint, "absent for this family")
     unread = {by.text: by for by in dict.fromkeys(Term(term.factors) for term in terms)}
     found = []
     for own in entry["groupings"].items(len(unread)):

@@ -56,7 +56,7 @@ def restore_posterior(
     problem: Problem, structure: Structure | None, named: tuple[Labels, ...], entry: Entry
 ) -> Posterior:
     layout = problem.model.layout
-    entry.require(problem.model.distribution.joint and layout.size, "absent for this model")
+    entry.require(problem.model.distribution.traits.joint and layout.size, "absent for this model")
     indices = ParameterIndices(layout.size, structure)
     draws = _restore_draws(indices, entry["draws"])
     names, supports = [*layout.names, *indices.variance_names], _supports(problem, indices)

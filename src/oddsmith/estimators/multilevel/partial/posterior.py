@@ -25,7 +25,7 @@ class Rows:
 
     @classmethod
     def of(cls, shard: Shard, model: Model, rows: slice, nodes: int) -> "Rows":
-        y = np.repeat(shard.chunk.response[..., rows], nodes, axis=-1)
+        y = np.repeat(shard.chunk.y[:, rows], nodes, axis=-1)
         weights = shard.chunk.weights
         return cls(model, y, None if weights is None else np.repeat(weights[rows], nodes))
 
