@@ -244,6 +244,20 @@ def test_new_frames_are_read_as_the_fit_read_its_own():
         fit.predict({"x": datetime.date(1970, 1, 3)})
 
 
+def test_typed_dates_follow_the_fitted_file():
+    pd.DataFrame({"y": Y, "day": halves("13/01/2023", "01/02/2023")}).to_csv("a.csv", index=False)
+    assert risks(om.fit("y ~ day", "a.csv"), {"day": "01/02/2023"}) == approx([0.75])
+
+
+def test_the_command_line_keeps_codes_apart_in_strata(capsys):
+    pd.DataFrame(
+        {"y": Y * 2, "plot": halves("1.1", "1.10") * 2, "wave": ["2.1"] * 40 + ["2.10"] * 40}
+    ).to_csv("a.csv")
+    main(["fit", "a.csv", "y ~ C(plot)", "--by", "wave"])
+    printed = capsys.readouterr().out
+    assert printed.count("plot[1.10]") == 2 and "wave = 2.10" in printed
+
+
 def test_a_sheet_does_not_take_a_fits_decimal_comma():
     pd.DataFrame({"y": Y, "x": halves("0,125", "1,125")}).to_csv("a.csv", index=False, sep=";")
     pd.DataFrame({"x": [1.125], "id": [1]}).to_excel("new.xlsx", index=False)
@@ -407,8 +421,11 @@ def test_every_spreadsheet_error_is_refused(error):
         book.active.append(row)
     book.active.cell(5, 2, error).data_type = "e"
     book.save("a.xlsx")
+    for term in ("g", "C(g)"):
+        with pytest.raises(om.OddsmithError, match=r"row 5: '#.*formula's error"):
+            om.fit(f"y ~ {term}", "a.xlsx")
     with pytest.raises(om.OddsmithError, match=r"row 5: '#.*formula's error"):
-        om.fit("y ~ g", "a.xlsx")
+        om.fit('y ~ I(g == "a")', {"y": Y, "g": list("ab" * 20)}).predict("a.xlsx")
 
 
 def test_errors_and_merged_labels_in_opendocument():

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from oddsmith.data.columns import Column, Factor, Table
+from oddsmith.data.columns import Factor, Table
 from oddsmith.data.dates import days_in
 from oddsmith.data.labels import label_notes
 from oddsmith.data.names import Selection
@@ -34,14 +34,17 @@ def load_selection(data: Any, selection: Selection, sheet: str | int | None = No
 
 def dates_in_days(table: Table) -> Table:
     """The table with its dates and durations as days, and its dates marked in the codebook."""
-    kinds = {
-        name: column.dtype.kind for name, column in table.columns.items() if not isinstance(column, Factor)
+    times = {
+        name: column
+        for name, column in table.columns.items()
+        if not isinstance(column, Factor) and column.dtype.kind in "mM"
     }
-    days = {name: in_days(table.columns[name]) for name, kind in kinds.items() if kind in "mM"}
-    if not days:
+    if not times:
         return table
-    dates = {name: replace(table.description(name), is_date=True) for name in days if kinds[name] == "M"}
-    return replace(table, columns={**table.columns, **days}, codebook={**table.codebook, **dates})
+    days = {name: days_in(column) for name, column in times.items()}
+    dates = [name for name, column in times.items() if column.dtype.kind == "M"]
+    marked = {name: replace(table.description(name), is_date=True) for name in dates}
+    return replace(table, columns={**table.columns, **days}, codebook={**table.codebook, **marked})
 
 
 def read(
@@ -93,8 +96,3 @@ def _load(data: Any, selection: Selection, sheet: str | int | None) -> Table:
     factors = ((name, column) for name, column in table.columns.items() if isinstance(column, Factor))
     notes = [note for name, factor in factors for note in label_notes(name, factor)]
     return replace(table, notes=(*table.notes, *notes)) if notes else table
-
-
-def in_days(column: Column) -> Column:
-    """Dates as days since 1970-01-01 and durations as days. Any other column is unchanged."""
-    return column if isinstance(column, Factor) or column.dtype.kind not in "mM" else days_in(column)

@@ -52,4 +52,4 @@ def number_meant(description: Description, text: str) -> int | float | None:
     for code, label in description.value_labels.items():
         if label == text and not isinstance(code, str):
             return code
-    return typed_days(text) if description.is_date else None
+    return typed_days(text, description.spelling) if description.is_date else None

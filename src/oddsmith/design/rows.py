@@ -6,6 +6,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Table, code_of, is_missing
 from oddsmith.data.labels import has_numeric_codes, is_labelled_indicator
+from oddsmith.data.spelling import is_formula_error
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.runtime import in_threads
 
@@ -46,10 +47,25 @@ def read_weights(table: Table, name: str) -> Array:
 
 
 def missing_values(table: Table, names: Collection[str]) -> dict[str, Array]:
-    """A mask of the missing values of each named column that has any."""
+    """A mask of the missing values of each named column that has any.
+
+    A spreadsheet's error is neither a value nor a missing one, and is refused even where labels are wanted.
+    """
+    for name in names:
+        if isinstance(column := table.columns[name], Factor):
+            _refuse_formula_errors(column, table, name)
     columns = [table.columns[name] for name in names]
     incomplete = (in_threads if len(table) > _THREADED_ROWS else map)(_has_missing, columns)
     return {name: is_missing(table.columns[name]) for name, has in zip(names, incomplete, strict=True) if has}
+
+
+def _refuse_formula_errors(factor: Factor, table: Table, name: str) -> None:
+    for code, level in enumerate(factor.levels):
+        if isinstance(level, str) and is_formula_error(level) and (rows := factor.codes == code).any():
+            raise OddsmithError(
+                f"Column {name!r}, {table.row(int(rows.argmax()))}: {level!r} is a spreadsheet formula's "
+                "error. Correct it, or leave it empty if the value is missing."
+            )
 
 
 def _has_missing(column: Column) -> bool:

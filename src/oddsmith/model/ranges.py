@@ -84,7 +84,7 @@ def extrapolation_notes(ranges: Ranges, codebook: Codebook, rows: Executor) -> l
         _, value, row = cases[0]
         others = sum(count for count, _, _ in cases) - 1
         is_date = name in codebook and codebook[name].is_date
-        shown, lowest, highest = (_shown(number, is_date) for number in (value, *fitted))
+        shown, lowest, highest = (date_label(x) if is_date else f"{x:.10g}" for x in (value, *fitted))
         message = (
             f"{name!r} is {shown} in {row}{f' (and {others:,} more)' if others else ''}, far outside the fitted "
             f"rows, which lie between {lowest} and {highest}. The prediction is an extrapolation: check the "
@@ -92,8 +92,3 @@ def extrapolation_notes(ranges: Ranges, codebook: Codebook, rows: Executor) -> l
         )
         notes.append(Note("extrapolation", (name,), message))
     return notes
-
-
-def _shown(number: float, is_date: bool) -> str:
-    # A million days reach past the year 4700. A larger number was not meant as a date.
-    return date_label(number) if is_date and abs(number) < 1e6 else f"{number:.10g}"
