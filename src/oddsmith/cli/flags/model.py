@@ -134,7 +134,11 @@ class FitOptions:
         wanted = [request.wanted() for request in requests]
         others = filter(None, (by, self.weights, self.sampling_weights, self.cluster))
         names = list(dict.fromkeys([*(name for columns, _ in wanted for name in columns), *others]))
-        selection = Selection(names, any(everything for _, everything in wanted))
+        measured = {self.weights, self.sampling_weights}
+        for request, (columns, _) in zip(requests, wanted, strict=True):
+            measured |= set(columns).difference(request.code_columns())
+        codes = [name for name in names if name not in measured]
+        selection = Selection(names, any(everything for _, everything in wanted), codes=codes)
         return load_in_memory(
             plan_for(file, selection, self.sheet, self.memory_limit, self.scheduler), purpose
         )
