@@ -17,7 +17,7 @@ from oddsmith.formula import Formula, RightHandSide, Variable
 from oddsmith.model.assumptions import Assumptions
 from oddsmith.model.blocks import Model
 from oddsmith.model.encoding import Encoder, encode_rows
-from oddsmith.model.estimation_sample import EstimationSample, Screen, ScreenedRows
+from oddsmith.model.estimation_sample import EstimationSample, Screen, ScreenedRows, Tally
 from oddsmith.model.likelihood import Likelihood
 from oddsmith.model.ranges import Ranges, extremes, numeric_predictors, rounded_ranges
 from oddsmith.model.request import Request
@@ -98,13 +98,7 @@ def prepare(request: Request, data: Table | Dataset) -> Problem:
     names = tuple(dict.fromkeys((*formula.columns, *predictors)))
     columns = ColumnTypes.of(dataset.template, names, request.code_columns())
     template = columns.described(dataset.template)
-    screen = Screen(
-        required=tuple(dict.fromkeys((*names, *request.option_columns))),
-        weights=request.weight_column,
-        weights_are_frequencies=request.weights is not None,
-        counts=formula.responses if len(formula.responses) > 1 else (),
-    )
-    screened = ScreenedRows.of(dataset.tables, columns.described, screen)
+    screened = ScreenedRows.of(dataset.tables, columns.described, _screen(request, formula, names))
     sample = screened.sample()
     sample = replace(sample, notes=(*template.notes, *sample.notes))
 
@@ -125,15 +119,7 @@ def prepare(request: Request, data: Table | Dataset) -> Problem:
     # The raw partitions can be freed one by one as they are encoded, if nothing else holds them.
     del rows
 
-    encoder = Encoder(
-        schema,
-        distribution,
-        response,
-        carried=(*predictors, *([] if request.cluster is None else [request.cluster])),
-        weights=request.weight_column,
-        weight_scale=sample.rows / screened.total.weight if request.sampling_weights else 1.0,
-        allows_fractions=request.allows_fractions,
-    )
+    encoder = _encoder(request, response, distribution, schema, predictors, screened.total)
     width = count_columns(distribution, schema)
     ranged = numeric_predictors(_sides_with_terms(distribution), schema)
     executor, squares, ranges = encode_rows(screened, encoder, dataset, width, ranged)
@@ -144,6 +130,36 @@ def prepare(request: Request, data: Table | Dataset) -> Problem:
         sample = replace(sample, trials=float(executor.sum(lambda chunk: [chunk.frequencies.sum()])[0]))
     model = build_model(distribution, schema, squares, executor)
     return Problem(request, formula, response, model, sample, executor, columns=columns, known_ranges=ranges)
+
+
+def _screen(request: Request, formula: Formula, names: tuple[str, ...]) -> Screen:
+    """What a row needs to enter a fit whose formulas use the columns `names`."""
+    return Screen(
+        required=tuple(dict.fromkeys((*names, *request.option_columns))),
+        weights=request.weight_column,
+        weights_are_frequencies=request.weights is not None,
+        counts=formula.responses if len(formula.responses) > 1 else (),
+    )
+
+
+def _encoder(
+    request: Request,
+    response: Response,
+    distribution: Distribution,
+    schema: Schema,
+    predictors: tuple[str, ...],
+    total: Tally,
+) -> Encoder:
+    """The encoder of fitted rows. It brings sampling weights to a mean of 1."""
+    return Encoder(
+        schema,
+        distribution,
+        response,
+        carried=predictors if request.cluster is None else (*predictors, request.cluster),
+        weights=request.weight_column,
+        weight_scale=total.usable / total.weight if request.sampling_weights else 1.0,
+        allows_fractions=request.allows_fractions,
+    )
 
 
 def _sides_with_terms(distribution: Distribution) -> list[RightHandSide]:
@@ -166,10 +182,10 @@ def count_columns(distribution: Distribution, schema: Schema) -> int:
             if encoding.levels or encoding.suffixes:
                 raise OddsmithError(f"offset({offset.text}) must be one column of numbers.")
     count = sum(
-        piece.width * part.copies
+        subterm.width * part.copies
         for part in distribution.parts
-        for piece in code_terms(part.side, schema)
-        if part.takes(piece.term)
+        for subterm in code_terms(part.side, schema)
+        if part.takes(subterm.term)
     )
     require_few_coefficients(count, schema)
     return count
