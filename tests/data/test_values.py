@@ -168,6 +168,7 @@ def test_dates_are_typed_and_shown_as_text(options):
         means = fit.margins([], at={"day": ["2023-01-01", "2023-02-01"]}, kind="mean")
         assert means.estimate.tolist() == approx([0.25, 0.75])
         assert list(map(str, means.day)) == ["2023-01-01", "2023-02-01"]
+    assert om.fit("y ~ day", "a.csv", **options).margins().contrast.item() == "2023-02-01 - 2023-01-01"
     fit = om.fit('y ~ C(day, reference="2023-02-01")', "a.csv", **options)
     assert fit.coef["day[2023-01-01]"] == approx(-np.log(9))
     with pytest.raises(om.OddsmithError, match=r"'01/02/2023'.*year-month-day"):

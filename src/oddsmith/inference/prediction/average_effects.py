@@ -12,6 +12,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Executor
+from oddsmith.design.column_types import ColumnTypes
 from oddsmith.design.layout import Layout
 from oddsmith.families.base import Output
 from oddsmith.inference.prediction.averages import Addend, Averages, Probe, Strata, averages
@@ -106,6 +107,7 @@ class Standardisation:
     executor: Executor
     strata: Strata
     kind: str
+    columns: ColumnTypes
     reasons: set[str] = field(default_factory=set)
 
     def _averages(self, probes: Sequence[Probe]) -> Averages:
@@ -124,7 +126,8 @@ class Standardisation:
             name = variable.name
             if variable.levels:
                 probes = [partial(predictions.at_level, variable, k) for k in range(len(variable.levels))]
-                yield from self._contrasts(name, [str(level) for level in variable.levels], probes)
+                levels = [str(self.columns.shown(name, level)) for level in variable.levels]
+                yield from self._contrasts(name, levels, probes)
             elif self.kind == "ratio":
                 pair: list[Probe] = [predictions.as_set, partial(predictions.one_unit_more, variable)]
                 yield from self._contrasts(name, [name, f"({name} + 1)"], pair)

@@ -51,7 +51,7 @@ def margins(
     _require_strata(problem, by, settings[0], has_data=data is not None)
     executor = source_of(problem, predictor, data, weighted=True, extra=by).executor
     variables = _chosen(layout, names_in("terms", terms), kind, settings[0], problem.executor or executor)
-    standardisation = Standardisation(predictor, executor, Strata.of(by, executor), kind)
+    standardisation = Standardisation(predictor, executor, Strata.of(by, executor), kind, problem.columns)
     table = _table(standardisation, variables, settings, level)
     for reason in sorted(standardisation.reasons):
         message = f"Some of the rows that margins averages have {reason}. Those results are NaN."
