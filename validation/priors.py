@@ -63,6 +63,12 @@ def unusual_reference(random: Random) -> Columns:
     return {"f": level, "y": events(random, -2.0 * (level == 0))}
 
 
+def unusual_reference_outcome(random: Random) -> Columns:
+    x = np.arange(800) % 2
+    utilities = np.column_stack([-2.0 * x, np.zeros((800, 9))])
+    return {"x": x, "y": random.gumbel(utilities).argmax(axis=1)}
+
+
 def steep_ordinal(random: Random) -> Columns:
     x = random.normal(size=200)
     return {"x": x, "y": np.searchsorted(np.linspace(-7, 7, 8), random.logistic(5 * x))}
@@ -104,6 +110,9 @@ DESIGNS = {
     "Logit, 15 exposed of 1,000": Design("y ~ x", "binomial", "x", 4, rare_exposure),
     "Logit, steep": Design("y ~ x", "binomial", "x", 8, steep),
     "Logit, 20 levels, unusual reference": Design("y ~ C(f)", "binomial", "f[1]", 2, unusual_reference),
+    "Multinomial, 10 levels, unusual reference": Design(
+        "y ~ x", "multinomial", "1/x", 2, unusual_reference_outcome
+    ),
     "Ordinal, steep, 9 levels": Design("y ~ x", "ordinal", "x", 5, steep_ordinal),
     "Poisson, lognormal predictor": Design("y ~ x", "poisson", "x", -1, skewed_counts),
     "Negative binomial, very dispersed": Design("y ~ 1", "negbin", "theta", 0.03, very_dispersed),

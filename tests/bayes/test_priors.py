@@ -58,6 +58,12 @@ def test_every_pair_of_a_factors_levels_differs_as_much_a_priori():
     assert_allclose(np.std(differences, axis=1), stats.t(7, 0, 2.5).std(), rtol=0.03)
 
 
+def test_so_does_every_pair_of_an_outcomes_levels():
+    draws = brief("race ~ smoke", BIRTHWT, "multinomial", draws=10).prior_draws(20_000, seed=1)
+    differences = draws["2/smoke"], draws["3/smoke"], draws["3/smoke"] - draws["2/smoke"]
+    assert_allclose(np.std(differences, axis=1), stats.t(7, 0, 2.5).std(), rtol=0.03)
+
+
 def test_columns_that_only_outliers_tell_apart_keep_a_proper_prior():
     data = {"x": [0, 1, 2] * 10 + [50] * 4, "y": [0, 1] * 17}
     assert np.isfinite(brief("y ~ poly(x, 3)", data).table()["estimate"]).all()

@@ -7,9 +7,6 @@ however many levels there are. In matched pairs, a log odds ratio is doubled (Br
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
-from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import Note
 from oddsmith.families import Counts
 from oddsmith.formula import Term
@@ -27,16 +24,11 @@ def incidental_parameter_notes(problem: Problem) -> Iterator[Note]:
     is_poisson = distribution.traits.canonical and isinstance(distribution, Counts)
     if distribution.linear_model is not None or is_poisson:
         return
-    levels = _levels_by_term(problem)
-    for term, count in levels.items():
-        if (
-            count < _MANY_LEVELS
-            or problem.sample.nobs > _FEW_OBSERVATIONS * count
-            or not _has_others(problem, term)
-        ):
-            continue
-        per_level = _observations(problem) / count
-        if per_level <= _FEW_OBSERVATIONS:
+    # With grouped counts, each trial is an observation.
+    observations = problem.sample.trials or problem.sample.nobs
+    for term, count in _levels_by_term(problem).items():
+        per_level = observations / count
+        if count >= _MANY_LEVELS and per_level <= _FEW_OBSERVATIONS and _has_others(problem, term):
             name = term.label
             yield Note(
                 "incidental_parameters",
@@ -65,14 +57,3 @@ def _has_others(problem: Problem, term: Term) -> bool:
     """Whether there is anything to bias: another term, or a parameter such as theta."""
     coefficients = problem.model.layout.coefficients
     return any(entry.formula_term not in (term, None) or entry.model_part.parameter for entry in coefficients)
-
-
-def _observations(problem: Problem) -> float:
-    """With grouped counts, each trial is one."""
-    if not problem.model.distribution.outcome.grouped:
-        return problem.sample.nobs
-
-    def trials(chunk: Chunk) -> list[float]:
-        return [np.sum(chunk.outcomes.sum(axis=0) * (1 if chunk.weights is None else chunk.weights))]
-
-    return float(problem.rows().sum(trials)[0])

@@ -29,7 +29,8 @@ class HypothesisOptions:
     def hypotheses(self, fit: "Fit | SampledFit", output: OutputOptions) -> Sections:
         if not self.test:
             return {}
-        return {"test": fit.test(*self.test, exponentiate=output.exponentiate, **output.intervals())}
+        result = fit.test(*self.test, exponentiate=output.exponentiate, ci=output.ci, level=output.level)
+        return {"test": result}
 
 
 @panel("Tests")

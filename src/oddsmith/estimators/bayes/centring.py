@@ -109,7 +109,7 @@ def centring_of(coding: Coding, columns: Array, root: Array, values: Values, wei
     spreads[1:][is_number] *= _shares_unexplained((root @ residuals)[:, 1:])[is_number]
     mix = _inverse(residuals[1:, 1:], is_constant)
     for levels in factors:
-        mix[levels] = _exchangeable(mix[levels])
+        mix[levels] = exchangeable(mix[levels])
     return Centring(mix, spreads[1:], is_constant, residuals[0, 1:])
 
 
@@ -171,12 +171,12 @@ def _inverse(residuals: Array, is_constant: Array) -> Array:
     return inverse
 
 
-def _exchangeable(contrasts: Array) -> Array:
-    """Decorrelate a factor's K - 1 contrasts with its reference (Rouder, Morey, Speckman and Province, 2012).
+def exchangeable(contrasts: Array) -> Array:
+    """Decorrelate K - 1 contrasts with a reference level (Rouder, Morey, Speckman and Province, 2012).
 
     If all K levels are alike a priori, the contrasts have the correlation matrix (I + 11') / 2. This applies its
-    inverse square root. Independent priors on the contrasts themselves would each pull the reference level
-    towards another level, and many such pulls outweigh its own data.
+    inverse square root, along the first axis. Independent priors on the contrasts themselves would each
+    pull the reference level towards another level, and many such pulls outweigh its own data.
     """
     levels = len(contrasts) + 1
     return math.sqrt(2) * (contrasts - (1 - 1 / math.sqrt(levels)) * contrasts.mean(axis=0))

@@ -16,7 +16,13 @@ from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import Layout, Section
 from oddsmith.design.parts import Part
 from oddsmith.design.variables import Values
-from oddsmith.estimators.bayes.centring import Centring, are_collinear, centring_of, working_root
+from oddsmith.estimators.bayes.centring import (
+    Centring,
+    are_collinear,
+    centring_of,
+    exchangeable,
+    working_root,
+)
 from oddsmith.estimators.bayes.indices import ParameterIndices, TermIndices
 from oddsmith.estimators.bayes.priors import LKJ, Exponential, HalfStudentT, Normal, Prior, StudentT
 from oddsmith.estimators.bayes.rows import frequencies
@@ -93,6 +99,11 @@ class _CentredCoefficients:
             self.is_centred[indices] = centring.is_centred
             spreads[indices] = centring.spreads
         self.scales /= spreads
+        if len(sets) > 1 and not self._model.distribution.ordered:
+            # The sets compare each of an outcome's levels with the same reference level.
+            slopes = np.array(sets)[:, ~centring.is_constant]
+            self.combinations[slopes] = exchangeable(self.combinations[slopes])
+            self.is_centred[slopes] = True
         return centring
 
     def _widen_for_no_intercept(self, centring: Centring, level: float) -> None:

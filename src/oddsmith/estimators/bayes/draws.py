@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,16 @@ class Mixing:
     rhat: Array
     ess_bulk: Array
     ess_tail: Array
+
+
+class Edge(Enum):
+    """A limit of the valid parameters, which the sampler counts as a divergence, with the remedy for that."""
+
+    THRESHOLDS = "Non-parallel cuts that nearly touch are the usual cause: consider fewer nonparallel terms."
+    PROBABILITIES = (
+        "Fitted risks near 0 or 1, which this link could pass, are the usual cause: use the logit link, and "
+        "margins for risk ratios and differences."
+    )
 
 
 def bayes_extra(module: str) -> Any:
@@ -87,13 +98,12 @@ def mixing_notes(names: Sequence[str], mixing: Mixing) -> Iterator[Note]:
         )
 
 
-def divergence_notes(draws: Draws, thresholds_can_cross: bool) -> Iterator[Note]:
+def divergence_notes(draws: Draws, edge: Edge | None) -> Iterator[Note]:
     if not draws.diverging.any():
         return
-    if thresholds_can_cross:
-        remedy = "Non-parallel cuts that nearly touch are the usual cause: consider fewer nonparallel terms."
-    else:
-        remedy = "Simplify the model, or narrow the priors of what the data say little about."
+    remedy = (
+        edge.value if edge else "Simplify the model, or narrow the priors of what the data say little about."
+    )
     yield Note(
         "convergence",
         (),

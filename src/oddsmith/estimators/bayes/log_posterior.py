@@ -23,6 +23,7 @@ from oddsmith.estimators.bayes.compiled_model import (
     CompiledTerm,
     CompressedRows,
 )
+from oddsmith.estimators.bayes.draws import Edge
 from oddsmith.estimators.bayes.effect_transform import workspace
 from oddsmith.estimators.bayes.geometry import Geometry, Quadratic, TermCurvature, geometry_of
 from oddsmith.estimators.bayes.indices import ParameterIndices, TermIndices
@@ -66,8 +67,14 @@ class LogPosterior:
 
     @property
     def thresholds_can_cross(self) -> bool:
-        """Whether the density drops to zero at an edge, which the sampler counts as a divergence."""
         return len(self.nonparallel_rows) > 0
+
+    @property
+    def edge(self) -> Edge | None:
+        """Where the density drops to zero, if anywhere. Constant thresholds are kept in order by a transform."""
+        if self.thresholds is not None:
+            return Edge.THRESHOLDS if self.thresholds_can_cross else None
+        return None if self.model.distribution.constraints is None else Edge.PROBABILITIES
 
     def variance_priors(self, term: TermIndices) -> tuple[Array, Array]:
         """The table of the priors of a term's standard deviations, and the LKJ shapes of its correlations."""

@@ -153,7 +153,7 @@ def _posterior(problem: Problem, sampler: Sampler) -> Posterior:
         *problem.sample.notes,
         *aliasing_notes(model.layout),
         *mixing_notes(prior.names, mixing),
-        *divergence_notes(draws, log_posterior.thresholds_can_cross),
+        *divergence_notes(draws, log_posterior.edge),
         *conflict_notes(user_priors(prior, indices), pooled, mixing.ess_bulk, under_defaults),
     )
     return Posterior(problem, rows.structure, rows.labels, prior, sampler.seed, draws, mixing, notes)
@@ -202,7 +202,7 @@ def _sample(log_posterior: LogPosterior, start: Array, sampler: Sampler, seeds: 
     """Find a geometry by pilot runs, then sample, and sample again in smaller steps while draws diverge."""
     geometry = _piloted_geometry(log_posterior, start, seeds)
     # No step is small enough to keep clear of an edge where the density drops to zero.
-    acceptances = _ACCEPTANCES[:2] if log_posterior.thresholds_can_cross else _ACCEPTANCES
+    acceptances = _ACCEPTANCES[:2] if log_posterior.edge else _ACCEPTANCES
     for attempt, acceptance in enumerate(acceptances, 1):
         label = "Sampling" if attempt == 1 else "Sampling again, in smaller steps"
         run = SamplerRun(label, sampler.chains, _WARMUP * attempt, sampler.draws, acceptance)

@@ -112,7 +112,7 @@ def _dose_variable(
     forms = [variable.text for variable in layout.schema.encodings if name in variable.columns]
     if rows is None and forms not in ([name], [f"log({name})"], [f"log10({name})"]):
         raise OddsmithError(
-            f"The curve in {name!r} may turn, and a saved model does not know the range to search. Give data."
+            f"The curve in {name!r} may turn, and a saved model has no rows to set the range to search. Give data."
         )
     return candidates[0]
 
