@@ -7,6 +7,9 @@ import pytest
 
 import oddsmith as om
 from oddsmith.data import load_table
+from oddsmith.data.columns import Spelling
+from oddsmith.data.loading import load_selection
+from oddsmith.data.names import Selection
 
 EXPECTED = {
     "pain": ["None", "Mild", "Very bad", "Mild", "None"],
@@ -44,6 +47,11 @@ SAME = {
     "joined files": CLEAN.replace("Very", LINES[0] + "\nVery"),
     "row numbers": "".join(f"{number or ''},{line}\n" for number, line in enumerate(LINES)),
     "write.table": R_TABLE,
+    "write.table with commas": R_TABLE.replace(" ", ",").replace("Very,", "Very "),
+    "write.table with decimal commas": R_TABLE.replace(".", ","),
+    "write.csv2": '"";"pain";"dose";"age"'
+    + R_TABLE[19:].replace(" ", ";").replace("y;", "y ").replace(".", ","),
+    "aligned": R_TABLE.replace('" ', '"    ').replace("\n", " \n"),
 }
 
 
@@ -262,3 +270,119 @@ def test_a_really_large_file_with_a_late_accent(tmp_path):
     frame.loc[29_000:, "town"] = ["Zürich", "Genève"] * 500
     frame.to_csv(tmp_path / "large.csv.gz", index=False, sep=";", decimal=",", encoding="cp1252")
     assert quietly(tmp_path / "large.csv.gz").to_dict("list") == frame.to_dict("list")
+
+
+@pytest.mark.parametrize("separator", [",", "\t", " "])
+def test_quotes_after_a_backslash_as_r_writes_them(save, separator):
+    rows = [['"g"', '"x"'], *[['"a"', "1"]] * 600, [r'"say \"b, c\""', "2"], [r'"C:\d"', "3"]]
+    frame = om.read(save("".join(separator.join(cells) + "\n" for cells in rows)))
+    assert frame.g.tolist()[-2:] == ['say "b, c"', r"C:\d"]
+
+
+def test_a_cell_may_end_in_a_backslash(save):
+    assert om.read(save('g,x\n"C:\\",1\n"D:\\",2\n')).g.tolist() == ["C:\\", "D:\\"]
+
+
+def test_two_spaces_enclose_an_empty_cell_unless_they_align(save):
+    np.testing.assert_array_equal(om.read(save("y x z\n1 2 3\n4  6\n7 8 \n")).x, [2, np.nan, 8])
+    np.testing.assert_array_equal(om.read(save("y x z\n1  2 3\n4 15 6\n")).x, [2, 15])
+
+
+def test_a_comma_in_the_header_of_a_semicolon_file(save):
+    assert om.read(save("y;weight, kg\n1;71,5\n0;82,5\n")).to_dict("list") == {
+        "y": [1, 0],
+        "weight, kg": [71.5, 82.5],
+    }
+
+
+def test_semicolons_make_the_comma_a_decimal_mark(save):
+    assert om.read(save("y;x\n1;1,125\n0;12,375\n")).x.tolist() == [1.125, 12.375]
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_an_unused_column_does_not_settle_a_decimal_mark(save, separator):
+    path = save('income;ticked\n"45,123";"1,2"\n"12,500";"1,3"\n'.replace(";", separator))
+    assert "could be 45123 or 45.123" in doubt(path, "income")
+
+
+def test_unused_columns_stop_nothing(tmp_path):
+    path = tmp_path / "data.csv"
+    rows = ["y,g,staff,rate,note", "yes,a,**,**,Zürich", *["no,a,3,1.5,Genève", "yes,b,4,2.5,"] * 20_000]
+    path.write_bytes(
+        "\n".join([*rows, 'no,b,1,1,"' + "long " * 50_000 + '"\n']).encode() + b"no,b,1,1,\xff\n"
+    )
+    assert len(load_table(path, ["y", "g"])) == 40_003
+    with pytest.raises(om.OddsmithError, match=r"'note', row 40004: .* mixes text encodings"):
+        load_table(path, ["note"])
+
+
+@pytest.mark.parametrize("closing", ['screen 15"', '"fine"'])
+def test_stray_quotes_swallow_no_rows(save, closing):
+    remarks = ["ok", '"unsure', "ok", "ok", closing, "ok"]
+    path = save("y\tx\tremark\n" + "".join(f"1\t{x}\t{remark}\n" for x, remark in enumerate(remarks)))
+    with pytest.raises(om.OddsmithError, match="Row 3 cannot be split"):
+        load_table(path, ["y", "x"])
+
+
+def test_a_repeated_name_matters_only_if_it_is_asked_for(save):
+    path = save("y,Other,x,Other\n1,a,2,b\n")
+    with pytest.warns(om.OddsmithWarning, match=r"column 4 is called 'Other\.1'"):
+        assert om.read(path).to_dict("list") == {"y": [1], "Other": ["a"], "x": [2], "Other.1": ["b"]}
+    with pytest.raises(om.OddsmithError, match="'Other' is a duplicate: columns 2, 4"):
+        load_table(path, ["Other"])
+
+
+QUALTRICS = (
+    'StartDate,Progress,Q1,Q2\nStart Date,Progress,"Do you smoke,\nnow?",Age\n'
+    + ",".join(f'"{{""ImportId"":""{name}""}}"' for name in ("startDate", "progress", "QID1", "QID2"))
+    + "\n2024-03-01 10:00:00,100,Yes,31\n2024-03-01 11:00:00,50,No,\n"
+)
+SURVEY_MONKEY = (
+    "Respondent ID,Email,Do you smoke?,Which apply?,,\n,,Response,Cough,Fever,Other (please specify)\n"
+    "101,,Yes,Cough,Fever,\n102,,No,,Fever,tired\n"
+)
+
+
+def test_the_headings_of_survey_tools_are_no_observations(save):
+    with pytest.warns(om.OddsmithWarning, match="Rows 2 and 3 hold a survey tool's headings"):
+        frame = om.read(save(QUALTRICS))
+    assert (frame.Q1.to_dict(), frame.Progress.tolist()) == ({4: "Yes", 5: "No"}, [100, 50])
+    with pytest.warns(om.OddsmithWarning, match="Row 2 holds a survey tool's headings"):
+        frame = om.read(save(SURVEY_MONKEY))
+    assert frame["Do you smoke?"].tolist() == ["Yes", "No"]
+    assert list(frame.columns[3:]) == ["Which apply?", "Fever", "Other (please specify)"]
+
+
+def test_a_row_of_questions_is_refused_though_the_used_columns_are_text(save):
+    path = save("id,smokes,region\nRespondent,Do you smoke?,Where?\n1,Yes,N\n2,No,S\n3,No,N\n")
+    with pytest.raises(om.OddsmithError, match="Row 2 looks like units or a second header"):
+        load_table(path, ["smokes", "region"])
+
+
+def test_redcap_rows_of_repeated_instruments_are_mostly_blank(save):
+    header = "\ufeffrecord_id,redcap_repeat_instrument,redcap_repeat_instance,age,race___1,race___2,dose\n"
+    frame = om.read(
+        save(header + "".join(f'"P {k}",,,{30 + k},0,1,\n"P {k}",visit,1,,,,2.5\n' for k in range(9)))
+    )
+    assert (len(frame), frame.age.count(), frame.dose.count()) == (18, 9, 9)
+
+
+@pytest.mark.parametrize(
+    ("cells", "spelling", "value"),
+    [
+        (["1,250"], Spelling(decimal_mark=","), 1.25),
+        (["1,250"], Spelling(decimal_mark="."), 1250),
+        (["2.5"], Spelling(decimal_mark=","), 2.5),
+        (["01/02/1970"], Spelling(day_first=True), 31),
+        (["01/02/1970"], Spelling(day_first=False), 1),
+        (["1970-01-02T00:00:00+09:00", "1970-01-03T00:00:00-0500"], Spelling(), 1),
+    ],
+)
+def test_the_spelling_of_a_fit_settles_what_new_cells_leave_open(save, cells, spelling, value):
+    table = load_selection(column(save, cells), Selection(["x"], spellings={"x": spelling}))
+    assert table.columns["x"][0] == value
+
+
+def test_a_late_code_that_is_the_same_number_stays_apart(save):
+    table = load_selection(late(save, "1,007,a"), Selection(["x"], codes=["x"]))
+    assert {"007", "7"} <= set(table.columns["x"].levels)

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
 from pathlib import Path
 from typing import IO, cast
 
@@ -41,10 +41,11 @@ csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_CELL))
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a delimited file is written."""
+    """How a delimited file is written. If it `is_aligned`, a run of spaces is one separator."""
 
     encoding: str
     separator: str
+    is_aligned: bool = False
 
     @property
     def mark(self) -> Mark:
@@ -56,7 +57,16 @@ def find_dialect(path: Path, wanted: Sequence[str]) -> Dialect:
     encoding = _find_encoding(path)
     with _open_text(path, encoding) as file:
         lines = [line for line in file.readlines(_SAMPLE_SIZE) if line.strip()][:HEAD_ROWS]
-    return Dialect(encoding, _find_separator("".join(lines), wanted))
+    text = "".join(lines)
+    support = {
+        dialect: _support(text, dialect, wanted) for dialect in map(partial(Dialect, encoding), _SEPARATORS)
+    }
+    best = max(support, key=support.__getitem__)
+    if not (support[best].rows_of_usual_width and support[best].cells_are_unquoted):
+        spaced = _spaced(text, encoding)
+        if spaced and _support(text, spaced, wanted) > support[best]:
+            return spaced
+    return best if support[best].rows_of_usual_width else Dialect(encoding, ",")
 
 
 def text_blocks(path: Path, dialect: Dialect, size: int) -> Generator[str, None, None]:
@@ -65,7 +75,7 @@ def text_blocks(path: Path, dialect: Dialect, size: int) -> Generator[str, None,
         text = ""
         while more := file.read(max(size, len(text))) + file.readline():
             text += more if more.endswith("\n") else more + "\n"
-            block = _in_standard_form(text, dialect.separator)
+            block = _in_standard_form(text, dialect)
             if not _may_end_within_quotes(block, dialect.separator):
                 yield block
                 text = ""
@@ -103,9 +113,10 @@ def _open_text(path: Path, encoding: str) -> IO[str]:
 def _find_encoding(path: Path) -> str:
     """Only bytes beyond ASCII tell encodings apart, and the first may come late in the file."""
     with _open_bytes(path) as file:
-        blocks = iter(lambda: file.read(_SAMPLE_SIZE) + file.readline(_SAMPLE_SIZE), b"")
-        first = next(blocks, b"\n")
-        sample = next((block for block in chain([first], blocks) if not block.isascii()), first)
+        first = sample = file.read(_SAMPLE_SIZE)
+        while sample and sample.isascii():
+            sample = file.read(_SAMPLE_SIZE)
+        sample = sample + file.readline(_SAMPLE_SIZE) or first or b"\n"
     if b"\0" not in sample:
         sample = b"\n".join(line for line in sample.splitlines() if not line.isascii()) or sample
     encoding = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"]
@@ -125,24 +136,25 @@ class _Support:
     cells_are_unquoted: bool = False
 
 
-def _find_separator(text: str, wanted: Sequence[str]) -> str:
-    support = {separator: _support(text, separator, wanted) for separator in _SEPARATORS}
-    best = max(support, key=support.__getitem__)
-    if support[best].rows_of_usual_width and support[best].cells_are_unquoted:
-        return best
-    # Spaces are within the cells of most files, so they separate only if every row has some.
-    if (
-        all(len(cells) > 1 for cells in _sample_rows(text, " "))
-        and _support(text, " ", wanted) > support[best]
-    ):
-        return " "
-    return best if support[best].rows_of_usual_width else ","
+def _spaced(text: str, encoding: str) -> Dialect | None:
+    """Spaces are within the cells of most files, so they separate only if every row has some.
+
+    Two in a row enclose an empty cell if that gives the header no gaps, and more rows one width. Else they align.
+    """
+    single = Dialect(encoding, " ")
+    aligned = Dialect(encoding, " ", is_aligned=True)
+    rows = _sample_rows(text, single)
+    if not rows or any(len(cells) < 2 for cells in rows):
+        return None
+    if all(rows[0][1:]) and _support(text, single, ()) >= _support(text, aligned, ()):
+        return single
+    return aligned
 
 
-def _support(text: str, separator: str, wanted: Sequence[str]) -> _Support:
-    if separator not in text:
+def _support(text: str, dialect: Dialect, wanted: Sequence[str]) -> _Support:
+    if dialect.separator not in text:
         return _Support()
-    rows = _sample_rows(text, separator)
+    rows = _sample_rows(text, dialect)
     divided = [cells for cells in rows if len(cells) > 1]
     # Titles and notes are not divided, but they are seldom three quarters of the first rows.
     if len(divided) <= len(rows) / 4:
@@ -153,17 +165,18 @@ def _support(text: str, separator: str, wanted: Sequence[str]) -> _Support:
     width, count = widths.most_common(1)[0]
     # R leaves out the heading of its row names.
     count += len(rows[0]) == width - 1 > 1
-    with_quotes = sum(any('"' in cell for cell in cells) for cells in divided)
+    with_quotes = sum('"' in "".join(cells) for cells in divided)
     return _Support(has_names, count, cells_are_unquoted=with_quotes < len(divided) / 2)
 
 
-def _sample_rows(text: str, separator: str) -> list[list[str]]:
-    rows = split_cells(_in_standard_form(text, separator), separator)
+def _sample_rows(text: str, dialect: Dialect) -> list[list[str]]:
+    rows = split_cells(_in_standard_form(text, dialect), dialect.separator)
     return [cells for cells in rows if cells and not cells[0].startswith("# ")]
 
 
-def _in_standard_form(text: str, separator: str) -> str:
+def _in_standard_form(text: str, dialect: Dialect) -> str:
     """The text with any quote inside quotes doubled, and without the spaces that only align columns."""
+    separator = dialect.separator
     if '"' in text and '\\"' in text:
         # R's write.table puts a backslash before a quote, but a cell may also just end in one.
         well_formed = re.compile(
@@ -171,10 +184,9 @@ def _in_standard_form(text: str, separator: str) -> str:
         )
         readings = (text, text.replace('\\"', '""'))
         text = max(readings, key=lambda reading: cast(re.Match[str], well_formed.match(reading)).end())
-    if separator == " ":
-        if text.startswith(" ") or any(padding in text for padding in ("  ", " \n", "\n ")):
-            return re.sub(rf"((?<![^ \n]){_QUOTED_CELL})|(?<![^ \n]) +| +(?=\n)", r"\1", text)
-    elif '"' in text and ' "' in text:
+    if dialect.is_aligned:
+        return re.sub(rf"((?<![^ \n]){_QUOTED_CELL})|(?<![^ \n]) +| +(?=\n)", r"\1", text)
+    if separator != " " and '"' in text and ' "' in text:
         return re.sub(rf"(?<![^{separator}\n]) *({_QUOTED_CELL})", r"\1", text)
     return text
 

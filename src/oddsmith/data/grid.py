@@ -313,23 +313,24 @@ def _renaming_notes(names: Sequence[str], positions: dict[str, int]) -> Iterator
 
 def _shown_mark(sample: Sequence[Row], positions: dict[str, int], otherwise: Mark) -> Mark:
     """The decimal mark that the selected columns of numbers show. No other column has a say."""
-    numbers: set[str] = set()
+    numbers: list[str] = []
     for position in positions.values():
         cells = set(column_cells(sample, position))
-        if all(spelling.is_number(cell) or spelling.is_gap(cell) for cell in cells):
-            numbers |= cells
+        has_marks = spelling.decimal_mark(cells, "?") != "?"
+        if has_marks and all(spelling.is_number(cell) or spelling.is_gap(cell) for cell in cells):
+            numbers += cells
     return spelling.decimal_mark(numbers, otherwise)
 
 
 def _refuse_second_header(sample: Sequence[Row], names: Sequence[str], selected: Iterable[int]) -> None:
-    """Refuse a first row that has words above numbers, no number of its own, and no value of a selected column."""
+    """Refuse a first row that has words above numbers, no number of its own, and no cell that occurs again."""
     first, rest = sample[0], sample[1:]
     if len(rest) < 2 or len(first.cells) == 1 or _has_number(first):
         return
     cells = map(str.strip, first.cells[: len(names)])
     words = {position: cell for position, cell in enumerate(cells) if not spelling.is_gap(cell)}
     selected_words = [position for position in selected if position in words]
-    if not selected_words or any(words[at] in column_cells(rest, at) for at in selected_words):
+    if not selected_words or any(word in column_cells(rest, at) for at, word in words.items()):
         return
     above_numbers = [position for position in words if _is_numeric(column_cells(rest, position))]
     if above_numbers and len({*above_numbers, *selected_words}) > 1:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,11 +27,14 @@ from oddsmith.data.text import EXACT, ReadColumn, dash_notes, narrowed, read_cel
 from oddsmith.diagnostics import Note, OddsmithError
 
 Result = TypeVar("Result")
+# A column of text.
+Cells: TypeAlias = pa.ChunkedArray
 
 # Large enough that Python's share of the work is slight, and small enough to keep all cores busy.
 BLOCK_SIZE = 1 << 22
 _HEAD_BLOCK_SIZE = 1 << 16
 _GAPS = pa.array(sorted({*spelling.MISSING, *spelling.GAPS, *map(str.upper, spelling.GAPS)}))
+_NO_TEXT = pa.scalar(None, pa.string())
 _SWAP_MARKS = bytes.maketrans(b",.", b".,")
 # A whole number as a program writes it, so that no two texts are one number.
 _PLAIN_CODE = r"^(0|-?[1-9][0-9]*)$"
@@ -53,11 +56,12 @@ class Scan:
 
 @dataclass(frozen=True)
 class _NumberFormat:
-    """What a column's first rows foretell: its decimal mark, whether any cell showed it, and if they are codes."""
+    """What a column's first rows foretell. If it `is_whole`, no cell showed the `mark`, which is the file's."""
 
     mark: Literal[".", ","]
     is_whole: bool
     is_code: bool
+    has_gaps: bool
 
 
 class _NotPlainError(Exception):
@@ -124,7 +128,8 @@ def collect(scan: Scan) -> Table:
             read[name] = ReadColumn(narrowed(as_array(cells)))
         else:
             read[name] = read_column(name, *encoded(cells), rows, scan.head.mark, scan.head.selection)
-        pa.default_memory_pool().release_unused()
+        if cells.nbytes > BLOCK_SIZE:
+            pa.default_memory_pool().release_unused()
     table = table_of(read, rows, scan.notes)
     return replace(table, codebook={**scan.codebook, **table.codebook})
 
@@ -171,39 +176,55 @@ def _number_format(name: str, head: TableHead) -> _NumberFormat | None:
         mark=shown_mark or ("," if head.mark == "," else "."),
         is_whole=shown_mark is None,
         is_code=name in selection.codes or name in selection.identifiers,
+        has_gaps=bool(np.isnan(column).any()),
     )
-    return form if _plain_numbers(pa.array(cells, pa.string()), form) else None
+    return form if _plain_numbers(pa.chunked_array([cells], pa.string()), form) else None
 
 
-def _plain_numbers(cells: pa.Array, form: _NumberFormat) -> tuple[pa.Array, list[str]] | None:
+def _plain_numbers(cells: Cells, form: _NumberFormat) -> tuple[pa.ChunkedArray, list[str]] | None:
     """The cells as floats, and the texts that stood for missing values; None if any cell needs more thought."""
+    # Looking for gaps and padding takes as long as the conversion, and most columns have none.
+    if not form.has_gaps and (numbers := _as_floats(cells, form)) is not None:
+        return numbers, []
     cells = pc.ascii_trim_whitespace(cells)
     is_gap = pc.is_in(cells, _GAPS)
-    gaps = []
-    if is_gap.true_count:
-        gaps = cells.filter(is_gap).unique().to_pylist()
-        cells = pc.if_else(is_gap, None, cells)
-    if form.is_code and pc.match_substring_regex(cells, _PLAIN_CODE).false_count:
+    numbers = _as_floats(pc.if_else(is_gap, _NO_TEXT, cells), form)
+    return None if numbers is None else (numbers, cells.filter(is_gap).unique().to_pylist())
+
+
+def _as_floats(cells: Cells, form: _NumberFormat) -> pa.ChunkedArray | None:
+    if form.is_code and not _all(pc.match_substring_regex(cells, _PLAIN_CODE)):
         return None
     if form.mark == ",":
-        validity, offsets, characters = cells.buffers()
-        swapped = pa.py_buffer(characters.to_pybytes().translate(_SWAP_MARKS))
-        cells = pa.Array.from_buffers(cells.type, len(cells), [validity, offsets, swapped])
+        cells = pa.chunked_array(map(_with_marks_swapped, cells.chunks), cells.type)
     try:
         numbers = cells.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
     if (form.is_whole or form.is_code) and not _suit_whole_numbers(cells, numbers):
         return None
-    return numbers, gaps
+    return numbers
 
 
-def _suit_whole_numbers(cells: pa.Array, numbers: pa.Array) -> bool:
+def _with_marks_swapped(cells: pa.Array) -> pa.Array:
+    """Commas as points, and points as commas, so that a point fails the conversion."""
+    validity, offsets, characters = cells.buffers()
+    swapped = pa.py_buffer(bytes(characters or b"").translate(_SWAP_MARKS))
+    return pa.Array.from_buffers(cells.type, len(cells), [validity, offsets, swapped], offset=cells.offset)
+
+
+def _all(truths: pa.ChunkedArray) -> bool:
+    return pc.all(truths, min_count=0).as_py()
+
+
+def _suit_whole_numbers(cells: Cells, numbers: pa.ChunkedArray) -> bool:
     """Among whole numbers, a long identifier would lose digits as a float, and 1.250 may mean 1250."""
     if (pc.max(pc.abs(numbers)).as_py() or 0) >= EXACT:
         return False
-    with_point = cells.filter(pc.match_substring(cells, "."))[: grid.HEAD_ROWS].to_pylist()
-    return not with_point or spelling.decimal_mark(with_point, "?") == "."
+    has_point = pc.match_substring(cells, ".")
+    if not pc.any(has_point).as_py():
+        return True
+    return spelling.decimal_mark(cells.filter(has_point)[: grid.HEAD_ROWS].to_pylist(), "?") == "."
 
 
 def _converted(
@@ -213,7 +234,7 @@ def _converted(
     columns: dict[str, Any] = {}
     notes: list[Note] = []
     for name, position in head.positions.items():
-        cells = rows.column(position).combine_chunks()
+        cells = rows.column(position)
         if name not in formats:
             columns[name] = cells
         elif plain := _plain_numbers(cells, formats[name]):
@@ -225,10 +246,10 @@ def _converted(
     return columns, rows["row"], notes
 
 
-def _encoding_notes(name: str, cells: pa.Array | None, numbers: pa.ChunkedArray, encoding: str) -> list[Note]:
+def _encoding_notes(name: str, cells: Cells | None, numbers: pa.ChunkedArray, encoding: str) -> list[Note]:
     """Refuse text that could not be decoded. A legacy encoding is a guess, so show a text that depends on it."""
     examples = [] if name.isascii() else [name]
-    if cells is not None and (is_ascii := pc.string_is_ascii(cells)).false_count:
+    if cells is not None and not _all(is_ascii := pc.string_is_ascii(cells)):
         if (undecodable := pc.index(pc.match_substring(cells, UNDECODABLE), True).as_py()) >= 0:
             raise OddsmithError(
                 f"Column {name!r}, row {numbers[undecodable]}: the text is not {encoding} like the rest. The file "

@@ -109,10 +109,17 @@ def unit(text: str) -> str | None:
 
 def decimal_mark(texts: Iterable[str], otherwise: Mark) -> Mark:
     """The mark that the texts settle on: 1,25 needs a comma and 0.250 a point, 1,250 neither."""
-    marked = (text for text in texts if "." in text or "," in text)
-    fits = {(bool(_WITH_POINT.fullmatch(text)), bool(_WITH_COMMA.fullmatch(text))) for text in marked}
-    needs_point = (True, False) in fits
-    needs_comma = (False, True) in fits
+    needs_point = needs_comma = False
+    for text in texts:
+        points = text.count(".")
+        commas = text.count(",")
+        # A lone mark can only speak for itself, so it has nothing to add once it is needed.
+        if (points, commas) in ((0, 0), (needs_point, 0), (0, needs_comma)):
+            continue
+        fits_point = bool(_WITH_POINT.fullmatch(text))
+        fits_comma = bool(_WITH_COMMA.fullmatch(text))
+        needs_point |= fits_point and not fits_comma
+        needs_comma |= fits_comma and not fits_point
     if needs_point and needs_comma:
         return "?"
     return "." if needs_point else "," if needs_comma else otherwise

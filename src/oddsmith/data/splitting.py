@@ -59,12 +59,12 @@ def split_block(text: str, separator: str, head: TableHead) -> SplitBlock:
     )
     count = len(table) + len(ragged)
     numbers = np.delete(np.arange(1, count + 1), [row.number - 1 for row in ragged])
-    skipped = _rows_like(table, [""] * len(names))
-    ends_open = not len(skipped) or numbers[skipped[-1]] != count
-    skipped = np.append(skipped, _rows_like(table, head.header.cells))
     table = table.append_column("row", pa.array(numbers))
-    # As a rule only the added row goes, which needs no copy.
-    regular = table[:-1] if len(skipped) == 1 else table.take(np.delete(np.arange(len(table)), skipped))
+    ends_open = not len(table) or numbers[-1] != count or any(_as_rows(table[-1:])[0].cells)
+    regular = table[:-1]
+    skipped = np.append(_rows_like(regular, [""] * len(names)), _rows_like(regular, head.header.cells))
+    if len(skipped):
+        regular = regular.take(np.delete(np.arange(len(regular)), skipped))
     has_line_breaks = b'"' in content and content.count(b"\n") > count
     return SplitBlock(regular, ragged, count - 1, has_line_breaks, ends_open)
 
@@ -95,9 +95,9 @@ def data_rows(
 def _rows_like(table: pa.Table, cells: Sequence[str]) -> Array:
     """The indices of the rows that start with these cells, padding apart."""
     indices = np.arange(len(table))
-    for position, (column, cell) in enumerate(zip(table.itercolumns(), cells, strict=False)):
+    for position, (column, cell) in enumerate(zip(table.columns[:-1], cells, strict=False)):
         candidates = column.take(indices) if position else column
-        is_like = pc.equal(pc.utf8_trim(candidates, _PADDING), cell.strip(_PADDING))
+        is_like = pc.equal(pc.utf8_trim(candidates, _PADDING), pa.scalar(cell.strip(_PADDING), pa.string()))
         indices = indices[is_like.to_numpy()]
         if not len(indices):
             break
