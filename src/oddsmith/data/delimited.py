@@ -36,7 +36,8 @@ _ENCODINGS = (
 _QUOTED_CELL = r'"(?:[^"]++|"")*+"'
 
 codecs.register_error("oddsmith.mark", lambda error: (UNDECODABLE, cast(UnicodeDecodeError, error).end))
-csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_CELL))
+# The csv module has one limit for the whole process, which a long remark would pass. This is its most on Windows.
+csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
 
 
 @dataclass(frozen=True)

@@ -43,8 +43,8 @@ def unpack(packed: Sequence[Array]) -> object:
 def extents(buffers: Sequence[Array]) -> list[Extent]:
     """Where each buffer lies within the largest that contains it. Of equal ones, the first is the container.
 
-    A chunk's raw columns are views of its encoded values, and pickle would store both. Finding them halves the
-    size of a streamed fit's temporary file: 7.6 bytes for a value in place of 15.0, measured on 20 numeric columns.
+    A chunk's raw columns are views of its encoded values, and pickle would store both. Finding them halves a
+    streamed fit's temporary file: with 20 numeric columns, a value takes 7.6 bytes in place of 15.0.
     """
     bounds = [byte_bounds(buffer) for buffer in buffers]
     extent_of = {}
