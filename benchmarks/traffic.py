@@ -70,7 +70,7 @@ def main(rows: int = 400_000, partitions: int = 16) -> None:
             distributed.wait(held)
             before = sent(client)
             fit = om.fit(formula, held, **options)
-            rounds = next(fit._problem.executor.placed.passes) - 1
+            rounds = next(fit._problem.executor.placed.session.passes) - 1
             print(f"| {name} | {rounds} | {(sent(client) - before) / 1e6:.1f} MB |", flush=True)
 
 

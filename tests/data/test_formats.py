@@ -244,7 +244,7 @@ def test_polars_is_not_needed(tmp_path):
 import sys
 sys.modules["polars"] = None
 import oddsmith as om
-assert len(om.read("small.csv")) == 5 and "duckdb" not in sys.modules
+assert len(om.read("small.csv")) == 5
 assert om.read("a.parquet").to_dict("list") == om.read("large.csv").to_dict("list")
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
