@@ -29,8 +29,8 @@ _FIGURES = ["estimate", "conf_low", "conf_high", "p_value"]
 class Effect:
     """One line of a table or a forest plot: a `level` under the factor `name`, or a number of that name.
 
-    `code` is the level's place among the factor's, and `reference` the level that it is compared with.
-    `place` is the coefficient's row in the table; a reference level and an aliased column have none.
+    `code` is the level's index among the factor's, and `reference` the level that it is compared with.
+    `row` is the coefficient's row in the table; a reference level and an aliased column have none.
     The figures are ratios where the part has a name for them, and are for `per` units of a number.
     One that `is_basis` belongs to a column of a spline or polynomial, and means nothing alone.
     """
@@ -42,7 +42,7 @@ class Effect:
     level: str | None = None
     code: int | None = None
     reference: str | None = None
-    place: int | None = None
+    row: int | None = None
     is_basis: bool = False
     per: float = 1.0
     estimate: float = math.nan
@@ -57,8 +57,8 @@ class Effect:
     @property
     def sharing(self) -> list[Term]:
         """The other terms of its part that move when it does."""
-        own = columns_of(self.term)
-        return [term for term in self.part.side.terms if term != self.term and own & columns_of(term)]
+        columns = columns_of(self.term)
+        return [term for term in self.part.side.terms if term != self.term and columns & columns_of(term)]
 
     @property
     def is_spread(self) -> bool:
@@ -92,7 +92,7 @@ class Effect:
 
     def meaning(self, view: FitView) -> str:
         """What the effect acts on, such as "odds of low = 1"."""
-        sets = tuple(view.level(view.distribution.outcome.name, own) for own in self.part.sets)
+        sets = tuple(view.level(view.distribution.outcome.name, label) for label in self.part.sets)
         return view.worded.wording.meaning(replace(self.part, sets=sets) if sets else self.part, self.copy)
 
 
@@ -113,30 +113,30 @@ def effects_of(
     """
     layout = view.problem.model.layout
     references = reference_values(view) if references is None else references
-    lines = [
-        line
+    effects = [
+        effect
         for section in layout.sections
         for copy in range(section.part.copies)
-        for line in _lines(view, section, copy, references)
+        for effect in _effects_of_set(view, section, copy, references)
     ]
-    steps = _steps(lines, per)
+    steps = _steps(effects, per)
     combinations = combinations_at(layout, references)
     tables = {
         ratios: _figures(view, combinations, ratios, ci, level)
-        for ratios in {line.is_ratio for line in lines}
+        for ratios in {effect.is_ratio for effect in effects}
     }
 
-    def filled(line: Effect) -> Effect:
-        step = math.prod(steps.get(variable.label, 1.0) for variable in line.term.variables)
-        line = line if step == 1 else replace(line, name=f"{line.name}, per {step:,g}", per=step)
-        if line.place is None:
-            return line
-        *figures, p_value = tables[line.is_ratio][line.place]
+    def filled(effect: Effect) -> Effect:
+        step = math.prod(steps.get(variable.label, 1.0) for variable in effect.term.variables)
+        effect = effect if step == 1 else replace(effect, name=f"{effect.name}, per {step:,g}", per=step)
+        if effect.row is None:
+            return effect
+        *figures, p_value = tables[effect.is_ratio][effect.row]
         with np.errstate(over="ignore"):
-            estimate, low, high = np.power(figures, step) if line.is_ratio else np.multiply(figures, step)
-        return replace(line, estimate=estimate, low=low, high=high, p_value=p_value)
+            estimate, low, high = np.power(figures, step) if effect.is_ratio else np.multiply(figures, step)
+        return replace(effect, estimate=estimate, low=low, high=high, p_value=p_value)
 
-    return [filled(line) for line in lines]
+    return [filled(effect) for effect in effects]
 
 
 def _figures(
@@ -153,10 +153,12 @@ def _figures(
     return figures
 
 
-def _steps(lines: list[Effect], per: Mapping[str, float] | None) -> Mapping[str, float]:
+def _steps(effects: list[Effect], per: Mapping[str, float] | None) -> Mapping[str, float]:
     if not isinstance(per, Mapping | None):
         raise OddsmithError('per maps numbers to the step that a ratio is for, as in per={"age": 10}.')
-    numbers = {line.term.label for line in lines if line.level is None and len(line.term.variables) == 1}
+    numbers = {
+        effect.term.label for effect in effects if effect.level is None and len(effect.term.variables) == 1
+    }
     for name, step in (per or {}).items():
         if name not in numbers:
             raise unknown("numeric term", name, sorted(numbers) or ["none"])
@@ -165,27 +167,29 @@ def _steps(lines: list[Effect], per: Mapping[str, float] | None) -> Mapping[str,
     return per or {}
 
 
-def _lines(
+def _effects_of_set(
     view: FitView, section: Section, copy: int, references: Mapping[Variable, float]
 ) -> Iterator[Effect]:
-    part, column = section.part, 0
-    indices = dict(zip(section.columns.kept.tolist(), section.indices(copy).tolist(), strict=True))
+    """The effects of one set, with no figures yet."""
+    part = section.part
+    row_of = dict(zip(section.columns.kept.tolist(), section.indices(copy).tolist(), strict=True))
+    stop = 0
     for subterm in section.columns.coding.subterms:
-        own = [indices.get(column + k) for k in range(subterm.width)]
-        column += subterm.width
-        if subterm.term is None or not part.takes(subterm.term):
+        start, stop = stop, stop + subterm.width
+        term = subterm.term
+        if term is None or not part.takes(term):
             continue
+        rows = [row_of.get(column) for column in range(start, stop)]
         if levels := _levels(view, subterm, references):
-            label = subterm.term.label
-            names = [view.level(label, level) for level in levels]
-            reference = names[0] if len(own) < len(levels) else None
-            for code, place in enumerate([None] * (len(levels) - len(own)) + own):
-                yield Effect(part, copy, subterm.term, view.name(label), names[code], code, reference, place)
+            names = [view.level(term.label, level) for level in levels]
+            has_reference = len(rows) < len(levels)
+            reference = names[0] if has_reference else None
+            for code, row in enumerate([None, *rows] if has_reference else rows):
+                yield Effect(part, copy, term, view.name(term.label), names[code], code, reference, row)
         else:
-            basis = any(encoding.suffixes for encoding, _ in subterm.operands)
-            for cell, place in zip(subterm.cells(), own, strict=True):
-                name = _cell_name(view, subterm, cell)
-                yield Effect(part, copy, subterm.term, name, place=place, is_basis=basis)
+            is_basis = any(operand.encoding.suffixes for operand in subterm.operands)
+            for cell, row in zip(subterm.cells(), rows, strict=True):
+                yield Effect(part, copy, term, _cell_name(view, subterm, cell), row=row, is_basis=is_basis)
 
 
 def _levels(view: FitView, subterm: Subterm, references: Mapping[Variable, float]) -> tuple[object, ...]:
@@ -199,12 +203,12 @@ def _levels(view: FitView, subterm: Subterm, references: Mapping[Variable, float
 
 def _cell_name(view: FitView, subterm: Subterm, cell: tuple[int, ...]) -> str:
     names = []
-    for (encoding, _), place in zip(subterm.operands, cell, strict=True):
+    for (encoding, _), index in zip(subterm.operands, cell, strict=True):
         label = encoding.variable.label
         name = view.name(label)
         if encoding.levels:
-            name += f" = {view.level(label, encoding.levels[place])}"
-        names.append(f"{name}[{encoding.suffixes[place]}]" if encoding.suffixes else name)
+            name += f" = {view.level(label, encoding.levels[index])}"
+        names.append(f"{name}[{encoding.suffixes[index]}]" if encoding.suffixes else name)
     return " × ".join(names)
 
 
@@ -213,20 +217,22 @@ def columns_of(term: Term) -> frozenset[str]:
 
 
 def effects_by_model(
-    subjects: Mapping[str, FitView], ci: str | None, level: float, per: Mapping[str, float] | None
+    views: Mapping[str, FitView], ci: str | None, level: float, per: Mapping[str, float] | None
 ) -> dict[str, list[Effect]]:
     """A step is for the models that have its term. One that no model has is refused by the first."""
-    terms = {
-        name: {term.label for part in view.distribution.parts for term in part.side.terms}
-        for name, view in subjects.items()
-    }
-    found = {}
-    for name, view in subjects.items():
-        others, steps = set().union(*terms.values()) - terms[name], per
+    all_labels = set().union(*map(_term_labels, views.values()))
+    by_model = {}
+    for name, view in views.items():
+        steps = per
         if isinstance(per, Mapping):
-            steps = {term: step for term, step in per.items() if term not in others}
-        found[name] = effects_of(view, ci, level, steps)
-    return found
+            only_in_others = all_labels - _term_labels(view)
+            steps = {label: step for label, step in per.items() if label not in only_in_others}
+        by_model[name] = effects_of(view, ci, level, steps)
+    return by_model
+
+
+def _term_labels(view: FitView) -> set[str]:
+    return {term.label for part in view.distribution.parts for term in part.side.terms}
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,22 +246,27 @@ class Line:
 
 def outline(effects: Iterable[tuple[FitView, Effect]]) -> Iterator[Line]:
     """Each effect once, however many models have it, under the headings of its section and its factor."""
-    nested: dict[object, dict[str, dict[object, tuple[FitView, Effect]]]] = {}
+    # By section, then by name, then by key.
+    sections: dict[object, dict[str, dict[object, Effect]]] = {}
+    first_of: dict[object, tuple[FitView, Effect]] = {}
     for view, effect in effects:
-        named = nested.setdefault(effect.section, {}).setdefault(effect.name, {})
-        named.setdefault(effect.key, (view, effect))
-    firsts = [next(pair for own in names.values() for pair in own.values()) for names in nested.values()]
-    mixed = len({effect.measure for _, effect in firsts}) > 1
-    for names, (view, first) in zip(nested.values(), firsts, strict=True):
-        if len(nested) > 1 or first.section != MAIN:
-            yield Line(capitalised(first.meaning(view)) + f": {first.measure.lower()}s" * mixed, "section")
-        for name, own in names.items():
-            found = [effect for _, effect in own.values()]
-            yield from (Line(name, "plain", effect) for effect in found if effect.level is None)
-            if levels := [
-                Line(effect.level, "level", effect) for effect in found if effect.level is not None
-            ]:
-                yield from (Line(name, "plain"), *levels)
+        first_of.setdefault(effect.section, (view, effect))
+        by_key = sections.setdefault(effect.section, {}).setdefault(effect.name, {})
+        by_key.setdefault(effect.key, effect)
+    has_several_measures = len({effect.measure for _, effect in first_of.values()}) > 1
+    for section, by_name in sections.items():
+        view, first = first_of[section]
+        if len(sections) > 1 or section != MAIN:
+            heading = capitalised(first.meaning(view))
+            yield Line(f"{heading}: {first.measure.lower()}s" if has_several_measures else heading, "section")
+        for name, by_key in by_name.items():
+            yield from (Line(name, "plain", effect) for effect in by_key.values() if effect.level is None)
+            levels = [
+                Line(effect.level, "level", effect) for effect in by_key.values() if effect.level is not None
+            ]
+            if levels:
+                yield Line(name, "plain")
+                yield from levels
 
 
 def crude_effects(
@@ -265,44 +276,42 @@ def crude_effects(
     view.problem.rows("A crude ratio")
     if view.refit is None:
         raise OddsmithError(
-            "Crude ratios are for fits by maximum likelihood, on their own rows. Leave out crude."
+            "Crude ratios are for fits by maximum likelihood, on their labels rows. Leave out crude."
         )
     terms = (term for part in view.distribution.parts for term in part.side.terms)
     references = reference_values(view)
-    found: dict[tuple[object, ...], Effect] = {}
+    crude: dict[tuple[object, ...], Effect] = {}
     for columns in dict.fromkeys(columns_of(term) for term in terms if len(term.variables) == 1):
         try:
-            alone = view.refit(_alone(view.problem, columns))
+            alone = view.refit(_crude_problem(view.problem, columns))
         except OddsmithError:
             continue
         if alone.converged:
-            own = {term.label for part in alone.distribution.parts for term in part.side.terms}
-            steps = {name: step for name, step in (per or {}).items() if name in own}
-            shown = {variable: value for variable, value in references.items() if variable.label in own}
-            found |= {effect.key: effect for effect in effects_of(alone, ci, level, steps, shown)}
-    return found
+            labels = _term_labels(alone)
+            steps = {name: step for name, step in (per or {}).items() if name in labels}
+            shown = {variable: value for variable, value in references.items() if variable.label in labels}
+            crude |= {effect.key: effect for effect in effects_of(alone, ci, level, steps, shown)}
+    return crude
 
 
-def _alone(problem: Problem, columns: frozenset[str]) -> Problem:
+def _crude_problem(problem: Problem, columns: frozenset[str]) -> Problem:
     """The model with only the main effects of these columns, in every part. Offsets and groups stay."""
 
-    def narrowed(side: RightHandSide) -> RightHandSide:
-        terms = tuple(t for t in side.terms if len(t.variables) == 1 and columns_of(t) == columns)
-        # Without an intercept the first factor supplies one, and the others are compared with a reference.
-        factors = [t for t in side.terms if len(t.variables) == 1 and encodings[t.variables[0]].levels]
-        return replace(
-            side, terms=terms, intercept=side.intercept or (bool(factors) and factors[0] not in terms)
-        )
+    encodings = problem.model.layout.schema.encodings
+    right = problem.formula.right
 
-    encodings, right, family = (
-        problem.model.layout.schema.encodings,
-        problem.formula.right,
-        problem.family,
-    )
+    def narrowed(side: RightHandSide) -> RightHandSide:
+        main_effects = [term for term in side.terms if len(term.variables) == 1]
+        terms = tuple(term for term in main_effects if columns_of(term) == columns)
+        # Without an intercept the first factor supplies one, and the others are compared with a reference.
+        factors = [term for term in main_effects if encodings[term.variables[0]].levels]
+        loses_first_factor = bool(factors) and factors[0] not in terms
+        return replace(side, terms=terms, intercept=side.intercept or loses_first_factor)
+
     varying = (replace(group, effects=narrowed(group.effects)) for group in right.groups)
     groups = tuple(
         dict.fromkeys(group for group in varying if group.effects.intercept or group.effects.terms)
     )
     sides = problem.family_sides
-    family = replace(family, **{option: narrowed(side).text for option, side in sides.items()})  # type: ignore[type-var]
+    family = replace(problem.family, **{option: narrowed(side).text for option, side in sides.items()})  # type: ignore[type-var]
     return variant(problem, family, replace(narrowed(right), groups=groups))

@@ -29,6 +29,7 @@ Made = TypeVar("Made")
 
 # Enough for a band on a plot. Every draw costs a pass over the rows.
 _PLOTTED_DRAWS = 400
+# A curve is averaged over this many rows. Every point on it costs a pass over them.
 _AVERAGED_ROWS = 4000
 
 
@@ -103,7 +104,9 @@ class FitView:
 
     @property
     def outcome_levels(self) -> list[str]:
-        return [self.level(self.distribution.outcome.name, own) for own in self.distribution.outcome.levels]
+        return [
+            self.level(self.distribution.outcome.name, level) for level in self.distribution.outcome.levels
+        ]
 
     @cached_property
     def worded(self) -> Distribution:
@@ -115,9 +118,8 @@ class FitView:
     def foci(self) -> dict[str, FocalVariable]:
         """The predictors. Where there are rows to show it, a number with two values has them as levels."""
         foci = [*focal_variables(self.problem.model.layout).values()]
-        return {
-            f.name: f for f in (with_observed_values(foci, self.problem.rows()) if self.has_rows else foci)
-        }
+        observed = with_observed_values(foci, self.problem.rows()) if self.has_rows else foci
+        return {focus.name: focus for focus in observed}
 
     def focus(self, name: str) -> FocalVariable:
         return variable_named(name, self.foci, self.problem.model.layout.schema)
@@ -157,33 +159,37 @@ class FitView:
         return self._once(groups, lambda: score(self.predictor(groups, draws=None), self.rows, 0.5))
 
     def excerpt(self, size: int) -> "FitView":
-        """The subject with about `size` of its rows at most, in memory, and the same ones every time."""
+        """The view with about `size` of its rows at most, in memory, and the same ones every time."""
         if self.rows.rows <= size and isinstance(self.rows, InMemory):
             return self
         share = min(size / self.rows.rows, 1.0)
 
         def drawn(chunk: Chunk) -> Chunk:
-            return _taken(chunk, _spaced(np.full(len(chunk), share)), True)
+            return _taken(chunk, _stratified_sample(np.full(len(chunk), share)), weighted=True)
 
-        return self._once(("excerpt", size), lambda: self._of(self.rows.map(drawn)))
+        return self._once(("excerpt", size), lambda: self._with_chunks(self.rows.map(drawn)))
 
     def unweighted(self, size: int) -> "FitView":
         """An excerpt in which each row is repeated as often as its weight says, or in proportion to it."""
-        if not self._once(
-            "weighted", lambda: any(list(self.rows.map(lambda chunk: chunk.weights is not None)))
-        ):
+        if not self._has_weights:
             return self.excerpt(size)
         total = self.rows.weight
-        repeats = self.assumes(Assumption.EQUAL_SAMPLING)
-        share = min(max(total * repeats, self.rows.rows), size) / total
+        # Frequencies can stand for more rows than there are. Sampling weights cannot.
+        available = max(total, self.rows.rows) if self.assumes(Assumption.EQUAL_SAMPLING) else self.rows.rows
+        share = min(available, size) / total
 
         def repeated(chunk: Chunk) -> Chunk:
             assert chunk.weights is not None
-            return _taken(chunk, _spaced(chunk.weights * share), False)
+            return _taken(chunk, _stratified_sample(chunk.weights * share), weighted=False)
 
-        return self._once(("unweighted", size), lambda: self._of(self.rows.map(repeated)))
+        return self._once(("unweighted", size), lambda: self._with_chunks(self.rows.map(repeated)))
+
+    @cached_property
+    def _has_weights(self) -> bool:
+        return any(list(self.rows.map(lambda chunk: chunk.weights is not None)))
 
     def _once(self, key: object, make: Callable[[], Made]) -> Made:
+        """What `make` gives, made only the first time that the key is asked for."""
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
@@ -194,11 +200,12 @@ class FitView:
 
     def merged(self) -> "FitView":
         """An excerpt with its rows in one chunk."""
-        return self._of(self.rows.map(lambda chunk: chunk))
+        return self._with_chunks(self.rows.map(lambda chunk: chunk))
 
-    def _of(self, chunks: Iterable[Chunk]) -> "FitView":
+    def _with_chunks(self, chunks: Iterable[Chunk]) -> "FitView":
         pieces = list(chunks)
-        tables, whole = [rows_of(piece).table for piece in pieces], Chunk.joined(pieces)
+        tables = [rows_of(piece).table for piece in pieces]
+        whole = Chunk.joined(pieces)
         columns = {name: joined([table.columns[name] for table in tables]) for name in tables[0].columns}
         executor = InMemory([replace(whole, table=Table(columns, np.arange(len(whole))))])
         sample = replace(self.problem.sample, labels=None, used=None)
@@ -233,13 +240,15 @@ def as_list(given: Any) -> list[Any]:
     return [] if given is None else [given]
 
 
-def _spaced(expected: Array) -> Array:
+def _stratified_sample(expected: Array) -> Array:
     """Row numbers, each `expected` times on average and exactly so where that is whole.
 
-    One comes from each unit stretch: unlike a fixed stride, this cannot fall in step with the data.
+    This is stratified resampling (Kitagawa, 1996): one comes from each unit of the cumulative sum. Unlike a
+    fixed stride, it cannot fall in step with the data.
     """
     ends = np.cumsum(expected)
-    marks = np.arange(np.ceil(ends[-1])) + np.random.default_rng(len(ends)).random(int(np.ceil(ends[-1])))
+    strata = int(np.ceil(ends[-1]))
+    marks = np.arange(strata) + np.random.default_rng(len(ends)).random(strata)
     return np.searchsorted(ends, marks[marks < ends[-1]], side="right")
 
 

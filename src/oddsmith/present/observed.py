@@ -11,11 +11,12 @@ from oddsmith.design.chunks import Chunk
 from oddsmith.design.rows import as_numbers
 from oddsmith.formula import as_factor
 from oddsmith.inference.prediction.focal_variables import FocalVariable
-from oddsmith.inference.prediction.sources import frequencies, rows_of
+from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.model.assumptions import Assumption
 from oddsmith.present.fit_view import FitView
 from oddsmith.uncertainty.wald import critical_value
 
+# Enough rows to place the quantiles of a number.
 _SURVEYED_ROWS = 20_000
 
 
@@ -23,11 +24,11 @@ _SURVEYED_ROWS = 20_000
 class Split:
     """The levels of a predictor, or for a number the bins that end at `edges` and one above them.
 
-    A factor that the model has encoded is found at `place` among a chunk's codes.
+    A factor that the model has encoded is found in row `code_row` of a chunk's codes.
     """
 
     focus: FocalVariable
-    place: int | None = None
+    code_row: int | None = None
     edges: Array | None = None
 
     @classmethod
@@ -35,7 +36,9 @@ class Split:
         schema = view.problem.model.layout.schema
         if focus.levels:
             coded = (
-                v for v, e in schema.encodings.items() if v.label == focus.name and e.levels == focus.levels
+                variable
+                for variable, encoding in schema.encodings.items()
+                if variable.label == focus.name and encoding.levels == focus.levels
             )
             return cls(focus, next((schema.indices[variable] for variable in coded), None))
         values = view.unweighted(_SURVEYED_ROWS).gathered(cls(focus).numbers)
@@ -54,8 +57,8 @@ class Split:
     def codes(self, chunk: Chunk) -> Array:
         if self.edges is not None:
             return np.searchsorted(self.edges, self.numbers(chunk))
-        if self.place is not None:
-            return chunk.values.codes[self.place]
+        if self.code_row is not None:
+            return chunk.values.codes[self.code_row]
         return as_factor(rows_of(chunk).table.columns[self.focus.name]).recoded(self.focus.levels).codes
 
     def names(self, view: FitView) -> list[str]:
@@ -96,14 +99,16 @@ class Observed:
 
 
 def wilson(shares: Array, counts: Array, level: float) -> tuple[Array, Array]:
-    """Wilson's interval for shares of these many independent observations."""
-    square = float(critical_value(level)) ** 2
+    """Wilson's (1927) interval for a share p of n independent observations.
+
+    It is (np + z²/2 ± z √(np(1 - p) + z²/4)) / (n + z²).
+    """
+    z_squared = float(critical_value(level)) ** 2
     with np.errstate(all="ignore"):
-        centre = (shares * counts + square / 2) / (counts + square)
-        half = np.sqrt(square * (np.maximum(shares * (1 - shares), 0) * counts + square / 4)) / (
-            counts + square
-        )
-    return np.clip(centre - half, 0, shares), np.clip(centre + half, shares, 1)
+        centre = (shares * counts + z_squared / 2) / (counts + z_squared)
+        variance = np.maximum(shares * (1 - shares), 0) * counts
+        half_width = np.sqrt(z_squared * (variance + z_squared / 4)) / (counts + z_squared)
+    return np.clip(centre - half_width, 0, shares), np.clip(centre + half_width, shares, 1)
 
 
 def cell_codes(splits: Sequence[Split], chunk: Chunk) -> Array:
@@ -115,40 +120,38 @@ def cell_codes(splits: Sequence[Split], chunk: Chunk) -> Array:
 
 
 def observe(view: FitView, splits: Sequence[Split]) -> Observed:
-    cells, levels = math.prod(split.count for split in splits), len(view.distribution.outcome.levels)
-    surveyed = not view.assumes(Assumption.EQUAL_SAMPLING)
+    """The outcome in each combination of the splits' cells, from one pass over the rows."""
+    cells = math.prod(split.count for split in splits)
+    levels = len(view.distribution.outcome.levels)
+    has_sampling_weights = not view.assumes(Assumption.EQUAL_SAMPLING)
     binned = next((split for split in splits if split.edges is not None), None)
     offsets = [view.problem.model.layout.schema.indices[variable] for variable in view.exposure]
 
-    def sums(chunk: Chunk, codes: Array, weights: Array | None) -> Array:
-        y = chunk.y
+    def sums(y: Array, codes: Array, weights: Array | None) -> Array:
+        """The cells' sizes, above their totals of each level or of the number."""
         if levels and len(y) == 1:
-            rows = np.bincount(y[0].astype(np.intp) * cells + codes, weights, levels * cells).reshape(
-                levels, -1
-            )
+            level_and_cell = y[0].astype(np.intp) * cells + codes
+            totals = np.bincount(level_and_cell, weights, levels * cells).reshape(levels, -1)
         else:
-            rows = np.array(
-                [
-                    np.bincount(codes, own, cells)
-                    for own in np.atleast_2d(y * (1 if weights is None else weights))
-                ]
-            )
-        return np.vstack([rows.sum(axis=0) if levels else np.bincount(codes, weights, cells), rows]) * 1.0
+            weighted = y if weights is None else y * weights
+            totals = np.array([np.bincount(codes, row, cells) for row in weighted])
+        sizes = totals.sum(axis=0) if levels else np.bincount(codes, weights, cells)
+        return np.vstack([sizes, totals]).astype(float)
 
     def of_chunk(chunk: Chunk) -> list[Array]:
         codes = cell_codes(splits, chunk)
-        weighted = sums(chunk, codes, chunk.weights)
-        along = (
-            np.zeros(cells)
-            if binned is None
-            else np.bincount(codes, binned.numbers(chunk) * frequencies(chunk), cells)
-        )
+        weighted = sums(chunk.y, codes, chunk.weights)
+        counted = sums(chunk.y, codes, None) if has_sampling_weights else weighted.copy()
+        binned_sums: Array = np.zeros(cells)
+        if binned is not None:
+            binned_sums = np.bincount(codes, binned.numbers(chunk) * chunk.frequencies, cells)
         exposures = weighted[0].copy()
         if offsets:
-            each = np.exp(chunk.values.numbers[offsets].sum(axis=0))
-            exposures = np.bincount(codes, each * frequencies(chunk), cells)
-        return [weighted, sums(chunk, codes, None) if surveyed else weighted.copy(), along, exposures]
+            of_rows = np.exp(chunk.values.numbers[offsets].sum(axis=0))
+            exposures = np.bincount(codes, of_rows * chunk.frequencies, cells)
+        return [weighted, counted, binned_sums, exposures]
 
-    weighted, plain, along, exposures = view.rows.sum(of_chunk)
+    weighted, counted, binned_sums, exposures = view.rows.sum(of_chunk)
     with np.errstate(invalid="ignore"):
-        return Observed(weighted[0], weighted[1:], plain[0], plain[1:], along / weighted[0], exposures)
+        centres = binned_sums / weighted[0]
+    return Observed(weighted[0], weighted[1:], counted[0], counted[1:], centres, exposures)

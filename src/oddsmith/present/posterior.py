@@ -9,11 +9,13 @@ import pandas as pd
 from oddsmith.diagnostics import Note, listing
 from oddsmith.estimators.bayes.posterior import Posterior
 from oddsmith.inference.posterior_tables import coefficient_table, variance_table
-from oddsmith.present.document import Document, Facts, Grid, Paragraph, Printable, number
+from oddsmith.present.document import Aside, Document, Facts, Grid, Printable, note_paragraphs, number
 from oddsmith.present.multilevel import conditional_remarks, group_sizes
-from oddsmith.present.summary import coefficient_grids, model_facts, note_paragraphs
+from oddsmith.present.summary import coefficient_grids, interval_headings, model_facts
 
 _HEADINGS = {"estimate": "Mean", "std_error": "SD"}
+# In characters. A longer list of parameters is given by its ends.
+_LONGEST_LIST = 45
 _CENTRED = (
     "A centred prior is on the term's value where the other predictors are typical. For a factor's level, it is "
     "on the distance from the other levels, whichever is the reference."
@@ -30,20 +32,21 @@ def _shown(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _prior_facts(posterior: Posterior) -> Iterator[tuple[str, str]]:
     """A line for each run of parameters that share a prior."""
-    for assignment, run in groupby(
-        posterior.prior.assignments, key=lambda assignment: replace(assignment, name="")
-    ):
-        on = assignment.on if assignment.on in ("", "centred") else f"on {assignment.on}"
-        remarks = ", ".join(filter(None, ("default" * assignment.default, on)))
-        names = [each.name for each in run]
-        label = (
-            listing(names) if len(listing(names)) <= 45 or len(names) == 1 else f"{names[0]} to {names[-1]}"
-        )
-        yield label, f"{assignment.prior}{f' ({remarks})' if remarks else ''}"
+    runs = groupby(posterior.prior.assignments, key=lambda assignment: replace(assignment, name=""))
+    for shared, run in runs:
+        names = [assignment.name for assignment in run]
+        label = listing(names)
+        if len(names) > 1 and len(label) > _LONGEST_LIST:
+            label = f"{names[0]} to {names[-1]}"
+        remarks = ["default"] if shared.default else []
+        if shared.on:
+            remarks.append(shared.on if shared.on == "centred" else f"on {shared.on}")
+        yield label, f"{shared.prior} ({', '.join(remarks)})" if remarks else str(shared.prior)
 
 
 def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
-    problem, (chains, count) = posterior.problem, posterior.draws.diverging.shape
+    problem = posterior.problem
+    chains, count = posterior.draws.diverging.shape
     facts = model_facts(problem)
     if posterior.structure is not None:
         facts.append(group_sizes(posterior.structure))
@@ -55,13 +58,13 @@ def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
         ),
         ("Intervals", "equal-tailed posterior intervals"),
     ]
-    plain, ratios = (coefficient_table(posterior, each, "quantile", level) for each in (False, True))
+    plain = coefficient_table(posterior, False, "quantile", level)
+    ratios = coefficient_table(posterior, True, "quantile", level)
     grids = list(coefficient_grids(problem.model.layout, plain, ratios, level))
     if posterior.structure is not None:
-        names = {"conf_low": f"{100 * level:g}% low", "conf_high": f"{100 * level:g}% high"}
         table = variance_table(posterior, "quantile", level).drop(columns=["group", "kind"])
         table["term"] = posterior.indices.variance_names
-        grids.append(Grid(table.rename(columns=names), "Group effects"))
+        grids.append(Grid(table.rename(columns=interval_headings(level)), "Group effects"))
     priors = pd.DataFrame(_prior_facts(posterior), columns=["Parameter", "Prior"])
     centred = any(assignment.on == "centred" for assignment in posterior.prior.assignments)
     failed = any(note.kind == "convergence" for note in posterior.notes)
@@ -69,10 +72,10 @@ def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
         f"{problem.model.distribution.wording.title}, Bayesian{': CHECK THE NOTES' if failed else ''}",
         [
             Facts(facts),
-            *(Grid(_shown(grid.frame), grid.title) for grid in grids),
+            *(replace(grid, frame=_shown(grid.frame)) for grid in grids),
             *([] if posterior.structure is None else conditional_remarks(posterior)),
             Grid(priors, "Priors"),
-            *[Paragraph(_CENTRED)] * centred,
+            *([Aside(_CENTRED)] if centred else []),
             *note_paragraphs(posterior.notes),
         ],
     )

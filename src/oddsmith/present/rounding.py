@@ -62,7 +62,7 @@ def with_interval(effect: Effect, digits: int = 2) -> str:
     """Such as "2.89 (1.37 to 6.08)"."""
     if effect.is_reference:
         return f"{effect.null:g} (reference)"
-    if effect.place is None:
+    if effect.row is None:
         return "aliased"
     estimate, low, high = rounded([effect.estimate, effect.low, effect.high], effect.null, digits)
     if not effect.is_finite and low == high == NO_FIGURE:

@@ -1,18 +1,19 @@
 """The summary of a fit."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from oddsmith.design.layout import Layout
-from oddsmith.design.parts import Ratio
+from oddsmith.design.layout import Coefficient, Layout
+from oddsmith.design.parts import Part, Ratio
 from oddsmith.diagnostics import Note, listing
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.coefficients import as_frame, wald_table
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
-from oddsmith.present.document import Document, Facts, Grid, Paragraph, amount, number
+from oddsmith.present.document import Document, Facts, Grid, amount, note_paragraphs, number
 
 _TITLES = {
     "main": "",
@@ -28,22 +29,13 @@ _TITLES = {
 def model_facts(problem: Problem) -> list[tuple[str, str]]:
     """What was modelled, and on which rows."""
     sample = problem.sample
-    layout = problem.model.layout
     sides = problem.family.sides()
     facts = [
         ("Formula", problem.formula.text),
         *((option.capitalize(), text) for option, text in sides.items()),
     ]
     facts += problem.model.distribution.wording.facts
-    factors = [encoding for encoding in layout.schema.encodings.values() if len(encoding.levels) > 1]
-    compared = {
-        e
-        for s in layout.sections
-        for piece in s.columns.coding.pieces
-        for e, first in piece.operands
-        if first
-    }
-    if references := [f"{e.variable.label} = {e.levels[0]}" for e in factors if e in compared]:
+    if references := _reference_levels(problem.model.layout):
         facts.append(("References", listing(references)))
     rows = amount(sample.nobs)
     if weights := problem.request.weight_column:
@@ -55,38 +47,52 @@ def model_facts(problem: Problem) -> list[tuple[str, str]]:
     return [*facts, ("Observations", rows)]
 
 
+def _reference_levels(layout: Layout) -> list[str]:
+    """Such as "race = white", for each factor whose other levels are compared with its first."""
+    compared = {
+        operand.encoding
+        for section in layout.sections
+        for subterm in section.columns.coding.subterms
+        for operand in subterm.operands
+        if operand.first_level
+    }
+    factors = (encoding for encoding in layout.schema.encodings.values() if encoding in compared)
+    return [f"{factor.variable.label} = {factor.levels[0]}" for factor in factors]
+
+
+def interval_headings(level: float) -> dict[str, str]:
+    return {"conf_low": f"{100 * level:g}% low", "conf_high": f"{100 * level:g}% high"}
+
+
+def _shares_grid_across_sets(coefficient: Coefficient) -> bool:
+    """Whether it is one number for each set, as a threshold is, so that a grid for each set would have one row."""
+    part = coefficient.model_part
+    return coefficient.is_ancillary or (not part.side.terms and part.name != "main")
+
+
 def coefficient_grids(
     layout: Layout, table: pd.DataFrame, ratios: pd.DataFrame, level: float
 ) -> Iterator[Grid]:
-    """A grid for each part. Where the exponentiated `ratios` have a name, they take the interval."""
-    entries = layout.coefficients
-    groups: dict[str, list[int]] = {}
-    for place, entry in enumerate(entries):
-        pooled = entry.owner.side.terms == () and entry.owner.name != "main"
-        groups.setdefault(entry.owner.name if pooled or entry.is_ancillary else f"={entry.part}", []).append(
-            place
-        )
-    for key, indices in groups.items():
-        first, frame = entries[indices[0]], table.iloc[indices].drop(columns="part")
-        title = _TITLES.get(key.removeprefix("="), "")
-        if first.owner.sets and key.startswith("="):
-            title = f"{'Cut' if first.owner.threshold else 'Level'} {first.part}"
-        elif first.owner.sets and not first.owner.threshold:
-            frame["term"] = [entries[place].part for place in indices]
-        if first.is_ancillary:
+    """A grid for each part or set. Where the exponentiated `ratios` have a name, they take the interval."""
+    rows_of: dict[tuple[Part, str | None], list[int]] = {}
+    for row, coefficient in enumerate(layout.coefficients):
+        one_set = None if _shares_grid_across_sets(coefficient) else coefficient.part
+        rows_of.setdefault((coefficient.model_part, one_set), []).append(row)
+    for (part, one_set), rows in rows_of.items():
+        frame = table.iloc[rows].drop(columns="part")
+        title = _TITLES.get(part.name, "")
+        if part.sets and one_set is not None:
+            title = f"{'Cut' if part.threshold else 'Level'} {one_set}"
+        elif part.sets and not part.threshold:
+            frame["term"] = [layout.coefficients[row].part for row in rows]
+        interval_of = ""
+        if layout.coefficients[rows[0]].is_ancillary:
             frame = frame.drop(columns=["df", "statistic", "p_value"], errors="ignore")
-        elif first.owner.ratio is not Ratio.NONE:
-            low = list(frame.columns).index("conf_low")
-            frame.insert(low, first.owner.ratio.value, ratios["estimate"].iloc[indices])
-            frame[["conf_low", "conf_high"]] = ratios[["conf_low", "conf_high"]].iloc[indices]
-        percent = f"{100 * level:g}%"
-        yield Grid(
-            frame.rename(columns={"conf_low": f"{percent} low", "conf_high": f"{percent} high"}), title
-        )
-
-
-def note_paragraphs(notes: Sequence[Note]) -> list[Paragraph]:
-    return [Paragraph(f"Note: {note.message}") for note in notes]
+        elif part.ratio is not Ratio.NONE:
+            interval_of = str(part.ratio)
+            frame.insert(list(frame.columns).index("conf_low"), interval_of, ratios["estimate"].iloc[rows])
+            frame[["conf_low", "conf_high"]] = ratios[["conf_low", "conf_high"]].iloc[rows]
+        yield Grid(frame.rename(columns=interval_headings(level)), title, interval_of)
 
 
 def measure_facts(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str]]:
@@ -96,20 +102,22 @@ def measure_facts(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str
         return [("Log-likelihood, unscaled", number(fitted.estimate.loglik))]
     if not fitted.problem.assumptions.include(Assumption.EQUAL_SAMPLING):
         return [("Log pseudo-likelihood", number(fitted.estimate.loglik))]
-    return [(name, f"{number(fitted.estimate.loglik)}   AIC {number(aic, 2)}   BIC {number(bic, 2)}")]
+    return [(name, number(fitted.estimate.loglik)), ("AIC", number(aic, 2)), ("BIC", number(bic, 2))]
 
 
 def summary(
     fitted: Fitted, aic: float, bic: float, advice: Sequence[Note] = (), level: float = 0.95
 ) -> Document:
-    layout, columns = fitted.model.layout, wald_table(fitted, level)
+    layout = fitted.model.layout
+    columns = wald_table(fitted, level)
     table = as_frame(layout, columns, exponentiate=False)
     if np.ndim(fitted.covariance.coefficient_df):
         table.insert(table.columns.get_loc("statistic"), "df", fitted.covariance.coefficient_df)
-    how = [("Method", fitted.method), ("Standard errors", fitted.covariance.description)]
+    method_facts = [("Method", fitted.method), ("Standard errors", fitted.covariance.description)]
     statistic = "z" if pd.Series(fitted.covariance.coefficient_df).eq(float("inf")).all() else "t"
     grids = list(coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level))
-    measures, remarks = measure_facts(fitted, aic, bic), []
+    measures = measure_facts(fitted, aic, bic)
+    remarks = []
     if fitted.groups is None:
         deviances = fitted.deviances
         measures += [
@@ -119,7 +127,7 @@ def summary(
     else:
         from oddsmith.present import multilevel
 
-        how.insert(0, multilevel.group_sizes(fitted.groups.structure))
+        method_facts.insert(0, multilevel.group_sizes(fitted.groups.structure))
         grids.append(multilevel.variance_grid(fitted, level))
         measures += multilevel.group_measures(fitted, level)
         remarks = multilevel.conditional_remarks(fitted)
@@ -129,9 +137,9 @@ def summary(
     return Document(
         title,
         [
-            Facts([*model_facts(fitted.problem), *how]),
-            *(Grid(grid.frame.rename(columns={"statistic": statistic}), grid.title) for grid in grids),
-            Facts(measures),
+            Facts([*model_facts(fitted.problem), *method_facts]),
+            *(replace(grid, frame=grid.frame.rename(columns={"statistic": statistic})) for grid in grids),
+            Facts(measures, run_on=("AIC", "BIC")),
             *remarks,
             *note_paragraphs([*fitted.notes, *advice]),
         ],

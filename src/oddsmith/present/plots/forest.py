@@ -269,7 +269,7 @@ def _write_lines(axes: Axes, lines: Sequence[Line], series: Sequence[Series]) ->
         for rank, (number, effect) in enumerate(present):
             y = middle + _SERIES_SPACING * (rank - (len(present) - 1) / 2)
             marks.append(_Mark(number, effect, y))
-            style = {"color": GREY} if effect.place is None else {}
+            style = {"color": GREY} if effect.row is None else {}
             _write(axes, with_interval(effect), 1, _GAP_POINTS, y, **style)
     return marks, bottom
 
@@ -279,7 +279,7 @@ def _draw_marks(axes: Axes, marks: Sequence[_Mark], low: float, high: float) -> 
     if references := [(mark.effect.null, mark.y) for mark in marks if mark.effect.is_reference]:
         axes.plot(*zip(*references, strict=True), "o", color=GREY, markerfacecolor="white", markersize=4.5)
     for series in sorted({mark.series for mark in marks}):
-        estimated = [mark for mark in marks if mark.series == series and mark.effect.place is not None]
+        estimated = [mark for mark in marks if mark.series == series and mark.effect.row is not None]
         y = np.array([mark.y for mark in estimated])
         rows = [(effect.estimate, effect.low, effect.high) for _, effect, _ in estimated]
         figures = np.array(rows).reshape(-1, 3).T

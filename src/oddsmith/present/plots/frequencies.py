@@ -10,9 +10,10 @@ from matplotlib.ticker import MaxNLocator
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.families import Counts
 from oddsmith.inference.prediction.predictor import PredictionBlock
-from oddsmith.inference.prediction.simulation import drawn_outcomes, generator
-from oddsmith.inference.prediction.sources import frequencies, rows_of
+from oddsmith.inference.prediction.simulation import generator
+from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import Split, cell_codes
 from oddsmith.present.plots import choices
@@ -44,19 +45,19 @@ def _count_bins(counts: Array, most: int) -> tuple[Array, list[str]]:
 
 def rootogram(view: FitView, canvas: Canvas, level: float, *, bins: int = 25, groups: str = "known") -> str:
     """Bars hang from the expected frequencies, on a square-root scale (Kleiber and Zeileis, 2016)."""
-    if not view.is_count:
+    distribution = view.distribution
+    if not isinstance(distribution, Counts):
         raise OddsmithError('A rootogram is for counts. Use the kind "calibration" or "residuals".')
     choices.require_distribution(view, "A rootogram")
     predictor = view.predictor(groups, draws=20)
-    distribution = view.distribution
     excerpt = view.excerpt(view.affordable(_ROWS, 4))
-    counts, weights = excerpt.gathered(lambda chunk: np.array([chunk.response, frequencies(chunk)]))
+    counts, weights = excerpt.gathered(lambda chunk: np.array([chunk.y[0], chunk.frequencies]))
     edges, names = _count_bins(counts, choices.require_bins(bins))
 
     def at_most(chunk: Chunk) -> list[Array]:
         """The expected number of rows at or below each edge."""
         block = PredictionBlock(predictor, rows_of(chunk))
-        repeats = frequencies(chunk)
+        repeats = chunk.frequencies
         totals = np.zeros(len(edges))
         with np.errstate(all="ignore"):
             for eta, node in (pair for point in predictor.points for pair in block.mixture(point)):
@@ -123,7 +124,7 @@ def predictive(
     (chunk,) = excerpt.rows.map(lambda chunk: chunk)
     random = generator(seed, "predictive")
     predictor = view.predictor(groups, _REPLICATES)
-    trials = chunk.response.sum(axis=0) if grouped else None
+    trials = chunk.trials if grouped else None
     event = distribution.outputs[-1]
 
     def statistic(outcomes: Array) -> Array:
@@ -133,10 +134,10 @@ def predictive(
     def replicate(point: Array) -> Array:
         drawn = replace(predictor, groups=predictor.groups.drawn(point, random))
         return statistic(
-            drawn_outcomes(distribution, PredictionBlock(drawn, rows_of(chunk)).linear(point), trials, random)
+            distribution.draw(PredictionBlock(drawn, rows_of(chunk)).linear(point), random, trials)
         )
 
-    edges, names = _classes(view, statistic(chunk.response), trials, choices.require_bins(bins))
+    edges, names = _classes(view, statistic(chunk.y), trials, choices.require_bins(bins))
     splits = [] if by is None else [Split.of(view, view.focus(str(by)), 4)]
     cells = splits[0].count if splits else 1
     codes = cell_codes(splits, chunk)
@@ -146,7 +147,7 @@ def predictive(
         indices = codes * len(names) + np.searchsorted(edges, values)
         return np.bincount(indices, ~np.isnan(values), cells * len(names)).reshape(cells, -1)
 
-    observed = tally(statistic(chunk.response))
+    observed = tally(statistic(chunk.y))
     points = predictor.points[np.arange(_REPLICATES) % len(predictor.points)]
     replicates = np.array([tally(replicate(point)) for point in points])
     low, high = equal_tails(replicates, level)

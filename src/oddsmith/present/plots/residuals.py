@@ -100,7 +100,7 @@ def _default_residual(view: FitView) -> str:
     if view.outcome_levels and not is_share:
         # One row of a level says too little to be plotted alone.
         return "binned"
-    return "quantile" if has_quantiles(view) and not distribution.estimated_scale else "pearson"
+    return "quantile" if has_quantiles(view) and distribution.linear_model is None else "pearson"
 
 
 def _zero_line(axes: Axes) -> None:

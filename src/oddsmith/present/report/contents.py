@@ -1,9 +1,9 @@
 """What a report says about one fit, or about several."""
 
-import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any
 
 import pandas as pd
@@ -11,7 +11,7 @@ import pandas as pd
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, listing
 from oddsmith.families.alternatives import parallel_terms
 from oddsmith.model.assumptions import Assumption
-from oddsmith.present.document import Facts, Grid, Paragraph, amount, printable
+from oddsmith.present.document import Aside, Facts, Grid, NoteParagraph, Paragraph, amount
 from oddsmith.present.effects import Effect, columns_of, effects_of
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.plots import KINDS, KINDS_FOR_MODELS, drawing
@@ -22,16 +22,21 @@ from oddsmith.present.report.page import Block, Picture, Points, Report, Section
 from oddsmith.present.report.reading import is_whole, reading
 from oddsmith.present.summary import model_facts
 from oddsmith.present.tables.ratios import model_table, ratio_table
+from oddsmith.present.terminal import printable
 
 # Past this many rows times coefficients, a report fits no other model.
 _MOST_WORK = 2_000_000
 # Roughly how much more a row costs where group effects are integrated out.
 _GROUP_COST = 30
+# More rows would not change a plot of residuals.
 _CHECKED_ROWS = 50_000
 _MOST_CURVES = 4
 # How many coefficients a test of proportional odds may have to estimate, one for each column and cut.
 _MOST_FREED = 120
-_FOREST_LEVELS, _FOREST_LINES = 15, 45
+# How many levels of a factor, and how many lines in all, a forest plot has room for on a page.
+_FOREST_LEVELS = 15
+_FOREST_LINES = 45
+# The kinds of note that stand at the top of a report.
 _GRAVE = ("convergence", "separation", "prior_conflict", "incidental_parameters")
 
 
@@ -57,18 +62,17 @@ def _attempt(what: str, blocks: Callable[[], Iterable[Block | None]]) -> list[Bl
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", OddsmithWarning)
         try:
-            found = [block for block in blocks() if block is not None]
+            made = [block for block in blocks() if block is not None]
         except OddsmithError as error:
             return [Text(printable(f"No {what}: {error}"))]
-    said = dict.fromkeys(str(own.message) for own in caught if own.category is OddsmithWarning)
-    return [*found, *(Text(printable(message)) for message in said)]
+    warned = dict.fromkeys(str(warning.message) for warning in caught if warning.category is OddsmithWarning)
+    return [*made, *(Text(printable(message)) for message in warned)]
 
 
 def of_fit(view: FitView, settings: Settings) -> Report:
     effects = effects_of(view, settings.ci, settings.level, settings.per)
     facts, *summary = view.result.document(settings.level).blocks
-    remarks = [block.content for block in summary if isinstance(block, Paragraph)]
-    notes = [printable(remark.removeprefix("Note: ")) for remark in remarks if remark.startswith("Note: ")]
+    notes = [printable(block.content) for block in summary if isinstance(block, NoteParagraph)]
     if not view.has_rows:
         notes.append("A saved model holds no rows, so the data, the curves and the checks are left out.")
     elif _is_large(view) and view.has_tests:
@@ -77,7 +81,7 @@ def of_fit(view: FitView, settings: Settings) -> Report:
             "anova() likelihood-ratio tests, and goodness_of_fit() the tests of fit on all the rows."
         )
     grids = [block for block in summary if not isinstance(block, Paragraph)]
-    asides = [Text(remark) for remark in remarks if remark.startswith("A centred prior")]
+    asides = [Text(block.content) for block in summary if isinstance(block, Aside)]
     if settings.ci in ("profile", "hdi"):
         asides.append(Text(f"These tables have {view.conventions.default_interval} intervals."))
     sections = [
@@ -89,7 +93,7 @@ def of_fit(view: FitView, settings: Settings) -> Report:
         Section("Groups", list(_groups(view, settings))),
         Section("Tests", list(_tests(view, bool(effects))) if view.has_tests else []),
         Section("Checks", list(_checks(view, settings))),
-        Section("Notes", [Points(notes)] * bool(notes)),
+        Section("Notes", [Points(notes)] if notes else []),
         Section("All parameters", [*map(_parameters, grids), *asides]),
     ]
     return Report(
@@ -102,30 +106,27 @@ def of_fit(view: FitView, settings: Settings) -> Report:
 
 def _model_name(view: FitView) -> str:
     kinds = ["multilevel"] * view.is_multilevel + [*view.conventions.qualifiers]
-    return view.distribution.wording.title + f" ({', '.join(kinds)})" * bool(kinds)
+    return view.distribution.wording.title + (f" ({', '.join(kinds)})" if kinds else "")
 
 
 def _parameters(block: Grid | Facts) -> Block:
     if isinstance(block, Facts):
-        # The summary has AIC and BIC on the line of the log-likelihood.
-        cells = [cell for label, value in block.pairs for cell in (label, *re.split(r"   ([AB]IC) ", value))]
-        return sheets.sheet_of(Facts(list(zip(cells[::2], cells[1::2], strict=True))))
-    columns = list(block.frame.columns)
-    ratios = [name for name in columns if str(name).endswith(" ratio")]
-    notes = [f"The interval is that of the {name.lower()}." for name in ratios]
+        return sheets.sheet_of(block)
+    notes = [f"The interval is that of the {block.interval_of.lower()}."] if block.interval_of else []
     return sheets.sheet_of(block, printable(block.title) or "Coefficients", *notes)
 
 
 def _data(view: FitView) -> list[Block]:
-    sample, files = view.problem.sample, [path.name for path in view.problem.inputs]
     if not view.has_rows:
         return []
-    source = f" in {listing(files, 3)}" * bool(files)
+    sample = view.problem.sample
+    files = [path.name for path in view.problem.inputs]
+    source = f" in {listing(files, 3)}" if files else ""
     used = (
         f"All {sample.rows:,}" if sample.rows == sample.given else f"{sample.rows:,} of the {sample.given:,}"
     )
-    said = [f"{used} rows{source} were used.", *(note.message for note in sample.notes)]
-    return [Text(printable(" ".join(said))), sheets.data_sheet(view)]
+    sentences = [f"{used} rows{source} were used.", *(note.message for note in sample.notes)]
+    return [Text(printable(" ".join(sentences))), sheets.data_sheet(view)]
 
 
 def _forest_terms(effects: Sequence[Effect]) -> list[str]:
@@ -133,13 +134,16 @@ def _forest_terms(effects: Sequence[Effect]) -> list[str]:
 
     So do the terms that share a column with them, which would pass for whole effects if shown alone.
     """
-    keys: dict[str, set[object]] = {}
-    wide = {effect.term for effect in effects if effect.is_basis or (effect.code or 0) >= _FOREST_LEVELS}
-    wide |= {e.term for e in effects if e.is_spread or wide.intersection(e.sharing)}
-    for effect in (effect for effect in effects if effect.term not in wide):
-        keys.setdefault(effect.term.text, set()).add(effect.key)
-    lines = 0
-    return [term for term, own in keys.items() if (lines := lines + len(own)) <= _FOREST_LINES]
+    left_out = {effect.term for effect in effects if effect.is_basis or (effect.code or 0) >= _FOREST_LEVELS}
+    left_out |= {
+        effect.term for effect in effects if effect.is_spread or left_out.intersection(effect.sharing)
+    }
+    lines_of: dict[str, set[object]] = {}
+    for effect in effects:
+        if effect.term not in left_out:
+            lines_of.setdefault(effect.term.text, set()).add(effect.key)
+    lines_so_far = accumulate(map(len, lines_of.values()))
+    return [term for term, lines in zip(lines_of, lines_so_far, strict=True) if lines <= _FOREST_LINES]
 
 
 def _estimates(view: FitView, effects: list[Effect], settings: Settings) -> Iterator[Block]:
@@ -153,14 +157,20 @@ def _estimates(view: FitView, effects: list[Effect], settings: Settings) -> Iter
 
 def _curves(view: FitView, effects: list[Effect]) -> Iterator[dict[str, str]]:
     """Interactions and bent effects first, since the table cannot show them; then the other numbers."""
-    seen, foci = set[str](), view.foci
+    foci = view.foci
+    shown: set[str] = set()
     for effect in sorted(effects, key=lambda effect: (-len(effect.term.variables), is_whole(effect))):
-        names = [v.label if v.label in foci else v.columns[0] for v in effect.term.variables]
+        names = [
+            variable.label if variable.label in foci else variable.columns[0]
+            for variable in effect.term.variables
+        ]
+        # A number goes along the axis, and a factor gives the lines.
         names = sorted(dict.fromkeys(names), key=lambda name: bool(foci[name].levels))[:2]
-        if not seen.issuperset(names) and (len(names) > 1 or not foci[names[0]].levels):
-            seen.update(names)
+        is_lone_factor = len(names) == 1 and bool(foci[names[0]].levels)
+        if not (shown.issuperset(names) or is_lone_factor):
+            shown.update(names)
             yield dict(zip(("x", "by"), names, strict=False))
-    if not seen and foci:
+    if foci and not shown:
         yield {"x": next(iter(foci))}
 
 
@@ -168,7 +178,7 @@ def _fitted_values(view: FitView, effects: list[Effect], settings: Settings) -> 
     if not (view.has_rows and effects):
         return
     # For a linear model of whole effects, these would repeat the coefficients.
-    if not (view.distribution.linear_model is not None and all(map(is_whole, effects))):
+    if view.distribution.linear_model is None or not all(map(is_whole, effects)):
         yield from _attempt(
             "average effects", lambda: [sheets.average_sheet(view, settings.level, settings.per or {})]
         )
@@ -186,19 +196,20 @@ def _groups(view: FitView, settings: Settings) -> Iterator[Block]:
 
 
 def _tests(view: FitView, has_terms: bool) -> Iterator[Block]:
-    fit, distribution, large = view.result, view.distribution, _is_large(view)
+    fit = view.result
+    distribution = view.distribution
+    large = _is_large(view)
 
     def terms() -> Iterator[Block]:
         table = fit.anova("wald" if large or not view.has_rows else "auto")
-        table["term"] = [
-            " × ".join(map(view.name, term.split(":"))) if view.labels else term for term in table["term"]
-        ]
+        if view.labels:
+            table["term"] = [_term_names(view).get(term, term) for term in table["term"]]
         note = "Each term is tested given all the others, except the interactions that contain it (type II)."
         yield sheets.tests_sheet(table, f"Tests of the terms: {table.attrs['test']}", note)
 
     def proportional_odds() -> Iterator[Block]:
-        found = fit.proportional_odds()
-        yield sheets.tests_sheet(found.tests, "Tests of the same effect at every cut", found.advice)
+        result = fit.proportional_odds()
+        yield sheets.tests_sheet(result.tests, "Tests of the same effect at every cut", result.advice)
 
     if has_terms:
         yield from _attempt("tests of the terms", terms)
@@ -210,23 +221,39 @@ def _tests(view: FitView, has_terms: bool) -> Iterator[Block]:
         else:
             yield from _attempt("test of proportional odds", proportional_odds)
     if view.is_count or (distribution.traits.fixed_variance and not view.is_multilevel):
-        said = "A small p-value means more variation than the model without a dispersion parameter allows."
+        explanation = (
+            "A small p-value means more variation than the model without a dispersion parameter allows."
+        )
         yield from _attempt(
             "test of overdispersion",
-            lambda: [sheets.tests_sheet(fit.overdispersion(), "Overdispersion", said)],
+            lambda: [sheets.tests_sheet(fit.overdispersion(), "Overdispersion", explanation)],
         )
     if view.is_count and view.assumes(Assumption.DISTRIBUTION):
-        said = "A small p-value means more zeros than the model without a zero part expects."
+        explanation = "A small p-value means more zeros than the model without a zero part expects."
         yield from _attempt(
-            "test of excess zeros", lambda: [sheets.tests_sheet(fit.excess_zeros(), "Excess zeros", said)]
+            "test of excess zeros",
+            lambda: [sheets.tests_sheet(fit.excess_zeros(), "Excess zeros", explanation)],
         )
+
+
+def _term_names(view: FitView) -> dict[str, str]:
+    """Each term's label, with the user's names for its variables."""
+    return {
+        term.label: " × ".join(view.name(variable.label) for variable in term.variables)
+        for part in view.distribution.parts
+        for term in part.side.terms
+    }
 
 
 def _goodness(view: FitView) -> Iterator[Block]:
-    found = view.result.goodness_of_fit()
-    said = "The null model has no predictors. In any other test, a small p-value is a sign of poor fit."
-    yield sheets.tests_sheet(found.tests, "Goodness of fit", said, *(note.message for note in found.notes))
-    yield from (sheets.sheet_of(block) for block in found.document().blocks if isinstance(block, Facts))
+    result = view.result.goodness_of_fit()
+    explanation = (
+        "The null model has no predictors. In any other test, a small p-value is a sign of poor fit."
+    )
+    yield sheets.tests_sheet(
+        result.tests, "Goodness of fit", explanation, *(note.message for note in result.notes)
+    )
+    yield from (sheets.sheet_of(block) for block in result.document().blocks if isinstance(block, Facts))
 
 
 def _checks(view: FitView, settings: Settings) -> Iterator[Block]:
@@ -261,14 +288,14 @@ def _checks(view: FitView, settings: Settings) -> Iterator[Block]:
         yield _picture(view, settings, "predictive", by=by if levels else None)
 
 
-def of_models(subjects: Mapping[str, FitView], comparison: pd.DataFrame | str, settings: Settings) -> Report:
-    table = model_table(subjects, comparison, settings.ci, settings.level, settings.per, 2, False, None)
+def of_models(views: Mapping[str, FitView], comparison: pd.DataFrame | str, settings: Settings) -> Report:
+    table = model_table(views, comparison, settings.ci, settings.level, settings.per, 2, False, None)
     estimates: list[Block] = [sheets.shortened(table.sheet)]
-    terms = _forest_terms([effect for view in subjects.values() for effect in effects_of(view)])
-    if terms and len(subjects) <= len(COLOURS):
+    terms = _forest_terms([effect for view in views.values() for effect in effects_of(view)])
+    if terms and len(views) <= len(COLOURS):
         options = {"terms": terms, "per": settings.per, "ci": settings.ci}
         estimates.append(
-            Picture("forest", drawing(KINDS_FOR_MODELS["forest"], subjects, settings.level, options))
+            Picture("forest", drawing(KINDS_FOR_MODELS["forest"], views, settings.level, options))
         )
     if isinstance(comparison, str):
         compared: Block = Text(printable(f"The models are not compared. {comparison}"))
@@ -284,16 +311,18 @@ def of_models(subjects: Mapping[str, FitView], comparison: pd.DataFrame | str, s
             sheets.sheet_of(Facts([("Model", _model_name(view)), *model_facts(view.problem)])),
             title=name,
         )
-        for name, view in subjects.items()
+        for name, view in views.items()
     ]
     notes = [
-        (printable(f"{name}: {n.message}"), n.kind) for name, s in subjects.items() for n in s.result.notes
+        (printable(f"{name}: {note.message}"), note.kind)
+        for name, view in views.items()
+        for note in view.result.notes
     ]
     sections = [
         Section("Models", facts),
         Section("Estimates", estimates),
         Section("Comparison", [compared]),
-        Section("Notes", [Points([text for text, _ in notes])] * bool(notes)),
+        Section("Notes", [Points([text for text, _ in notes])] if notes else []),
     ]
     title = printable(settings.title or table.sheet.title)
-    return Report(title, listing(subjects), [text for text, kind in notes if kind in _GRAVE], sections)
+    return Report(title, listing(views), [text for text, kind in notes if kind in _GRAVE], sections)

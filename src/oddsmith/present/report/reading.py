@@ -7,13 +7,15 @@ another term, as in an interaction or a polynomial, is not, and the text says so
 import math
 from collections.abc import Iterator, Sequence
 
+from oddsmith.design.parts import Ratio
 from oddsmith.diagnostics import listing
-from oddsmith.present.document import printable
 from oddsmith.present.effects import Effect, columns_of
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.report.page import Block, Points, Text
 from oddsmith.present.rounding import rounded
+from oddsmith.present.terminal import printable
 
+# Past these, the table is easier to read than the sentences.
 _MOST_SENTENCES = 20
 _MOST_LEVELS = 8
 
@@ -22,7 +24,13 @@ def _is_offset_too(effect: Effect) -> bool:
     return any(columns_of(effect.term) & set(offset.columns) for offset in effect.part.side.offsets)
 
 
+def _is_comparison(effect: Effect) -> bool:
+    """Whether it is a number's slope, or a level against a reference other than itself."""
+    return effect.level is None or (effect.reference is not None and not effect.is_reference)
+
+
 def is_whole(effect: Effect) -> bool:
+    """Whether the coefficient is the whole effect of its predictor."""
     tangled = effect.is_basis or len(effect.term.variables) > 1 or effect.sharing or _is_offset_too(effect)
     return not tangled
 
@@ -35,8 +43,9 @@ def _change(view: FitView, effect: Effect) -> str:
 
 
 def _sentence(view: FitView, effect: Effect, level: float) -> str:
-    change, meaning = _change(view, effect), effect.meaning(view)
-    if effect.place is None:
+    change = _change(view, effect)
+    meaning = effect.meaning(view)
+    if effect.row is None:
         return f"{change} cannot be told apart from the other terms, and has no estimate."
     if not effect.is_finite:
         return f"{change} has no finite estimate of its effect on the {meaning}. See the note on separation."
@@ -48,17 +57,18 @@ def _sentence(view: FitView, effect: Effect, level: float) -> str:
     elif view.distribution.linear_model is not None:
         finding = f"a difference of {estimate} in the {meaning} ({limits})"
     else:
-        finding = (
-            f"{'a ' * (not meaning.startswith('odds'))}{higher} {meaning} (coefficient {estimate}, {limits})"
-        )
-    unsure = f" The interval includes {effect.null:g}, so the direction is uncertain."
-    return f"{change} is associated with {finding}.{unsure * bool(effect.low <= effect.null <= effect.high)}"
+        finding = f"a {higher} {meaning} (coefficient {estimate}, {limits})"
+    sentence = f"{change} is associated with {finding}."
+    if effect.low <= effect.null <= effect.high:
+        sentence += f" The interval includes {effect.null:g}, so the direction is uncertain."
+    return sentence
 
 
 def _unread(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
     """Why some predictors have no sentence."""
+    curve = "curves" if view.has_rows else "predictions"
     for effect in effects:
-        term, curve = effect.term, "curves" if view.has_rows else "predictions"
+        term = effect.term
         names = [view.name(name) for variable in term.variables for name in variable.columns]
         if len(term.variables) > 1:
             yield (
@@ -84,15 +94,17 @@ def _caveats(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
         yield f"The estimates are conditional on {names}: they compare rows with the same group effects."
         if view.outcome_levels:
             yield "Averaged over the groups, the effects tend to be weaker."
-        if varying := dict.fromkeys(view.name(t.label) for group in groups for t in group.effects.terms):
+        if varying := dict.fromkeys(
+            view.name(term.label) for group in groups for term in group.effects.terms
+        ):
             yield f"The effect of {listing(varying)} varies by group, and is given for a typical one."
-    if any(effect.measure == "Odds ratio" for effect in effects):
+    if any(effect.part.ratio is Ratio.ODDS for effect in effects):
         yield "An odds ratio is not a ratio of probabilities: for a common outcome the two can differ widely."
     if view.distribution.linear_model is None and not all(effect.is_ratio for effect in effects):
         yield "A coefficient here is on the scale of the link: its sign can be read, but it is not a ratio."
-    if len({effect.part.name for effect in effects} - {"main", "threshold"}):
+    if {effect.part.name for effect in effects} - {"main", "threshold"}:
         yield "Each statement concerns one part of the model. The parts act on the outcome together."
-    if any(effect.place is None and not effect.is_reference for effect in effects):
+    if any(effect.row is None and not effect.is_reference for effect in effects):
         yield "The terms that an aliased column depends on carry its effect as well as their own."
     yield "These are associations. Whether they are causal depends on the design of the study."
 
@@ -107,17 +119,20 @@ def reading(view: FitView, effects: Sequence[Effect], level: float) -> list[Bloc
     if any(note.kind == "incidental_parameters" for note in view.result.notes):
         return [Text("The estimates are biased, so they are not put in words. See the notes.")]
     wide = {effect.term for effect in effects if (effect.code or 0) >= _MOST_LEVELS}
-    compared = (
-        e for e in effects if is_whole(e) and (e.level is None or (e.reference is not None and e.code))
-    )
-    read = [effect for effect in compared if effect.term not in wide]
+    read = [
+        effect
+        for effect in effects
+        if is_whole(effect) and _is_comparison(effect) and effect.term not in wide
+    ]
     points = [_sentence(view, effect, level) for effect in read[:_MOST_SENTENCES]]
     if len(read) > _MOST_SENTENCES:
         points.append(
             f"The other {len(read) - _MOST_SENTENCES:,} estimates in the table are read in the same way."
         )
     if wide:
-        names = listing(dict.fromkeys(view.name(e.term.label) for e in effects if e.term in wide))
+        names = listing(
+            dict.fromkeys(view.name(effect.term.label) for effect in effects if effect.term in wide)
+        )
         points.append(f"The many levels of {names} are in the table.")
     points += list(dict.fromkeys(_unread(view, effects)))[:_MOST_SENTENCES]
     return [Points([printable(point) for point in points]), Text(" ".join(_caveats(view, effects)))]

@@ -11,19 +11,22 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.inference.checks.classification import measures
 from oddsmith.inference.prediction.focal_variables import in_bands
-from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.model.assumptions import Assumption
-from oddsmith.present.document import Facts, Grid, amount, printable
+from oddsmith.present.document import Facts, Grid, amount
 from oddsmith.present.effects import capitalised
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import Split, observe
 from oddsmith.present.plots.choices import response_name
 from oddsmith.present.rounding import NO_FIGURE, percent, rounded, short_p_value
 from oddsmith.present.tables.sheet import Row, Sheet
+from oddsmith.present.terminal import printable
 
+# What a reader will still look through: rows of a table, levels of one variable, and variables.
 MOST_ROWS = 300
 _MOST_LEVELS = 12
 _MOST_DESCRIBED = 60
+# How many columns of average effects fit across a page.
+_MOST_OUTPUTS = 5
 _HEADINGS = {"loglik": "Log-likelihood", "p_value": "p"} | {
     name: name.capitalize() for name in ("parameters", "dispersion", "observed", "expected")
 }
@@ -44,7 +47,7 @@ def sheet_of(block: Grid | Facts, title: str = "", *notes: str) -> Sheet:
         for row in sheet.rows
     ]
     return shortened(
-        replace(sheet, title=title or sheet.title, rows=rows, notes=[printable(own) for own in notes])
+        replace(sheet, title=title or sheet.title, rows=rows, notes=[printable(note) for note in notes])
     )
 
 
@@ -59,14 +62,14 @@ def tests_sheet(table: pd.DataFrame, title: str, *notes: str) -> Sheet:
     table = table.dropna(axis=1, how="all")
     sheet = sheet_of(Grid(table.rename(columns=lambda name: _HEADINGS.get(name, name))), title, *notes)
     rows = [list(row.cells) for row in sheet.rows]
-    for place, (name, column) in enumerate(table.items()):
+    for index, (name, column) in enumerate(table.items()):
         for cells, value in zip(rows, column, strict=False):
             if name == "p_value":
-                cells[place] = short_p_value(value) or NO_FIGURE
+                cells[index] = short_p_value(value) or NO_FIGURE
             elif name in ("observed", "df", "den_df"):
-                cells[place] = NO_FIGURE if math.isnan(value) else amount(value)
+                cells[index] = NO_FIGURE if math.isnan(value) else amount(value)
             elif pd.api.types.is_float_dtype(column):
-                cells[place] = rounded([value], 0)[0]
+                cells[index] = rounded([value], 0)[0]
     return replace(sheet, rows=[Row(cells) for cells in rows])
 
 
@@ -79,17 +82,22 @@ def _figure(value: float, spread: float) -> str:
 
 def _moments(view: FitView, names: Sequence[str]) -> Array:
     """The mean, standard deviation, lowest and highest value (4, columns); the outcome last, if a number."""
-    splits, numeric = [Split(view.foci[name]) for name in names], not view.outcome_levels
+    splits = [Split(view.foci[name]) for name in names]
+    numeric = not view.outcome_levels
 
     def of_chunk(chunk: Chunk) -> Array:
-        weights, found = frequencies(chunk), []
+        weights = chunk.frequencies
+        size = weights.sum()
+        summaries = []
         for values in [*(split.numbers(chunk) for split in splits), *[chunk.y[0]] * numeric]:
-            mean = values @ weights / (size := weights.sum())
-            found.append([size, mean, (values - mean) ** 2 @ weights, values.min(), values.max()])
-        return np.array(found).reshape(-1, 5).T
+            mean = values @ weights / size
+            summaries.append([size, mean, (values - mean) ** 2 @ weights, values.min(), values.max()])
+        return np.array(summaries).reshape(-1, 5).T
 
     sizes, means, squares, lowest, highest = np.stack(list(view.rows.map(of_chunk)), axis=1)
-    mean = (sizes * means).sum(axis=0) / (size := sizes.sum(axis=0))
+    size = sizes.sum(axis=0)
+    mean = (sizes * means).sum(axis=0) / size
+    # The squares within the chunks, and those between them.
     variance = (squares + sizes * (means - mean) ** 2).sum(axis=0) / np.maximum(size - 1, 1)
     return np.array([mean, np.sqrt(variance), lowest.min(axis=0), highest.max(axis=0)])
 
@@ -120,15 +128,15 @@ def data_sheet(view: FitView) -> Sheet:
 
     rows = [Row(["Outcome"], "section")]
     if view.outcome_levels:
-        seen = observe(view, [])
-        rows += _levels(view.outcome, view.outcome_levels, seen.tallies[:, 0], seen.totals[:, 0])
+        observed = observe(view, [])
+        rows += _levels(view.outcome, view.outcome_levels, observed.tallies[:, 0], observed.totals[:, 0])
     else:
         rows.append(_number_row(view, view.distribution.outcome.name, *moments[-1]))
     rows += [Row(["Predictors"], "section")] * bool(foci)
     for focus in foci:
         if focus.levels:
-            seen = observe(view, [split := Split.of(view, focus)])
-            rows += _levels(view.name(focus.name), split.names(view), seen.counts, seen.sizes)
+            observed = observe(view, [split := Split.of(view, focus)])
+            rows += _levels(view.name(focus.name), split.names(view), observed.counts, observed.sizes)
         else:
             rows.append(_number_row(view, focus.name, *moments[names.index(focus.name)]))
     notes = [f"Only the first {len(foci)} predictors are shown."] * (len(foci) < len(view.foci))
@@ -153,36 +161,39 @@ def average_sheet(view: FitView, level: float, per: Mapping[str, float]) -> Shee
     banded = (in_bands(focus, schema, view.rows) for focus in view.foci.values())
     foci = [focus for focus in banded if len(focus.levels) != 1 and len(focus.levels) <= _MOST_LEVELS]
     outputs = len(view.distribution.outputs)
-    if not foci or outputs > 5 or len(foci) > _MOST_DESCRIBED:
+    if not foci or outputs > _MOST_OUTPUTS or len(foci) > _MOST_DESCRIBED:
         return None
     table = view.result.margins([focus.name for focus in foci], level=level)
-    shares, rows = bool(view.outcome_levels), list[Row]()
+    shares = bool(view.outcome_levels)
+    rows: list[Row] = []
     for focus in foci:
-        own, name = table[table["term"] == focus.name], view.name(focus.name)
+        name = view.name(focus.name)
+        effects = table[table["term"] == focus.name]
         step = 1 if focus.levels else per.get(focus.name, 1)
         cells = [
-            _estimate(row, 100 * step, 1) if shares else _estimate(row, step) for _, row in own.iterrows()
+            _estimate(row, 100 * step, 1) if shares else _estimate(row, step) for _, row in effects.iterrows()
         ]
         if not focus.levels:
             rows.append(Row([f"{name}, per {'unit' if step == 1 else f'{step:,g}'}", *cells]))
             continue
-        reference, *others = (view.level(focus.name, each) for each in focus.levels)
+        reference, *others = (view.level(focus.name, value) for value in focus.levels)
         rows += [Row([name]), Row([reference, *["reference"] * outputs], "level")]
         rows += [Row([label, *cells[k * outputs :][:outputs]], "level") for k, label in enumerate(others)]
     unit = "Percentage points" if shares else "Difference"
-    tops = [view.worded.outcome.at(own) for own in view.outcome_levels] if outputs > 1 else [unit]
+    headings = [view.worded.outcome.at(name) for name in view.outcome_levels] if outputs > 1 else [unit]
     notes = [
         f"Differences{' in percentage points' * shares}, averaged over the rows used"
         f"{' and over the population of groups' * view.is_multilevel}. For a number, the average slope."
     ]
-    header = [["Predictor"], *([top, f"({view.interval(level)})"] for top in tops)]
+    header = [["Predictor"], *([heading, f"({view.interval(level)})"] for heading in headings)]
     title = f"Average effects on the {response_name(view)}"
     return Sheet(title, header, [False] + [True] * outputs, rows, notes)
 
 
 def accuracy_sheet(view: FitView, groups: str, level: float, *notes: str) -> Sheet:
     table = measures(view.predictor(groups, draws=None), view.scores(groups), level, view.is_independent)
-    binary, rows = len(view.distribution.outputs) == 1, []
+    binary = len(view.distribution.outputs) == 1
+    rows = []
     for _, row in table.iterrows():
         name = {"auc": "AUC", "brier": "Brier score"}.get(row["measure"], capitalised(row["measure"]))
         if row["outcome"] is not None and not binary:
@@ -191,9 +202,9 @@ def accuracy_sheet(view: FitView, groups: str, level: float, *notes: str) -> She
             name += f", {view.level(view.distribution.outcome.name, row['outcome'])} against the rest"
         rows.append(Row([name, _estimate(row, digits=3)]))
     rule = "an event where its probability is at least 50%" if binary else "its likeliest level"
-    said = f"A row is classed as {rule}. These are the fitted rows, so new ones will tend to do worse."
+    explanation = f"A row is classed as {rule}. These are the fitted rows, so new ones will tend to do worse."
     header = [["Measure"], ["Estimate" + f" ({100 * level:g}% CI)" * view.is_independent]]
-    return Sheet("Classification", header, [False, True], rows, [said, *notes])
+    return Sheet("Classification", header, [False, True], rows, [explanation, *notes])
 
 
 def variance_sheet(view: FitView, level: float) -> Sheet:

@@ -1,17 +1,18 @@
 """Crude and adjusted ratios with their counts, and several models side by side."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
 import pandas as pd
 
+from oddsmith.design.parts import Ratio
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.formula import Variable
 from oddsmith.inference.prediction.focal_variables import FocalVariable
 from oddsmith.model.assumptions import Assumption
-from oddsmith.present.document import amount, printable
+from oddsmith.present.document import amount
 from oddsmith.present.effects import (
     COEFFICIENT,
     MAIN,
@@ -27,8 +28,10 @@ from oddsmith.present.observed import Observed, Split, observe
 from oddsmith.present.rounding import NO_FIGURE, percent, rounded, short_p_value, with_interval
 from oddsmith.present.tables.publication import PublicationTable
 from oddsmith.present.tables.sheet import Row, Sheet
+from oddsmith.present.terminal import printable
 
 Column = Mapping[tuple[object, ...], Effect]
+_ABBREVIATIONS: dict[str, str] = {Ratio.ODDS: "OR", Ratio.RATE: "RR"}
 # What a reader of the estimates alone must still be told.
 _FOOTNOTED = (
     "separation",
@@ -58,36 +61,29 @@ def ratio_table(
         crude = adjusts and view.has_rows and view.refit is not None
     columns = {"Crude": crude_effects(view, ci, level, per)} if crude else {}
     columns["Adjusted" if adjusts else "Model" if crude else ""] = {effect.key: effect for effect in effects}
-    count_header, counts = _counts(view, effects) if view.has_rows else ([], lambda effect: [])
-    tested = view.has_tests
-    header = [["Term"], *count_header]
+    counts = _Counts.of(view, effects) if view.has_rows else None
+    header = [["Term"], *(counts.header if counts else [])]
     for name in columns:
-        header += _estimate_header(name, view, effects, level, tested)
+        header += _estimate_header(name, view, effects, level, view.has_tests)
 
     def cells(effect: Effect) -> list[str]:
-        found = [column.get(effect.key) for column in columns.values()]
+        # An interaction has no crude estimate to be missing.
         blank = "" if len(effect.term.variables) > 1 else NO_FIGURE
-        return [*counts(effect), *(cell for own in found for cell in _cells(own, digits, tested, blank))]
+        row = counts.cells(effect) if counts else []
+        for column in columns.values():
+            row += _cells(column.get(effect.key), digits, view.has_tests, blank)
+        return row
 
-    notes = [
-        *_model_notes(view, effects),
-        *_reading_notes([view], effects),
-        _interval_note(view, ci),
-    ]
+    notes = [*_model_notes(view, effects), *_reading_notes([view], effects), _interval_note(view, ci)]
     if crude:
         kept = " It keeps the group terms." if view.is_multilevel else ""
         notes.append(f"A crude estimate comes from a model of that predictor alone, on the same rows.{kept}")
     if view.has_rows and not view.assumes(Assumption.EQUAL_SAMPLING):
         notes.append("Counts are unweighted; shares, means and estimates are weighted.")
-    measures = {effect.measure for effect in effects}
-    what = f"{measures.pop().lower()}s" if len(measures) == 1 else "estimates"
-    name = (
-        f"{'Crude and adjusted ' if crude and adjusts else 'Adjusted ' if adjusts else ''}{what}".capitalize()
-    )
     sheet = Sheet(
-        f"{name} for {view.outcome}" if title is None else printable(title),
+        _title(view, effects, crude, adjusts) if title is None else printable(title),
         header,
-        [False] + [True] * (len(header) - 1),
+        _alignments(header),
         list(_rows([(view, effect) for effect in effects], cells)),
         [*notes, *_footnotes(view)],
     )
@@ -95,8 +91,21 @@ def ratio_table(
     return PublicationTable(sheet, frame, view.problem.inputs)
 
 
+def _title(view: FitView, effects: Sequence[Effect], crude: bool, adjusts: bool) -> str:
+    measures = {effect.measure for effect in effects}
+    what = f"{measures.pop().lower()}s" if len(measures) == 1 else "estimates"
+    if adjusts:
+        what = f"crude and adjusted {what}" if crude else f"adjusted {what}"
+    return f"{what.capitalize()} for {view.outcome}"
+
+
+def _alignments(header: Sequence[object]) -> list[bool]:
+    """All but the terms' names are aligned to the right."""
+    return [False] + [True] * (len(header) - 1)
+
+
 def model_table(
-    subjects: Mapping[str, FitView],
+    views: Mapping[str, FitView],
     comparison: pd.DataFrame | str,
     ci: str | None,
     level: float,
@@ -107,50 +116,60 @@ def model_table(
 ) -> PublicationTable:
     """`comparison` is the table of `om.compare`, or text where the models cannot be compared."""
     compared = pd.DataFrame() if isinstance(comparison, str) else comparison
-    criteria = compared.filter(["aic", "bic", "qaic", "qbic"]).dropna(axis=1).rename(columns=str.upper)
-    found = effects_by_model(subjects, ci, level, per)
-    columns = {name: {effect.key: effect for effect in effects} for name, effects in found.items()}
-    tested = {name: p_values and view.has_tests for name, view in subjects.items()}
+    by_model = effects_by_model(views, ci, level, per)
+    columns = {name: {effect.key: effect for effect in effects} for name, effects in by_model.items()}
+    tested = {name: p_values and view.has_tests for name, view in views.items()}
     header = [["Term"]]
-    for name, view in subjects.items():
-        header += _estimate_header(name, view, found[name], level, tested[name])
+    for name, view in views.items():
+        header += _estimate_header(name, view, by_model[name], level, tested[name])
 
     def cells(effect: Effect) -> list[str]:
         return [
-            cell
-            for name, own in columns.items()
-            for cell in _cells(own.get(effect.key), digits, tested[name])
+            cell for name in views for cell in _cells(columns[name].get(effect.key), digits, tested[name])
         ]
 
-    def total(label: str, values: Sequence[str]) -> Row:
-        spread = ([value, ""][: 1 + tested[name]] for name, value in zip(subjects, values, strict=True))
-        return Row([label, *(cell for own in spread for cell in own)], "total")
-
-    variation = [_variation(view, digits) for view in subjects.values()]
-    rows = [
-        *_rows([(subjects[name], effect) for name in subjects for effect in found[name]], cells),
-        total("Observations", [amount(view.problem.sample.nobs) for view in subjects.values()]),
-        *(
-            total(key, [own.get(key, "") for own in variation])
-            for key in {k: 0 for own in variation for k in own}
-        ),
-        *(total(str(name), [rounded([value], 0, 1)[0] for value in own]) for name, own in criteria.items()),
-    ]
-    described: dict[str, list[str]] = {}
-    for name, view in subjects.items():
-        for note in (*_model_notes(view, found[name]), _interval_note(view, ci), *_footnotes(view)):
-            described.setdefault(note, []).append(name)
-    # What holds for all the models comes first, or it would read as part of a note on some of them.
-    notes = [note for note, names in described.items() if len(names) == len(subjects)]
-    notes += _reading_notes([*subjects.values()], [effect for own in found.values() for effect in own])
-    for names, run in groupby((note for note in described if note not in notes), described.get):
-        notes.append(f"{listing(names or ())}: {' '.join(run)}")
-    notes += [compared.attrs["note"]] if "note" in compared.attrs else []
-    outcomes = listing(dict.fromkeys(view.outcome for view in subjects.values()))
+    rows = list(_rows([(views[name], effect) for name in views for effect in by_model[name]], cells))
+    for label, values in _totals(views.values(), compared, digits):
+        row = [label]
+        for name, value in zip(views, values, strict=True):
+            row += [value, ""] if tested[name] else [value]
+        rows.append(Row(row, "total"))
+    notes = _notes_on_models(views, by_model, ci)
+    if "note" in compared.attrs:
+        notes.append(compared.attrs["note"])
+    outcomes = listing(dict.fromkeys(view.outcome for view in views.values()))
     title = f"Models of {outcomes}" if title is None else printable(title)
-    sheet = Sheet(title, header, [False] + [True] * (len(header) - 1), rows, notes)
-    inputs = tuple(path for view in subjects.values() for path in view.problem.inputs)
-    return PublicationTable(sheet, _frame(columns), inputs)
+    inputs = tuple(path for view in views.values() for path in view.problem.inputs)
+    return PublicationTable(Sheet(title, header, _alignments(header), rows, notes), _frame(columns), inputs)
+
+
+def _totals(
+    views: Collection[FitView], compared: pd.DataFrame, digits: int
+) -> Iterator[tuple[str, list[str]]]:
+    """The rows below the estimates: each one's label, and its value in each model."""
+    yield "Observations", [amount(view.problem.sample.nobs) for view in views]
+    variations = [_variation(view, digits) for view in views]
+    for label in dict.fromkeys(label for variation in variations for label in variation):
+        yield label, [variation.get(label, "") for variation in variations]
+    for name, criterion in compared.filter(["aic", "bic", "qaic", "qbic"]).dropna(axis=1).items():
+        yield str(name).upper(), [rounded([value], 0, 1)[0] for value in criterion]
+
+
+def _notes_on_models(
+    views: Mapping[str, FitView], by_model: Mapping[str, list[Effect]], ci: str | None
+) -> list[str]:
+    models_of: dict[str, list[str]] = {}
+    for name, view in views.items():
+        for note in (*_model_notes(view, by_model[name]), _interval_note(view, ci), *_footnotes(view)):
+            models_of.setdefault(note, []).append(name)
+    # What holds for all the models comes first, or it would read as part of a note on some of them.
+    notes = [note for note, names in models_of.items() if len(names) == len(views)]
+    notes += _reading_notes(
+        [*views.values()], [effect for effects in by_model.values() for effect in effects]
+    )
+    for names, run in groupby([note for note in models_of if note not in notes], models_of.__getitem__):
+        notes.append(f"{listing(names)}: {' '.join(run)}")
+    return notes
 
 
 def _rows(effects: Sequence[tuple[FitView, Effect]], cells: Callable[[Effect], list[str]]) -> Iterator[Row]:
@@ -162,65 +181,86 @@ def _estimate_header(
     name: str, view: FitView, effects: Sequence[Effect], level: float, tested: bool
 ) -> list[list[str]]:
     measures = {effect.measure for effect in effects} or {COEFFICIENT}
-    measure = measures.pop() if len(measures) == 1 else "Estimate" if COEFFICIENT in measures else "Ratio"
-    short = {"Odds ratio": "OR", "Rate ratio": "RR"}.get(measure, measure)
+    if_mixed = "Estimate" if COEFFICIENT in measures else "Ratio"
+    measure = measures.pop() if len(measures) == 1 else if_mixed
+    short = _ABBREVIATIONS.get(measure, measure)
     lines = [name, f"{short} ({view.interval(level)})"] if name else [measure, f"({view.interval(level)})"]
-    return [lines, ["p"]][: 1 + tested]
+    return [lines, ["p"]] if tested else [lines]
 
 
 def _cells(effect: Effect | None, digits: int, tested: bool, blank: str = "") -> list[str]:
     cells = [blank, ""] if effect is None else [with_interval(effect, digits), short_p_value(effect.p_value)]
-    return cells[: 1 + tested]
+    return cells if tested else cells[:1]
 
 
-def _counts(
-    view: FitView, effects: Sequence[Effect]
-) -> tuple[list[list[str]], Callable[[Effect], list[str]]]:
-    """The headers of the columns of counts, and an effect's cells in them."""
-    distribution, levels = view.distribution, [str(own) for own in view.distribution.outcome.levels]
-    by_level = bool(levels) and all(effect.section[1] in levels for effect in effects)
+@dataclass(frozen=True, eq=False)
+class _Counts:
+    """The columns of counts: N, and where they make sense the events or the mean outcome at each level.
 
-    @cache
-    def observed(variable: Variable | None) -> Observed:
-        if variable is None:
-            return observe(view, [])
-        encoding = view.problem.model.layout.schema.encodings[variable]
-        focus = FocalVariable.of_factor(encoding) if encoding.levels else view.foci[variable.label]
-        return observe(view, [Split.of(view, focus)])
+    If the effects are `by_level` of the outcome, the event of each is its own level.
+    """
 
-    def cells(effect: Effect) -> list[str]:
+    view: FitView
+    header: list[list[str]]
+    by_level: bool
+    _observed: dict[Variable | None, Observed] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, view: FitView, effects: Sequence[Effect]) -> "_Counts":
+        distribution = view.distribution
+        levels = [str(level) for level in distribution.outcome.levels]
+        by_level = bool(levels) and all(effect.section[1] in levels for effect in effects)
+        header = [["N"]]
+        if any(effect.code is not None for effect in effects):
+            if not levels:
+                header.append(["Rate of" if view.exposure else "Mean of", view.outcome])
+            elif by_level:
+                header.append(["In that level", "n (%)"])
+            elif len(distribution.outputs) == 1:
+                header.append([view.worded.outcome.at(view.outcome_levels[distribution.outputs[0]]), "n (%)"])
+        return cls(view, header, by_level)
+
+    def cells(self, effect: Effect) -> list[str]:
+        blanks = [""] * len(self.header)
         if len(effect.term.variables) > 1:
-            return [""] * len(header)
-        seen, cell = observed(None if effect.code is None else effect.term.variables[0]), effect.code or 0
-        if effect.code is None or len(header) == 1:
-            return [amount(seen.counts[cell]), ""][: len(header)]
+            return blanks
+        if effect.code is None:
+            return [amount(self._by(None).counts[0]), *blanks[1:]]
+        observed = self._by(effect.term.variables[0])
+        size = amount(observed.counts[effect.code])
+        if len(self.header) == 1:
+            return [size]
+        distribution = self.view.distribution
+        levels = [str(level) for level in distribution.outcome.levels]
         if not levels:
-            return [amount(seen.counts[cell]), rounded([seen.rates[cell]], 0)[0]]
-        own = levels.index(effect.section[1]) if by_level else distribution.outputs[0]
-        return [
-            amount(seen.counts[cell]),
-            f"{amount(seen.tallies[own, cell])} ({percent(seen.means[own, cell])})",
-        ]
+            return [size, rounded([observed.rates[effect.code]], 0)[0]]
+        event = levels.index(effect.section[1]) if self.by_level else distribution.outputs[0]
+        cell = event, effect.code
+        return [size, f"{amount(observed.tallies[cell])} ({percent(observed.means[cell])})"]
 
-    header = [["N"]]
-    if any(effect.code is not None for effect in effects):
-        if not levels:
-            header.append(["Rate of" if view.exposure else "Mean of", view.outcome])
-        elif by_level or len(distribution.outputs) == 1:
-            event = view.worded.outcome.at(view.outcome_levels[distribution.outputs[0]])
-            header.append(["In that level" if by_level else event, "n (%)"])
-    return header, cells
+    def _by(self, variable: Variable | None) -> Observed:
+        """What was observed at each level of a variable, or in all the rows. Each takes one pass over them."""
+        if variable not in self._observed:
+            splits = []
+            if variable is not None:
+                encoding = self.view.problem.model.layout.schema.encodings[variable]
+                focus = (
+                    FocalVariable.of_factor(encoding) if encoding.levels else self.view.foci[variable.label]
+                )
+                splits.append(Split.of(self.view, focus))
+            self._observed[variable] = observe(self.view, splits)
+        return self._observed[variable]
 
 
 def _variation(view: FitView, digits: int) -> dict[str, str]:
-    if not view.is_multilevel:
-        return {}
-    return {
-        printable(
-            f"{'SD' if own.kind == 'sd' else 'Correlation'} of {own.term} by {view.name(own.group)}"
-        ): rounded([own.estimate], 0, digits)[0]
-        for own in view.result.variances().itertuples()
-    }
+    """The standard deviations and correlations of any group effects, by label."""
+    figures = {}
+    for row in view.result.variances().itertuples() if view.is_multilevel else ():
+        kind = "SD" if row.kind == "sd" else "Correlation"
+        figures[printable(f"{kind} of {row.term} by {view.name(row.group)}")] = rounded(
+            [row.estimate], 0, digits
+        )[0]
+    return figures
 
 
 def _model_notes(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
@@ -230,23 +270,31 @@ def _model_notes(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
         what = f"{first.measure}s are for the" if first.is_ratio else "A positive coefficient means a higher"
         yield f"{what} {first.meaning(view)}."
     if view.is_multilevel:
-        groups = listing(dict.fromkeys(view.name(g.label) for g in view.problem.formula.right.groups))
+        groups = listing(dict.fromkeys(view.name(group.label) for group in view.problem.formula.right.groups))
         yield f"Estimates are conditional on the effects of {groups}."
 
 
-def _reading_notes(subjects: Sequence[FitView], effects: Sequence[Effect]) -> Iterator[str]:
-    numbers = [e for e in effects if e.level is None and len(e.term.variables) == 1 and not e.is_basis]
+def _reading_notes(views: Sequence[FitView], effects: Sequence[Effect]) -> Iterator[str]:
+    numbers = [
+        effect
+        for effect in effects
+        if effect.level is None and len(effect.term.variables) == 1 and not effect.is_basis
+    ]
     if any(effect.per == 1 for effect in numbers):
-        yield f"For a number, the estimate is per unit{' unless stated' * any(e.per != 1 for e in numbers)}."
+        unless = " unless stated" if any(effect.per != 1 for effect in numbers) else ""
+        yield f"For a number, the estimate is per unit{unless}."
     if any(effect.is_basis for effect in effects):
         yield "The numbered rows of a spline or polynomial define one curve, and have no meaning one by one."
     if spread := dict.fromkeys(effect.name for effect in effects if effect.is_spread and not effect.is_basis):
         yield f"The rows for {listing(spread)} share a predictor, so none of them is its effect alone."
     if any(len(effect.term.variables) > 1 for effect in effects):
         yield "A term in an interaction (×) is given where the others in it are 0 or at their reference."
-    if bare := dict.fromkeys(e.name for e in effects if e.level is not None and e.reference is None):
-        yield f"With no intercept, each level of {listing(bare)} has its own baseline and is not a comparison."
-    if len({view.distribution.traits.latent_variance for view in subjects} - {None}) > 1:
+    if baselines := dict.fromkeys(
+        effect.name for effect in effects if effect.level is not None and effect.reference is None
+    ):
+        names = listing(baselines)
+        yield f"With no intercept, each level of {names} has its own baseline and is not a comparison."
+    if len({view.distribution.traits.latent_variance for view in views} - {None}) > 1:
         yield "Estimates under different links are on different scales."
 
 
@@ -260,10 +308,12 @@ def _footnotes(view: FitView) -> list[str]:
 
 def _frame(columns: Mapping[str, Column]) -> pd.DataFrame:
     names = ["model", "part", "term", "level", "measure", "estimate", "conf_low", "conf_high", "p_value"]
-    rows = [
-        (model, e.section[1] or e.section[0], e.name, e.level, e.measure)
-        + ((e.null, np.nan, np.nan, np.nan) if e.is_reference else (e.estimate, e.low, e.high, e.p_value))
-        for model, column in columns.items()
-        for e in column.values()
-    ]
+    rows = []
+    for model, column in columns.items():
+        for effect in column.values():
+            part, label = effect.section
+            figures = effect.estimate, effect.low, effect.high, effect.p_value
+            if effect.is_reference:
+                figures = effect.null, np.nan, np.nan, np.nan
+            rows.append((model, label or part, effect.name, effect.level, effect.measure, *figures))
     return pd.DataFrame(rows, columns=names)
