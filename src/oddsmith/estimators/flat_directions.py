@@ -86,7 +86,7 @@ def find_flat_directions(objective: Objective, estimate: Estimate) -> FlatDirect
     origin = np.concatenate([constant_start(likelihood), point[others]])
     travelled = directions.T @ unit @ (point - origin)
     cleaned = np.where(np.abs(directions) > _NEGLIGIBLE_ENTRY * np.abs(directions).max(axis=0), directions, 0)
-    moves = layout.moved(cleaned)
+    moves = layout.reported_directions(cleaned)
     height = objective(point, 1).value
     limits = np.zeros(layout.size)
     for index in np.flatnonzero(moves.any(axis=1)):
@@ -122,5 +122,5 @@ def find_ridge(layout: Layout, optimum: Optimum) -> FlatDirections | None:
         return None
     directions = np.eye(len(point))[:, growing]
     infinities = np.copysign(np.inf, layout.reported(point * growing))
-    limits = np.where(layout.moved(directions).any(axis=1), infinities, 0.0)
+    limits = np.where(layout.reported_directions(directions).any(axis=1), infinities, 0.0)
     return FlatDirections(directions, np.abs(point * growing).argmax(keepdims=True), limits)

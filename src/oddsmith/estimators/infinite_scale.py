@@ -56,7 +56,7 @@ def find_infinite_scale(likelihood: Likelihood, estimate: Estimate) -> tuple[Arr
             return profile[-1].point, FlatDirections(tangent, pivots, _limits(layout, profile))
         # A scale of 1 fits as well: the data say nothing about it, and it is not running anywhere.
         tangent = _tangent(unscaled, unit_scale, index)
-        limits = np.where(layout.moved(tangent)[:, 0], np.nan, 0.0)
+        limits = np.where(layout.reported_directions(tangent)[:, 0], np.nan, 0.0)
         return unscaled.point, FlatDirections(tangent, pivots, limits)
     return None
 

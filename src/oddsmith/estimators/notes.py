@@ -42,7 +42,9 @@ def estimate_notes(likelihood: Likelihood, estimate: Estimate) -> Iterator[Note]
         return
     layout, diverged = likelihood.model.layout, estimate.limits != 0
     separated = (
-        np.zeros(layout.size, bool) if estimate.direction is None else layout.moved(estimate.direction) != 0
+        np.zeros(layout.size, bool)
+        if estimate.direction is None
+        else layout.reported_directions(estimate.direction) != 0
     )
     for section in layout.sections:
         own = np.arange(section.start, section.stop)[diverged[section.start : section.stop]]
@@ -60,7 +62,7 @@ def _separation_note(likelihood: Likelihood, estimate: Estimate, indices: Array)
     layout, distribution = likelihood.model.layout, likelihood.model.distribution
     direction, others = estimate.direction, "; any others are exact" if estimate.converged else ""
     names = tuple(layout.names[place] for place in indices)
-    terms = list(dict.fromkeys(filter(None, (layout.coefficients[place].source for place in indices))))
+    terms = list(dict.fromkeys(filter(None, (layout.coefficients[place].formula_term for place in indices))))
     causes = [phrase for term in terms[:8] for phrase in _empty_cells(likelihood, direction, term)]
     if causes:
         cause = listing(causes, 6)

@@ -211,9 +211,9 @@ def find_separation(
 def _limits(cone: _Cone, direction: Array) -> Array:
     """A coefficient's sign is open if some allowed move takes it against `direction`."""
     layout = cone.likelihood.model.layout
-    reach, signs = layout.moved(cone.basis), np.sign(layout.moved(direction))
+    reach, signs = layout.reported_directions(cone.basis), np.sign(layout.reported_directions(direction))
     affected = reach.any(axis=1)
     for place in np.flatnonzero(affected) if reach.shape[1] > 1 else ():
         if signs[place] and (move := cone.furthest(-signs[place] * reach[place])) is not None:
-            signs[signs * layout.moved(np.where(np.abs(move) > _BROKEN, move, 0.0)) < 0] = 0
+            signs[signs * layout.reported_directions(np.where(np.abs(move) > _BROKEN, move, 0.0)) < 0] = 0
     return np.where(affected, np.where(signs == 0, np.nan, np.copysign(np.inf, signs)), 0.0)

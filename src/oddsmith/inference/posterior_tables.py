@@ -75,7 +75,7 @@ def coefficient_table(posterior: Posterior, exponentiate: bool, ci: str, level: 
     draws, mixing = _draws_and_mixing(posterior, slice(len(coefficients)))
     ratios = np.array([exponentiate and not entry.is_ancillary for entry in coefficients], bool)
     direction = np.where(
-        [entry.owner.logged for entry in coefficients], np.nan, probability_of_direction(draws)
+        [entry.model_part.logged for entry in coefficients], np.nan, probability_of_direction(draws)
     )
     labels = {"part": [entry.part for entry in coefficients], "term": [entry.term for entry in coefficients]}
     return pd.DataFrame(labels | summarised(draws, ci, level, ratios) | {"p_direction": direction} | mixing)
@@ -86,7 +86,7 @@ def combination_table(
 ) -> pd.DataFrame:
     """Each combination's posterior, and the probabilities that it is below and above its `value`."""
     layout = posterior.model.layout
-    draws = posterior.draws.pooled[:, : layout.size] @ layout.pulled_back(hypotheses.rows).T
+    draws = posterior.draws.pooled[:, : layout.size] @ layout.working_combinations(hypotheses.rows).T
     values = hypotheses.values
     labels = {
         "combination": hypotheses.labels(layout.names),

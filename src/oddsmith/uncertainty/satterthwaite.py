@@ -67,5 +67,5 @@ def generalised_least_squares(solution: Solution) -> Covariance:
         matrix,
         "(X'V⁻¹X)⁻¹, with Satterthwaite's degrees of freedom",
         df=df,
-        coefficient_df=df.each(layout.pulled_back(np.eye(layout.size))),
+        coefficient_df=df.each(layout.working_combinations(np.eye(layout.size))),
     )

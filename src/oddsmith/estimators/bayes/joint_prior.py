@@ -89,12 +89,12 @@ def _coefficient_names(layout: Layout) -> Iterator[tuple[str, int]]:
     """A coefficient answers to its column and its term, alone or after its part, as in `zero/age`."""
     for index, coefficient in enumerate(layout.coefficients):
         names = [coefficient.term]
-        if coefficient.source is not None:
-            names += [coefficient.source.label, coefficient.source.text]
-        for prefix in ("", f"{coefficient.part}/", f"{coefficient.owner.name}/"):
+        if coefficient.formula_term is not None:
+            names += [coefficient.formula_term.label, coefficient.formula_term.text]
+        for prefix in ("", f"{coefficient.part}/", f"{coefficient.model_part.name}/"):
             yield from ((prefix + name, index) for name in names)
-        if coefficient.owner.threshold and coefficient.source is None:
-            yield coefficient.owner.name, index
+        if coefficient.model_part.threshold and coefficient.formula_term is None:
+            yield coefficient.model_part.name, index
 
 
 def _variance_names(indices: ParameterIndices) -> Iterator[tuple[str, int]]:

@@ -118,7 +118,7 @@ def reported(layout: Layout, indices: ParameterIndices, points: Array) -> Array:
     """Of points (..., size): the coefficients as written, theta and sigma as themselves, then the variances."""
     flat = points.reshape(-1, indices.size)
     values = np.column_stack([layout.reported(flat.T).T, flat[:, indices.linear :]])
-    logged = np.flatnonzero([coefficient.owner.logged for coefficient in layout.coefficients])
+    logged = np.flatnonzero([coefficient.model_part.logged for coefficient in layout.coefficients])
     with np.errstate(over="ignore"):
         values[:, logged] = np.exp(values[:, logged])
     return values.reshape(*points.shape[:-1], -1)

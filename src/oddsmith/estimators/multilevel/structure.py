@@ -69,7 +69,7 @@ class Varying:
         """The columns as written, (columns, n)."""
         if not self.coding.side.terms:
             return np.ones((1, len(values)))
-        return self.coding.whole.matrix(values, 0, len(values)).dense().T[self.chosen]
+        return self.coding.full_builder.matrix(values, 0, len(values)).dense().T[self.chosen]
 
 
 @dataclass(frozen=True, eq=False)

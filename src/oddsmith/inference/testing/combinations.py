@@ -63,7 +63,7 @@ def read_hypotheses(layout: Layout, given: tuple[Any, ...], values: Any) -> Hypo
     if not (len(forms) and forms[:, :-1].any(axis=1).all()):
         raise OddsmithError(f"A hypothesis involves no coefficient. {_EXAMPLE}")
     for place, entry in enumerate(layout.coefficients):
-        if entry.owner.logged and forms[:, place].any():
+        if entry.model_part.logged and forms[:, place].any():
             raise OddsmithError(
                 f"{entry.term} is not on the coefficients' scale. Its interval is in table()."
             )
@@ -88,7 +88,10 @@ class _Names:
         self.layout = layout
         self.indices: dict[str, list[int]] = {}
         for place, entry in enumerate(layout.coefficients):
-            spellings = [entry.term, *([entry.source.label, entry.source.text] if entry.source else [])]
+            spellings = [
+                entry.term,
+                *([entry.formula_term.label, entry.formula_term.text] if entry.formula_term else []),
+            ]
             for name in {*spellings, *(f"{entry.part}/{spelling}" for spelling in spellings)}:
                 self.indices.setdefault(name, []).append(place)
         self.indices |= {name: [place] for place, name in enumerate(layout.names)}

@@ -67,7 +67,9 @@ def parallel_lines(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame, list[str
                 "Some nonparallel cuts would cross and are held back, so their tests are conservative."
             )
     coefficients = as_frame(by_cut.model.layout, wald_table(by_cut, 0.95), exponentiate=False)
-    varying = [bool(entry.owner.threshold and entry.source) for entry in by_cut.model.layout.coefficients]
+    varying = [
+        bool(entry.model_part.threshold and entry.formula_term) for entry in by_cut.model.layout.coefficients
+    ]
     cuts = coefficients[varying].rename(columns={"part": "cut"}).reset_index(drop=True)
     return pd.DataFrame(rows), cuts, remarks
 
@@ -85,7 +87,7 @@ def _testable_terms(fitted: Fitted) -> tuple[Term, ...]:
             f"Testing proportional odds takes 3 to {MOST_LEVELS} levels, and {distribution.outcome.name!r} has "
             f"{count:,}. {'With two there is nothing to assume.' if count < 3 else 'Merge some levels.'}"
         )
-    coded = {entry.source for entry in fitted.model.layout.coefficients if entry.owner.beside}
+    coded = {entry.formula_term for entry in fitted.model.layout.coefficients if entry.model_part.beside}
     if not coded:
         raise OddsmithError("No term has one coefficient for all the cuts, so there is nothing to test.")
     fitted.problem.rows("Testing proportional odds")

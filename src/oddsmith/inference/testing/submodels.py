@@ -60,7 +60,7 @@ class Submodels:
 
     def working(self, rows: Array) -> Array:
         """Orthonormal rows on the working coefficients, whose first k span the first k of `rows`."""
-        return orthonormalised(self.layout.pulled_back(rows / self.layout.scales))[0].T
+        return orthonormalised(self.layout.working_combinations(rows / self.layout.scales))[0].T
 
     @cached_property
     def _atoms(self) -> dict[str, Atoms]:
@@ -127,13 +127,13 @@ def _relations(section: Section) -> Array:
 def _expand(coding: Coding) -> Atoms:
     """Write each column in atoms. The indicator of a reference level is 1 minus those of the others."""
     found: dict[frozenset[tuple[Variable, int]], dict[int, float]] = defaultdict(dict)
-    cells = ((piece, cell) for piece in coding.pieces for cell in piece.cells())
-    for column, (piece, cell) in enumerate(cells):
+    cells = ((subterm, cell) for subterm in coding.subterms for cell in subterm.cells())
+    for column, (subterm, cell) in enumerate(cells):
         choices = [
             [(None, 1.0), *(((encoding.variable, other), -1.0) for other in range(1, len(encoding.levels)))]
             if encoding.levels and not place
             else [((encoding.variable, place), 1.0)]
-            for (encoding, _), place in zip(piece.operands, cell, strict=True)
+            for (encoding, _), place in zip(subterm.operands, cell, strict=True)
         ]
         for chosen in itertools.product(*choices):
             atom = frozenset(operand for operand, _ in chosen if operand)

@@ -13,7 +13,7 @@ def _estimates(layout: Layout, points: Array, limits: Array | None) -> Array:
     """The mean over working points (draws, size), with theta and sigma as themselves."""
     values = layout.reported(points.T)
     values += 0 if limits is None else limits[:, None]
-    logged = np.array([coefficient.owner.logged for coefficient in layout.coefficients], bool)
+    logged = np.array([coefficient.model_part.logged for coefficient in layout.coefficients], bool)
     with np.errstate(all="ignore"):
         values[logged] = np.exp(values[logged])
         return values.mean(axis=1)

@@ -73,7 +73,7 @@ def _record_section(layout: Layout, section: Section) -> dict[str, Any]:
         "columns": columns.coding.names,
         "kept": columns.kept.tolist(),
         "scales": array(layout.scales[section.start :][: section.width]),
-        "replaced": _record_combinations(columns.kept[columns.residualised], columns.mix),
+        "replaced": _record_combinations(columns.kept[columns.residualised], columns.residual_weights),
         "aliased": _record_combinations(columns.aliased, columns.relations),
     }
 

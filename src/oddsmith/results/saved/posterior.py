@@ -96,7 +96,7 @@ def _restore_draws(indices: ParameterIndices, entry: Entry) -> Draws:
 
 def _supports(problem: Problem, indices: ParameterIndices) -> Sequence[str]:
     """What each prior must be a distribution of."""
-    supports = ["positive" if own.owner.logged else "real" for own in problem.model.layout.coefficients]
+    supports = ["positive" if own.model_part.logged else "real" for own in problem.model.layout.coefficients]
     for own in indices.terms:
         supports += ["positive"] * own.term.size + ["correlation"] * len(own.pairs)
     return supports
