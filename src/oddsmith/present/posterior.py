@@ -17,8 +17,8 @@ _HEADINGS = {"estimate": "Mean", "std_error": "SD"}
 # In characters. A longer list of parameters is given by its ends.
 _LONGEST_LIST = 45
 _CENTRED = (
-    "A centred prior is on the term's value where the other predictors are typical. For a factor's level, it is "
-    "on the distance from the other levels, whichever is the reference."
+    "A centred prior is on the term's value where the other predictors are typical. For a level of a "
+    "factor or of the outcome, it is on the distance from the other levels, whichever is the reference."
 )
 
 

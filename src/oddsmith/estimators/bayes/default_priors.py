@@ -25,7 +25,7 @@ from oddsmith.estimators.bayes.centring import (
 )
 from oddsmith.estimators.bayes.indices import ParameterIndices, TermIndices
 from oddsmith.estimators.bayes.priors import LKJ, Exponential, HalfStudentT, Normal, Prior, StudentT
-from oddsmith.estimators.bayes.rows import frequencies
+from oddsmith.estimators.bayes.rows import row_weights
 from oddsmith.estimators.bayes.winsorising import gap_if_binary, winsorised
 from oddsmith.model.blocks import Model
 
@@ -174,7 +174,7 @@ def _null_predictors(model: Model, chunk: Chunk) -> Sequence[Array | float]:
     """Each part's linear predictor in the model with no terms."""
     layout = model.layout
     offsets = [layout.schema.indices[offset] for offset in layout.sections[0].part.side.offsets]
-    return model.distribution.start(chunk.y, frequencies(chunk), chunk.values.numbers[offsets].sum(axis=0))
+    return model.distribution.start(chunk.y, row_weights(chunk), chunk.values.numbers[offsets].sum(axis=0))
 
 
 def _sharing_columns(layout: Layout) -> list[list[Section]]:

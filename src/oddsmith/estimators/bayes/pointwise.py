@@ -11,7 +11,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.estimators.bayes.draws import arviz_statistics
 from oddsmith.estimators.bayes.posterior import Posterior
-from oddsmith.estimators.bayes.rows import AllRows, distinct_rows, frequencies, mixed_blocks
+from oddsmith.estimators.bayes.rows import AllRows, distinct_rows, mixed_blocks, row_weights
 from oddsmith.progress import tracked
 from oddsmith.runtime import in_threads
 
@@ -44,7 +44,7 @@ class Pointwise:
         first, keys = distinct_rows(rows.chunk, rows.codes)
         unweighted = Chunk(rows.chunk.values, rows.chunk.outcomes).take(first)
         return cls(
-            posterior, unweighted, [groups[first] for groups in rows.codes], keys, frequencies(rows.chunk)
+            posterior, unweighted, [groups[first] for groups in rows.codes], keys, row_weights(rows.chunk)
         )
 
     def pieces(self) -> list[Array]:

@@ -109,8 +109,8 @@ def merge_equal_rows(chunk: Chunk, codes: Sequence[Array]) -> tuple[Chunk, list[
     return replace(chunk.take(first), weights=weights), [groups[first] for groups in codes]
 
 
-def frequencies(chunk: Chunk) -> Array:
-    """How many times each row occurs."""
+def row_weights(chunk: Chunk) -> Array:
+    """How many times each row occurs, whatever its trials."""
     return np.ones(len(chunk)) if chunk.weights is None else chunk.weights
 
 
