@@ -11,14 +11,14 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from catalogue import ENTRIES
+from catalogue import EVERY_ENTRY
 from matplotlib.figure import Figure
 
 import oddsmith as om
 from oddsmith.present.plots import KINDS as PLOTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::oddsmith.OddsmithWarning")
-FORMULA = "y ~ x + z + arm"
+TERMS = "x + z + arm"
 
 # Each kind of fit: the traits that it needs of a family, and those that it has. One with `rows` holds the
 # fitted rows, and with `memory` also a result for each. One with `likelihood` takes that at its word.
@@ -30,9 +30,9 @@ KINDS = {
     "quasi": ("poisson", "ml rows memory likelihood independent quasi"),
     "survey": ("", "ml rows memory"),
     "separated": ("", "ml rows memory likelihood independent"),
-    "multilevel": ("joint", "ml rows memory likelihood independent groups"),
+    "multilevel": ("joint -bounded", "ml rows memory likelihood independent groups"),
     "sampled": ("joint", "sampled rows memory"),
-    "sampled-multilevel": ("joint", "sampled rows memory groups"),
+    "sampled-multilevel": ("joint -bounded", "sampled rows memory groups"),
     "streamed": ("", "ml rows likelihood independent"),
     "loaded": ("", "ml"),
 }
@@ -53,8 +53,8 @@ NEEDS = {
     "select": "likelihood",
     "bootstrap": "likelihood joint -quasi",
     "proportional_odds": "ml rows cuts",
-    "overdispersion": "independent poisson | likelihood counts",
-    "excess_zeros": "likelihood counts -quasi -penalised -groups | likelihood counts groups -hurdle",
+    "overdispersion": "independent poisson | likelihood counts | likelihood theta",
+    "excess_zeros": "likelihood zeros -quasi -penalised -groups | likelihood zeros groups -hurdle",
     "variances group_effects": "groups",
     "intraclass_correlation": "groups latent",
     "r_squared": "groups latent -nonparallel",
@@ -88,9 +88,14 @@ def traits_of(family):
     linear, stereotype = isinstance(family, om.Gaussian), option("model") == "stereotype"
     poisson, levels = family == om.Poisson(), not (counts or linear)
     may_cross = option("nonparallel") and option("model") == "cumulative"
+    bounded = option("link") in ("log", "identity")
+    no_firth = stereotype or option("scale") or may_cross or bounded or isinstance(family, om.BetaBinomial)
     traits = {
         "levels": levels,
-        "binary": isinstance(family, om.Binomial),
+        "binary": isinstance(family, om.Binomial | om.BetaBinomial),
+        "bounded": bounded,
+        "theta": isinstance(family, om.BetaBinomial),
+        "zeros": counts and not option("truncated"),
         "ordinal": ordinal,
         "cuts": ordinal and not stereotype,
         "nonparallel": option("nonparallel"),
@@ -101,7 +106,7 @@ def traits_of(family):
         "joint": not isinstance(family, om.OneVsRest),
         "logit": levels and option("link", "logit") == "logit",
         "latent": option("link") != "cauchit" and not option("scale"),
-        "firth": poisson or (levels and not (stereotype or option("scale") or may_cross)),
+        "firth": poisson or (levels and not no_firth),
     }
     return {name for name, holds in traits.items() if holds}
 
@@ -114,9 +119,9 @@ def meets(traits, needs):
 
 
 @cache
-def rows_for(place):
+def rows_for(index):
     """The sites differ, since rows are dealt to them by their blurred outcomes."""
-    rows, random = ENTRIES[place].data(160), np.random.default_rng(1)
+    rows, random = EVERY_ENTRY[index].data(160), np.random.default_rng(1)
     blurred = rows["y"] + random.normal(0, 1.5 * rows["y"].std(), len(rows))
     return rows.assign(
         z=random.normal(size=len(rows)),
@@ -126,12 +131,13 @@ def rows_for(place):
     )
 
 
-def fitted(kind, family, rows, folder):
-    formula = FORMULA + " + (1 | site)" * ("multilevel" in kind)
+def fitted(kind, entry, rows, folder):
+    family = entry.family
+    formula = f"{entry.left} ~ {TERMS}" + " + (1 | site)" * ("multilevel" in kind)
     if "sampled" in kind:
         return om.sample(formula, rows, family, draws=20, chains=1, seed=1)
     if kind == "separated":
-        rows = rows.assign(y=rows["y"].where(rows["arm"] == "a", 0))
+        rows = rows.assign(y=rows["y"].where(rows["arm"] == "a", int(getattr(family, "truncated", 0))))
     if kind == "streamed":
         rows.to_parquet(folder / "rows.parquet", row_group_size=80)
         rows = folder / "rows.parquet"
@@ -184,20 +190,23 @@ def assert_sound(result, name, has_limits):
 def test_the_table_names_every_public_method():
     public = {name for kind in (om.Fit, om.SampledFit) for name in dir(kind) if not name.startswith("_")}
     assert set(NEEDS) == public - {"plot"} | {f"plot:{kind}" for kind in PLOTS}
-    assert {type(entry.family) for entry in ENTRIES} == set(om.families.FAMILIES.values())
+    assert {type(entry.family) for entry in EVERY_ENTRY} == set(om.families.FAMILIES.values())
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("place", range(len(ENTRIES)), ids=list(map(str, ENTRIES)))
-def test_each_method_works_or_refuses(place, kind, tmp_path, request):
-    family, (needs, has) = ENTRIES[place].family, KINDS[kind]
+@pytest.mark.parametrize("index", range(len(EVERY_ENTRY)), ids=list(map(str, EVERY_ENTRY)))
+def test_each_method_works_or_refuses(index, kind, tmp_path, request):
+    family, (needs, has) = EVERY_ENTRY[index].family, KINDS[kind]
     if not meets(traits_of(family), needs):
         with pytest.raises(om.OddsmithError):
-            fitted(kind, family, rows_for(place), tmp_path)
+            fitted(kind, EVERY_ENTRY[index], rows_for(index), tmp_path)
         return
-    fit, traits = fitted(kind, family, rows_for(place), tmp_path), traits_of(family) | set(has.split())
+    fit, traits = (
+        fitted(kind, EVERY_ENTRY[index], rows_for(index), tmp_path),
+        traits_of(family) | set(has.split()),
+    )
     has_limits = any(note.kind in ("separation", "boundary") for note in fit.notes)
-    cell, faults = place * len(KINDS) + list(KINDS).index(kind), []
+    cell, faults = index * len(KINDS) + list(KINDS).index(kind), []
     for number, (name, needs) in enumerate(NEEDS.items()):
         must_work = meets(traits, needs)
         is_turn = (cell + number) % TURNS.get(name, USUAL_TURN if must_work else 1) == 0

@@ -1,25 +1,29 @@
 """What every family must do."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pandas as pd
 import pytest
-from catalogue import ENTRIES, FORMULA, LINKS, Entry, estimates
+from catalogue import EVERY_ENTRY, FORMULA, LINKS, TRIALS, Entry, arrays, estimates, linear
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import oddsmith as om
 from oddsmith.design import layout
 from oddsmith.families import FAMILIES
 
-every_family = pytest.mark.parametrize("entry", ENTRIES, ids=str)
-LEVELLED = [entry for entry in ENTRIES if entry.family.categorical]
+every_family = pytest.mark.parametrize("entry", EVERY_ENTRY, ids=str)
+LEVELLED = [entry for entry in EVERY_ENTRY if entry.family.categorical and entry.left == "y"]
+JOINT = [entry for entry in EVERY_ENTRY if not isinstance(entry.family, om.OneVsRest)]
+every_joint_family = pytest.mark.parametrize("entry", JOINT, ids=str)
 
 
 @cache
 def fitted(entry):
     frame = entry.data()
-    return frame, om.fit(FORMULA, frame, entry.family)
+    return frame, om.fit(entry.formula, frame, entry.family)
 
 
 def assert_same_fit(one, other, rtol=1e-7):
@@ -27,8 +31,12 @@ def assert_same_fit(one, other, rtol=1e-7):
     assert_allclose(one.table()[columns], other.table()[columns], rtol=rtol, atol=1e-9)
 
 
+def troubles(fit):
+    return [note for note in fit.notes if note.kind != "centred"]
+
+
 def test_the_catalogue_covers_the_registry():
-    assert {type(entry.family) for entry in ENTRIES} == set(FAMILIES.values())
+    assert {type(entry.family) for entry in EVERY_ENTRY} == set(FAMILIES.values())
 
 
 @every_family
@@ -44,7 +52,7 @@ def test_value_and_derivatives_match_differences_of_the_textbook_likelihood(entr
     def loglik(values):
         return entry.loglik(dict(zip(keys, values, strict=True)), frame)
 
-    assert fit.notes == []
+    assert not troubles(fit)
     assert fit.loglik == pytest.approx(loglik(point), abs=1e-8)
     # Separate models have no joint covariance to check, so each of their moves stays within one level.
     parts = np.array([part if isinstance(entry.family, om.OneVsRest) else "" for part, _ in keys])
@@ -78,8 +86,8 @@ def predicted_shares(fit, frame):
 @every_family
 def test_weights_equal_repeated_rows(entry):
     frame = entry.data().assign(n=np.random.default_rng(1).integers(0, 4, 500))
-    weighted = om.fit(FORMULA, frame, entry.family, weights="n")
-    repeated = om.fit(FORMULA, frame.loc[frame.index.repeat(frame["n"])], entry.family)
+    weighted = om.fit(entry.formula, frame, entry.family, weights="n")
+    repeated = om.fit(entry.formula, frame.loc[frame.index.repeat(frame["n"])], entry.family)
     assert_same_fit(weighted, repeated)
     for measure in ("nobs", "loglik", "aic", "bic", "deviance"):
         assert getattr(weighted, measure) == pytest.approx(getattr(repeated, measure))
@@ -91,17 +99,19 @@ def test_grouped_counts_equal_their_rows(entry):
     table = pd.crosstab([frame["x"], frame["g"]], frame["y"]).add_prefix("n")
     columns = table.columns[::-1] if len(table.columns) == 2 else table.columns
     grouped = om.fit(f"cbind({', '.join(columns)}) ~ x + g", table.reset_index(), entry.family)
-    assert_same_fit(grouped, om.fit(FORMULA, frame, entry.family))
+    single = om.fit(entry.formula, frame, entry.family)
+    assert_same_fit(grouped, single)
+    assert grouped.bic + 2 * grouped.loglik == pytest.approx(single.bic + 2 * single.loglik)
 
 
 @every_family
 def test_block_size_and_threads_do_not_matter(entry, monkeypatch):
     frame = entry.data(16_000)
     monkeypatch.setenv("ODDSMITH_THREADS", "3")
-    usual = om.fit(FORMULA, frame, entry.family)
+    usual = om.fit(entry.formula, frame, entry.family)
     monkeypatch.setenv("ODDSMITH_THREADS", "1")
     monkeypatch.setattr(layout.Layout, "block_rows", 1777)
-    assert_same_fit(usual, om.fit(FORMULA, frame, entry.family))
+    assert_same_fit(usual, om.fit(entry.formula, frame, entry.family))
     if not isinstance(entry.family, om.OneVsRest):
         table = usual.table().set_index(["part", "term"])
         errors = (table["estimate"] - [entry.truth[key] for key in table.index]) / table["std_error"]
@@ -112,15 +122,15 @@ def test_block_size_and_threads_do_not_matter(entry, monkeypatch):
 def test_row_order_units_and_reference_level_do_not_matter(entry):
     frame, fit = fitted(entry)
     slopes = fit.table().query("term == 'x'")[["estimate", "std_error"]]
-    assert_same_fit(fit, om.fit(FORMULA, frame.sample(frac=1, random_state=1), entry.family))
-    # Scales and scores multiply the index, so only other models can absorb a far-off origin exactly.
-    multiplies = getattr(entry.family, "scale", None) or getattr(entry.family, "model", "") == "stereotype"
+    assert_same_fit(fit, om.fit(entry.formula, frame.sample(frac=1, random_state=1), entry.family))
+    # Scores multiply the index, so only other models can absorb a far-off origin exactly.
+    multiplies = getattr(entry.family, "model", "") == "stereotype"
     for origin, unit in [(0, 1e-9), (0, 1e9), *([] if multiplies else [(2020, 1), (1.7e9, 1e3)])]:
-        moved = om.fit(FORMULA, frame.assign(x=origin + unit * frame["x"]), entry.family)
-        assert moved.notes == []
+        moved = om.fit(entry.formula, frame.assign(x=origin + unit * frame["x"]), entry.family)
+        assert not troubles(moved)
         assert moved.loglik == pytest.approx(fit.loglik, abs=1e-6)
         assert_allclose(moved.table().query("term == 'x'")[slopes.columns] * unit, slopes, rtol=1e-6)
-    other = om.fit("y ~ x + C(g, reference='d')", frame, entry.family)
+    other = om.fit(f"{entry.left} ~ x + C(g, reference='d')", frame, entry.family)
     assert other.loglik == pytest.approx(fit.loglik)
     assert_allclose(other.table().query("term == 'x'")[slopes.columns], slopes, rtol=1e-6)
 
@@ -143,3 +153,79 @@ def test_other_two_level_models_are_logistic(family):
     assert other.loglik == pytest.approx(binary.loglik)
     assert other.coef["x"] == pytest.approx(binary.coef["x"])
     assert other.vcov.loc["x", "x"] == pytest.approx(binary.vcov.loc["x", "x"])
+
+
+def textbook_moments(entry, fit, frame):
+    """Each row's mean and variance at the estimates. A level counts as its code."""
+    p = estimates(fit)
+    if isinstance(entry.family, om.Gaussian):
+        return linear(p, "main", arrays(frame)), np.full(len(frame), p["dispersion", "sigma"] ** 2)
+    probabilities = entry.probabilities(p, frame)
+    values = np.arange(len(probabilities))
+    mean = values @ probabilities
+    return mean, values**2 @ probabilities - mean**2
+
+
+@every_joint_family
+def test_simulated_outcomes_have_the_models_mean_and_variance(entry):
+    frame, fit = fitted(entry)
+    drawn = fit.simulate(n=200, seed=1)
+    drawn = (drawn.filter(like="[y]") if entry.left != "y" else drawn).to_numpy(float)
+    mean, variance = textbook_moments(entry, fit, frame)
+    standardised = (drawn - mean[:, None]) / np.sqrt(variance)[:, None]
+    # Rows with low and with high means are judged apart, so that errors of opposite sign cannot cancel.
+    for half in np.split(standardised[np.argsort(mean)], 2):
+        assert abs(half.mean()) < 4 / np.sqrt(half.size)
+        assert abs((half**2).mean() - 1) < 4 * (half**2).std() / np.sqrt(half.size)
+
+
+@every_joint_family
+def test_residuals_of_the_true_model_are_standard(entry):
+    frame = entry.data(4000, seed=2)
+    fit = om.fit(entry.formula, frame, entry.family)
+    residuals = fit.residuals(seed=1)
+    assert stats.kstest(residuals["quantile"], "norm").pvalue > 0.001
+    assert residuals["quantile"].std() == pytest.approx(1, abs=0.045)
+    assert (residuals["deviance"] ** 2).sum() == pytest.approx(fit.deviance)
+    if "pearson" in residuals:
+        mean, variance = textbook_moments(entry, fit, frame)
+        assert_allclose(residuals["pearson"], (frame["y"] - mean) / np.sqrt(variance), atol=1e-6)
+
+
+def by_row(fit, function):
+    """`function(model, block, coefficients)` for the one block of a small fit."""
+    model = fit._fitted.model
+    (chunk,) = fit._fitted.problem.rows().map(lambda chunk: chunk)
+    (block,) = model.blocks(chunk)
+    return function(model, block, fit._fitted.estimate.parameters)
+
+
+@pytest.mark.parametrize("entry", [entry for entry in JOINT if entry.family != om.Gaussian()], ids=str)
+def test_pointwise_log_likelihoods_are_the_textbook_ones_and_add_up(entry):
+    def logliks(model, block, coefficients):
+        value, _, _ = model.distribution.derivatives(block.y, model.linear(block.predictors, coefficients))
+        return value + model.distribution.constant(block.y)
+
+    frame, fit = fitted(entry)
+    pointwise = by_row(fit, logliks)
+    textbook = entry.probabilities(estimates(fit), frame)[frame["y"], frame.index]
+    assert_allclose(pointwise, np.log(textbook), atol=1e-9)
+    assert pointwise.sum() == pytest.approx(fit.loglik)
+
+
+@pytest.mark.parametrize("entry", [entry for entry in JOINT if entry.family != om.Gaussian()], ids=str)
+def test_expected_information_is_the_covariance_of_the_score(entry):
+    frame, fit = fitted(entry)
+
+    def covariance_of_scores(model, block, coefficients):
+        total = 0
+        for value, probability in enumerate(entry.probabilities(estimates(fit), frame)):
+            y = np.array([[value]] if entry.left == "y" else [[TRIALS - value], [value]], float)
+            y = np.repeat(y, len(block), axis=1)
+            moved = replace(block, y=y, predictors=model.predictors(block.values, 0, y))
+            _, score = model.score(moved, coefficients)
+            total = total + probability * score[:, None] * score
+        return total
+
+    expected = by_row(fit, lambda model, block, point: model.expected_information(block, point)[1])
+    assert_allclose(expected, by_row(fit, covariance_of_scores), rtol=2e-3, atol=1e-5)

@@ -1,6 +1,7 @@
-"""Every family, each with its textbook probabilities written in SciPy, apart from the library's own code.
+"""Every family, each with its textbook probabilities written in SciPy, apart from the library's free code.
 
-The model is always `y ~ x + g`, and any further part depends on x. `p` holds the coefficients as
+The model is always `y ~ x + g`, and any further part depends on x. A beta-binomial y counts the events
+in `TRIALS` trials. `p` holds the coefficients as
 {(part, term): value}.
 """
 
@@ -16,6 +17,7 @@ import oddsmith as om
 FORMULA = "y ~ x + g"
 GROUPS = list("abcdef")
 LEVELS = 4
+TRIALS = 6
 CUTS = ["0|1", "1|2", "2|3"]
 LINKS = {
     "logit": special.expit,
@@ -25,6 +27,8 @@ LINKS = {
     "cauchit": lambda t: 0.5 + np.arctan(t) / np.pi,
 }
 
+BOUNDED_LINKS = {"log": np.exp, "identity": lambda t: t}
+
 
 def linear(p, part, data):
     effects = np.array([p.get((part, f"g[{level}]"), 0.0) for level in GROUPS])
@@ -33,12 +37,24 @@ def linear(p, part, data):
 
 def cuts(p, data):
     """threshold - x'b for each cut."""
-    return np.array([p["threshold", cut] - linear(p, "main", data) - linear(p, cut, data) for cut in CUTS])
+    free = [p["threshold", cut] - linear(p, cut, data) for cut in CUTS if ("threshold", cut) in p]
+    # With three cuts, equidistant and symmetric thresholds are the same.
+    thresholds = free if len(free) == len(CUTS) else [*free, 2 * free[1] - free[0]]
+    return np.array(thresholds) - linear(p, "main", data)
+
+
+def theta_of(p, data):
+    return p.get(("dispersion", "theta")) or np.exp(linear(p, "dispersion", data))
 
 
 def binomial(family, p, data):
-    event = LINKS[family.link](linear(p, "main", data))
+    event = (LINKS | BOUNDED_LINKS)[family.link](linear(p, "main", data))
     return np.array([1 - event, event])
+
+
+def beta_binomial(family, p, data):
+    failure, event = binomial(family, p, data) * theta_of(p, data)
+    return stats.betabinom.pmf(np.arange(TRIALS + 1)[:, None], TRIALS, event, failure)
 
 
 def multinomial(family, p, data):
@@ -53,7 +69,8 @@ def ordinal(family, p, data):
     zeros, ones = np.zeros((1, len(data["x"]))), np.ones((1, len(data["x"])))
     if family.model == "adjacent":
         return special.softmax(np.vstack([zeros, -np.cumsum(cuts(p, data), axis=0)]), axis=0)
-    below = LINKS[family.link](cuts(p, data) / np.exp(linear(p, "scale", data)))
+    centred = data["x"] - data["x"].mean()
+    below = LINKS[family.link](cuts(p, data) / np.exp(p.get(("scale", "x"), 0) * centred))
     if family.model == "continuation":
         return np.vstack([below, ones]) * np.vstack([ones, np.cumprod(1 - below, axis=0)])
     return np.diff(np.vstack([zeros, below, ones]), axis=0)
@@ -61,10 +78,13 @@ def ordinal(family, p, data):
 
 def counts(family, p, data):
     mean, y = np.exp(linear(p, "main", data)), np.arange(120)[:, None]
-    theta = p.get(("dispersion", "theta"))
-    plain = (
-        stats.poisson.pmf(y, mean) if theta is None else stats.nbinom.pmf(y, theta, theta / (theta + mean))
-    )
+    if isinstance(family, om.Poisson):
+        plain = stats.poisson.pmf(y, mean)
+    else:
+        shape = theta_of(p, data) * (mean if family.variance == "linear" else 1)
+        plain = stats.nbinom.pmf(y, shape, shape / (shape + mean))
+    if family.truncated:
+        return (y > 0) * plain / (1 - plain[0])
     zero = special.expit(linear(p, "zero", data))
     if family.zero:
         return zero * (y == 0) + (1 - zero) * plain
@@ -73,6 +93,7 @@ def counts(family, p, data):
 
 PROBABILITIES = {
     om.Binomial: binomial,
+    om.BetaBinomial: beta_binomial,
     om.Multinomial: multinomial,
     om.OneVsRest: multinomial,
     om.Ordinal: ordinal,
@@ -93,6 +114,15 @@ class Entry:
         usual = vars(type(self.family)())
         options = [f"{name}={value}" for name, value in vars(self.family).items() if value != usual[name]]
         return "-".join([type(self.family).__name__, *options])
+
+    @property
+    def left(self):
+        """The left-hand side of the formula."""
+        return f"cbind(y, {TRIALS} - y)" if isinstance(self.family, om.BetaBinomial) else "y"
+
+    @property
+    def formula(self):
+        return f"{self.left} ~ x + g"
 
     def probabilities(self, p, frame):
         """(values of y, rows)."""
@@ -129,6 +159,11 @@ class Entry:
         else:
             thresholds = (-1.0, 0.0, 1.0) if family.model == "cumulative" else (-0.6, -0.2, 0.1)
             p |= {("threshold", cut): value for cut, value in zip(CUTS, thresholds, strict=True)}
+        if getattr(family, "thresholds", "flexible") != "flexible":
+            del p["threshold", CUTS[2]]
+        if getattr(family, "link", None) in BOUNDED_LINKS:
+            shrink, intercept = (0.3, -1.1) if family.link == "log" else (0.12, 0.45)
+            p = {key: shrink * value for key, value in p.items()} | {("main", "Intercept"): intercept}
         if getattr(family, "nonparallel", None):
             del p["main", "x"]
             p |= {(cut, "x"): value for cut, value in zip(CUTS, (0.7, 0.8, 0.9), strict=True)}
@@ -136,7 +171,13 @@ class Entry:
             p["scale", "x"] = 0.3
         if getattr(family, "zero", None) or getattr(family, "hurdle", None):
             p |= {("zero", "Intercept"): -0.7, ("zero", "x"): 0.5, ("main", "Intercept"): 1.2}
-        if isinstance(family, om.NegativeBinomial):
+        if getattr(family, "truncated", False):
+            p["main", "Intercept"] = 1.0
+        if getattr(family, "dispersion", None):
+            p |= {("dispersion", "Intercept"): 0.7, ("dispersion", "x"): 0.4}
+        elif getattr(family, "variance", None) == "linear":
+            p["dispersion", "theta"] = 0.8
+        elif isinstance(family, om.NegativeBinomial | om.BetaBinomial):
             p["dispersion", "theta"] = 3.0
         if isinstance(family, om.Gaussian):
             p["dispersion", "sigma"] = 1.5
@@ -176,5 +217,22 @@ ENTRIES = [
             for zeros in ({}, {"zero": "x"}, {"hurdle": "x"})
         ),
         om.Gaussian(),
+    )
+]
+
+# These need `Entry.formula`, an outcome with no zeros, or a model with no group terms, or only vary one above.
+EVERY_ENTRY = ENTRIES + [
+    Entry(family)
+    for family in (
+        om.Binomial("log"),
+        om.Binomial("identity"),
+        om.BetaBinomial(),
+        om.BetaBinomial("probit", dispersion="x"),
+        om.Poisson(truncated=True),
+        om.NegativeBinomial(variance="linear"),
+        om.NegativeBinomial(variance="linear", truncated=True),
+        om.NegativeBinomial(dispersion="x"),
+        om.Ordinal(thresholds="equidistant"),
+        om.Ordinal(model="adjacent", thresholds="symmetric"),
     )
 ]
