@@ -107,7 +107,10 @@ def test_shares_alone_are_a_fractional_logit_with_robust_errors():
     assert_allclose(fit.table()["std_error"], [0.3838588, 0.1868949], rtol=1e-4)
     default = om.fit("incidence / size ~ period", data("cbpp"), "binomial")
     assert default.vcov.equals(om.fit(default.formula, data("cbpp"), "binomial", vcov="robust").vcov)
-    for needs_a_distribution in (default.simulate, lambda: om.sample(default.formula, data("cbpp"), "binomial")):
+    for needs_a_distribution in (
+        default.simulate,
+        lambda: om.sample(default.formula, data("cbpp"), "binomial"),
+    ):
         with pytest.raises(om.OddsmithError, match="no trials"):
             needs_a_distribution()
 
@@ -164,12 +167,19 @@ def test_zero_inflated_deviance_residuals_are_measured_from_a_saturated_model():
 def test_a_scale_model_does_not_depend_on_a_columns_origin(scale):
     random = np.random.default_rng(1)
     x, z = random.normal(size=(2, 400))
-    rows = {"x": x, "g": x > 0.5, "y": np.digitize(x + np.exp(0.2 * z) * random.logistic(size=400), [-1, 0, 1])}
-    fits = [om.fit("y ~ x", rows | {"h": origin + 9 * z}, om.Ordinal(scale=scale)) for origin in (0, 120, 1e6)]
+    rows = {
+        "x": x,
+        "g": x > 0.5,
+        "y": np.digitize(x + np.exp(0.2 * z) * random.logistic(size=400), [-1, 0, 1]),
+    }
+    fits = [
+        om.fit("y ~ x", rows | {"h": origin + 9 * z}, om.Ordinal(scale=scale)) for origin in (0, 120, 1e6)
+    ]
     for other in fits[1:]:
         assert_allclose(other.coef[:4], fits[0].coef[:4], rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore::oddsmith.OddsmithWarning")
 @pytest.mark.parametrize("level", [0, 3])
 def test_a_stereotype_model_with_a_separated_cell_does_not_depend_on_the_reference(level):
     random = np.random.default_rng(2)
@@ -182,12 +192,17 @@ def test_a_stereotype_model_with_a_separated_cell_does_not_depend_on_the_referen
         fit = om.fit(f"y ~ x + C(g, reference='{reference}')", rows, family)
         assert {note.kind for note in fit.notes} - {"centred"} == {"separation"}
         assert fit.loglik == pytest.approx(rest.loglik, abs=1e-6)
-        assert_allclose(*(each.table().query("term == 'x'")[["estimate", "std_error"]] for each in (fit, rest)), 1e-5)
+        assert_allclose(
+            *(each.table().query("term == 'x'")[["estimate", "std_error"]] for each in (fit, rest)), 1e-5
+        )
 
 
 def test_the_command_line_takes_the_options(capsys):
     flags = ["--family", "negbin", "--variance", "linear", "--dispersion", "sex"]
     assert main(["fit", str(EXAMPLES / "quine.csv"), "days ~ ethnicity", *flags]) == 0
     assert "mean + mean / theta" in capsys.readouterr().out
-    assert main(["fit", str(EXAMPLES / "quine.csv"), "days + 1 ~ sex", "--family", "poisson", "--truncated"]) == 0
+    assert (
+        main(["fit", str(EXAMPLES / "quine.csv"), "days + 1 ~ sex", "--family", "poisson", "--truncated"])
+        == 0
+    )
     assert "Zero-truncated Poisson" in capsys.readouterr().out

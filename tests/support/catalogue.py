@@ -77,7 +77,7 @@ def ordinal(family, p, data):
 
 
 def counts(family, p, data):
-    mean, y = np.exp(linear(p, "main", data)), np.arange(120)[:, None]
+    mean, y = np.exp(linear(p, "main", data)), np.arange(240)[:, None]
     if isinstance(family, om.Poisson):
         plain = stats.poisson.pmf(y, mean)
     else:

@@ -2,11 +2,13 @@
 
 The counts next to an end of the range are summed one by one. Beyond them the probabilities change slowly,
 and the sum is taken as an integral by Gauss-Legendre quadrature, since the kernels are smooth in y. So the cost
-does not grow with the counts, and the relative error is about 1e-4.
+does not grow with the counts, and with Euler and Maclaurin's correction at the joins the relative error is
+about 1e-5.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +25,15 @@ _TAIL_LENGTHS = 25
 _NEGLIGIBLE = 1e-11
 
 
+class _Term(NamedTuple):
+    """For one count in each of some rows: its weight in the sum, its log P, and the gradient of that."""
+
+    rows: Array
+    weights: Array | float
+    value: Array
+    gradient: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Support:
     """The counts from 0 to `top` (n,), which may be infinite, in each of n rows.
@@ -36,15 +47,14 @@ class Support:
     variance: Array
     top: Array
 
-    def terms(self, last: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """The terms of a sum from 0 to `last`: some rows, log(weight × P) in each, and the gradient of log P."""
+    def terms(self, last: Array) -> Iterator[_Term]:
+        """The terms of a sum from 0 to `last` (n,)."""
         remaining = np.ones(len(last))
 
-        def term(rows: Array, counts: Array, weights: Array | float = 1.0) -> tuple[Array, Array, Array]:
+        def term(rows: Array, counts: Array, weights: Array | float = 1.0) -> _Term:
             value, gradient = self.log_mass(rows, counts)
-            value += np.log(weights)
             remaining[rows] -= np.exp(value)
-            return rows, value, gradient
+            return _Term(rows, weights, value, gradient)
 
         for count in range(_EXACT_COUNTS):
             unfinished = remaining > _NEGLIGIBLE
@@ -57,8 +67,15 @@ class Support:
         start = np.maximum(low, _EXACT_COUNTS - 0.5)
         stop = np.minimum(high, last - _EXACT_COUNTS + 0.5)
         rows = np.flatnonzero((remaining > _NEGLIGIBLE) & (stop > start) & np.isfinite(stop))
-        for counts, weights in _quadrature(start[rows], stop[rows], self.top[rows]) if len(rows) else ():
+        if not len(rows):
+            return
+        for counts, weights in _quadrature(start[rows], stop[rows], self.top[rows]):
             yield term(rows, counts, weights)
+        # Where it joins the exact terms, the integral lacks a 24th of the inward slope.
+        for end, is_join, inward in ((start, start > low, 0.5), (stop, stop < high, -0.5)):
+            joined = rows[is_join[rows]]
+            yield term(joined, end[joined] + inward, 1 / 24)
+            yield term(joined, end[joined] - inward, -1 / 24)
 
     def _range(self) -> tuple[Array, Array]:
         """Between which counts nearly all the probability lies. A long tail points away from the nearer end."""
@@ -72,18 +89,19 @@ class Support:
 def summed_information(support: Support) -> Array:
     """The expected information, the sum over y of P(y) g g', (K, K, n), where g is the gradient of log P(y)."""
     terms = support.terms(support.top)
-    _, value, gradient = next(terms)
+    _, _, value, gradient = next(terms)
     total = information_term(value, gradient)
-    for rows, value, gradient in terms:
-        total[:, :, rows if len(rows) < total.shape[2] else slice(None)] += information_term(value, gradient)
+    for rows, weights, value, gradient in terms:
+        where = rows if len(rows) < total.shape[2] else slice(None)
+        total[:, :, where] += weights * information_term(value, gradient)
     return total
 
 
 def summed_probability(support: Support, last: Array) -> Array:
     """P(Y <= last), (n,)."""
     total = np.zeros(len(last))
-    for rows, value, _ in support.terms(last):
-        total[rows] += np.exp(value)
+    for rows, weights, value, _ in support.terms(last):
+        total[rows] += weights * np.exp(value)
     return np.where(last >= support.top, 1.0, np.minimum(total, 1.0))
 
 

@@ -14,19 +14,26 @@ from oddsmith.inference.checks.residuals import of_chunk as residuals_of
 from oddsmith.inference.checks.tallies import Tally, compared, decimals_for, log_odds
 from oddsmith.inference.prediction.predictor import Predictor
 
+# Beyond this many cells the table of patterns is not held, and nearly all would be sparse anyway.
 _MOST_CELLS = 5_000_000
+# Cochran's (1954) rule: at most a fifth of the cells may expect fewer than 5. Bins of risk need only 1.
+SPARSE_SHARE = 0.2
+_LEAST_EXPECTED = 5
+_LEAST_EXPECTED_IN_BIN = 1
 
 
 @dataclass(frozen=True)
 class Discrepancy:
-    """χ² statistics by name, over `cells` free counts, of which the share `sparse` is too small to trust."""
+    """χ² statistics by name, over `cells` free counts, of which the share `sparse` expects too few."""
 
     statistics: dict[str, float]
     cells: float
     sparse: float
+    least_expected: int = _LEAST_EXPECTED
 
 
 def _pearson(observed: Array, expected: Array) -> float:
+    """The sum of (O - E)² / E. A cell that is certain to be empty adds nothing."""
     with np.errstate(divide="ignore", invalid="ignore"):
         return float(np.where(observed == expected, 0.0, (observed - expected) ** 2 / expected).sum())
 
@@ -43,7 +50,7 @@ def _fingerprints(values: Values) -> Array:
     return keys
 
 
-def _beside(counts: Array, probabilities: Array) -> Array:
+def _observed_and_expected(counts: Array, probabilities: Array) -> Array:
     """Observed above expected counts, (2 levels, n)."""
     return np.concatenate([counts, probabilities * counts.sum(axis=0)])
 
@@ -52,22 +59,25 @@ def over_patterns(predictor: Predictor, executor: Executor) -> Discrepancy | Non
     """Pearson's χ² and the deviance, with equal rows of predictors pooled. None if there are too many to hold."""
     from scipy.special import xlogy
 
-    levels, seen = len(predictor.model.distribution.outcome.levels), np.zeros(0, np.uint64)
+    levels = len(predictor.model.distribution.outcome.levels)
     if executor.rows * levels > _MOST_CELLS:
+        seen = np.zeros(0, np.uint64)
         for keys in executor.map(lambda chunk: pd.unique(_fingerprints(chunk.values))):
             if len(seen := pd.unique(np.concatenate([seen, keys]))) * levels > _MOST_CELLS:
                 return None
 
     def tallied(chunk: Chunk) -> Tally:
         return Tally.joined(
-            Tally.of(_fingerprints(block.rows.values), _beside(counts, probabilities))
+            Tally.of(_fingerprints(block.rows.values), _observed_and_expected(counts, probabilities))
             for block, counts, probabilities in compared(predictor, chunk)
         )
 
     observed, expected = np.split(Tally.joined(executor.map(tallied)).sums, 2)
     deviance = max(2 * float((xlogy(observed, observed) - xlogy(observed, expected)).sum()), 0.0)
     statistics = {"Pearson": _pearson(observed, expected), "Deviance": deviance}
-    return Discrepancy(statistics, (levels - 1) * observed.shape[1], float(np.mean(expected < 5)))
+    return Discrepancy(
+        statistics, (levels - 1) * observed.shape[1], float(np.mean(expected < _LEAST_EXPECTED))
+    )
 
 
 def over_rows(predictor: Predictor, executor: Executor) -> Discrepancy:
@@ -76,7 +86,7 @@ def over_rows(predictor: Predictor, executor: Executor) -> Discrepancy:
     def of_chunk(chunk: Chunk) -> list[float]:
         gaps, pearson, deviance = residuals_of(predictor, ("response", "pearson", "deviance"), chunk)
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
-        return [weights @ pearson**2, weights @ deviance**2, weights @ (chunk.y[0] - gaps < 5)]
+        return [weights @ pearson**2, weights @ deviance**2, weights @ (chunk.y[0] - gaps < _LEAST_EXPECTED)]
 
     pearson, deviance, sparse = executor.sum(of_chunk)
     fixed = {"Deviance": deviance} if predictor.model.distribution.traits.fixed_variance else {}
@@ -84,12 +94,13 @@ def over_rows(predictor: Predictor, executor: Executor) -> Discrepancy:
 
 
 def over_bins(predictor: Predictor, executor: Executor, bins: int) -> tuple[Discrepancy, pd.DataFrame]:
-    """Hosmer and Lemeshow's statistic, in Fagerland and Hosmer's forms for more levels, with its table.
+    """Hosmer and Lemeshow's (1980) statistic, in Fagerland and Hosmer's forms for more levels, with its table.
 
     Rows are cut at the quantiles of their expected rank. Equal rows stay together, so there can be fewer bins.
     """
     distribution = cast(Categorical, predictor.model.distribution)
-    ranks, decimals = distribution.ranks, decimals_for(executor.rows)
+    ranks = distribution.ranks
+    decimals = decimals_for(executor.rows)
 
     def risks(chunk: Chunk) -> Tally:
         return Tally.joined(
@@ -104,8 +115,11 @@ def over_bins(predictor: Predictor, executor: Executor, bins: int) -> tuple[Disc
 
     def binned(chunk: Chunk) -> Tally:
         return Tally.joined(
-            Tally.of(np.searchsorted(edges, log_odds(ranks @ chances, decimals)), _beside(counts, chances))
-            for _, counts, chances in compared(predictor, chunk)
+            Tally.of(
+                np.searchsorted(edges, log_odds(ranks @ probabilities, decimals)),
+                _observed_and_expected(counts, probabilities),
+            )
+            for _, counts, probabilities in compared(predictor, chunk)
         )
 
     observed, expected = np.split(Tally.joined(executor.map(binned)).sums, 2)
@@ -120,6 +134,7 @@ def over_bins(predictor: Predictor, executor: Executor, bins: int) -> tuple[Disc
         }
     )
     df = (count - 2) * (levels - 1) + (levels - 2) * distribution.ordered if count > 2 else 0
+    sparse = float(np.mean(expected < _LEAST_EXPECTED_IN_BIN))
     return Discrepancy(
-        {"Hosmer-Lemeshow": _pearson(observed, expected)}, df, float(np.mean(expected < 1))
+        {"Hosmer-Lemeshow": _pearson(observed, expected)}, df, sparse, _LEAST_EXPECTED_IN_BIN
     ), table

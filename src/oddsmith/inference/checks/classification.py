@@ -17,6 +17,8 @@ from oddsmith.uncertainty.wald import critical_value
 
 # With more levels than this, no ROC curve is traced for each.
 _MOST_CURVES = 50
+# A variance of the area below this is rounding error.
+_ZERO_VARIANCE = 1e-25
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,22 +32,26 @@ class Scores:
 
 def score(predictor: Predictor, executor: Executor, threshold: float) -> Scores:
     distribution = predictor.model.distribution
-    size, shown = len(distribution.outcome.levels), list(distribution.outputs)
+    size = len(distribution.outcome.levels)
+    shown = list(distribution.outputs)
     traced = shown if len(shown) <= _MOST_CURVES else []
     decimals = decimals_for(executor.rows * len(shown))
 
     def of_chunk(chunk: Chunk) -> tuple[Array, float, list[Tally], Counter[str]]:
-        confusion, error, unanswered = np.zeros((size, size)), 0.0, Counter[str]()
+        confusion = np.zeros((size, size))
+        error = 0.0
+        unanswered = Counter[str]()
         curves = []
         for block, counts, probabilities in compared(predictor, chunk):
             masks = unanswerable(block)
             unanswered.update({reason: int(mask.sum()) for reason, mask in masks.items()})
-            if (gone := np.logical_or.reduce([*masks.values()])).any():
-                counts, probabilities = counts[:, ~gone], probabilities[:, ~gone]
-            sizes, own = counts.sum(axis=0), probabilities[shown]
-            predicted = likeliest(own, threshold).astype(np.intp)
+            if (is_unanswered := np.logical_or.reduce([*masks.values()])).any():
+                counts, probabilities = counts[:, ~is_unanswered], probabilities[:, ~is_unanswered]
+            sizes = counts.sum(axis=0)
+            risks = probabilities[shown]
+            predicted = likeliest(risks, threshold).astype(np.intp)
             confusion += [np.bincount(predicted, row, size) for row in counts]
-            error += (counts[shown] * (1 - own) ** 2 + (sizes - counts[shown]) * own**2).sum()
+            error += (counts[shown] * (1 - risks) ** 2 + (sizes - counts[shown]) * risks**2).sum()
             curves.append(
                 [
                     Tally.of(log_odds(probabilities[j], decimals), [counts[j], sizes - counts[j]])
@@ -54,7 +60,9 @@ def score(predictor: Predictor, executor: Executor, threshold: float) -> Scores:
             )
         return confusion, error, joined_columns(curves), unanswered
 
-    confusion, errors, unanswered = np.zeros((size, size)), [], Counter[str]()
+    confusion = np.zeros((size, size))
+    errors = []
+    unanswered = Counter[str]()
 
     def gathered() -> Iterator[list[Tally]]:
         for counts, error, curves, reasons in executor.map(of_chunk):
@@ -70,44 +78,48 @@ def score(predictor: Predictor, executor: Executor, threshold: float) -> Scores:
     return Scores(confusion, sum(errors), curves)
 
 
-def _proportion(hits: float, total: float, reach: float) -> tuple[float, float, float]:
-    """With Wilson's interval."""
-    centre = (hits + reach**2 / 2) / (total + reach**2)
-    half = reach * np.sqrt(max(hits * (total - hits), 0) / total + reach**2 / 4) / (total + reach**2)
-    return hits / total, np.maximum(centre - half, 0), np.minimum(centre + half, 1)
+def _proportion(successes: float, total: float, z: float) -> tuple[float, float, float]:
+    """With Wilson's (1927) score interval, for the normal quantile z."""
+    centre = (successes + z**2 / 2) / (total + z**2)
+    half_width = z * np.sqrt(max(successes * (total - successes), 0) / total + z**2 / 4) / (total + z**2)
+    return successes / total, np.maximum(centre - half_width, 0), np.minimum(centre + half_width, 1)
 
 
-def _area(curve: Tally, reach: float) -> tuple[float, float, float]:
-    """The chance that an event outranks a non-event, ties counting half, with DeLong's interval."""
+def _area(curve: Tally, z: float) -> tuple[float, float, float]:
+    """The chance that an event outranks a non-event, ties counting half, with the interval of DeLong et al. (1988)."""
     events, others = curve.sums
-    beaten = (np.cumsum(others) - others / 2) / others.sum()
-    beating = 1 - (np.cumsum(events) - events / 2) / events.sum()
-    area = events @ beaten / events.sum()
+    event_placements = (np.cumsum(others) - others / 2) / others.sum()
+    other_placements = 1 - (np.cumsum(events) - events / 2) / events.sum()
+    area = events @ event_placements / events.sum()
     variance = sum(
         counts @ (shares - area) ** 2 / (counts.sum() * (counts.sum() - 1))
-        for counts, shares in ((events, beaten), (others, beating))
+        for counts, shares in ((events, event_placements), (others, other_placements))
     )
     # Perfect ranking has a variance of zero, which would claim certainty.
-    half = reach * np.sqrt(variance) if variance > 1e-25 else np.nan
-    return area, np.maximum(area - half, 0), np.minimum(area + half, 1)
+    half_width = z * np.sqrt(variance) if variance > _ZERO_VARIANCE else np.nan
+    return area, np.maximum(area - half_width, 0), np.minimum(area + half_width, 1)
 
 
 def measures(predictor: Predictor, scores: Scores, level: float, independent: bool) -> pd.DataFrame:
     """The measures, each level's against all the others. Intervals need `independent` observations."""
-    distribution, table = predictor.model.distribution, scores.confusion
-    reach, total = float(critical_value(level)) if independent else np.nan, table.sum()
-    observed, predicted = table.sum(axis=1), table.sum(axis=0)
+    distribution = predictor.model.distribution
+    table = scores.confusion
+    z = float(critical_value(level)) if independent else np.nan
+    total = table.sum()
+    observed = table.sum(axis=1)
+    predicted = table.sum(axis=0)
 
     def rows() -> Iterator[tuple[object, ...]]:
-        yield "accuracy", None, *_proportion(table.trace(), total, reach)
+        yield "accuracy", None, *_proportion(table.trace(), total, z)
         yield "brier", None, scores.squared_error / total, np.nan, np.nan
-        for place, j in enumerate(distribution.outputs):
-            label, rejected = distribution.outcome.levels[j], total - observed[j] - predicted[j] + table[j, j]
-            yield "sensitivity", label, *_proportion(table[j, j], observed[j], reach)
-            yield "specificity", label, *_proportion(rejected, total - observed[j], reach)
-            yield "precision", label, *_proportion(table[j, j], predicted[j], reach)
+        for position, j in enumerate(distribution.outputs):
+            label = distribution.outcome.levels[j]
+            true_negatives = total - observed[j] - predicted[j] + table[j, j]
+            yield "sensitivity", label, *_proportion(table[j, j], observed[j], z)
+            yield "specificity", label, *_proportion(true_negatives, total - observed[j], z)
+            yield "precision", label, *_proportion(table[j, j], predicted[j], z)
             if scores.curves:
-                yield "auc", label, *_area(scores.curves[place], reach)
+                yield "auc", label, *_area(scores.curves[position], z)
 
     with np.errstate(all="ignore"):
         frame = pd.DataFrame(
@@ -118,7 +130,8 @@ def measures(predictor: Predictor, scores: Scores, level: float, independent: bo
 
 def roc_table(predictor: Predictor, scores: Scores) -> pd.DataFrame:
     """What each threshold would give, from one above every prediction down to the lowest."""
-    distribution, frames = predictor.model.distribution, []
+    distribution = predictor.model.distribution
+    frames = []
     for j, curve in zip(distribution.outputs, scores.curves, strict=False):
         passed = np.pad(curve.sums[:, ::-1].cumsum(axis=1), [(0, 0), (1, 0)])
         with np.errstate(all="ignore"):

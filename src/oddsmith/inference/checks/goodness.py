@@ -1,25 +1,28 @@
 """How well a model fits: against the null model, and against the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from oddsmith.design.chunks import Executor
 from oddsmith.diagnostics import Note, require_whole
 from oddsmith.estimators.log_likelihood import LogLikelihood
 from oddsmith.estimators.null_model import null_likelihood
-from oddsmith.families import CorrelatedTrials, Counts
+from oddsmith.families import Continuous, CorrelatedTrials, Counts
 from oddsmith.fitting.fitted import Fitted
-from oddsmith.inference.checks.calibration import Discrepancy, over_bins, over_patterns, over_rows
+from oddsmith.inference.checks.calibration import (
+    SPARSE_SHARE,
+    Discrepancy,
+    over_bins,
+    over_patterns,
+    over_rows,
+)
 from oddsmith.inference.likelihood_ratios import Baseline, ChiSquared
 from oddsmith.inference.prediction.predictor import Predictor
-from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.inference.testing.hypotheses import prefers_wald, wald_test
 from oddsmith.inference.testing.submodels import Submodels
 from oddsmith.model.assumptions import Assumption
-
-# Cochran's rule: at most a fifth of the cells may be sparse.
-_SPARSE_SHARE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,20 +47,29 @@ def _against_null(fitted: Fitted) -> dict[str, object]:
 
 
 def _r_squared(fitted: Fitted) -> dict[str, float]:
-    """Grouped counts count as their single trials, so that grouping changes nothing."""
+    """McFadden's 1 - l / l0, Cox and Snell's 1 - exp(2 (l0 - l) / n), and Nagelkerke's share of that one's maximum.
+
+    Grouped counts count as their single trials, so that grouping changes nothing. A density has no such maximum.
+    """
     if fitted.is_least_squares:
         deviances = fitted.deviances
-        left = deviances.residual / deviances.null
-        return {"r_squared": 1 - left, "adjusted": 1 - left * deviances.null_df / deviances.residual_df}
+        unexplained = deviances.residual / deviances.null
+        return {
+            "r_squared": 1 - unexplained,
+            "adjusted": 1 - unexplained * deviances.null_df / deviances.residual_df,
+        }
     likelihood = fitted.problem.likelihood
     null = LogLikelihood(null_likelihood(likelihood)).maximise()
-    own, bare = (loglik - likelihood.constant for loglik in (fitted.estimate.loglik, null.loglik))
-    (size,) = likelihood.executor.sum(lambda chunk: [frequencies(chunk).sum()])
-    cox_snell = -np.expm1(2 * (bare - own) / size) if null.converged else np.nan
+    loglik = fitted.estimate.loglik - likelihood.constant
+    null_loglik = null.loglik - likelihood.constant
+    (size,) = likelihood.executor.sum(lambda chunk: [chunk.frequencies.sum()])
+    cox_snell = -np.expm1(2 * (null_loglik - loglik) / size) if null.converged else np.nan
+    if isinstance(fitted.model.distribution, Continuous):
+        return {"cox_snell": cox_snell}
     return {
-        "mcfadden": 1 - own / bare if null.converged else np.nan,
+        "mcfadden": 1 - loglik / null_loglik if null.converged else np.nan,
         "cox_snell": cox_snell,
-        "nagelkerke": cox_snell / -np.expm1(2 * bare / size),
+        "nagelkerke": cox_snell / -np.expm1(2 * null_loglik / size),
     }
 
 
@@ -71,50 +83,62 @@ def _why_no_reference(fitted: Fitted) -> str | None:
     return None if fitted.model.distribution.traits.joint else "the levels have separate models"
 
 
-def assess(fitted: Fitted, predictor: Predictor, bins: int) -> Assessment:
-    require_whole("bins", bins, 3, 1000)
-    problem, distribution = fitted.problem, fitted.model.distribution
-    executor, grouped = problem.rows("goodness_of_fit"), bool(problem.formula.right.groups)
-    fitted.require_converged("goodness_of_fit")
-    rows, notes, calibration = [_against_null(fitted)], [], None
+@dataclass(frozen=True, eq=False)
+class _Tests:
+    """The rows of the table of tests as they are added, with a note for each p-value that is withheld."""
 
-    def add(found: Discrepancy, df: float, sparse: str) -> None:
-        names, reason = tuple(found.statistics), _why_no_reference(fitted)
-        if df <= 0:
-            reason = "no degree of freedom is left"
-        elif found.sparse > _SPARSE_SHARE:
-            reason = reason or f"{found.sparse:.0%} of the expected counts are below {sparse}"
-        for name, statistic in found.statistics.items():
+    fitted: Fitted
+    rows: list[dict[str, object]] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def parameters(self) -> float:
+        return self.fitted.problem.observed_cells - self.fitted.problem.residual_df
+
+    def add(self, discrepancy: Discrepancy, df: float, reason: str | None = None) -> None:
+        reason = "no degree of freedom is left" if df <= 0 else reason or _why_no_reference(self.fitted)
+        if not reason and discrepancy.sparse > SPARSE_SHARE:
+            reason = f"{discrepancy.sparse:.0%} of the expected counts are below {discrepancy.least_expected}"
+        for name, statistic in discrepancy.statistics.items():
             row = ChiSquared(statistic, max(df, 0)).columns() | {"statistic": statistic}
-            rows.append({"test": name, **row, **({"p_value": np.nan} if reason else {})})
+            self.rows.append({"test": name, **row, **({"p_value": np.nan} if reason else {})})
         if reason:
-            notes.append(Note("withheld", names, f"No p-value for {' and '.join(names)}: {reason}."))
+            names = tuple(discrepancy.statistics)
+            self.notes.append(Note("withheld", names, f"No p-value for {' and '.join(names)}: {reason}."))
 
-    parameters = problem.observed_cells - problem.residual_df
-    if distribution.outcome.levels:
-        patterns = None if grouped else over_patterns(predictor, executor)
+    def add_for_levels(self, predictor: Predictor, executor: Executor, bins: int) -> pd.DataFrame:
+        """Pearson's, the deviance and Hosmer and Lemeshow's tests. The result is the last one's table."""
+        has_groups = bool(self.fitted.problem.formula.right.groups)
+        patterns = None if has_groups else over_patterns(predictor, executor)
         if patterns is not None:
-            add(patterns, patterns.cells - parameters, "5")
-        elif not grouped:
+            self.add(patterns, patterns.cells - self.parameters)
+        elif not has_groups:
             message = "No Pearson and Deviance tests: the predictors form millions of cells."
-            notes.append(Note("withheld", ("Pearson", "Deviance"), message))
+            self.notes.append(Note("withheld", ("Pearson", "Deviance"), message))
         binned, calibration = over_bins(predictor, executor, bins)
         # A model with a coefficient for each cell fits every bin exactly, which is no evidence for it.
-        saturated = patterns is not None and patterns.cells <= parameters
-        add(binned, 0 if saturated else binned.cells, "1")
-    elif isinstance(distribution, Counts) and not grouped:
-        counts = over_rows(predictor, executor)
-        if distribution.traits.fixed_variance:
-            add(counts, counts.cells - parameters, "5")
-        else:
-            rows.append(
-                {
-                    "test": "Pearson",
-                    "statistic": counts.statistics["Pearson"],
-                    "df": counts.cells - parameters,
-                }
-            )
-            message = "No p-value for Pearson: the model estimates the variance from the same rows."
-            notes.append(Note("withheld", ("Pearson",), message))
-    r_squared = pd.Series({} if grouped else _r_squared(fitted), dtype=float, name="estimate")
-    return Assessment(pd.DataFrame(rows), r_squared, calibration, tuple(notes))
+        is_saturated = patterns is not None and patterns.cells <= self.parameters
+        self.add(binned, 0 if is_saturated else binned.cells)
+        return calibration
+
+    def add_for_counts(self, predictor: Predictor, executor: Executor) -> None:
+        discrepancy = over_rows(predictor, executor)
+        is_fixed = self.fitted.model.distribution.traits.fixed_variance
+        reason = None if is_fixed else "the model estimates the variance from the same rows"
+        self.add(discrepancy, discrepancy.cells - self.parameters, reason)
+
+
+def assess(fitted: Fitted, predictor: Predictor, bins: int) -> Assessment:
+    require_whole("bins", bins, 3, 1000)
+    executor = fitted.problem.rows("goodness_of_fit")
+    fitted.require_converged("goodness_of_fit")
+    distribution = fitted.model.distribution
+    has_groups = bool(fitted.problem.formula.right.groups)
+    tests = _Tests(fitted, [_against_null(fitted)])
+    calibration = None
+    if distribution.outcome.levels:
+        calibration = tests.add_for_levels(predictor, executor, bins)
+    elif isinstance(distribution, Counts) and not has_groups:
+        tests.add_for_counts(predictor, executor)
+    r_squared = pd.Series({} if has_groups else _r_squared(fitted), dtype=float, name="estimate")
+    return Assessment(pd.DataFrame(tests.rows), r_squared, calibration, tuple(tests.notes))

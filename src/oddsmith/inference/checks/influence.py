@@ -16,6 +16,9 @@ from oddsmith.inference.prediction.sources import Source
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.blocks import Model
 
+# A row whose 1 - leverage is below this alone determines a coefficient, and cannot be left out.
+_SINGULAR = 1e-9
+
 
 @dataclass(frozen=True, eq=False)
 class _Contributions:
@@ -59,29 +62,31 @@ class _Contributions:
         """The leverage tr(C W), with C = J V J', and u' C u for u = (1 - W C)⁻¹ g, as (2, n).
 
         J' u is the score that one Newton step without the row answers, so this is the squared length of
-        that step in the metric of the information.
+        that step in the metric of the information (Pregibon, 1981).
         """
         pieces = []
         for predictors, score, information, _ in self.of(chunk):
             spread = predictors.covariances(inverse)
             hat = np.einsum("kjn,jmn->nkm", information, spread)
-            left = np.eye(len(score)) - hat
-            # A row that alone determines a coefficient cannot be left out.
-            alone = ~(np.abs(left[:, 0, 0] if len(score) == 1 else np.linalg.det(left)) > 1e-9)
-            left[alone] = np.eye(len(score))
-            pull = (
-                score / left[:, 0, 0]
-                if len(score) == 1
-                else np.linalg.solve(left, score.T[..., None])[..., 0].T
+            complement = np.eye(len(score)) - hat
+            is_singular = ~(
+                np.abs(complement[:, 0, 0] if len(score) == 1 else np.linalg.det(complement)) > _SINGULAR
             )
-            distance = np.einsum("kn,kmn,mn->n", pull, spread, pull)
-            pieces.append([np.einsum("nkk->n", hat), np.where(alone, np.nan, distance)])
+            complement[is_singular] = np.eye(len(score))
+            deleted_score = (
+                score / complement[:, 0, 0]
+                if len(score) == 1
+                else np.linalg.solve(complement, score.T[..., None])[..., 0].T
+            )
+            distance = np.einsum("kn,kmn,mn->n", deleted_score, spread, deleted_score)
+            pieces.append([np.einsum("nkk->n", hat), np.where(is_singular, np.nan, distance)])
         return np.concatenate(pieces, axis=1)
 
 
 def influence(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Each row's leverage and Cook's distance, and each term's variance inflation."""
-    problem, model = fitted.problem, fitted.model
+    problem = fitted.problem
+    model = fitted.model
     source = Source.fitted(problem, "influence")
     if problem.formula.right.groups:
         raise OddsmithError(
@@ -102,32 +107,34 @@ def influence(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 
 def _inflation(layout: Layout, inverse: Array, finite: Array) -> pd.DataFrame:
-    """Fox and Monette's generalised factor: det(R₁₁) det(R₂₂) / det(R), for the estimates' correlations R.
+    """Fox and Monette's (1992) generalised factor: det(R₁₁) det(R₂₂) / det(R), for the estimates' correlations R.
 
     Terms are compared within each right-hand side, without its intercepts and any infinite coefficient.
     """
-    covariance, hosts = (
-        layout.reported(layout.reported(inverse).T),
-        {s.part.beside: s.part for s in layout.sections},
-    )
+    covariance = layout.reported(layout.reported(inverse).T)
+    guests = {section.part.beside: section.part for section in layout.sections}
     sides: dict[str, dict[str, list[int]]] = {}
-    for place, entry in enumerate(layout.coefficients):
-        if entry.source is not None and finite[place] and covariance[place, place] > 0:
-            side = hosts.get(entry.owner.name, entry.owner).name
-            sides.setdefault(side, {}).setdefault(entry.source.label, []).append(place)
+    for index, entry in enumerate(layout.coefficients):
+        if entry.source is not None and finite[index] and covariance[index, index] > 0:
+            side = guests.get(entry.owner.name, entry.owner).name
+            sides.setdefault(side, {}).setdefault(entry.source.label, []).append(index)
     rows = []
     for side, terms in sides.items():
         indices = np.concatenate([*terms.values()])
-        own = covariance[np.ix_(indices, indices)]
-        correlation = own / np.sqrt(np.outer(own.diagonal(), own.diagonal()))
+        block = covariance[np.ix_(indices, indices)]
+        correlation = block / np.sqrt(np.outer(block.diagonal(), block.diagonal()))
         try:
             precision = np.linalg.inv(correlation)
         except np.linalg.LinAlgError:
-            precision = np.full(own.shape, np.nan)
+            precision = np.full(block.shape, np.nan)
         start = 0
         for label, members in terms.items():
             span = slice(start, start := start + len(members))
             with np.errstate(all="ignore"):
-                logged = sum(np.linalg.slogdet(matrix[span, span])[1] for matrix in (correlation, precision))
-                rows.append([side, label, np.exp(logged), len(members), np.exp(logged / (2 * len(members)))])
+                log_factor = sum(
+                    np.linalg.slogdet(matrix[span, span])[1] for matrix in (correlation, precision)
+                )
+                rows.append(
+                    [side, label, np.exp(log_factor), len(members), np.exp(log_factor / (2 * len(members)))]
+                )
     return pd.DataFrame(rows, columns=["part", "term", "vif", "df", "adjusted"])

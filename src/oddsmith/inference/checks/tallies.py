@@ -13,6 +13,8 @@ from oddsmith.inference.prediction.sources import rows_of
 
 # Beyond this many values, keys are rounded coarsely, so that a tally stays small however many rows there are.
 _EXACT_VALUES = 4_000_000
+# Keeps a position that is whole but for rounding from falling to the one before.
+_NUDGE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +40,10 @@ class Tally:
         """
         ends = np.cumsum(self.sums[0])
         indices = np.maximum(ends[-1] - 1, 0) * shares
-        whole = np.floor(indices + 1e-9)
-        low, high = (np.minimum(np.searchsorted(ends, at + 1e-9), len(ends) - 1) for at in (whole, whole + 1))
+        whole = np.floor(indices + _NUDGE)
+        low, high = (
+            np.minimum(np.searchsorted(ends, at + _NUDGE), len(ends) - 1) for at in (whole, whole + 1)
+        )
         return self.keys[low], self.keys[high], np.maximum(indices - whole, 0)
 
 
@@ -47,10 +51,8 @@ def joined_columns(rows: Iterable[Sequence[Tally]]) -> list[Tally]:
     """Each column of tallies as one. They are merged whenever enough are waiting."""
 
     def merged(column: Sequence[Tally]) -> Tally:
-        keys, sums = (
-            np.concatenate([t.keys for t in column]),
-            np.concatenate([t.sums for t in column], axis=1),
-        )
+        keys = np.concatenate([tally.keys for tally in column])
+        sums = np.concatenate([tally.sums for tally in column], axis=1)
         return Tally.of(keys, sums) if len(column) > 1 else column[0]
 
     waiting: list[Sequence[Tally]] = []
@@ -83,9 +85,11 @@ def observed_counts(chunk: Chunk, span: slice, levels: int) -> Array:
 
 def compared(predictor: Predictor, chunk: Chunk) -> Iterator[tuple[PredictionBlock, Array, Array]]:
     """Block by block, the weighted counts (levels, n) and the probabilities of the levels."""
-    distribution, rows = predictor.model.distribution, rows_of(chunk)
+    distribution = predictor.model.distribution
+    rows = rows_of(chunk)
     levels = len(distribution.outcome.levels)
     for span in predictor.spans(len(rows), levels):
-        block, counts = PredictionBlock(predictor, rows.span(span)), observed_counts(chunk, span, levels)
+        block = PredictionBlock(predictor, rows.span(span))
+        counts = observed_counts(chunk, span, levels)
         weighted = counts if chunk.weights is None else counts * chunk.weights[span]
         yield block, weighted, mean_values(block, distribution.responses)

@@ -11,6 +11,7 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.families import Family
 from oddsmith.families.alternatives import are_kin, dispersion_pair, inflation_pair
 from oddsmith.fitting.fitted import Fitted
+from oddsmith.inference.checks.calibration import SPARSE_SHARE
 from oddsmith.inference.likelihood_ratios import Baseline, ChiSquared
 from oddsmith.inference.testing.comparison import nested_test
 from oddsmith.inference.testing.nesting import Nesting
@@ -23,8 +24,9 @@ _TEST = ["statistic", "df", "p_value"]
 
 
 def overdispersion(fitted: Fitted) -> pd.DataFrame:
-    """Pearson's and the score test where the mean fixes the variance, and the ratio to the negative binomial."""
-    problem, purpose = fitted.problem, "A test for overdispersion"
+    """Pearson's and the score test where the mean fixes the variance, and the likelihood ratio of theta."""
+    problem = fitted.problem
+    purpose = "A test for overdispersion"
     distribution = fitted.model.distribution
     pair = dispersion_pair(problem.family)
     by_moments = distribution.traits.fixed_variance and not problem.formula.right.groups
@@ -36,18 +38,7 @@ def overdispersion(fitted: Fitted) -> pd.DataFrame:
     problem.assumptions.require(purpose, Assumption.CONDITIONAL_INDEPENDENCE, Assumption.EQUAL_SAMPLING)
     problem.rows(purpose)
     fitted.require_converged(purpose)
-    rows: list[dict[str, Any]] = []
-    if by_moments:
-        found = scatter(fitted.likelihood, fitted.estimate.parameters, problem.residual_df)
-        if found.df <= 0:
-            raise OddsmithError(f"{purpose} needs more rows than coefficients. Use fewer terms.")
-        pearson = ChiSquared(found.pearson, found.df).columns() | (
-            {"p_value": np.nan} if found.sparse > 0.2 else {}
-        )
-        rows.append({"test": "Pearson", "dispersion": found.dispersion, **pearson})
-        rows.append(
-            {"test": "score", "dispersion": found.dispersion, "statistic": found.z, "p_value": found.p_value}
-        )
+    rows = _moment_tests(fitted, purpose) if by_moments else []
     has_ratio = fitted.procedure.estimator.penalty is None and problem.assumptions.include(
         Assumption.LIKELIHOOD, Assumption.DISTRIBUTION
     )
@@ -57,17 +48,38 @@ def overdispersion(fitted: Fitted) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["test", "dispersion", *_TEST])
 
 
+def _moment_tests(fitted: Fitted, purpose: str) -> list[dict[str, Any]]:
+    """Pearson's χ², and the score test of a dispersion of 1, which also holds where counts are small."""
+    moments = scatter(fitted.likelihood, fitted.estimate.parameters, fitted.problem.residual_df)
+    if moments.df <= 0:
+        raise OddsmithError(f"{purpose} needs more rows than coefficients. Use fewer terms.")
+    pearson = ChiSquared(moments.pearson, moments.df).columns()
+    if moments.sparse > SPARSE_SHARE:
+        pearson["p_value"] = np.nan
+    return [
+        {"test": "Pearson", "dispersion": moments.dispersion, **pearson},
+        {
+            "test": "score",
+            "dispersion": moments.dispersion,
+            "statistic": moments.z,
+            "p_value": moments.p_value,
+        },
+    ]
+
+
 def excess_zeros(fitted: Fitted) -> pd.DataFrame:
     """The zeros against those that the model without a zero part expects, and the ratio to the model with one."""
-    problem, purpose = fitted.problem, "A test for excess zeros"
+    problem = fitted.problem
+    purpose = "A test for excess zeros"
     pair = inflation_pair(problem.family)
     if pair is None:
-        raise OddsmithError(f'{purpose} is for the "poisson" and "negbin" families.')
+        raise OddsmithError(f'{purpose} is for the "poisson" and "negbin" families, unless truncated.')
     problem.assumptions.require(purpose, Assumption.DISTRIBUTION)
     if fitted.procedure.estimator.penalty:
         raise OddsmithError(f"{purpose} needs a plain likelihood. Leave out method.")
     Baseline.of(fitted, purpose)
-    plain, outcome = _fit(fitted, pair[0]), fitted.model.distribution.outcome
+    plain = _fit(fitted, pair[0])
+    outcome = fitted.model.distribution.outcome
     rows = [] if problem.formula.right.groups else [_zeros_against_expected(plain)]
     if outcome.lowest == 0 and outcome.highest > 1:
         inflated = _fit(fitted, pair[1])
@@ -93,10 +105,12 @@ def _boundary_test(small: Fitted, large: Fitted) -> dict[str, Any]:
 
 def _zeros_against_expected(fitted: Fitted) -> dict[str, Any]:
     """z = (observed - expected) / sqrt(sum p (1 - p) - c'Vc), with c the gradient of the expected number."""
-    model, point = fitted.model, fitted.estimate.parameters
+    model = fitted.model
+    point = fitted.estimate.parameters
 
     def of_chunk(chunk: Chunk) -> list[Array]:
-        totals, slope = np.zeros(3), np.zeros(len(point))
+        totals = np.zeros(3)
+        slope = np.zeros(len(point))
         for block in model.blocks(chunk):
             eta = model.linear(block.predictors, point)
             log_zero, gradient, _ = model.distribution.derivatives(0 * block.y, eta, 1)
