@@ -45,7 +45,7 @@ def frame():
         ("visits + 1 ~ x", om.Poisson(hurdle="1"), {}, "no zeros"),
         ("cbind(sick, visits) ~ x", "poisson", {}, "one column"),
         ("cbind(sick, sick - 1) ~ x", None, {}, "cannot be negative"),
-        ("visits ~ x", om.Ordinal(nonparallel="sick"), {}, "only terms of the formula"),
+        ("visits ~ x", om.Ordinal(nonparallel="offset(sick)"), {}, "takes only terms"),
         ("visits ~ x", om.Poisson(zero="(1 | grade)"), {}, "Group terms belong"),
     ],
 )

@@ -20,7 +20,7 @@ def assert_whole(fit, rows, keys):
         return pd.DataFrame(
             {
                 **keys,
-                "y": clusters.chunk.response,
+                "y": clusters.chunk.y[0],
                 "x": clusters.chunk.table.columns["x"],
                 "first": clusters.positions[clusters.starts[:-1]].repeat(clusters.sizes),
             },

@@ -53,7 +53,6 @@ class Categorical(Distribution):
 
     def shares(self, y: Array, weights: Array) -> Array:
         """Each level's share of the trials, kept above zero since the rows may be only a sample."""
-        y = np.atleast_2d(y)
         totals = y @ weights if len(y) > 1 else np.bincount(y[0].astype(np.intp), weights, len(self.levels))
         totals[totals == 0] = weights.min() / 2
         return totals / totals.sum()

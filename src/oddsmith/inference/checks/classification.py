@@ -86,7 +86,7 @@ def _proportion(successes: float, total: float, z: float) -> tuple[float, float,
 
 
 def _area(curve: Tally, z: float) -> tuple[float, float, float]:
-    """The chance that an event outranks a non-event, ties counting half, with the interval of DeLong et al. (1988)."""
+    """The chance that an event outranks another row, ties counting half, with DeLong et al.'s (1988) interval."""
     events, others = curve.sums
     event_placements = (np.cumsum(others) - others / 2) / others.sum()
     other_placements = 1 - (np.cumsum(events) - events / 2) / events.sum()

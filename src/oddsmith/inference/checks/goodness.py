@@ -47,7 +47,7 @@ def _against_null(fitted: Fitted) -> dict[str, object]:
 
 
 def _r_squared(fitted: Fitted) -> dict[str, float]:
-    """McFadden's 1 - l / l0, Cox and Snell's 1 - exp(2 (l0 - l) / n), and Nagelkerke's share of that one's maximum.
+    """McFadden's 1 - l / l0, Cox and Snell's 1 - exp(2 (l0 - l) / n), and Nagelkerke's share of its maximum.
 
     Grouped counts count as their single trials, so that grouping changes nothing. A density has no such maximum.
     """

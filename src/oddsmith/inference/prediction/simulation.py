@@ -27,13 +27,6 @@ def generator(seed: int | None, purpose: str = "simulate") -> np.random.Generato
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=tuple(purpose.encode())))
 
 
-def drawn_outcomes(
-    distribution: Distribution, eta: Array, trials: Array | None, random: np.random.Generator
-) -> Array:
-    """One outcome for each row, (1, n), or with `trials` a count of each level. NaN where there is none."""
-    return distribution.draw(eta, random, trials)
-
-
 def simulate(predictor: Predictor, source: Source, count: int, seed: int | None) -> pd.DataFrame:
     """`count` outcomes for each row. Each data set has one posterior draw, and one set of group effects."""
     distribution = predictor.model.distribution

@@ -24,17 +24,19 @@ def variant(problem: Problem, family: Family, right: RightHandSide | None = None
 
 
 def with_distribution(problem: Problem, distribution: Distribution) -> Problem:
-    layout, executor = problem.model.layout, problem.rows()
-    schema, scales = layout.schema, layout.sections[0].columns.coding.scales
+    """The problem with this distribution. Variables that it does not use are dropped from the rows."""
+    layout = problem.model.layout
+    executor = problem.rows()
+    schema = layout.schema
+    scales = layout.sections[0].columns.coding.scales
     needed = set(schema_variables(distribution))
     if len(needed) < len(schema.encodings):
-        kept = [
-            (e, schema.indices[variable]) for variable, e in schema.encodings.items() if variable in needed
-        ]
-        numbers = np.array([place + k for encoding, place in kept for k in range(encoding.width)], np.intp)
-        narrow = _Narrow(numbers, np.array([place for encoding, place in kept if encoding.levels], np.intp))
-        executor = executor.through(narrow)
-        schema, scales = Schema.of(encoding for encoding, _ in kept), scales[numbers]
+        kept = [encoding for variable, encoding in schema.encodings.items() if variable in needed]
+        numbers = [schema.indices[encoding.variable] + k for encoding in kept for k in range(encoding.width)]
+        codes = [schema.indices[encoding.variable] for encoding in kept if encoding.levels]
+        executor = executor.through(_Narrow(np.array(numbers, np.intp), np.array(codes, np.intp)))
+        schema = Schema.of(kept)
+        scales = scales[numbers]
     count_columns(distribution, schema)
     model = Model(distribution, lay_out(distribution.parts, schema, scales, executor))
     return replace(problem, model=model, executor=executor)
