@@ -69,8 +69,7 @@ def ordinal(family, p, data):
     zeros, ones = np.zeros((1, len(data["x"]))), np.ones((1, len(data["x"])))
     if family.model == "adjacent":
         return special.softmax(np.vstack([zeros, -np.cumsum(cuts(p, data), axis=0)]), axis=0)
-    centred = data["x"] - data["x"].mean()
-    below = LINKS[family.link](cuts(p, data) / np.exp(p.get(("scale", "x"), 0) * centred))
+    below = LINKS[family.link](cuts(p, data) / np.exp(linear(p, "scale", data)))
     if family.model == "continuation":
         return np.vstack([below, ones]) * np.vstack([ones, np.cumprod(1 - below, axis=0)])
     return np.diff(np.vstack([zeros, below, ones]), axis=0)
@@ -186,6 +185,9 @@ class Entry:
     def data(self, rows=500, seed=0):
         random = np.random.default_rng(seed)
         frame = pd.DataFrame({"x": random.uniform(-1.5, 1.5, rows), "g": random.choice(GROUPS, rows)})
+        if getattr(self.family, "scale", None):
+            # The fitted scale is 1 at the mean of x, and the textbook's at 0.
+            frame["x"] -= frame["x"].mean()
         if isinstance(self.family, om.Gaussian):
             return frame.assign(y=random.normal(linear(self.truth, "main", arrays(frame)), 1.5))
         below = np.cumsum(self.probabilities(self.truth, frame), axis=0)

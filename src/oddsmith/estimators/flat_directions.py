@@ -105,7 +105,7 @@ def _unit_information(likelihood: Likelihood) -> Array:
     units = np.diag([part.unit**-2.0 for part in parts for _ in range(part.predictors)])[:, :, None]
 
     def weights(block: Block) -> Array:
-        return block.weighted(units * np.ones(len(block)))
+        return block.weighted(units * likelihood.model.distribution.trials(block.y))
 
     return likelihood.gram(weights)
 

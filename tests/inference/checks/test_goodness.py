@@ -37,7 +37,7 @@ def test_the_null_test_and_r_squared_match_pscl(name):
 def test_the_null_model_has_no_term_in_any_part(entry):
     frame, fit = fitted(entry)
     if hasattr(entry.family, "zero"):
-        family = type(entry.family)(**{name: "1" for name, side in vars(entry.family).items() if side})
+        family = type(entry.family)(**dict.fromkeys(entry.family.sides(), "1"))
     else:
         family = entry.family if isinstance(entry.family, om.OneVsRest | om.Binomial) else om.Multinomial()
     null, found = om.fit("y ~ 1", frame, family), fit.goodness_of_fit()

@@ -11,6 +11,7 @@ from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import Layout
 from oddsmith.design.predictors import LinearPredictors
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.families import Counts
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.prediction.sources import Source
 from oddsmith.model.assumptions import Assumption
@@ -34,17 +35,19 @@ class _Contributions:
     def of(self, chunk: Chunk) -> Iterator[tuple[LinearPredictors, Array, Array, Array | float]]:
         """Block by block: the predictors, g, W, and how often each row occurs.
 
-        W is the expected information, but the observed where a row's predictors depend on its level.
+        W is the expected information, as in R's glm, but the observed in cumulative models and with a zero part.
         """
         model = self.model
         distribution = model.distribution
         parts = distribution.parts
         known = np.repeat([part.logged for part in parts], [part.predictors for part in parts])
+        has_zero_part = isinstance(distribution, Counts) and distribution.has_zero_part
+        is_observed = has_zero_part or any(part.ordered for part in parts)
         for block in model.blocks(chunk):
             with np.errstate(all="ignore"):
                 eta = model.linear(block.predictors, self.parameters)
                 _, score, information = distribution.derivatives(block.y, eta)
-                if not (model.picks_sets or distribution.traits.canonical):
+                if not (is_observed or distribution.traits.canonical):
                     information = distribution.information(block.y, eta)
             score[known] = information[known] = information[:, known] = 0
             if self.scale:

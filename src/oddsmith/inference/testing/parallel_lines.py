@@ -122,7 +122,8 @@ def _separate_fits(fitted: Fitted, splits: Splits) -> Fitted:
     model, point = limit.model, estimate.parameters
 
     def weights(block: Block) -> Array:
-        return block.weighted(splits.score_covariance(model.linear(block.predictors, point)))
+        each_trial = splits.score_covariance(model.linear(block.predictors, point))
+        return block.weighted(each_trial * splits.trials(block.y))
 
     scores, cuts = limit.gram(weights), model.layout.sections[-1]
     own = np.kron(np.eye(cuts.part.copies), np.ones((cuts.width, cuts.width)))
