@@ -135,3 +135,11 @@ def test_a_step_reaches_the_numbers_interactions(births):
     rescaled = om.fit("low ~ smoke * lwt", births.assign(lwt=births.lwt / 10)).ratio_table()
     assert [row[1:] for row in rows_of(stepped)[1:6]] == [row[1:] for row in rows_of(rescaled)[1:6]]
     assert rows_of(stepped)[5][0] == "smoke × lwt, per 10"
+
+
+def test_word_tables_have_what_only_the_private_parts_of_python_docx_can_give(fit, tmp_path):
+    fit.ratio_table().save(tmp_path / "table.docx")
+    header, *_, last = docx.Document(tmp_path / "table.docx").tables[0].rows
+    assert last.cells[0].paragraphs[0].style.name == "Table text", "Paragraph._p.style has changed"
+    assert header._tr.xpath("w:trPr/w:tblHeader"), "Row._tr has changed"
+    assert last.cells[0]._tc.xpath("w:tcPr/w:tcBorders/w:bottom"), "Cell._tc has changed"

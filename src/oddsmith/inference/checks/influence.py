@@ -118,9 +118,9 @@ def _inflation(layout: Layout, inverse: Array, finite: Array) -> pd.DataFrame:
     guests = {section.part.beside: section.part for section in layout.sections}
     sides: dict[str, dict[str, list[int]]] = {}
     for index, entry in enumerate(layout.coefficients):
-        if entry.source is not None and finite[index] and covariance[index, index] > 0:
-            side = guests.get(entry.owner.name, entry.owner).name
-            sides.setdefault(side, {}).setdefault(entry.source.label, []).append(index)
+        if entry.formula_term is not None and finite[index] and covariance[index, index] > 0:
+            side = guests.get(entry.model_part.name, entry.model_part).name
+            sides.setdefault(side, {}).setdefault(entry.formula_term.label, []).append(index)
     rows = []
     for side, terms in sides.items():
         indices = np.concatenate([*terms.values()])

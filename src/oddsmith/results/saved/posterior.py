@@ -28,11 +28,11 @@ def record_posterior(posterior: Posterior) -> dict[str, Any]:
     points = draws.points
     terms = [
         {
-            "sds": array(points[..., own.sds]),
-            "correlations": array(points[..., own.correlations]) if own.pairs else None,
-            "effects": array(own.effects_of(points)),
+            "sds": array(points[..., term_indices.sds]),
+            "correlations": array(points[..., term_indices.correlations]) if term_indices.pairs else None,
+            "effects": array(term_indices.effects_of(points)),
         }
-        for own in indices.terms
+        for term_indices in indices.terms
     ]
     return {
         # As text, since a seed can be longer than the integers that other readers of JSON keep.
@@ -76,14 +76,17 @@ def _restore_draws(indices: ParameterIndices, entry: Entry) -> Draws:
     chains, count = shape = parameters.shape[:2]
     entry["parameters"].require(chains and count > 1, "two or more draws")
     pieces = [(slice(indices.coefficients), parameters)]
-    for own, term in zip(indices.terms, entry["group_terms"].items(len(indices.terms)), strict=True):
-        sds = term["sds"].array(*shape, own.term.size)
+    for term_indices, term in zip(indices.terms, entry["group_terms"].items(len(indices.terms)), strict=True):
+        sds = term["sds"].array(*shape, term_indices.term.size)
         term["sds"].require((sds >= 0).all(), "zero or more")
-        pieces += [(own.sds, sds), (own.effects, term["effects"].array(*shape, *own.shape))]
-        if own.pairs:
-            correlations = term["correlations"].array(*shape, len(own.pairs))
+        pieces += [
+            (term_indices.sds, sds),
+            (term_indices.effects, term["effects"].array(*shape, *term_indices.shape)),
+        ]
+        if term_indices.pairs:
+            correlations = term["correlations"].array(*shape, len(term_indices.pairs))
             term["correlations"].require((np.abs(correlations) < 1 + 1e-9).all(), "from -1 to 1")
-            pieces.append((own.correlations, correlations))
+            pieces.append((term_indices.correlations, correlations))
     # Only now is the size known to be that of numbers that the file really holds.
     points = np.empty((*shape, indices.size))
     for span, values in pieces:
@@ -96,9 +99,12 @@ def _restore_draws(indices: ParameterIndices, entry: Entry) -> Draws:
 
 def _supports(problem: Problem, indices: ParameterIndices) -> Sequence[str]:
     """What each prior must be a distribution of."""
-    supports = ["positive" if own.model_part.logged else "real" for own in problem.model.layout.coefficients]
-    for own in indices.terms:
-        supports += ["positive"] * own.term.size + ["correlation"] * len(own.pairs)
+    supports = [
+        "positive" if coefficient.model_part.logged else "real"
+        for coefficient in problem.model.layout.coefficients
+    ]
+    for term_indices in indices.terms:
+        supports += ["positive"] * term_indices.term.size + ["correlation"] * len(term_indices.pairs)
     return supports
 
 
