@@ -141,3 +141,53 @@ def test_a_separated_level_has_no_wald_interval_on_any_scale(groups, outcome):
     assert fit.margins("rare", groups=groups)[["std_error", "p_value"]].isna().all(axis=None)
     found = fit.predict(groups=groups)
     assert found["conf_low"].isna().tolist() == frame["rare"].tolist()
+
+
+@pytest.mark.parametrize(("seed", "levels", "groups"), [(15, 5, 6), (30, 4, 6), (58, 4, 12), (83, 5, 25)])
+def test_the_rank_at_a_boundary_does_not_depend_on_the_reference(seed, levels, groups):
+    random = np.random.default_rng(seed)
+    g, f = np.repeat(np.arange(groups), 3 * levels), np.tile(range(levels), 3 * groups)
+    shared = random.normal(size=groups)[g] * random.choice([0.6, 0, 0.3])
+    separate = random.normal(size=(groups, levels))[g, f] * random.choice([0, 0.4])
+    data = {"y": shared + separate + random.normal(size=len(g)), "g": g, "f": f}
+    said = set()
+    for reference in range(3):
+        (note,) = om.fit(f"y ~ C(f) + (C(f, reference={reference}) | g)", data, "gaussian").notes
+        said.add((note.kind, note.message.partition("| g)")[2]))
+    assert len(said) == 1
+
+
+@pytest.mark.parametrize("term", ["f", "poly(x, 2)"])
+def test_a_double_bar_leaves_every_column_uncorrelated(term, tmp_path):
+    frame = drawn(Entry(om.Gaussian()), size=12).assign(f=np.tile(list("pqr"), 96))
+    frame["y"] += np.random.default_rng(0).normal(size=(24, 3))[frame["a"], frame.index % 3]
+    fit = om.fit(f"y ~ x + ({term} || a)", frame, "gaussian")
+    assert fit.variances()["kind"].tolist() == ["sd"] * 3
+    if term == "f":
+        by_hand = om.fit(
+            "y ~ x + (q + r || a)", frame.join(pd.get_dummies(frame["f"], dtype=int)), "gaussian"
+        )
+        assert fit.loglik == pytest.approx(by_hand.loglik, abs=1e-6)
+    fit.save(tmp_path / "model.json")
+    assert om.load(tmp_path / "model.json").variances().equals(fit.variances())
+
+
+@pytest.mark.parametrize("quadrature", ["auto", 1])
+def test_a_variance_that_runs_off_gives_no_standard_errors(quadrature):
+    # Within each group x orders the outcomes perfectly, and the groups' thresholds lie far apart.
+    a = np.repeat(np.arange(6), 4)
+    x = np.tile([-3.0, -1, 1, 3], 6) + np.random.default_rng(0).uniform(-0.9, 0.9, 24)
+    fit = om.fit(
+        "y ~ x + (1 | a)", {"a": a, "x": x, "y": x > np.array([-4, -2, 0, 0, 2, 4])[a]}, quadrature=quadrature
+    )
+    assert "convergence" in kinds(fit) and "grow without limit" in str(fit)
+    assert fit.table()["std_error"].isna().all()
+
+
+def test_a_large_variance_that_the_data_show_is_no_runaway():
+    random = np.random.default_rng(0)
+    a, x = np.repeat(np.arange(12), 300), np.tile(np.linspace(-80, 80, 300), 12)
+    fit = om.fit(
+        "y ~ x + (1 | a)", {"a": a, "x": x, "y": random.logistic(x + np.linspace(-50, 50, 12)[a]) > 0}
+    )
+    assert kinds(fit) == [] and fit.variances()["estimate"][0] > 25

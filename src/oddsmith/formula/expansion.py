@@ -229,7 +229,7 @@ class Expander:
         return total
 
     def group_terms(self, bar: Chain) -> _Sum:
-        """(effects | groups). With || each effect is a term of its own, and so uncorrelated with the others."""
+        """(effects | groups). With || each effect is a term of its own, whose columns are uncorrelated too."""
         if len(bar.operands) > 2 or self.in_grouping:
             raise Mistake(bar.position, "A group term has one bar. For nested groups write (1 | a/b).")
         left, right = bar.operands
@@ -240,7 +240,8 @@ class Expander:
         terms = self.ordered(part.terms, left)
         if not (intercept or terms):
             raise Mistake(left.position, "This group term has no effects. For an intercept write (1 | g).")
-        if bar.operators == ("|",):
+        correlated = bar.operators == ("|",)
+        if correlated:
             blocks = [RightHandSide(intercept, terms)]
         else:
             blocks = [RightHandSide(True)] * intercept + [RightHandSide(False, (term,)) for term in terms]
@@ -251,7 +252,11 @@ class Expander:
         self.characters += len(groupings) * sum(len(block.text) for block in blocks)
         self.require_room(bar, len(groupings) * len(blocks))
         return _Sum(
-            groups={(block, by): GroupTerm(block, by.variables) for by in groupings for block in blocks}
+            groups={
+                (block, by): GroupTerm(block, by.variables, correlated or not block.terms)
+                for by in groupings
+                for block in blocks
+            }
         )
 
 

@@ -108,10 +108,11 @@ class Term:
 
 @dataclass(frozen=True)
 class GroupTerm:
-    """Correlated `effects` that vary over the combinations of `factors`."""
+    """`effects` that vary over the combinations of `factors`. After a double bar they are not `correlated`."""
 
     effects: "RightHandSide"
     factors: tuple[Variable, ...]
+    correlated: bool = True
 
     @property
     def label(self) -> str:
@@ -119,7 +120,8 @@ class GroupTerm:
 
     @property
     def text(self) -> str:
-        return f"({self.effects.text} | {Term(self.factors).text})"
+        bar = "|" if self.correlated else "||"
+        return f"({self.effects.text} {bar} {Term(self.factors).text})"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,6 @@ from oddsmith.families import Numeric
 from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.model.blocks import Model
 from oddsmith.model.problem import Problem
-
-_LOGISTIC_VARIANCE = np.pi**2 / 3
 
 
 class Modelled(Protocol):
@@ -71,11 +69,12 @@ def _error_variance(fitted: Modelled, structure: Structure, purpose: str) -> Cal
 
     For counts it is log(1 + variance / mean²) at the mean count (Nakagawa, Johnson and Schielzeth, 2017).
     """
-    model, distribution = fitted.model, fitted.model.distribution
+    model = fitted.model
+    distribution = model.distribution
     if distribution.linear_model is not None:
         return lambda parameters: float(np.exp(2 * parameters[model.sigma_index]))
-    if has_latent_scale(fitted):
-        return lambda parameters: distribution.traits.latent_variance or _LOGISTIC_VARIANCE
+    if has_latent_scale(fitted) and (latent := distribution.traits.latent_variance):
+        return lambda parameters: latent
     if not isinstance(distribution, Numeric):
         raise OddsmithError(
             f"{purpose} needs a latent error with one finite variance, which this model lacks."
@@ -83,36 +82,43 @@ def _error_variance(fitted: Modelled, structure: Structure, purpose: str) -> Cal
     fitted.problem.rows(f"{purpose} of counts")
 
     def of_counts(parameters: Array) -> float:
-        means, _, rate = _predictor_moments(fitted, parameters)
-        means[0] = np.log(rate) + _group_variances(fitted, structure, parameters).sum() / 2
-        eta = means[:, None]
+        moments = _predictor_moments(fitted, parameters)
+        eta = moments.means[:, None]
+        eta[0] = np.log(moments.mean_rate) + _group_variances(fitted, structure, parameters).sum() / 2
         return float(np.log1p(distribution.variance(eta) / distribution.response(0, eta)[0] ** 2)[0])
 
     return of_counts
 
 
-def _predictor_moments(fitted: Modelled, parameters: Array) -> tuple[Array, Array, float]:
+class _Moments(NamedTuple):
     """Over the rows: each predictor's mean, its variance without offsets, and the mean of exp of the first."""
+
+    means: Array
+    variances: Array
+    mean_rate: float
+
+
+def _predictor_moments(fitted: Modelled, parameters: Array) -> _Moments:
+    """Each chunk's sum of squares is about its own mean, so that no digits are lost."""
     model = fitted.model
 
-    def of_chunk(chunk: Chunk) -> Array:
+    def of_chunk(chunk: Chunk) -> tuple[float, Array, Array, Array, float]:
         weights = frequencies(chunk)
         predictors = model.layout.predictors(chunk.values, 0, len(chunk), None)
-        eta, plain = model.linear(predictors, parameters), predictors.product(parameters)
-        centre = plain @ weights / weights.sum()
+        eta = model.linear(predictors, parameters)
+        without_offsets = predictors.product(parameters)
+        centre = without_offsets @ weights / weights.sum()
+        squares = (without_offsets - centre[:, None]) ** 2 @ weights
         with np.errstate(over="ignore"):
-            sums = eta @ weights, (plain - centre[:, None]) ** 2 @ weights, np.exp(eta) @ weights
-        return np.array([np.full(len(eta), weights.sum()), centre, *sums])
+            return weights.sum(), centre, squares, eta @ weights, np.exp(eta[0]) @ weights
 
-    sizes, centres, totals, squares, rates = np.array(list(fitted.problem.rows().map(of_chunk))).transpose(
-        1, 0, 2
+    sizes, centres, squares, totals, rates = map(
+        np.array, zip(*fitted.problem.rows().map(of_chunk), strict=True)
     )
-    size = sizes.sum(axis=0)
-    between = (sizes * (centres - (sizes * centres).sum(axis=0) / size) ** 2).sum(axis=0)
-    return (
-        totals.sum(axis=0) / size,
-        (squares.sum(axis=0) + between) / (size - 1),
-        rates.sum(axis=0)[0] / size[0],
+    size = sizes.sum()
+    between = sizes @ (centres - sizes @ centres / size) ** 2
+    return _Moments(
+        totals.sum(axis=0) / size, (squares.sum(axis=0) + between) / (size - 1), rates.sum() / size
     )
 
 
@@ -126,8 +132,9 @@ def measure_labels(structure: Structure) -> dict[str, Any]:
 def intraclass(fitted: Modelled, structure: Structure) -> Measure:
     """The correlation of two rows that share a group, and therefore the groups that it is nested in."""
     error = _error_variance(fitted, structure, "The intraclass correlation")
-    count, nested = len(structure.groupings), structure.nested
-    shared = np.eye(count, dtype=bool)
+    nested = structure.nested
+    # Whether two rows in one group of the first grouping are also in one group of the second.
+    shared = np.eye(len(structure.groupings), dtype=bool)
     shared[:nested, :nested] = np.tri(nested, dtype=bool).T
     shared[:, nested - 1] |= structure.divisible
 
@@ -139,7 +146,10 @@ def intraclass(fitted: Modelled, structure: Structure) -> Measure:
 
 
 def median_ratio(fitted: Modelled, structure: Structure) -> Measure:
-    """exp(√2 sd Φ⁻¹(¾)): the median ratio between two random groups, the higher over the lower."""
+    """exp(√2 sd Φ⁻¹(¾)): the median ratio between two random groups, the higher over the lower.
+
+    It is due to Larsen, Petersen, Budtz-Jørgensen and Endahl (2000).
+    """
     if not has_odds_ratios(fitted):
         raise OddsmithError("The median odds ratio is for a logit link. Use variances() for this model.")
     quartile = NormalDist().inv_cdf(0.75)
@@ -152,17 +162,18 @@ def median_ratio(fitted: Modelled, structure: Structure) -> Measure:
 def explained_shares(fitted: Modelled, structure: Structure, points: Array) -> pd.Series:
     """The shares of the predictor's variance due to the fixed part, and to it and the groups together.
 
-    Each is its median over the `points`, which are rows of parameters.
+    They are due to Nakagawa and Schielzeth (2013). Each is its median over the `points`, rows of parameters.
     """
     fitted.problem.rows("r_squared()")
-    error, sections = _error_variance(fitted, structure, "R²"), fitted.model.layout.sections
+    error = _error_variance(fitted, structure, "R²")
+    sections = fitted.model.layout.sections
     if any(section.part.threshold and section.part.terms for section in sections):
         raise OddsmithError(
             "R² needs one predictor for all cuts, so it has no meaning with nonparallel terms."
         )
 
     def shares_at(parameters: Array) -> Array:
-        fixed = _predictor_moments(fitted, parameters)[1][: structure.loaded]
+        fixed = _predictor_moments(fitted, parameters).variances[: structure.loaded]
         varying = _group_variances(fitted, structure, parameters).sum(axis=0)
         return np.array([fixed, fixed + varying]) / (fixed + varying + error(parameters))
 

@@ -8,7 +8,7 @@ from oddsmith.estimators.multilevel.effects import GroupEffects
 from oddsmith.estimators.multilevel.marginal import Marginal
 from oddsmith.estimators.multilevel.profile import profile_interval
 from oddsmith.estimators.multilevel.structure import Structure
-from oddsmith.estimators.multilevel.variances import components
+from oddsmith.estimators.multilevel.variances import Component, components
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.group_measures import (
     Measure,
@@ -22,6 +22,9 @@ from oddsmith.inference.likelihood_ratios import warn_of_failures
 from oddsmith.progress import tracked
 from oddsmith.uncertainty.wald import critical_value
 
+# The step of a measure's central differences, in standard errors.
+_STEP = 1e-4
+
 
 def require_groups(fitted: Fitted, purpose: str) -> GroupEffects:
     if fitted.groups is None:
@@ -30,87 +33,99 @@ def require_groups(fitted: Fitted, purpose: str) -> GroupEffects:
 
 
 def variance_table(fitted: Fitted, level: float) -> pd.DataFrame:
-    """Wald intervals, of a standard deviation's logarithm and of Fisher's z of a correlation."""
-    structure, reach = require_groups(fitted, "variances()").structure, critical_value(level)
+    """Each standard deviation and correlation, with its Wald interval."""
+    structure = require_groups(fitted, "variances()").structure
+    critical = critical_value(level)
     root = structure.basis @ structure.root(fitted.estimate.parameters)
-    covariance, rows = fitted.covariance.matrix[-structure.size :, -structure.size :], []
+    covariance = fitted.covariance.matrix[-structure.size :, -structure.size :]
+    rows = []
     for component in components(structure):
-        value, gradient = component.of(root)
-        slopes = (structure.basis.T @ gradient)[structure.entries]
+        value, in_root = component.of(root)
+        gradient = (structure.basis.T @ in_root)[structure.entries]
         with np.errstate(all="ignore"):
-            error = reach * np.sqrt(slopes @ covariance @ slopes) * np.array([-1.0, 1.0])
-            if component.kind == "sd":
-                bounds = value * np.exp(error / value) if value else (0.0, np.nan)
-            else:
-                bounds = np.tanh(np.arctanh(value) + error / (1 - value**2))
+            bounds = _wald_bounds(component, value, critical * np.sqrt(gradient @ covariance @ gradient))
         rows.append((component.group, component.term, component.kind, value, *bounds))
     return pd.DataFrame(rows, columns=["group", "term", "kind", "estimate", "conf_low", "conf_high"])
+
+
+def _wald_bounds(component: Component, value: float, half_width: float) -> Array:
+    """The interval of a standard deviation's logarithm, or of Fisher's z of a correlation, transformed back."""
+    errors = np.array([-half_width, half_width])
+    if component.kind == "corr":
+        return np.tanh(np.arctanh(value) + errors / (1 - value**2))
+    return value * np.exp(errors / value) if value else np.array([0.0, np.nan])
 
 
 def profile_bounds(fitted: Fitted, level: float) -> Array:
     """The profile intervals (rows of `variance_table`, 2). A REML fit profiles its own likelihood."""
     objective = fitted.require_objective("A profile interval")
-    reach = float(critical_value(level))
     assert isinstance(objective, Marginal)
-    each = list(components(objective.structure))
-    steps = tracked(each, len(each), "Profile")
-    bounds = np.array([profile_interval(objective, fitted.estimate, component, reach) for component in steps])
-    warn_of_failures([own.name for own, pair in zip(each, bounds, strict=True) if np.isnan(pair).any()])
+    critical = float(critical_value(level))
+    profiled = list(components(objective.structure))
+    bounds = np.array(
+        [
+            profile_interval(objective, fitted.estimate, component, critical)
+            for component in tracked(profiled, len(profiled), "Profile")
+        ]
+    )
+    warn_of_failures([profiled[index].name for index in np.flatnonzero(np.isnan(bounds).any(axis=1))])
     return bounds
 
 
 def effects_table(fitted: Fitted, level: float) -> pd.DataFrame:
-    groups, reach, frames = require_groups(fitted, "group_effects()"), critical_value(level), []
+    """The conditional modes, with their standard deviations given the fitted parameters."""
+    groups = require_groups(fitted, "group_effects()")
     structure = groups.structure
+    critical = critical_value(level)
+    frames = []
     for grouping, span, effects in zip(
         structure.groupings, structure.grouping_spans, groups.effects, strict=True
     ):
-        estimate = effects.modes.T.ravel()
-        error = np.sqrt(np.maximum(effects.covariances[:, :, span].diagonal(axis1=1, axis2=2), 0)).T.ravel()
+        modes = effects.modes.T.ravel()
+        variances = effects.covariances[:, :, span].diagonal(axis1=1, axis2=2).T.ravel()
+        errors = np.sqrt(np.maximum(variances, 0))
         columns = {
             "group": grouping.label,
             "level": effects.labels.names() * (span.stop - span.start),
             "term": np.repeat(structure.names[span], grouping.count),
-            "estimate": estimate,
-            "std_error": error,
-            "conf_low": estimate - reach * error,
-            "conf_high": estimate + reach * error,
+            "estimate": modes,
+            "std_error": errors,
+            "conf_low": modes - critical * errors,
+            "conf_high": modes + critical * errors,
         }
         frames.append(pd.DataFrame(columns))
     return pd.concat(frames, ignore_index=True)
 
 
-def _by_group(fitted: Fitted, structure: Structure, measure: Measure, level: float) -> pd.DataFrame:
-    """The measure with Wald intervals."""
-    log_of, back = measure.log_of, measure.back
-    parameters, steps = fitted.estimate.parameters, 1e-4 * np.sqrt(fitted.covariance.matrix.diagonal())
+def _measure_table(fitted: Fitted, structure: Structure, measure: Measure, level: float) -> pd.DataFrame:
+    """The measure with Wald intervals, by the delta method on its unbounded scale."""
+    parameters = fitted.estimate.parameters
+    covariance = fitted.covariance.matrix
     with np.errstate(all="ignore"):
-        centre = log_of(parameters).ravel()
-        slopes = np.array(
-            [
-                (log_of(parameters + move) - log_of(parameters - move)).ravel() / (2 * step)
-                if step > 0
-                else 0 * centre
-                for move, step in zip(np.diag(np.nan_to_num(steps)), steps, strict=True)
-            ]
-        )
-        reach = critical_value(level) * np.sqrt((slopes * (fitted.covariance.matrix @ slopes)).sum(axis=0))
+        centre = measure.log_of(parameters).ravel()
+        jacobian = np.zeros((len(parameters), len(centre)))
+        steps = _STEP * np.sqrt(covariance.diagonal())
+        for index in np.flatnonzero(steps > 0).tolist():
+            move = steps[index] * np.eye(1, len(parameters), index)[0]
+            difference = measure.log_of(parameters + move) - measure.log_of(parameters - move)
+            jacobian[index] = difference.ravel() / (2 * steps[index])
+        half_width = critical_value(level) * np.sqrt((jacobian * (covariance @ jacobian)).sum(axis=0))
         columns = {
-            "estimate": back(centre),
-            "conf_low": back(centre - reach),
-            "conf_high": back(centre + reach),
+            "estimate": measure.back(centre),
+            "conf_low": measure.back(centre - half_width),
+            "conf_high": measure.back(centre + half_width),
         }
     return pd.DataFrame(measure_labels(structure) | columns)
 
 
 def intraclass_table(fitted: Fitted, level: float) -> pd.DataFrame:
     structure = require_groups(fitted, "The intraclass correlation").structure
-    return _by_group(fitted, structure, intraclass(fitted, structure), level)
+    return _measure_table(fitted, structure, intraclass(fitted, structure), level)
 
 
 def median_ratio_table(fitted: Fitted, level: float) -> pd.DataFrame:
     structure = require_groups(fitted, "The median odds ratio").structure
-    return _by_group(fitted, structure, median_ratio(fitted, structure), level)
+    return _measure_table(fitted, structure, median_ratio(fitted, structure), level)
 
 
 def r_squared(fitted: Fitted) -> pd.Series:

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from oddsmith.diagnostics import require_choice
@@ -28,6 +29,17 @@ class Multilevel(Predictions):
 
         effects = EstimatedEffects.of(fitted.groups, fitted.model.distribution, known=groups == "known")
         return Predictor.of(fitted, effects)
+
+    def _with_drawn_effects(self, random: np.random.Generator) -> Predictor:
+        fitted = self._fitted
+        # A saved model has no rows to draw from.
+        if fitted.groups is None or fitted.objective is None:
+            return self._forecast("known")
+        from oddsmith.estimators.multilevel.draws import with_drawn_effects
+        from oddsmith.inference.prediction.random_effects import EstimatedEffects
+
+        drawn = with_drawn_effects(fitted.groups, fitted.objective, fitted.estimate, random)
+        return Predictor.of(fitted, EstimatedEffects.of(drawn, fitted.model.distribution, known=True))
 
     def variances(self, ci: str = "wald", level: float = 0.95) -> pd.DataFrame:
         """The standard deviations and correlations of the group effects.

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from oddsmith.data.large.paths import files_of
@@ -25,6 +26,10 @@ class Predictions(Result):
 
     @abstractmethod
     def _forecast(self, groups: str) -> Predictor: ...
+
+    @abstractmethod
+    def _with_drawn_effects(self, random: np.random.Generator) -> Predictor:
+        """The predictor at one draw of the known groups' effects, given the data."""
 
     def _forecast_for(self, groups: str) -> Predictor:
         require_choice("groups", groups, ("known", "typical", "population"))
@@ -192,7 +197,7 @@ class Predictions(Result):
         """
         from oddsmith.inference.checks.residuals import residuals
 
-        return residuals(self._problem, self._forecast("known"), kind, seed)
+        return residuals(self._problem, self._forecast("known"), self._with_drawn_effects, kind, seed)
 
     def effective_dose(
         self,

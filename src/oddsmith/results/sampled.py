@@ -75,6 +75,10 @@ class SampledFit(Output):
             return predictor
         return replace(predictor, groups=SampledEffects.of(posterior, known=groups == "known"))
 
+    def _with_drawn_effects(self, random: np.random.Generator) -> Predictor:
+        predictor = self._forecast("known")
+        return replace(predictor, uncertainty=FromDraws(random.choice(predictor.points, 1)))
+
     @property
     def seed(self) -> int:
         """The seed that repeats these draws, whether it was given or not."""

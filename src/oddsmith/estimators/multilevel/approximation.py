@@ -13,6 +13,7 @@ from oddsmith.estimators.multilevel.marginal import Linear, Marginal, Points
 from oddsmith.estimators.multilevel.points import RUNGS, Ladder, node_count
 from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.estimators.multilevel.structure import Structure
+from oddsmith.estimators.objective import Estimate
 from oddsmith.model.likelihood import Likelihood
 
 # The most nodes at which each row is evaluated: when they are asked for, when they are chosen to make the
@@ -105,11 +106,11 @@ def _laplace_bias(structure: Structure, information: Sequence[float]) -> Array:
 
 
 def approximation_notes(
-    objective: Marginal, parameters: Array, information: Sequence[float], checked: int
+    objective: Marginal, estimate: Estimate, information: Sequence[float], checked: int
 ) -> Iterator[Note]:
     """Name the small groups that are left to Laplace's method. The first `checked` groupings were found safe."""
     structure = objective.structure
-    root = structure.root(parameters)
+    root = structure.root(estimate.parameters)
     bias = _laplace_bias(structure, information)
     biased = [
         index
@@ -118,7 +119,7 @@ def approximation_notes(
         and bias[index] > _NOTICEABLE
         and root[structure.grouping_spans[index]].any()
     ]
-    if not biased or isinstance(objective, Linear):
+    if not biased or not estimate.converged or isinstance(objective, Linear):
         return
     labels = tuple(structure.groupings[index].label for index in biased)
     could_choose = not checked and small_group_ladders(structure, information)

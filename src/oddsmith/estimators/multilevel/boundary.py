@@ -4,6 +4,8 @@ The entries of Λ are unconstrained. The likelihood is even in each column, so a
 ordinary stationary point: a maximum, which is then set exactly, or a saddle, which is left again.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import scipy.linalg
 
@@ -13,7 +15,7 @@ from oddsmith.optimize.line_search import ROUNDING
 from oddsmith.optimize.optimum import Function, Optimum
 from oddsmith.optimize.subspace import Subspace
 
-# A diagonal entry of Λ within this many standard errors of 0 is tried at exactly 0.
+# A standard deviation within this many standard errors of 0 is tried at exactly 0.
 _NEAR_ZERO = 0.1
 # Log-likelihoods that differ by less than this, and their rounding error, are equal.
 _SAME_VALUE = 1e-8
@@ -27,19 +29,42 @@ def onto_boundary(
     """The point without the columns of Λ that add nothing to the likelihood, and the space that keeps it so."""
     point = optimum.point
     least = optimum.evaluation.value - _noise(optimum.evaluation.value)
+    precisions = structure.root(np.abs(information.diagonal())).diagonal()
+
+    def is_as_good(trial: Array) -> bool:
+        is_allowed = np.allclose(space.rows @ trial, space.values, rtol=1e-9, atol=1e-12)
+        return is_allowed and function(trial, 1).value > least
+
     held = space
     for span in structure.spans:
+        for root in _lower_ranks(structure.root(point), span, precisions[span].min()):
+            if not is_as_good(trial := structure.with_root(point, root)):
+                break
+            point = trial
         for column in range(span.start, span.stop):
-            entries = len(point) - structure.size + np.flatnonzero(structure.entries[1] == column)
-            diagonal = entries[0]
-            if point[diagonal] ** 2 * abs(information[diagonal, diagonal]) > _NEAR_ZERO**2:
+            root = structure.root(point)
+            if root[column, column] ** 2 * precisions[column] > _NEAR_ZERO**2:
                 continue
-            trial = structure.with_root(point, _without_column(structure.root(point), column, span.stop))
-            is_allowed = np.allclose(space.rows @ trial, space.values, rtol=1e-9, atol=1e-12)
-            if is_allowed and function(trial, 1).value > least:
+            if is_as_good(trial := structure.with_root(point, _without_column(root, column, span.stop))):
                 point = trial
+                entries = len(point) - structure.size + np.flatnonzero(structure.entries[1] == column)
                 held = held.holding(entries, np.zeros(len(entries)))
     return point, held
+
+
+def _lower_ranks(root: Array, span: slice, precision: float) -> Iterator[Array]:
+    """Λ with one more of a term's principal components dropped each time, for as long as those are near 0.
+
+    Unlike Λ's diagonal, they do not depend on the order or the coding of the effects.
+    """
+    axes, lengths, _ = np.linalg.svd(root[span, span])
+    for rank in range(len(lengths) - 1, 0, -1):
+        if lengths[rank] ** 2 * precision > _NEAR_ZERO**2:
+            return
+        reduced = root.copy()
+        reduced[span, span] = 0
+        reduced[span, span.start : span.start + rank] = lower_root(axes[:, :rank] * lengths[:rank])
+        yield reduced
 
 
 def off_saddle(

@@ -8,15 +8,13 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Partitions
+from oddsmith.estimators.multilevel.crossed import CrossedCovariances, FactoredCovariances, ShardFactor
 from oddsmith.estimators.multilevel.curvature import cross_information, group_information
 from oddsmith.estimators.multilevel.labels import Labels
-from oddsmith.estimators.multilevel.modes import Mode, warm_mode
+from oddsmith.estimators.multilevel.modes import Mode, final_mode
 from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.model.blocks import Model
-
-# The error in log det within which the search's last factor of the crossed effects serves again.
-_SLACK = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +36,15 @@ class Effects:
 
 @dataclass(frozen=True, eq=False)
 class GroupEffects:
-    """The `effects` of each of the structure's groupings, and the innermost one's quadrature `points`."""
+    """The `effects` of each of the structure's groupings, and the innermost one's quadrature `points`.
+
+    `crossed` is None where no groupings are, and in a file that does not hold their covariances.
+    """
 
     structure: Structure
     effects: tuple[Effects, ...]
     points: int
+    crossed: CrossedCovariances | None = None
 
 
 class _ShardEffects(NamedTuple):
@@ -56,10 +58,15 @@ class _ShardEffects(NamedTuple):
 
 
 def conditional_effects(
-    shards: Partitions[Shard], labels: tuple[Labels, ...], model: Model, parameters: Array
-) -> tuple[tuple[Effects, ...], list[float]]:
-    """For each grouping its effects, and the median of its `group_information`."""
-    by_grouping = zip(*shards.map(partial(_of_shard, model, parameters)), strict=True)
+    structure: Structure,
+    shards: Partitions[Shard],
+    labels: tuple[Labels, ...],
+    model: Model,
+    parameters: Array,
+) -> tuple[GroupEffects, list[float]]:
+    """The effects, with no count of points yet, and the median of each grouping's `group_information`."""
+    by_shard, factors = zip(*shards.map(partial(_of_shard, model, parameters)), strict=True)
+    by_grouping = zip(*by_shard, strict=True)
     effects = []
     information = []
     for groups, parts in zip(labels, by_grouping, strict=True):
@@ -67,17 +74,17 @@ def conditional_effects(
         order = np.argsort(whole.codes)
         effects.append(Effects(groups, whole.modes[order], whole.slopes[order], whole.covariances[order]))
         information.append(float(np.median(whole.information)))
-    return tuple(effects), information
+    crossed = None
+    if structure.nested < len(structure.groupings):
+        crossed = FactoredCovariances(structure, structure.basis @ structure.root(parameters), factors)
+    return GroupEffects(structure, tuple(effects), 1, crossed), information
 
 
-def _of_shard(model: Model, parameters: Array, shard: Shard) -> list[_ShardEffects]:
+def _of_shard(
+    model: Model, parameters: Array, shard: Shard
+) -> tuple[list[_ShardEffects], ShardFactor | None]:
     structure = shard.structure
-    with np.errstate(all="ignore"):
-        if not shard.pattern.dense:
-            # After two searches the modes do not depend on where they began, and so on where the rows lie.
-            warm_mode(shard, model, parameters)
-        mode = warm_mode(shard, model, parameters, _SLACK)
-    assert mode is not None
+    mode = final_mode(shard, model, parameters)
     root = structure.basis @ mode.root
     inverse = mode.factor.selected_inverse()
     mode_slopes = _mode_slopes(shard, model, mode)
@@ -102,7 +109,9 @@ def _of_shard(model: Model, parameters: Array, shard: Shard) -> list[_ShardEffec
             information=group_information(shard, gram, grouping),
         )
 
-    return [of_grouping(grouping, span) for grouping, span in enumerate(structure.grouping_spans)]
+    effects = [of_grouping(grouping, span) for grouping, span in enumerate(structure.grouping_spans)]
+    spans = tuple(map(shard.effect_span, range(len(effects))))
+    return effects, ShardFactor(mode.factor, shard.group_codes, spans) if shard.pattern.dense else None
 
 
 def _mode_slopes(shard: Shard, model: Model, mode: Mode) -> Array:

@@ -12,7 +12,7 @@ from oddsmith.estimators.multilevel.approximation import (
     marginal_likelihood,
     small_group_ladders,
 )
-from oddsmith.estimators.multilevel.effects import GroupEffects, conditional_effects
+from oddsmith.estimators.multilevel.effects import conditional_effects
 from oddsmith.estimators.multilevel.grouping import shard_rows
 from oddsmith.estimators.multilevel.identification import require_identified
 from oddsmith.estimators.multilevel.labels import Labels
@@ -20,7 +20,7 @@ from oddsmith.estimators.multilevel.marginal import Linear, Marginal
 from oddsmith.estimators.multilevel.points import RUNGS, Ladder, maximise_with_enough_points
 from oddsmith.estimators.multilevel.search import maximise_from
 from oddsmith.estimators.multilevel.starting_values import StartingPoint
-from oddsmith.estimators.multilevel.variances import boundary_notes
+from oddsmith.estimators.multilevel.variances import boundary_notes, unless_runaway
 from oddsmith.estimators.notes import estimate_notes
 from oddsmith.estimators.objective import Estimate
 from oddsmith.model.problem import Problem
@@ -71,14 +71,19 @@ def _solve(
     _require_finite(problem, estimate)
     model = objective.towards(estimate.direction).likelihood.model
     model.distribution.check_estimate(model.layout.reported(estimate.parameters))
-    effects, information = conditional_effects(objective.shards, labels, model, estimate.parameters)
+    groups, information = conditional_effects(
+        objective.structure, objective.shards, labels, model, estimate.parameters
+    )
+    if problem.model.distribution.outcome.levels:
+        estimate = unless_runaway(objective.structure, estimate, information)
     checked = ladders[-1].groupings.stop if ladders else 0
     notes = (
         *estimate_notes(problem.likelihood, estimate),
         *boundary_notes(objective.structure, estimate.parameters),
-        *approximation_notes(objective, estimate.parameters, information, checked),
+        *approximation_notes(objective, estimate, information, checked),
     )
-    groups = GroupEffects(objective.structure, effects, objective.points[0] if objective.points else 1)
+    if objective.points:
+        groups = replace(groups, points=objective.points[0])
     return Solution(objective, estimate, notes, groups), information
 
 

@@ -24,6 +24,8 @@ SAFE_STEP = 1e-3
 _FIRST_STEP = 0.01
 _FIRST_COSTLY_STEP = 3.0
 
+# The error in log det within which a search's last factor of the crossed effects serves for its results.
+_FINAL_SLACK = 1e-9
 _ITERATIONS = 200
 _BACKTRACKS = 60
 
@@ -74,6 +76,17 @@ def settled_mode(shard: Shard, model: Model, parameters: Array, slack: float) ->
     if Start not in shard.cache:
         warm_mode(shard, model, parameters)
     return warm_mode(shard, model, parameters, slack)
+
+
+def final_mode(shard: Shard, model: Model, parameters: Array) -> Mode:
+    """The mode at parameters that a search has ended on."""
+    with np.errstate(all="ignore"):
+        if not shard.pattern.dense:
+            # After two searches the modes do not depend on where they began, and so on where the rows lie.
+            warm_mode(shard, model, parameters)
+        mode = warm_mode(shard, model, parameters, _FINAL_SLACK)
+    assert mode is not None
+    return mode
 
 
 def find_mode(shard: Shard, model: Model, parameters: Array, start: Start | None) -> Mode | None:

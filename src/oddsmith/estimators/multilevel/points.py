@@ -20,8 +20,8 @@ from oddsmith.optimize.subspace import Subspace
 RUNGS = (3, 5, 7, 9, 12, 16, 21, 28, 38, 52, 72, 100, 140, 200, 280)
 # Errors add up over the groups. The search and the information need only be as accurate as for this many.
 _GROUPS = 200
-# Within half a standard error of where it was measured, a rule's error is much the same.
-_SAME_ERROR = 0.5**2
+# A rule's error is much the same within this many standard errors, and working units, of where it was measured.
+_SAME_ERROR = 0.5
 # Newton decrements: close enough to judge a rule, and to take the information of a cheap one.
 _NEAR = 1e-3
 _VERY_NEAR = 1e-5
@@ -104,6 +104,16 @@ def maximise_with_enough_points(
     fewer = None if rough.points == accurate.points else rough.points
     objective = replace(objective, points=accurate.points, fewer=fewer)
     estimate = maximise_from(objective, whole, replace(start, parameters=point), guess)
+    # Where the likelihood is nearly flat, that last stage can travel far from where the rule was judged.
+    while estimate.converged and np.linalg.norm(estimate.parameters - point) > _SAME_ERROR:
+        point = estimate.parameters
+        finer, new_excess = ladders[0].climb(
+            objective.towards(direction), point, estimate.inverse_information()
+        )
+        excess = new_excess or excess
+        if finer.points != objective.points:
+            objective = replace(objective, points=finer.points, fewer=None)
+            estimate = maximise_from(objective, whole, replace(start, parameters=point), estimate.information)
     if excess > 1:
         estimate = replace(
             estimate, notes=(*estimate.notes, _inaccurate(objective, 2 * excess * ladders[0].value))
@@ -125,7 +135,7 @@ def _search_while_climbing(
     while True:
         move = bfgs(objective, point, space, _NEAR, guess, iterations=_ITERATIONS).point - point
         point = point + move
-        if not move @ guess @ move > _SAME_ERROR:
+        if not move @ guess @ move > _SAME_ERROR**2:
             break
         points = objective.points
         objective, new_excess = _climb_all(objective, point, space.inverse(guess), ladders)

@@ -29,7 +29,7 @@ def whitened_terms(
 
 
 def coded_terms(model: Model, terms: Sequence[GroupTerm], groupings: Sequence[Grouping]) -> list[Varying]:
-    """The blocks, grouping by grouping, with no whitening yet."""
+    """The blocks, grouping by grouping, with no whitening yet. After a double bar, each column is a block."""
     sets = model.distribution.main.sets
     unscaled = np.ones(len(model.layout.sections[0].columns.coding.scales))
     blocks = []
@@ -39,8 +39,10 @@ def coded_terms(model: Model, terms: Sequence[GroupTerm], groupings: Sequence[Gr
         intercept = any(term.effects.intercept for term in siblings)
         for term in siblings:
             coding = Coding(replace(term.effects, intercept=intercept), model.layout.schema, unscaled)
-            chosen = slice(int(intercept and not term.effects.intercept), None)
-            blocks.append(Varying(term, index, coding, chosen, sets, np.zeros((0, 0))))
+            first = int(intercept and not term.effects.intercept)
+            single_columns = [slice(column, column + 1) for column in range(first, len(coding.names))]
+            for chosen in single_columns if single_columns and not term.correlated else [slice(first, None)]:
+                blocks.append(Varying(term, index, coding, chosen, sets, np.zeros((0, 0))))
     if (count := sum(block.size for block in blocks)) > MOST_EFFECTS:
         raise OddsmithError(
             f"Each row would have {count:,} group effects, and the limit is {MOST_EFFECTS}. For a factor f "

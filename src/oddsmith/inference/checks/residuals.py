@@ -142,25 +142,41 @@ def randomised(below: Array, upto: Array, random: np.random.Generator) -> Array:
     return ndtri(np.clip(chance, 2.0**-53, 1 - 2.0**-53))
 
 
-def residuals(problem: Problem, predictor: Predictor, kind: str | None, seed: int | None) -> pd.DataFrame:
+def residuals(
+    problem: Problem,
+    predictor: Predictor,
+    with_drawn_effects: Callable[[np.random.Generator], Predictor],
+    kind: str | None,
+    seed: int | None,
+) -> pd.DataFrame:
+    """Quantile residuals take one draw of any group effects. Their estimates would lie too close to the rows."""
     require_choice("kind", kind or KINDS[0], KINDS)
-    source, random = Source.fitted(problem, "residuals"), generator(seed, "residuals")
-    obstacle, distribution = why_no_quantiles(problem), predictor.model.distribution
+    source = Source.fitted(problem, "residuals")
+    random = generator(seed, "residuals")
+    obstacle = why_no_quantiles(problem)
     if obstacle and kind == "quantile":
         raise OddsmithError(f'{obstacle} Use kind="pearson".')
     kinds = [kind] if kind else KINDS[: 3 if obstacle else 4]
-    several = distribution.outcome.levels if len(distribution.outputs) > 1 else ()
+    distribution = predictor.model.distribution
+    levels = distribution.outcome.levels if len(distribution.outputs) > 1 else ()
     names = [
         name
-        for own in kinds
-        for name in ([f"{own}[{level}]" for level in several] if several and own in KINDS[:2] else [own])
+        for shown in kinds
+        for name in ([f"{shown}[{level}]" for level in levels] if levels and shown in KINDS[:2] else [shown])
     ]
+    has_quantiles = kinds[-1] == "quantile"
+    parts = [(predictor, kinds)]
+    if has_quantiles and problem.formula.right.groups:
+        parts = [(predictor, kinds[:-1]), (with_drawn_effects(random), kinds[-1:])]
+
+    def of_parts(chunk: Chunk) -> Array:
+        return np.concatenate([of_chunk(*part, chunk) for part in parts if part[1]])
 
     def pieces() -> Iterator[Array]:
-        for piece in source.executor.map(partial(of_chunk, predictor, kinds)):
-            if kinds[-1] == "quantile":
-                piece[-2], piece = randomised(piece[-2], piece[-1], random), piece[:-1]
-            yield piece
+        for piece in source.executor.map(of_parts):
+            if has_quantiles:
+                piece[-2] = randomised(piece[-2], piece[-1], random)
+            yield piece[: len(names)]
 
     return source.frame(names, pieces())
 

@@ -20,8 +20,10 @@ import pandas as pd
 from oddsmith.data.columns import Array
 from oddsmith.design.predictors import LinearPredictors
 from oddsmith.estimators.bayes.indices import TermIndices
+from oddsmith.estimators.multilevel.crossed import CrossedCovariances
+from oddsmith.estimators.multilevel.draws import keyed_uniforms
 from oddsmith.estimators.multilevel.effects import Effects, GroupEffects
-from oddsmith.estimators.multilevel.grouping import Labels
+from oddsmith.estimators.multilevel.labels import Labels
 from oddsmith.estimators.multilevel.structure import Grouping, Structure
 from oddsmith.families import Distribution
 from oddsmith.formula.terms import columns_of
@@ -38,6 +40,8 @@ Addition = Callable[[Array, Array], Array]
 _NEW = -1
 # Relative to a covariance's largest entry: enough to factor a singular one, too little to show in a prediction.
 _RIDGE = 1e-10
+# How many numbers of the crossed groups' factors are worked on at once. They then stay in a core's cache.
+_BATCH_VALUES = 32_768
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +79,12 @@ class EstimatedEffects(RandomEffects):
     """Those of a fit by maximum likelihood, with each grouping's `conditional` modes and covariances."""
 
     conditional: tuple[Effects, ...]
+    crossed: CrossedCovariances | None
 
     @classmethod
     def of(cls, groups: GroupEffects, distribution: Distribution, known: bool) -> Self:
         labels = tuple(effects.labels for effects in groups.effects) if known else ()
-        return cls(distribution, groups.structure, labels, groups.effects)
+        return cls(distribution, groups.structure, labels, groups.effects, groups.crossed)
 
     def _known_and_new(self, rows: Rows) -> tuple[Array, Array]:
         """What the known groups' modes add (K, n), and the working design (K, E, n) of new groups' effects."""
@@ -139,7 +144,28 @@ class EstimatedEffects(RandomEffects):
                 "ken,nef,mfn->kmn", design[:, span], effects.covariances[groups], design * shares[:, None]
             )
             conditional += half + half.transpose(1, 0, 2)
+        if self.crossed is not None:
+            conditional += self._crossed_covariances(self.crossed.factors, design, group_indices)
         return conditional + np.einsum("knp,mnp->kmn", jacobian @ covariance, jacobian)
+
+    def _crossed_covariances(
+        self, factors: Sequence[Array], design: Array, group_indices: Sequence[Array]
+    ) -> Array:
+        """What the covariances between each crossed grouping and those before it add to Z Var(b | y) Z'."""
+        count, _, n = design.shape
+        half = np.zeros((count, count, n))
+        size = max(_BATCH_VALUES // (count * factors[0].shape[2]), 1)
+        for start in range(0, n, size):
+            rows = slice(start, start + size)
+            loadings = [
+                np.einsum("ken,ner->knr", design[:, span, rows], by_group[groups[rows]])
+                for span, by_group, groups in zip(
+                    self.structure.grouping_spans, factors, group_indices, strict=True
+                )
+            ]
+            for index in range(self.structure.nested, len(loadings)):
+                half[:, :, rows] += np.einsum("knr,mnr->kmn", loadings[index], sum(loadings[:index]))
+        return half + half.transpose(1, 0, 2)
 
     def _design_of_known(self, rows: Rows, indices: Array, group_indices: Sequence[Array]) -> Array:
         """Z (indices, E, n) of the linear predictors at `indices`, with zeros for new groups."""
@@ -270,7 +296,7 @@ def _of_known(designs: Sequence[_TermDesign], points: Array) -> Array:
 
 def _mean_is_linear(distribution: Distribution) -> bool:
     """Whether effects with a mean of zero average out, as they do in the linear model."""
-    return distribution.estimated_scale
+    return distribution.linear_model is not None
 
 
 def _cholesky(covariances: Array) -> Array:
@@ -322,8 +348,7 @@ def _hashed_labels(grouping: Grouping, rows: Rows) -> tuple[Array, Array]:
 
 
 def _hashed_normals(hashes: Array, keys: Array) -> Array:
-    """A standard normal number (keys, hashes) for each pair: the quantile at the top 52 bits of its hash."""
+    """A standard normal number (keys, hashes) for each pair."""
     from scipy.special import ndtri
 
-    bits = pd.util.hash_array((hashes ^ keys[:, None]).ravel()) >> 12
-    return ndtri((bits + 0.5) / 2**52).reshape(len(keys), len(hashes))
+    return ndtri(keyed_uniforms(hashes, keys).T)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.columns import Factor
+from oddsmith.estimators.multilevel.crossed import StoredCovariances
 from oddsmith.estimators.multilevel.effects import Effects, GroupEffects
 from oddsmith.estimators.multilevel.labels import Labels
 from oddsmith.estimators.multilevel.structure import Grouping, Structure, Varying
@@ -16,15 +17,20 @@ from oddsmith.model.problem import Problem
 from oddsmith.results.saved.entries import Entry, array, labels
 from oddsmith.results.saved.variables import record_variable, restore_state
 
+# How many numbers the covariances of crossed groups may add to a file, where they take about 5 MB.
+_MOST_CROSSED_NUMBERS = 500_000
 
-def record_structure(structure: Structure, named: Sequence[Labels]) -> dict[str, Any]:
+
+def record_structure(structure: Structure, group_labels: Sequence[Labels]) -> dict[str, Any]:
     return {
-        "groupings": [_record_grouping(*pair) for pair in zip(structure.groupings, named, strict=True)],
+        "groupings": [
+            _record_grouping(*pair) for pair in zip(structure.groupings, group_labels, strict=True)
+        ],
         "nested": int(structure.nested),
         "within_outermost": bool(structure.divisible),
         "terms": [
-            {"term": own.term.text, "effects": own.names, "basis": array(own.whitening)}
-            for own in structure.terms
+            {"term": block.term.text, "effects": block.names, "basis": array(block.whitening)}
+            for block in structure.terms
         ],
     }
 
@@ -33,20 +39,21 @@ def restore_structure(problem: Problem, entry: Entry) -> tuple[Structure, tuple[
     terms = problem.formula.right.groups
     entry.require(problem.model.distribution.traits.joint, "absent for this family")
     unread = {by.text: by for by in dict.fromkeys(Term(term.factors) for term in terms)}
-    found = []
-    for own in entry["groupings"].items(len(unread)):
-        own["by"].require(own["by"].text() in unread, "a grouping of the formula, given once")
-        found.append(_restore_grouping(unread.pop(own["by"].text()), own))
-    groupings, named = zip(*found, strict=True)
-    coded = coded_terms(problem.model, terms, groupings)
-    varying = tuple(map(_restore_term, coded, entry["terms"].items(len(coded))))
+    restored = []
+    for grouping in entry["groupings"].items(len(unread)):
+        by = grouping["by"]
+        by.require(by.text() in unread, "a grouping of the formula, given once")
+        restored.append(_restore_grouping(unread.pop(by.text()), grouping))
+    groupings, group_labels = zip(*restored, strict=True)
+    blocks = coded_terms(problem.model, terms, groupings)
+    whitened = tuple(map(_restore_term, blocks, entry["terms"].items(len(blocks))))
     nested = entry["nested"].whole(1, len(groupings))
-    return Structure(groupings, varying, nested, entry["within_outermost"].flag()), named
+    return Structure(groupings, whitened, nested, entry["within_outermost"].flag()), group_labels
 
 
-def _record_grouping(grouping: Grouping, named: Labels) -> dict[str, Any]:
+def _record_grouping(grouping: Grouping, groups: Labels) -> dict[str, Any]:
     # Levels that no fitted row has, such as the subjects who were dropped, stay out of the file.
-    keys = [key.without_unused() for key in named.keys]
+    keys = [key.without_unused() for key in groups.keys]
     variables = [
         record_variable(variable, state)
         | {"levels": labels(key.levels)}
@@ -57,47 +64,66 @@ def _record_grouping(grouping: Grouping, named: Labels) -> dict[str, Any]:
 
 
 def _restore_grouping(by: Term, entry: Entry) -> tuple[Grouping, Labels]:
-    count, found = entry["count"].whole(2), entry["variables"].items(len(by.variables))
+    count = entry["count"].whole(2)
+    variables = entry["variables"].items(len(by.variables))
     keys = []
-    for own in found:
-        levels = own["levels"].levels()
-        codes = own["codes"].indices(len(levels), count) if len(found) > 1 else np.arange(len(levels))
-        own["levels"].require(len(codes) == count, "one for each group")
+    for variable in variables:
+        levels = variable["levels"].levels()
+        codes = (
+            variable["codes"].indices(len(levels), count) if len(variables) > 1 else np.arange(len(levels))
+        )
+        variable["levels"].require(len(codes) == count, "one for each group")
         keys.append(Factor(codes, levels))
-    steps = np.diff([key.codes for key in keys])
-    rising = steps[(steps != 0).argmax(axis=0), np.arange(count - 1)] > 0
-    entry.require(rising.all(), "distinct groups, in the order of their levels")
-    states = tuple(map(restore_state, by.variables, found))
+    # From each group to the next, the first variable that changes must rise.
+    changes = np.diff([key.codes for key in keys])
+    first_changes = changes[(changes != 0).argmax(axis=0), np.arange(count - 1)]
+    entry.require((first_changes > 0).all(), "distinct groups, in the order of their levels")
+    states = tuple(map(restore_state, by.variables, variables))
     return Grouping(by.variables, states, count), Labels(tuple(keys))
 
 
-def _restore_term(term: Varying, entry: Entry) -> Varying:
-    entry["term"].expect(term.term.text)
-    entry["effects"].expect(term.names)
-    width = len(term.column_names)
+def _restore_term(block: Varying, entry: Entry) -> Varying:
+    entry["term"].expect(block.term.text)
+    entry["effects"].expect(block.names)
+    width = len(block.column_names)
     entry["effects"].require(width, "one or more")
-    return replace(term, whitening=entry["basis"].array(width, width))
+    return replace(block, whitening=entry["basis"].array(width, width))
 
 
 def record_effects(groups: GroupEffects) -> dict[str, Any]:
-    each = [
-        {"modes": array(own.modes), "covariances": array(own.covariances), "derivatives": array(own.slopes)}
-        for own in groups.effects
+    groupings = [
+        {
+            "modes": array(effects.modes),
+            "covariances": array(effects.covariances),
+            "derivatives": array(effects.slopes),
+        }
+        for effects in groups.effects
     ]
-    return {"quadrature_points": int(groups.points), "groupings": each}
+    factors = groups.crossed and [array(factor) for factor in groups.crossed.within(_MOST_CROSSED_NUMBERS)]
+    return {"quadrature_points": int(groups.points), "groupings": groupings, "crossed_factors": factors}
 
 
-def restore_effects(structure: Structure, named: Sequence[Labels], size: int, entry: Entry) -> GroupEffects:
+def restore_effects(
+    structure: Structure, group_labels: Sequence[Labels], size: int, entry: Entry
+) -> GroupEffects:
     """`size` is the number of parameters."""
+    groupings = zip(group_labels, structure.widths, entry["groupings"].items(len(group_labels)), strict=True)
     effects = tuple(
         Effects(
             groups,
-            modes=own["modes"].array(len(groups), width, finite=False),
-            slopes=own["derivatives"].array(len(groups), width, size, finite=False),
-            covariances=own["covariances"].array(len(groups), width, structure.effects, finite=False),
+            modes=grouping["modes"].array(len(groups), width, finite=False),
+            slopes=grouping["derivatives"].array(len(groups), width, size, finite=False),
+            covariances=grouping["covariances"].array(len(groups), width, structure.effects, finite=False),
         )
-        for groups, width, own in zip(
-            named, structure.widths, entry["groupings"].items(len(named)), strict=True
-        )
+        for groups, width, grouping in groupings
     )
-    return GroupEffects(structure, effects, entry["quadrature_points"].whole(1))
+    crossed = _restore_crossed(effects, entry["crossed_factors"]) if entry["crossed_factors"] else None
+    return GroupEffects(structure, effects, entry["quadrature_points"].whole(1), crossed)
+
+
+def _restore_crossed(effects: Sequence[Effects], entry: Entry) -> StoredCovariances:
+    pairs = zip(effects, entry.items(len(effects)), strict=True)
+    factors = tuple(factor.array(*grouping.modes.shape, None, finite=False) for grouping, factor in pairs)
+    ranks = {factor.shape[2] for factor in factors}
+    entry.require(len(ranks) == 1 and 0 not in ranks, "of one rank for all groupings")
+    return StoredCovariances(factors)
