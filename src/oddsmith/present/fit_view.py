@@ -37,6 +37,7 @@ _AVERAGED_ROWS = 4000
 class FitView:
     """`result` offers the public methods. `refit` fits another problem in the same way, if that can be done.
 
+    `with_drawn_effects` predicts at one draw of the groups' effects, as quantile residuals need.
     `labels` has the user's names for columns, and for levels as in `race[2]`.
     """
 
@@ -44,6 +45,7 @@ class FitView:
     problem: Problem
     conventions: Conventions
     forecaster: Callable[[str], Predictor]
+    with_drawn_effects: Callable[[np.random.Generator], Predictor]
     refit: Callable[[Problem], "FitView"] | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
 

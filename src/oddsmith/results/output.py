@@ -40,7 +40,10 @@ class Output(Predictions):
         again = None if refit is None else lambda problem: refit(problem)._subject(labels)
         variables = (*self._problem.response.variables, *self._problem.model.layout.schema.encodings)
         names = self._problem.columns.reader_labels(variables, require_labels(labels))
-        return FitView(self, self._problem, self._conventions(), self._forecast, again, names)
+        conventions = self._conventions()
+        return FitView(
+            self, self._problem, conventions, self._forecast, self._with_drawn_effects, again, names
+        )
 
     def plot(
         self,

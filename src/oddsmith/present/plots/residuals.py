@@ -14,7 +14,7 @@ from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.inference.checks.residuals import KINDS, of_chunk, randomised, why_no_quantiles
 from oddsmith.inference.checks.tallies import compared
 from oddsmith.inference.prediction.predictions import mean_values
-from oddsmith.inference.prediction.predictor import PredictionBlock
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
 from oddsmith.inference.prediction.simulation import generator
 from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.present.fit_view import FitView
@@ -35,11 +35,18 @@ def has_quantiles(view: FitView) -> bool:
     return why_no_quantiles(view.problem) is None
 
 
-def _values(view: FitView, kind: str, groups: str, seed: int) -> Array:
+def _predictor(view: FitView, kind: str, groups: str, seed: int) -> Predictor:
+    """Quantile residuals are independent of the fitted values only if both take the same draw of the effects."""
+    if kind == "quantile" and groups == "known" and view.is_multilevel:
+        return view.with_drawn_effects(generator(seed, "effects"))
+    return view.predictor(groups, _DRAWS)
+
+
+def _values(view: FitView, kind: str, predictor: Predictor, seed: int) -> Array:
     """One residual for each row of an excerpt."""
     if kind == "quantile" and not has_quantiles(view):
         raise OddsmithError('This fit has no quantile residuals. Use the kind "residuals" with its defaults.')
-    values = view.gathered(partial(of_chunk, view.predictor(groups, _DRAWS), [kind]))
+    values = view.gathered(partial(of_chunk, predictor, [kind]))
     if kind == "quantile":
         return randomised(values[0], values[1], generator(seed, "residuals"))
     if len(values) > 1:
@@ -82,9 +89,8 @@ def _along_predictor(view: FitView, excerpt: FitView, x: str) -> _Abscissa:
     return _Abscissa(excerpt.gathered(split.codes).astype(float), name, split.names(view))
 
 
-def _along_fit(view: FitView, excerpt: FitView, groups: str) -> _Abscissa:
+def _along_fit(view: FitView, excerpt: FitView, predictor: Predictor) -> _Abscissa:
     """The fitted mean or probability. With several levels it is the mean of their ranks."""
-    predictor = view.predictor(groups, _DRAWS)
 
     def fitted(chunk: Chunk) -> Array:
         means = mean_values(PredictionBlock(predictor, rows_of(chunk)), view.distribution.predicted)
@@ -129,8 +135,9 @@ def residuals(
 
 def _scattered(view: FitView, canvas: Canvas, x: str | None, residual: str, groups: str, seed: int) -> str:
     excerpt = view.unweighted(_SCATTERED_ROWS)
-    values = _values(excerpt, residual, groups, seed)
-    along = _along_fit(view, excerpt, groups) if x is None else _along_predictor(view, excerpt, x)
+    predictor = _predictor(view, residual, groups, seed)
+    values = _values(excerpt, residual, predictor, seed)
+    along = _along_fit(view, excerpt, predictor) if x is None else _along_predictor(view, excerpt, x)
     is_finite = np.isfinite(values) & np.isfinite(along.positions)
     positions = along.positions[is_finite]
     values = values[is_finite]
@@ -210,7 +217,7 @@ def _binned(view: FitView, canvas: Canvas, level: float, x: str | None, outcomes
 def qq(view: FitView, canvas: Canvas, level: float, *, groups: str = "known", seed: int = 0) -> str:
     """The band is that of normal order statistics: the kth of n uniform ones is beta(k, n + 1 - k)."""
     excerpt = view.unweighted(view.affordable(_BINNED_ROWS, 5))
-    values = _values(excerpt, "quantile", groups, seed)
+    values = _values(excerpt, "quantile", _predictor(view, "quantile", groups, seed), seed)
     values = np.sort(values[np.isfinite(values)])
     normal = ndtri((np.arange(len(values)) + 0.5) / len(values))
     # All of both tails, and as many between as can be told apart.
