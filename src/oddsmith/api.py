@@ -1,7 +1,7 @@
 """The entry points: wiring only."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +29,7 @@ def fit(
     weights: str | None = None,
     sampling_weights: str | None = None,
     vcov: str = "auto",
-    cluster: str | None = None,
+    cluster: str | Sequence[str] | None = None,
     quadrature: str | int = "auto",
     sheet: str | int | None = None,
     memory_limit: float | str | None = None,
@@ -45,8 +45,9 @@ def fit(
         method: `"ml"`, or `"firth"` for the penalised likelihood that is finite under separation.
         weights: The column that says how many times each row occurs.
         sampling_weights: The column of survey weights. They imply robust errors.
-        vcov: `"observed"`, `"expected"`, `"robust"`, `"quasi"` or `"quasi-deviance"`.
-        cluster: The column by which errors are clustered.
+        vcov: `"auto"` chooses errors whose intervals hold their level. Otherwise `"observed"`, `"expected"`,
+            `"quasi"`, `"quasi-deviance"`, `"robust"`, `"HC0"` to `"HC3"` or, with clusters, `"CR0"` to `"CR3"`.
+        cluster: The column by which errors are clustered, a combination `"a:b"`, or a list for several ways.
         quadrature: With group terms, `"auto"` or the number of points; 1 is Laplace's method.
         sheet: The sheet of an Excel file, by name or position.
         memory_limit: Files whose used columns exceed this, such as `"2GB"`, are streamed. By default it is

@@ -12,6 +12,7 @@ from oddsmith.api import warn_of
 from oddsmith.data import load_table
 from oddsmith.data.columns import Array
 from oddsmith.data.labels import plain
+from oddsmith.design.rows import are_whole
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, import_extra, listing, require_choice
 from oddsmith.families import Family, named_family
 from oddsmith.fitting.fitted import fit_problem
@@ -55,7 +56,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.method = method
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`sample_weight` says how many times each row counts."""
+        """`sample_weight` says how many times each row counts. With fractions, they are sampling weights."""
         require_choice("method", self.method, ("auto", "ml", "firth"))
         columns = self._columns(X, reset=True)
         classes, labels = _labels(y)
@@ -70,6 +71,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         family = self._family(labels.remove_unused_categories())
         formula = f"{Name(outcome).text} ~ {str(self.terms).lstrip('~ ')}"
         request = Request(formula, family, "firth" if self.method == "firth" else "ml", weights)
+        if weights is not None and not are_whole(np.asarray(columns[weights])).all():
+            request = replace(request, weights=None, sampling_weights=weights)
         with serial_blas():
             self.fit_ = _fitted(request, columns, may_switch=self.method == "auto")
         self.classes_ = classes

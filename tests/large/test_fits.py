@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 import oddsmith as om
-from oddsmith.data import shuffle
 
 MODELS = {
     "binomial": ("y ~ x * site + z + C(dose, reference=2)", None, {}),
@@ -94,8 +93,8 @@ def test_results_for_each_row_are_refused_beyond_the_limit(parquet):
             method()
 
 
-def test_many_clusters_are_added_up_in_partitions(frame, large, monkeypatch):
-    monkeypatch.setattr(shuffle, "_KEYED_BYTES", 150)
+def test_many_clusters_are_brought_together_in_partitions(frame, large, monkeypatch):
+    monkeypatch.setattr("oddsmith.uncertainty.sandwich.estimator._WHOLE_LEVERAGES", [(0, 0)])
     assert_same_fit(om.fit("y ~ x", **large, cluster="clinic"), om.fit("y ~ x", frame, cluster="clinic"))
 
 

@@ -3,23 +3,18 @@
 Each row is given a bucket by the hash of its key, and each bucket becomes one partition.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Level
 from oddsmith.data.partitions import Partitions
 
-# Keys (n,) as objects, and a row of numbers for each, (n, k).
-Keyed: TypeAlias = tuple[Array, Array]
-
 # The most parts into which one round divides a partition. More would make the parts too many and too small.
 _FAN = 16
-# The size of a partition of sums by key. Less than one of these is simply brought together.
-_KEYED_BYTES = 24_000_000
 
 
 class Bucketed(Protocol):
@@ -88,42 +83,6 @@ def shuffled(parts: Partitions[Rows], spans: Sequence[range]) -> Partitions[Rows
         )
         if all(len(stage.buckets) == 1 for stage in stages):
             return parts
-
-
-def sum_over_keys(
-    parts: Partitions[Any], keyed_rows: Callable[[Any], Keyed], summary: Callable[[Array], Sequence[Any]]
-) -> list[Any]:
-    """Add up each key's rows over all parts, and return the `summary` of those (keys, k) totals.
-
-    The summary must be a sum over keys. Many keys are shuffled first, so that no process holds them all.
-    """
-    if parts.in_memory:
-        return list(summary(_totals(parts.map(keyed_rows))))
-
-    def with_size(part: Any, _: None) -> tuple[Keyed, int]:
-        keys, rows = keyed_rows(part)
-        return (keys, rows), rows.nbytes
-
-    keyed, sizes = parts.kept(with_size)
-    count = -(-sum(sizes) // _KEYED_BYTES)
-    if count <= 1:
-        return list(summary(_totals(keyed.map(lambda pair: pair))))
-
-    def as_parcel(pair: Keyed, _: None) -> tuple[Parcel, None]:
-        keys, rows = pair
-        return Parcel.of(buckets_of(keys, count), [keys, rows.T]), None
-
-    parcels = shuffled(keyed.replaced(as_parcel)[0], [range(count)] * len(sizes))
-    return parcels.sum(lambda parcel: summary(_totals([(parcel.arrays[0], parcel.arrays[1].T)])))
-
-
-def _totals(parts: Iterable[Keyed]) -> Array:
-    """The sum of each key's rows, (keys, k), in the order in which the keys first occur."""
-    import pandas as pd
-
-    keys, rows = map(np.concatenate, zip(*parts, strict=True))
-    codes, distinct = pd.factorize(keys)
-    return np.array([np.bincount(codes, column, len(distinct)) for column in rows.T], float).T
 
 
 def _next_round(

@@ -10,7 +10,6 @@ import numpy as np
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.data.partitions import Item, Listed, Partitions, Result
-from oddsmith.data.shuffle import Keyed, sum_over_keys
 from oddsmith.design.variables import Values
 from oddsmith.runtime import in_threads, thread_count
 
@@ -102,12 +101,6 @@ class Executor:
     def sum(self, function: Callable[[Chunk], Sequence[Any]]) -> list[Any]:
         """The sums of the numbers or new arrays that `function` returns for each chunk."""
         return self.chunks.sum(function)
-
-    def sum_over_keys(
-        self, function: Callable[[Chunk], Keyed], summary: Callable[[Array], Sequence[Any]]
-    ) -> list[Any]:
-        """Add up each key's rows over all chunks, and return their `summary`, which must be a sum over keys."""
-        return sum_over_keys(self.chunks, function, summary)
 
     def through(self, change: Callable[[Chunk], Chunk]) -> "Executor":
         """The same rows with other columns or weights. Outside memory, the change is made anew in each pass."""

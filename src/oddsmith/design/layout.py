@@ -204,6 +204,10 @@ class Layout:
         """As `reported`, with an exact zero wherever a coefficient moves only by rounding error."""
         return self._reparameterisation.reported_directions(directions)
 
+    def reported_combinations(self, combinations: Array) -> Array:
+        """Rows that combine working coefficients, as rows that combine reported ones."""
+        return self._reparameterisation.reported_combinations(combinations)
+
     def working_combinations(self, combinations: Array) -> Array:
         """Linear combinations of reported coefficients, one to a row, as combinations of working ones."""
         return self._reparameterisation.working_combinations(combinations)

@@ -55,6 +55,15 @@ class Reparameterisation:
         is_real = np.abs(moves.T) > _CANCELLATION * sizes.T * np.abs(self.scales)
         return np.where(is_real, moves.T, 0.0).T
 
+    def reported_combinations(self, combinations: Array) -> Array:
+        """The inverse of `working_combinations`."""
+        product = combinations.copy()
+        if len(self.residualised):
+            product[:, self.residualised] = 0
+            rest = combinations[:, self.residualised] - product @ self.weights.T
+            product[:, self.residualised] = np.linalg.solve(self.weights[:, self.residualised], rest.T).T
+        return product / self.scales
+
     def working_combinations(self, combinations: Array) -> Array:
         """L T: the rows of L combine reported coefficients, and those of L T combine working ones."""
         product = combinations * self.scales

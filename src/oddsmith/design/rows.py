@@ -46,6 +46,20 @@ def read_weights(table: Table, name: str) -> Array:
     return weights
 
 
+def are_whole(weights: Array) -> Array:
+    """Whether each is a whole number, but for the rounding of a product or a ratio."""
+    return np.abs(weights - np.rint(weights)) <= 1e-9 * weights
+
+
+def require_frequencies(weights: Array, table: Table, name: str) -> None:
+    """Weights with fractions are most likely a survey's. Taken as counts of rows, they give wrong errors."""
+    remedy = (
+        "weights say how many times each row occurs, so they are whole numbers. For survey or "
+        "inverse-probability weights, use fit with sampling_weights (--sampling-weights on the command line)."
+    )
+    refuse_rows(~are_whole(weights), weights, table, name, remedy)
+
+
 def missing_values(table: Table, names: Collection[str]) -> dict[str, Array]:
     """A mask of the missing values of each named column that has any.
 

@@ -68,6 +68,8 @@ class Traits:
     fixed_variance: bool = False
     # Only the mean is modelled (Wedderburn, 1974): errors must be robust, and nothing can be drawn.
     quasi_likelihood: bool = False
+    # The variance is known to be wrong, as Poisson's is for a 0/1 outcome (Zou, 2004): errors must be robust.
+    working_variance: bool = False
     # Jeffreys' penalty keeps the estimates finite.
     firth: bool = False
     # How many further starting points to try, where the likelihood can have local maxima.

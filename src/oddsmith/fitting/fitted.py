@@ -24,6 +24,7 @@ from oddsmith.uncertainty.base import Uncertainty
 from oddsmith.uncertainty.covariance import Covariance
 from oddsmith.uncertainty.delta_method import DeltaMethod
 from oddsmith.uncertainty.dispersion import overdispersion_advice
+from oddsmith.uncertainty.information import InverseInformation
 
 if TYPE_CHECKING:
     from oddsmith.estimators.multilevel.effects import GroupEffects
@@ -119,8 +120,8 @@ class Fitted:
     def reported_covariance(self) -> Array:
         layout = self.model.layout
         matrix = layout.reported(layout.reported(self.covariance.matrix).T)
-        if self.estimate.limits is not None:
-            matrix[self.limits != 0] = matrix[:, self.limits != 0] = np.nan
+        has_none = (self.limits != 0) | self.covariance.lacks_error(layout)
+        matrix[has_none] = matrix[:, has_none] = np.nan
         return matrix
 
     def information_criteria(self, loglik: float, parameters: int) -> tuple[float, float]:
@@ -143,7 +144,7 @@ class Fitted:
         """Notes that take a pass over the rows, which only the summary waits for."""
         if self.summaries:
             return self.summaries.advice
-        trusts_variance = self.problem.assumptions.include(*Assumption)
+        trusts_variance = isinstance(self.procedure.variance, InverseInformation) and self.groups is None
         if not (trusts_variance and self.model.distribution.traits.fixed_variance):
             return ()
         return overdispersion_advice(self.likelihood, self.estimate.parameters, self.problem.residual_df)

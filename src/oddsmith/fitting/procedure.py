@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from oddsmith.estimators.estimator import ExtremumEstimator
 from oddsmith.estimators.single_level import Firth, MaximumLikelihood
 from oddsmith.model.problem import Problem
+from oddsmith.model.request import Request
 from oddsmith.uncertainty.automatic import Automatic
 from oddsmith.uncertainty.covariance import VarianceEstimator
 from oddsmith.uncertainty.information import InverseInformation, QuasiLikelihood
-from oddsmith.uncertainty.sandwich import Sandwich
+from oddsmith.uncertainty.sandwich.estimator import Sandwich
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,21 @@ def _estimator(problem: Problem) -> ExtremumEstimator:
 def _variance_estimator(problem: Problem) -> VarianceEstimator:
     request = problem.request
     if request.is_sandwich:
-        return Sandwich(request.cluster, sampling_weights=request.sampling_weights is not None)
+        return _sandwich(request)
     if request.is_quasi:
         return QuasiLikelihood(by_deviance=request.vcov == "quasi-deviance")
     is_firth = request.method == "firth" and not problem.formula.right.groups
     information = InverseInformation(expected=request.vcov == "expected" or is_firth)
     return Automatic(information) if request.vcov == "auto" else information
+
+
+def _sandwich(request: Request) -> Sandwich:
+    """By default it is bias-reduced. The types that are asked for by name have other programs' df."""
+    usual = "CR1" if request.cluster else "HC0"
+    kind = {"auto": "CR2", "robust": "CR2", "observed": usual}.get(request.vcov, request.vcov)
+    return Sandwich(
+        request.clusterings,
+        correction=int(kind[-1]),
+        bell_mccaffrey=kind == "CR2",
+        has_sampling_weights=request.sampling_weights is not None,
+    )

@@ -12,7 +12,8 @@ from oddsmith.uncertainty.wald import wald_columns
 def wald_table(fitted: Fitted, level: float) -> dict[str, Array]:
     """The columns for the reported coefficients, with theta and sigma still logarithms."""
     variances = fitted.model.layout.variances(fitted.covariance.matrix)
-    std_error = np.where(fitted.limits == 0, np.sqrt(np.maximum(variances, 0)), np.nan)
+    has_error = (fitted.limits == 0) & ~fitted.covariance.lacks_error(fitted.model.layout)
+    std_error = np.where(has_error, np.sqrt(np.maximum(variances, 0)), np.nan)
     return wald_columns(fitted.reported.copy(), std_error, level, fitted.covariance.coefficient_df)
 
 

@@ -60,11 +60,13 @@ class Model:
         return chunk.cache[self.layout]
 
     def _blocks(self, chunk: Chunk) -> Iterator[Block]:
-        for start, stop in self.spans(len(chunk)):
-            rows = slice(start, stop)
-            y = np.ascontiguousarray(np.atleast_2d(chunk.outcomes)[:, rows], float)
-            weights = None if chunk.weights is None else chunk.weights[rows]
-            yield Block(chunk.values, start, y, weights, self.predictors(chunk.values, start, y), rows)
+        return (self.block(chunk, start, stop) for start, stop in self.spans(len(chunk)))
+
+    def block(self, chunk: Chunk, start: int, stop: int) -> Block:
+        rows = slice(start, stop)
+        y = np.ascontiguousarray(np.atleast_2d(chunk.outcomes)[:, rows], float)
+        weights = None if chunk.weights is None else chunk.weights[rows]
+        return Block(chunk.values, start, y, weights, self.predictors(chunk.values, start, y), rows)
 
     @cached_property
     def picks_sets(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.data.partitions import Partitions, Usable
-from oddsmith.design.rows import missing_values, read_weights
+from oddsmith.design.rows import missing_values, read_weights, require_frequencies
 from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.formula import Variable
 from oddsmith.model.response import trials
@@ -80,12 +80,14 @@ class Screen:
         required: The columns in which it must have a value.
         weights: A column in which it must not have zero.
         weights_are_frequencies: Whether the weights say how many times each row occurs.
+        whole_weights: Whether a weight with a fraction is an error.
         counts: Columns of grouped counts, which must not all be zero.
     """
 
     required: tuple[str, ...]
     weights: str | None = None
     weights_are_frequencies: bool = False
+    whole_weights: bool = False
     counts: tuple[Variable, ...] = ()
 
     def __call__(self, table: Table) -> tuple[Usable, Tally]:
@@ -98,7 +100,10 @@ class Screen:
         part = Usable(table, np.flatnonzero(~is_excluded) if is_excluded.any() else None)
         total_weight: float = len(part)
         if self.weights is not None:
-            weights = read_weights(part.take([self.weights]), self.weights)
+            weighted = part.take([self.weights])
+            weights = read_weights(weighted, self.weights)
+            if self.whole_weights:
+                require_frequencies(weights, weighted, self.weights)
             total_weight = float(weights.sum())
             if self.weights_are_frequencies:
                 part = Usable(table, part.used, weights)

@@ -72,6 +72,10 @@ class Problem:
         return self.request.parse(self.formula.columns)[1]
 
     @property
+    def cluster_columns(self) -> tuple[str, ...]:
+        return self.request.cluster_columns
+
+    @property
     def assumptions(self) -> Assumptions:
         return Assumptions.of(self.request, self.formula, self.model.distribution)
 
@@ -138,6 +142,7 @@ def _screen(request: Request, formula: Formula, names: tuple[str, ...]) -> Scree
         required=tuple(dict.fromkeys((*names, *request.option_columns))),
         weights=request.weight_column,
         weights_are_frequencies=request.weights is not None,
+        whole_weights=request.weights is not None and request.vcov == "auto",
         counts=formula.responses if len(formula.responses) > 1 else (),
     )
 
@@ -155,7 +160,7 @@ def _encoder(
         schema,
         distribution,
         response,
-        carried=predictors if request.cluster is None else (*predictors, request.cluster),
+        carried=(*predictors, *request.cluster_columns),
         weights=request.weight_column,
         weight_scale=total.usable / total.weight if request.sampling_weights else 1.0,
         allows_fractions=request.allows_fractions,

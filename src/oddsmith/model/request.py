@@ -1,11 +1,19 @@
 """What the user asked for, checked before any data is read."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.families import Family
 from oddsmith.formula import Formula, RightHandSide, measured_columns, mentions, parse_formula, parse_side
+
+_MODEL_BASED = ("observed", "expected", "quasi", "quasi-deviance")
+_BY_ROW = ("HC0", "HC1", "HC2", "HC3")
+_BY_CLUSTER = ("CR0", "CR1", "CR2", "CR3")
+# Each further way of clustering doubles the number of sandwiches.
+_MOST_CLUSTERINGS = 4
 
 
 @dataclass(frozen=True)
@@ -18,35 +26,58 @@ class Request:
     weights: str | None = None
     sampling_weights: str | None = None
     vcov: str = "auto"
-    cluster: str | None = None
+    cluster: str | Sequence[str] | None = None
     quadrature: str | int = "auto"
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, ("ml", "firth"))
-        require_choice(
-            "vcov", self.vcov, ("auto", "observed", "expected", "robust", "quasi", "quasi-deviance")
-        )
-        for option in ("weights", "sampling_weights", "cluster"):
+        require_choice("vcov", self.vcov, ("auto", *_MODEL_BASED, "robust", *_BY_ROW, *_BY_CLUSTER))
+        for option in ("weights", "sampling_weights"):
             if not isinstance(getattr(self, option), str | None):
                 raise OddsmithError(
                     f"{option} is the name of a column. Add the values to the data, and name them."
                 )
+        object.__setattr__(self, "cluster", _checked_cluster(self.cluster))
         for option, text in self._sides.items():
             if not (isinstance(text, str) and text.strip()):
                 raise OddsmithError(f'{option} takes terms as text, such as "age + sex", not {text!r}.')
         if self.weights is not None and self.sampling_weights is not None:
             raise OddsmithError("Give weights (frequencies) or sampling_weights, not both.")
-        if self.is_sandwich and self.vcov not in ("auto", "observed", "robust"):
-            raise OddsmithError(
-                f"cluster and sampling_weights imply robust errors. Leave out vcov={self.vcov!r}."
-            )
+        self._require_suitable_vcov()
         points = self.quadrature
         if points != "auto" and (type(points) is not int or not 1 <= points <= 100):
             raise OddsmithError(f'quadrature is "auto" or a number of points from 1 to 100, not {points!r}.')
 
+    def _require_suitable_vcov(self) -> None:
+        if self.is_sandwich and self.vcov in _MODEL_BASED and self.vcov != "observed":
+            raise OddsmithError(
+                f"cluster and sampling_weights imply robust errors. Leave out vcov={self.vcov!r}."
+            )
+        if self.vcov in _BY_ROW and self.cluster:
+            raise OddsmithError(
+                f'vcov="{self.vcov}" is for independent rows. With cluster, use "CR{self.vcov[-1]}".'
+            )
+        if self.vcov in _BY_CLUSTER and not self.cluster:
+            raise OddsmithError(
+                f'vcov="{self.vcov}" needs cluster. For independent rows, use "HC{self.vcov[-1]}".'
+            )
+
+    @property
+    def clusterings(self) -> tuple[tuple[str, ...], ...]:
+        """For each way of clustering, the columns whose combinations are its clusters."""
+        return tuple(_crossed_columns(text) for text in self.cluster or ())
+
+    @property
+    def cluster_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for columns in self.clusterings for name in columns))
+
     @property
     def is_sandwich(self) -> bool:
-        return self.vcov == "robust" or self.cluster is not None or self.sampling_weights is not None
+        return self._asks_for_sandwich or self.sampling_weights is not None
+
+    @property
+    def _asks_for_sandwich(self) -> bool:
+        return self.vcov in ("robust", *_BY_ROW) or self.cluster is not None
 
     @property
     def is_quasi(self) -> bool:
@@ -55,7 +86,7 @@ class Request:
     @property
     def allows_fractions(self) -> bool:
         """Whether only the mean need be right, so that counts need not be whole."""
-        return self.is_quasi or self.vcov == "robust" or self.cluster is not None
+        return self.is_quasi or self._asks_for_sandwich
 
     @property
     def weight_column(self) -> str | None:
@@ -63,7 +94,7 @@ class Request:
 
     @property
     def option_columns(self) -> tuple[str, ...]:
-        return tuple(name for name in (self.weight_column, self.cluster) if name is not None)
+        return tuple(name for name in (self.weight_column, *self.cluster_columns) if name is not None)
 
     @property
     def _sides(self) -> dict[str, str]:
@@ -97,3 +128,26 @@ class Request:
             if sides[option].groups:
                 raise OddsmithError(f"Group terms belong in the formula, not in {option}={text!r}.")
         return formula, sides
+
+
+def _checked_cluster(cluster: object) -> tuple[str, ...] | None:
+    """The ways of clustering, without repeats."""
+    ways = [cluster] if isinstance(cluster, str) else cluster
+    if ways is None:
+        return None
+    if not (
+        isinstance(ways, list | tuple)
+        and 0 < len(ways) <= _MOST_CLUSTERINGS
+        and all(isinstance(way, str) for way in ways)
+    ):
+        raise OddsmithError(
+            f'cluster is the name of a column, a combination such as "school:class", or a list of up to '
+            f"{_MOST_CLUSTERINGS} of those. Add the values to the data, and name them."
+        )
+    return tuple(dict.fromkeys(ways))
+
+
+def _crossed_columns(text: str) -> tuple[str, ...]:
+    """The names in "a:b". As in a formula, backticks keep a colon within a name."""
+    names = re.findall(r"`([^`]+)`|([^:`]+)", text) if ":" in text else [(text, "")]
+    return tuple(quoted or bare.strip() for quoted, bare in names if quoted or bare.strip()) or (text,)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.columns import Array, Factor, Level, Table
-from oddsmith.design.rows import read_weights
+from oddsmith.design.rows import read_weights, require_frequencies
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.formula import as_factor, factor_of
 from oddsmith.standalone.rows import complete_rows
@@ -55,6 +55,7 @@ def count(data: Any, exposure: str, outcome: str, weights: str | None, strata: S
 def _counted_rows(table: Table, weights: str) -> tuple[Table, Array]:
     """The rows whose frequency is above zero, with those frequencies. The others bring no levels."""
     frequencies = read_weights(table, weights)
+    require_frequencies(frequencies, table, weights)
     if not frequencies.any():
         raise OddsmithError(f"Every weight in {weights!r} is zero, so there is nothing to count.")
     if frequencies.all():

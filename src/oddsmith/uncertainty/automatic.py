@@ -1,11 +1,15 @@
 """The default errors of a model-based fit: the information, with the corrections that the model and data need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from oddsmith.design.parts import Role
 from oddsmith.estimators.estimator import Solution
+from oddsmith.families import Counts
 from oddsmith.model.problem import Problem
 from oddsmith.uncertainty.covariance import Covariance, VarianceEstimator
+from oddsmith.uncertainty.dispersion import Scatter, overdispersion_note, scatter, scatter_with_modified_zeros
 from oddsmith.uncertainty.information import InverseInformation
+from oddsmith.uncertainty.sandwich.estimator import Sandwich
 
 
 @dataclass(frozen=True)
@@ -15,4 +19,37 @@ class Automatic(VarianceEstimator):
     information: InverseInformation
 
     def covariance(self, problem: Problem, solution: Solution) -> Covariance:
-        return self.information.covariance(problem, solution)
+        if solution.groups is not None or not solution.estimate.converged:
+            return self.information.covariance(problem, solution)
+        if problem.model.distribution.traits.working_variance:
+            return _robust(problem, solution, 1.0, "since a 0/1 outcome has no Poisson variance")
+        measured = _scatter(problem, solution)
+        if measured is None or not measured.shows_overdispersion:
+            return self.information.covariance(problem, solution)
+        covariance = _robust(problem, solution, measured.dispersion, "since the counts are overdispersed")
+        consequence = "so the errors and tests allow for it. To model it, use"
+        return replace(covariance, notes=(overdispersion_note(solution.likelihood, measured, consequence),))
+
+
+def _scatter(problem: Problem, solution: Solution) -> Scatter | None:
+    """That of counts whose variance the model takes as known. Other outcomes cannot be overdispersed."""
+    distribution = problem.model.distribution
+    given = solution.likelihood, solution.estimate.parameters, problem.residual_df
+    if distribution.traits.fixed_variance:
+        return scatter(*given)
+    if isinstance(distribution, Counts) and all(
+        part.role is not Role.DISPERSION for part in distribution.parts
+    ):
+        return scatter_with_modified_zeros(*given)
+    return None
+
+
+def _robust(problem: Problem, solution: Solution, dispersion: float, reason: str) -> Covariance:
+    """The bias-reduced sandwich, which needs only the mean to be right.
+
+    An effect that rests on a single row has no residual, and takes the `dispersion` of the others.
+    """
+    description = (
+        f'robust (HC2) with Bell and McCaffrey\'s df, {reason}; vcov="observed" gives the model-based ones'
+    )
+    return replace(Sandwich().with_unseen(problem, solution, dispersion), description=description)

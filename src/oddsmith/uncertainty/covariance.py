@@ -7,10 +7,12 @@ from enum import StrEnum
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.diagnostics import Note
+from oddsmith.design.layout import Layout
+from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.estimators.estimator import Solution
 from oddsmith.model.problem import Problem
 from oddsmith.uncertainty.degrees_of_freedom import LARGE_SAMPLE, DegreesOfFreedom
+from oddsmith.uncertainty.quantity import Gradient
 
 
 class Basis(StrEnum):
@@ -33,6 +35,8 @@ class Covariance:
         coefficient_df: Those of the reported coefficients: one number for all, or one for each.
         derived_df: Where a saved model states it, one figure for all predictions and averages.
         dispersion: The factor by which quasi-likelihood has multiplied the inverse information.
+        unseen_excess: Where single clusters decide some effects, a matrix E such that a combination c of the
+            parameters has no standard error if c'E c > 0.
         notes: What a reader should know about these errors.
     """
 
@@ -44,11 +48,31 @@ class Covariance:
     coefficient_df: float | Array = np.inf
     derived_df: float | None = None
     dispersion: float = 1.0
+    unseen_excess: Array | None = None
     notes: tuple[Note, ...] = ()
 
     def __post_init__(self) -> None:
         # BLAS adds in another order for column-major arrays, which LAPACK returns and a saved model never has.
         object.__setattr__(self, "matrix", np.ascontiguousarray(self.matrix))
+
+    def lacks_error(self, layout: Layout) -> Array:
+        """Which of the reported coefficients have no standard error, though their estimates are finite."""
+        if self.unseen_excess is None:
+            return np.zeros(layout.size, bool)
+        return layout.variances(self.unseen_excess) > 0
+
+    def std_error(self, gradient: Gradient) -> Array:
+        """By the delta method. It is NaN where the data cannot show it."""
+        std_error = gradient.std_error(self.matrix)
+        if self.unseen_excess is None:
+            return std_error
+        return np.where(gradient.std_error(self.unseen_excess) > 0, np.nan, std_error)
+
+    def can_test(self, contrasts: Array) -> bool:
+        """Whether every combination of these rows has a standard error."""
+        if self.unseen_excess is None:
+            return True
+        return bool(np.linalg.eigvalsh(contrasts @ self.unseen_excess @ contrasts.T).max() <= 0)
 
 
 class VarianceEstimator(ABC):
@@ -65,3 +89,8 @@ class VarianceEstimator(ABC):
 
     @abstractmethod
     def covariance(self, problem: Problem, solution: Solution) -> Covariance: ...
+
+
+def require_single_level(problem: Problem, option: str) -> None:
+    if problem.formula.right.groups:
+        raise OddsmithError(f"{option} is for models without group terms. Leave out one or the other.")

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.data.columns import Array
+from oddsmith.design.layout import Layout
+from oddsmith.uncertainty.matrices import whitening
 
 
 class FReference(NamedTuple):
@@ -24,6 +26,15 @@ class DegreesOfFreedom(ABC):
     def constant(self) -> float | None:
         """The one figure that serves every combination, if there is one. Their gradients are then not needed."""
         return None
+
+    @property
+    def portable(self) -> "DegreesOfFreedom":
+        """The same, or nearly, in a small form that holds no rows. It is saved, and serves row by row."""
+        return self
+
+    def of_coefficients(self, layout: Layout) -> float | Array:
+        """Those of the reported coefficients: one figure for all, or one for each."""
+        return self.constant or self.each(layout.working_combinations(np.eye(layout.size)))
 
     @abstractmethod
     def each(self, contrasts: Array) -> Array:
@@ -53,3 +64,95 @@ class Constant(DegreesOfFreedom):
 
 # The normal and χ² distributions.
 LARGE_SAMPLE = Constant(np.inf)
+
+
+def hotelling(count: int, total_variance: float, most: float) -> FReference:
+    """The reference for `count` combinations whose estimated covariance has the identity as its mean.
+
+    A Wishart matrix on η degrees of freedom has entries whose variances add up to q (q + 1) / η, and makes
+    Wald's statistic Hotelling's T² (Tipton and Pustejovsky, 2015). There is no test where η ≤ q - 1.
+    """
+    wishart_df = min(count * (count + 1) / total_variance, most) if total_variance > 0 else most
+    df = wishart_df - count + 1
+    return FReference(df, df / wishart_df) if df > 0 else FReference(np.nan, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class VarianceMoments(DegreesOfFreedom):
+    """From the first two moments of an estimated covariance S, in the r coordinates a = `root`' c.
+
+    Attributes:
+        mean: (r, r) E S.
+        covariance: That of the entries of S's lower triangle, row by row.
+        most: The df of a combination whose variance is known as well as any can be.
+    """
+
+    root: Array
+    mean: Array
+    covariance: Array
+    most: float
+
+    def each(self, contrasts: Array) -> Array:
+        """2 (E a'S a)² / Var(a'S a)."""
+        whitened = contrasts @ self.root
+        # The length of a combination does not matter, but its fourth power could underflow.
+        whitened /= np.abs(whitened).max(axis=1, keepdims=True, initial=1e-300)
+        mean = ((whitened @ self.mean) * whitened).sum(axis=1)
+        with np.errstate(all="ignore"):
+            return np.fmin(2 * mean**2 / self._variances(whitened, whitened), self.most)
+
+    def joint(self, contrasts: Array) -> FReference:
+        whitened = contrasts @ self.root
+        whitened = whitening(whitened @ self.mean @ whitened.T) @ whitened
+        left, right = np.indices((len(whitened),) * 2).reshape(2, -1)
+        return hotelling(len(whitened), self._variances(whitened[left], whitened[right]).sum(), self.most)
+
+    def _variances(self, left: Array, right: Array) -> Array:
+        """Var(a'S b) for each pair of rows."""
+        rows, columns = np.tril_indices(len(self.mean))
+        weights = left[:, rows] * right[:, columns] + (rows != columns) * left[:, columns] * right[:, rows]
+        return np.maximum(((weights @ self.covariance) * weights).sum(axis=1), 0)
+
+
+@dataclass(frozen=True, eq=False)
+class ByCoefficient(DegreesOfFreedom):
+    """Each reported coefficient's own `df`, where the variance's whole covariance would be too large to hold.
+
+    A combination gets their harmonic mean, weighted by what each coefficient alone adds to its variance.
+    `variances` are the coefficients', and no df is above `most`.
+    """
+
+    layout: Layout
+    variances: Array
+    df: Array
+    most: float
+
+    def of_coefficients(self, layout: Layout) -> Array:
+        return self.df
+
+    def each(self, contrasts: Array) -> Array:
+        shares = self.layout.reported_combinations(contrasts) ** 2 * self.variances
+        with np.errstate(all="ignore"):
+            return np.fmin(shares.sum(axis=1) / (shares @ (1 / self.df)), self.most)
+
+    def joint(self, contrasts: Array) -> FReference:
+        """The combinations' covariances are taken to be known as well as any can be."""
+        count = len(contrasts)
+        return hotelling(count, (2 / self.each(contrasts)).sum() + count * (count - 1) / self.most, self.most)
+
+
+@dataclass(frozen=True, eq=False)
+class Least(DegreesOfFreedom):
+    """The least of those that each of several ways of clustering gives."""
+
+    ways: tuple[DegreesOfFreedom, ...]
+
+    @property
+    def portable(self) -> "Least":
+        return Least(tuple(way.portable for way in self.ways))
+
+    def each(self, contrasts: Array) -> Array:
+        return np.min([way.each(contrasts) for way in self.ways], axis=0)
+
+    def joint(self, contrasts: Array) -> FReference:
+        return min((way.joint(contrasts) for way in self.ways), key=lambda one: np.nan_to_num(one.df))

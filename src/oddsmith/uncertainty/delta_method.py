@@ -34,11 +34,15 @@ class DeltaMethod(Uncertainty):
         assert gradient is not None
         covariance = self.covariance
         with np.errstate(all="ignore"):
-            has_error = ~(quantity.undetermined | np.isnan(estimate))
-            std_error = np.where(has_error, gradient.std_error(covariance.matrix), np.nan)
+            std_error = np.where(
+                quantity.undetermined | np.isnan(estimate), np.nan, covariance.std_error(gradient)
+            )
+            has_error = ~np.isnan(std_error)
             # Where one predictor decides a value, its gradient has the same direction and cannot underflow.
             direction = quantity.predictor.gradient if quantity.predictor else gradient
-            df = covariance.derived_df or covariance.df.constant or covariance.df.each(direction.dense())
+            df = (
+                covariance.derived_df or covariance.df.constant or direction.degrees_of_freedom(covariance.df)
+            )
             critical = critical_value(level, df)
             if quantity.predictor:
                 shift = np.where(has_error, critical * direction.std_error(covariance.matrix), np.nan)

@@ -10,11 +10,12 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.estimator import Solution
 from oddsmith.model.likelihood import Likelihood
 from oddsmith.model.problem import Problem
-from oddsmith.uncertainty.covariance import Basis, Covariance, VarianceEstimator
+from oddsmith.uncertainty.covariance import Basis, Covariance, VarianceEstimator, require_single_level
 from oddsmith.uncertainty.degrees_of_freedom import Constant
 from oddsmith.uncertainty.dispersion import scatter
 from oddsmith.uncertainty.matrices import matrix_power
-from oddsmith.uncertainty.sandwich import require_single_level, score_squares
+from oddsmith.uncertainty.sandwich.many_units import score_squares
+from oddsmith.uncertainty.sandwich.units import EstimatingFunction, Units
 from oddsmith.uncertainty.satterthwaite import generalised_least_squares
 
 
@@ -90,7 +91,10 @@ def _with_correlations(likelihood: Likelihood, parameters: Array, inverse: Array
     sides so that those on the diagonal become the identity. So the result is a valid covariance, whatever
     the coding.
     """
-    meat = score_squares(likelihood, parameters, frequencies=True)
+    function = EstimatingFunction(
+        likelihood.model, parameters, has_sampling_weights=False, with_information=False
+    )
+    meat, _ = score_squares(Units(function, likelihood.executor))
     (section,) = likelihood.model.layout.sections
     factors = []
     for indices in map(section.indices, range(section.part.copies)):

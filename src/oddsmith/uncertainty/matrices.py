@@ -25,3 +25,12 @@ def whitening(covariance: Array) -> Array:
     """W (rank, size), such that W covariance W' is the identity."""
     eigenvalues, eigenvectors = positive_eigenpairs(covariance)
     return (eigenvectors / np.sqrt(eigenvalues)).T
+
+
+def positive_part(matrix: Array, covariance: Array) -> Array:
+    """The matrix without its negative eigenvalues relative to `covariance`, so that no coding matters."""
+    eigenvalues, eigenvectors = positive_eigenpairs(covariance)
+    whitened = eigenvectors / np.sqrt(eigenvalues)
+    ratios, directions = np.linalg.eigh(whitened.T @ matrix @ whitened)
+    negative = eigenvectors * np.sqrt(eigenvalues) @ directions[:, ratios < 0]
+    return matrix - negative * ratios[ratios < 0] @ negative.T

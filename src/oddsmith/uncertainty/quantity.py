@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from oddsmith.data.columns import Array
+from oddsmith.uncertainty.degrees_of_freedom import DegreesOfFreedom
 
 
 class Gradient(Protocol):
@@ -15,8 +16,8 @@ class Gradient(Protocol):
     def std_error(self, covariance: Array) -> Array:
         """The root of the diagonal of G V G'."""
 
-    def dense(self) -> Array:
-        """G itself."""
+    def degrees_of_freedom(self, df: DegreesOfFreedom) -> Array:
+        """Those of each row of G."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +27,8 @@ class DenseGradient:
     def std_error(self, covariance: Array) -> Array:
         return np.sqrt(np.maximum(((self.rows @ covariance) * self.rows).sum(axis=1), 0))
 
-    def dense(self) -> Array:
-        return self.rows
+    def degrees_of_freedom(self, df: DegreesOfFreedom) -> Array:
+        return df.each(self.rows)
 
 
 class Scale(Protocol):

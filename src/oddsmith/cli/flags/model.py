@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -110,8 +110,9 @@ class FitOptions:
         method: ml, or firth for finite estimates under separation.
         weights: The column that says how many times each row occurs.
         sampling_weights: The column of survey weights, which imply robust errors.
-        vcov: The standard errors: auto, observed, expected, robust, quasi or quasi-deviance.
-        cluster: The column by which errors are clustered.
+        vcov: The standard errors: auto, observed, expected, quasi, quasi-deviance, robust, HC0 to HC3, or
+            with clusters CR0 to CR3.
+        cluster: The column by which errors are clustered, or a combination a:b. Repeat it for several ways.
         quadrature: With group terms, auto or the number of points; 1 is Laplace's method.
         sheet: The sheet of an Excel file.
         memory_limit: Stream the data if the used columns exceed this, such as 2GB. By default a quarter
@@ -123,7 +124,7 @@ class FitOptions:
     weights: str | None = None
     sampling_weights: str | None = None
     vcov: str = "auto"
-    cluster: str | None = None
+    cluster: Annotated[list[str] | None, Parameter(negative=())] = None
     quadrature: str = "auto"
     sheet: str | None = None
     memory_limit: str | None = None
@@ -132,7 +133,8 @@ class FitOptions:
     def table(self, file: Path, requests: Sequence[Request], purpose: str, by: str | None = None) -> Table:
         """All the columns that the models need, for a `purpose` that needs them in memory."""
         wanted = [request.wanted() for request in requests]
-        others = filter(None, (by, self.weights, self.sampling_weights, self.cluster))
+        clusters = replace(requests[0], cluster=self.cluster, vcov="auto").cluster_columns
+        others = filter(None, (by, self.weights, self.sampling_weights, *clusters))
         names = list(dict.fromkeys([*(name for columns, _ in wanted for name in columns), *others]))
         measured = {self.weights, self.sampling_weights}
         for request, (columns, _) in zip(requests, wanted, strict=True):

@@ -241,6 +241,8 @@ def count_wording(counts: Counts, name: str, facts: Sequence[Fact] = ()) -> Word
             return theta_meaning(outcome)
         if part.name != counts.main.name:
             return f"odds of an extra zero in {outcome}" if form == INFLATED else f"odds of {outcome} = 0"
+        if part.ratio is Ratio.RISK:
+            return f"risk of {outcome} = 1"
         whose = " before its zeros are cut off" if counts.truncates else " apart from the extra zeros"
         return f"{'rate' if part.side.offsets else 'mean'} of {outcome}{'' if form == PLAIN else whose}"
 

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from oddsmith.data.columns import Array
+from oddsmith.design.parts import Ratio
 from oddsmith.families.base import Kernel, Traits
 from oddsmith.families.counts.base import MIXTURE_RESTARTS, CountFamily, CountLaw, Counts, count_wording
 from oddsmith.families.counts.zeros import INFLATED, PLAIN, modify_zeros
@@ -26,7 +28,10 @@ class Poisson(CountFamily):
     def bind(
         self, outcome: Outcome, right: RightHandSide, sides: Mapping[str, RightHandSide]
     ) -> "PoissonCounts":
-        return PoissonCounts(outcome, self.parts(outcome, right, sides), self.form)
+        main, *others = self.parts(outcome, right, sides)
+        if self.form == PLAIN and (outcome.lowest, outcome.highest) == (0, 1) and not right.offsets:
+            main = replace(main, ratio=Ratio.RISK)
+        return PoissonCounts(outcome, (main, *others), self.form)
 
 
 @compiled
@@ -71,7 +76,10 @@ class PoissonCounts(Counts):
     def traits(self) -> Traits:
         plain = self.form == PLAIN
         restarts = MIXTURE_RESTARTS if self.form == INFLATED else 0
-        return Traits(canonical=plain, fixed_variance=plain, firth=plain, restarts=restarts)
+        is_risk = self.main.ratio is Ratio.RISK
+        return Traits(
+            canonical=plain, fixed_variance=plain, working_variance=is_risk, firth=plain, restarts=restarts
+        )
 
     def expected_information(self, y: Array, full: Array) -> Array:
         return np.exp(full)[None] if self.form == PLAIN else super().expected_information(y, full)

@@ -62,7 +62,7 @@ def margins(
 
 
 def _require_strata(problem: Problem, by: Sequence[str], setting: Setting, has_data: bool) -> None:
-    held = (*problem.formula.right.columns, *problem.model.layout.schema.columns, problem.request.cluster)
+    held = (*problem.formula.right.columns, *problem.model.layout.schema.columns, *problem.cluster_columns)
     for name in by:
         if name in setting:
             raise OddsmithError(

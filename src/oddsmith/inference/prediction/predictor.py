@@ -19,6 +19,7 @@ from oddsmith.fitting.fitted import Fitted
 from oddsmith.model.blocks import Model
 from oddsmith.runtime import in_threads, stop_if_abandoned
 from oddsmith.uncertainty.base import Uncertainty
+from oddsmith.uncertainty.degrees_of_freedom import DegreesOfFreedom
 
 # What is predicted from the predictors of every set, (K, n).
 ResponseFunction = Callable[[Array], Iterable[Output]]
@@ -236,9 +237,10 @@ class RowGradient:
         pulled = np.einsum("kmn,mn->kn", self.block.covariances(self.indices, covariance), unit)
         return size * np.sqrt(np.maximum(np.einsum("kn,kn->n", unit, pulled), 0))
 
-    def dense(self) -> Array:
-        return self.block.chosen(self.indices).rows(
-            np.ascontiguousarray(self.slopes), np.arange(len(self.block.rows))
+    def degrees_of_freedom(self, df: DegreesOfFreedom) -> Array:
+        direction = np.ascontiguousarray(self._scaled[1])
+        return df.portable.each(
+            self.block.chosen(self.indices).rows(direction, np.arange(len(self.block.rows)))
         )
 
     @property

@@ -14,6 +14,7 @@ from oddsmith.inference.testing.combinations import Hypotheses
 from oddsmith.model.assumptions import Assumption
 from oddsmith.optimize.subspace import orthonormalised, sole_indices
 from oddsmith.uncertainty.covariance import Basis
+from oddsmith.uncertainty.quantity import DenseGradient
 from oddsmith.uncertainty.wald import two_sided, wald_columns
 
 # A combination whose variance, given the earlier ones, is below this share of its own has none.
@@ -67,7 +68,10 @@ def wald_test(fitted: Fitted, rows: Array, values: Array | None = None, given: i
     if not (has_variance and _is_finite(fitted, basis.T[:, : rows.shape[1]]).all()):
         return untestable
     whitened = partial(scipy.linalg.solve_triangular, factor, lower=True)
-    reference = covariance.df.joint(whitened(basis.T)[given:] if given else _padded(fitted, rows))
+    tested = whitened(basis.T)[given:] if given else _padded(fitted, rows)
+    if not covariance.can_test(tested):
+        return untestable
+    reference = covariance.df.joint(tested)
     statistic = float(np.sum(whitened(departures)[given:] ** 2))
     return ChiSquared(reference.scale * statistic, count, reference.df)
 
@@ -106,7 +110,7 @@ def combination_table(
     with np.errstate(all="ignore"):
         limits = np.where(hypotheses.rows != 0, hypotheses.rows * fitted.reported, 0.0).sum(axis=1)
         estimate = np.where(finite, rows @ fitted.estimate.parameters, limits)
-        std_error = np.where(finite, np.sqrt(np.sum(rows @ covariance.matrix * rows, axis=1)), np.nan)
+        std_error = np.where(finite, covariance.std_error(DenseGradient(rows)), np.nan)
         columns = {"value": hypotheses.values} | wald_columns(estimate, std_error, level, df)
         columns["statistic"] = (estimate - hypotheses.values) / std_error
         columns["p_value"] = two_sided(columns["statistic"], df)

@@ -2,40 +2,67 @@
 
 from typing import Any
 
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.design.layout import Layout
 from oddsmith.results.saved.entries import Entry, array, number
 from oddsmith.uncertainty.covariance import Basis, Covariance
-from oddsmith.uncertainty.degrees_of_freedom import Constant, DegreesOfFreedom
+from oddsmith.uncertainty.degrees_of_freedom import (
+    ByCoefficient,
+    Constant,
+    DegreesOfFreedom,
+    Least,
+    VarianceMoments,
+)
 from oddsmith.uncertainty.satterthwaite import Satterthwaite
 
 
 def record_covariance(covariance: Covariance) -> dict[str, Any]:
-    df = covariance.df
     return {
         "description": covariance.description,
         "basis": covariance.basis.value,
         "dispersion": number(covariance.dispersion),
+        "matrix": array(covariance.matrix),
+        "unseen_excess": array(covariance.unseen_excess),
         "df": array(covariance.coefficient_df),
         "derived_df": None if covariance.derived_df is None else number(covariance.derived_df),
-        "matrix": array(covariance.matrix),
-        "information_derivatives": array(df.slopes) if isinstance(df, Satterthwaite) else None,
+        **_record_df(covariance.df.portable),
     }
 
 
-def restore_covariance(entry: Entry, coefficients: int, size: int) -> Covariance:
-    """That of `size` parameters, of which the first are the `coefficients`."""
+def _record_df(df: DegreesOfFreedom) -> dict[str, Any]:
+    """The entry from which any combination's degrees of freedom follow, unless all have the same."""
+    match df:
+        case Satterthwaite():
+            return {"information_derivatives": array(df.slopes)}
+        case VarianceMoments():
+            moments = {"root": array(df.root), "mean": array(df.mean), "covariance": array(df.covariance)}
+            return {"variance_moments": moments | {"most": number(df.most)}}
+        case ByCoefficient():
+            return {
+                "by_coefficient": {
+                    "variances": array(df.variances),
+                    "df": array(df.df),
+                    "most": number(df.most),
+                }
+            }
+        case Least():
+            return {"least_of": [_record_df(way) for way in df.ways]}
+    assert isinstance(df, Constant)
+    return {}
+
+
+def restore_covariance(entry: Entry, layout: Layout, size: int) -> Covariance:
+    """That of `size` parameters, of which the first are the layout's coefficients."""
     matrix = entry["matrix"].array(size, size, finite=False)
-    df: DegreesOfFreedom
-    if entry["information_derivatives"]:
-        # Sigma is the last coefficient, and the first of the parameters that the information depends on.
-        fixed = coefficients - 1
-        entry.require(fixed >= 0 and size > coefficients, "that of a linear model with group terms")
-        df = Satterthwaite(
-            matrix, entry["information_derivatives"].array(size - fixed, fixed, fixed, finite=False)
-        )
-        coefficient_df: Any = entry["df"].array(coefficients, finite=False)
-    else:
+    df = _restore_df(entry, layout, matrix)
+    coefficient_df: float | Array
+    if df is None:
         coefficient_df = entry["df"].positive(finite=False)
         df = Constant(coefficient_df)
+    else:
+        coefficient_df = entry["df"].array(layout.size, finite=False)
     entry["basis"].require(entry["basis"].text() in list(Basis), f"one of {', '.join(Basis)}")
     return Covariance(
         matrix,
@@ -45,4 +72,37 @@ def restore_covariance(entry: Entry, coefficients: int, size: int) -> Covariance
         coefficient_df=coefficient_df,
         derived_df=entry["derived_df"].positive(finite=False) if entry["derived_df"] else None,
         dispersion=entry["dispersion"].number(finite=False),
+        unseen_excess=entry["unseen_excess"].array(size, size) if entry["unseen_excess"] else None,
     )
+
+
+def _restore_df(entry: Entry, layout: Layout, matrix: Array) -> DegreesOfFreedom | None:
+    if not entry["least_of"]:
+        return _restore_one_way(entry, layout, matrix)
+    ways = [_restore_one_way(way, layout, matrix) for way in entry["least_of"].items()]
+    entry["least_of"].require(bool(ways) and all(ways), "a list of degrees of freedom")
+    return Least(tuple(filter(None, ways)))
+
+
+def _restore_one_way(entry: Entry, layout: Layout, matrix: Array) -> DegreesOfFreedom | None:
+    size = len(matrix)
+    if slopes := entry["information_derivatives"]:
+        # Sigma is the last coefficient, and the first of the parameters that the information depends on.
+        fixed = layout.size - 1
+        entry.require(fixed >= 0 and size > layout.size, "that of a linear model with group terms")
+        return Satterthwaite(matrix, slopes.array(size - fixed, fixed, fixed, finite=False))
+    if moments := entry["variance_moments"]:
+        root = moments["root"].array(size, None)
+        rank = root.shape[1]
+        pairs = rank * (rank + 1) // 2
+        mean = moments["mean"].array(rank, rank)
+        return VarianceMoments(
+            root, mean, moments["covariance"].array(pairs, pairs), moments["most"].positive()
+        )
+    if each := entry["by_coefficient"]:
+        df = each["df"].array(size)
+        each["df"].require(
+            size == layout.size and bool(np.all(df > 0)), "a positive figure for each coefficient"
+        )
+        return ByCoefficient(layout, each["variances"].array(size), df, each["most"].positive())
+    return None

@@ -40,11 +40,23 @@ def _state_derived_df(content: Entry) -> None:
         covariance.put("derived_df", number(covariance["df"].array(None, finite=False).min(initial=np.inf)))
 
 
+def _name_sandwiches(content: Entry) -> None:
+    """Format 1 has one column of clusters, and its sandwiches are the uncorrected ones."""
+    options = content["model"]["options"]
+    if options["cluster"]:
+        name = options["cluster"].text()
+        options.put("cluster", [f"`{name}`" if ":" in name else name])
+        options.put("vcov", "CR1")
+    elif options["vcov"].text() == "robust":
+        options.put("vcov", "HC0")
+
+
 # The steps that take a file of each format to the next.
 _STEPS_FROM: dict[int, tuple[Callable[[Entry], None], ...]] = {
     1: (
         _rename_level_codes,
         _name_covariance_basis,
         _state_derived_df,
+        _name_sandwiches,
     ),
 }

@@ -16,12 +16,12 @@ from oddsmith.results.saved.entries import Entry, labels, number
 from oddsmith.results.saved.family import record_family, record_outcome, restore_family, restore_outcome
 from oddsmith.results.saved.parts import record_layout, restore_layout
 
-_TEXT_OPTIONS = ("method", "weights", "sampling_weights", "vcov", "cluster")
+_TEXT_OPTIONS = ("method", "weights", "sampling_weights", "vcov")
 
 
 def record_problem(problem: Problem) -> dict[str, Any]:
     request, sample, layout = problem.request, problem.sample, problem.model.layout
-    options = {name: getattr(request, name) for name in (*_TEXT_OPTIONS, "quadrature")}
+    options = {name: getattr(request, name) for name in (*_TEXT_OPTIONS, "cluster", "quadrature")}
     return {
         "formula": problem.formula.text,
         "family": record_family(request.family),
@@ -41,6 +41,8 @@ def record_problem(problem: Problem) -> dict[str, Any]:
 def restore_problem(entry: Entry) -> Problem:
     family, options = restore_family(entry["family"]), entry["options"]
     chosen: dict[str, Any] = {name: options[name].text() for name in _TEXT_OPTIONS if options[name]}
+    if options["cluster"]:
+        chosen["cluster"] = [way.text() for way in options["cluster"].items()]
     request = Request(entry["formula"].text(), family, quadrature=options["quadrature"].value, **chosen)
     formula, sides = request.parse(())
     response, outcome = restore_outcome(formula, family, entry["outcome"])

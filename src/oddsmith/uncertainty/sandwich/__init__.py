@@ -1,0 +1,1 @@
+"""Sandwich covariances, which take the variance of the scores from their scatter over independent units."""

@@ -1,0 +1,210 @@
+"""The independent units of a sandwich, which are rows or clusters, with their scores and information.
+
+Shapes: n rows, K linear predictors in each, P parameters, G units.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from oddsmith.data.columns import Array, Column, Factor, Level
+from oddsmith.design.chunks import Chunk, Executor
+from oddsmith.design.predictors import LinearPredictors
+from oddsmith.model.blocks import Block, Model
+
+# With more sets of coefficients than this, a row's expected information (K, K) is too costly, and the
+# observed one serves. It needs only the few predictors that the row's own level picks.
+_MOST_EXPECTED_SETS = 30
+
+ClusterLabel: TypeAlias = tuple[Level, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class UnitBlock:
+    """Rows in which unit g runs from starts[g] up to starts[g + 1].
+
+    With J a row's design, a unit's score is the sum of J' `gradients` (K, n) over its rows, and its
+    information the sum of J' `information` J, which is (K, K, n), or None if it was not asked for.
+
+    Attributes:
+        repeats: (G,) How many identical units each stands for.
+        sampling_weights: (n,) Those by which the gradients and the information were multiplied, if any.
+    """
+
+    predictors: LinearPredictors
+    gradients: Array
+    information: Array | None
+    starts: Array
+    repeats: Array
+    sampling_weights: Array | None
+
+    def __len__(self) -> int:
+        return len(self.repeats)
+
+    @property
+    def unit_of_row(self) -> Array:
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    def variance_factors(self) -> Array:
+        """By how much sampling weights make each unit's score vary more than its information says: Σw² / Σw."""
+        if self.sampling_weights is None:
+            return np.ones(len(self))
+        weights = self.sampling_weights
+        return np.add.reduceat(weights**2, self.starts[:-1]) / np.add.reduceat(weights, self.starts[:-1])
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatingFunction:
+    """A model's score at the estimate. It holds no rows, so that it can be sent to them."""
+
+    model: Model
+    parameters: Array
+    has_sampling_weights: bool
+    with_information: bool
+
+    @property
+    def has_expected_information(self) -> bool:
+        sets = sum(part.copies for part in self.model.distribution.parts)
+        return not self.model.picks_sets or sets <= _MOST_EXPECTED_SETS
+
+    def of_rows(self, block: Block) -> UnitBlock:
+        """Each row is a unit, or as many units as its frequency weight says."""
+        starts = np.arange(len(block) + 1)
+        if block.weights is None or self.has_sampling_weights:
+            return self.of_clusters(block, starts)
+        return replace(self.of_clusters(replace(block, weights=None), starts), repeats=block.weights)
+
+    def of_clusters(self, block: Block, starts: Array) -> UnitBlock:
+        model = self.model
+        information: Array | None
+        with np.errstate(all="ignore"):
+            if (
+                self.with_information
+                and self.has_expected_information
+                and not model.distribution.traits.canonical
+            ):
+                predictors, gradients = model.score(block, self.parameters)
+                information = model.expected_information(block, self.parameters)[1]
+            else:
+                predictors = block.predictors
+                eta = model.linear(predictors, self.parameters)
+                _, gradients, information = model.distribution.derivatives(
+                    block.y, eta, 1 + self.with_information
+                )
+        information = block.weighted(information) if self.with_information else None
+        weights = block.weights if self.has_sampling_weights else None
+        return UnitBlock(
+            predictors, block.weighted(gradients), information, starts, np.ones(len(starts) - 1), weights
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """The rows of an executor, or its clusters: the rows that agree in all of `columns`."""
+
+    function: EstimatingFunction
+    executor: Executor
+    columns: tuple[str, ...] = ()
+
+    def sum(self, of_blocks: Callable[[Iterator[UnitBlock]], Sequence[Any]]) -> list[Any]:
+        """The sums of what `of_blocks` returns for each partition's blocks, which never cut a unit."""
+        function = self.function
+        if not self.columns:
+            return self.executor.sum(
+                lambda chunk: of_blocks(map(function.of_rows, function.model.blocks(chunk)))
+            )
+        from oddsmith.design.clusters import by_cluster
+
+        clusters = by_cluster(self.executor, partial(_key_columns, self.columns))
+        return clusters.sum(lambda part: of_blocks(_whole_clusters(function, part.chunk, part.starts)))
+
+    def count_if_few(self, most: int) -> int | None:
+        """How many units there are, unless that is more than `most`. Repeats count once."""
+        labels = self._labels(most) if self.columns else range(self.executor.rows)
+        return None if labels is None or len(labels) > most else len(labels)
+
+    def totals(self, of_block: Callable[[UnitBlock], Array]) -> Array:
+        """For each of a few units, the sum of its parts' `of_block`, which is (units in the block, width).
+
+        A cluster may lie in many chunks, and its rows are not brought together.
+        """
+        function = self.function
+        if not self.columns:
+
+            def of_rows(chunk: Chunk) -> Array:
+                return np.concatenate(
+                    [of_block(function.of_rows(block)) for block in function.model.blocks(chunk)]
+                )
+
+            return np.concatenate(list(self.executor.map(of_rows)))
+        columns = self.columns
+        numbering = {label: number for number, label in enumerate(self._known_labels)}
+
+        def of_clusters(chunk: Chunk) -> list[Array]:
+            codes, labels = _cluster_codes(chunk, columns, len(numbering))
+            assert labels is not None
+            numbers = np.array([numbering[label] for label in labels], np.uint16)[codes]
+            order = np.argsort(numbers, kind="stable")
+            totals = None
+            for block in function.model.blocks(chunk.take(order)):
+                present, starts = np.unique(numbers[order[block.rows]], return_index=True)
+                part = of_block(function.of_clusters(block, np.append(starts, len(block))))
+                totals = np.zeros((len(numbering), part.shape[1])) if totals is None else totals
+                totals[present] += part
+            assert totals is not None
+            return [totals]
+
+        return self.executor.sum(of_clusters)[0]
+
+    @cached_property
+    def _known_labels(self) -> dict[ClusterLabel, None]:
+        """The clusters' labels in their order of appearance, once `count_if_few` has found them few."""
+        return {}
+
+    def _labels(self, most: int) -> dict[ClusterLabel, None] | None:
+        columns = self.columns
+        for labels in self.executor.map(lambda chunk: _cluster_codes(chunk, columns, most)[1]):
+            self._known_labels.update(dict.fromkeys(labels or ()))
+            if labels is None or len(self._known_labels) > most:
+                return None
+        return self._known_labels
+
+
+def _key_columns(columns: Sequence[str], chunk: Chunk) -> list[Column]:
+    assert chunk.table is not None
+    return [chunk.table.columns[name] for name in columns]
+
+
+def _cluster_codes(
+    chunk: Chunk, columns: Sequence[str], most: int
+) -> tuple[Array, list[ClusterLabel] | None]:
+    """Each row's cluster among those of the chunk, and their labels unless there are more than `most`."""
+    keys = _key_columns(columns, chunk)
+    codes = np.zeros(len(chunk), np.int64)
+    for position, key in enumerate(keys):
+        key_codes, values = pd.factorize(key.codes if isinstance(key, Factor) else key)
+        codes = pd.factorize(codes * len(values) + key_codes)[0] if position else key_codes
+    if codes.max() >= most:
+        return codes, None
+    some_row = np.empty(codes.max() + 1, np.intp)
+    some_row[codes] = np.arange(len(codes))
+    labels = (
+        [key.levels[code] for code in key.codes[some_row]]
+        if isinstance(key, Factor)
+        else key[some_row].tolist()
+        for key in keys
+    )
+    return codes, list(zip(*labels, strict=True))
+
+
+def _whole_clusters(function: EstimatingFunction, chunk: Chunk, starts: Array) -> Iterator[UnitBlock]:
+    """Blocks of about the usual length, each of which ends where a cluster does."""
+    usual_starts = [start for start, _ in function.model.spans(len(chunk))]
+    for first, last in pairwise(np.unique(np.searchsorted(starts, [*usual_starts, len(chunk)]))):
+        block = function.model.block(chunk, int(starts[first]), int(starts[last]))
+        yield function.of_clusters(block, starts[first : last + 1] - starts[first])
