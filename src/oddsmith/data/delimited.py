@@ -187,7 +187,9 @@ def _in_standard_form(text: str, dialect: Dialect) -> str:
         text = max(readings, key=lambda reading: cast(re.Match[str], well_formed.match(reading)).end())
     if dialect.is_aligned:
         return re.sub(rf"((?<![^ \n]){_QUOTED_CELL})|(?<![^ \n]) +| +(?=\n)", r"\1", text)
-    if separator != " " and '"' in text and ' "' in text:
+    # The substitution visits every quoted cell, so quicker searches first show that one may be padded.
+    padded = rf'[{separator}\n] +"(?!"[^{separator}\n])'
+    if separator != " " and '"' in text and ' "' in text and re.search(padded, "\n" + text):
         return re.sub(rf"(?<![^{separator}\n]) *({_QUOTED_CELL})", r"\1", text)
     return text
 
