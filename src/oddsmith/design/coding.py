@@ -65,9 +65,6 @@ class Subterm:
             yield ":".join([choices[index] for choices, index in zip(labels, cell, strict=True)]) or INTERCEPT
 
 
-Piece = Subterm
-
-
 def _column_labels(encoding: Encoding) -> list[str]:
     label = encoding.variable.label
     return [f"{label}[{suffix}]" for suffix in encoding.levels or encoding.suffixes] or [label]
@@ -121,10 +118,6 @@ class Coding:
     @cached_property
     def subterms(self) -> tuple[Subterm, ...]:
         return tuple(code_terms(self.side, self.schema))
-
-    @property
-    def pieces(self) -> tuple[Subterm, ...]:
-        return self.subterms
 
     def _placed_subterms(self) -> Iterator[tuple[int, Subterm]]:
         """Each subterm after its first column."""
@@ -201,10 +194,6 @@ class Coding:
     def full_builder(self) -> MatrixBuilder:
         """The builder of all the columns, in their own order."""
         return self.builder(np.arange(len(self.names)), len(self.names))
-
-    @property
-    def whole(self) -> MatrixBuilder:
-        return self.full_builder
 
     def builder(self, renumbering: Array, width: int) -> MatrixBuilder:
         """The builder that puts column j at `renumbering[j]`, or leaves it out for -1."""

@@ -50,10 +50,6 @@ class Columns:
     aliased: Array
     relations: Array
 
-    @property
-    def mix(self) -> Array:
-        return self.residual_weights
-
     @classmethod
     def plain(cls, coding: Coding, kept: Array) -> "Columns":
         """With none residualised or aliased."""

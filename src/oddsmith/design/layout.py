@@ -86,14 +86,6 @@ class Coefficient:
     model_part: Part
 
     @property
-    def source(self) -> Term | None:
-        return self.formula_term
-
-    @property
-    def owner(self) -> Part:
-        return self.model_part
-
-    @property
     def is_ancillary(self) -> bool:
         """Whether it is a threshold, theta or the like, which has no ratio."""
         is_threshold = self.model_part.threshold and self.formula_term is None
@@ -107,10 +99,6 @@ class Layout:
     schema: Schema
     sections: tuple[Section, ...]
     block_multiple: float = 1.0
-
-    @property
-    def stretch(self) -> float:
-        return self.block_multiple
 
     @property
     def size(self) -> int:
@@ -211,9 +199,6 @@ class Layout:
     def working_combinations(self, combinations: Array) -> Array:
         """Linear combinations of reported coefficients, one to a row, as combinations of working ones."""
         return self._reparameterisation.working_combinations(combinations)
-
-    moved = reported_directions
-    pulled_back = working_combinations
 
     def with_constants(self, constants: Sequence[Array | float]) -> Array:
         """Working coefficients that make each part's predictors equal its constants, where its columns can."""

@@ -20,7 +20,7 @@ def wald_table(fitted: Fitted, level: float) -> dict[str, Array]:
 def as_frame(layout: Layout, columns: dict[str, Array], exponentiate: bool) -> pd.DataFrame:
     """The table as users see it. Where an estimate is exponentiated, its error follows by the delta method."""
     entries = layout.coefficients
-    logged = np.array([entry.owner.logged for entry in entries], bool)
+    logged = np.array([entry.model_part.logged for entry in entries], bool)
     raised = logged | np.array([exponentiate and not entry.is_ancillary for entry in entries], bool)
     columns = dict(columns)
     if raised.any():
@@ -37,7 +37,7 @@ def as_frame(layout: Layout, columns: dict[str, Array], exponentiate: bool) -> p
 
 def natural(fitted: Fitted) -> tuple[Array, Array]:
     """The coefficients with theta and sigma as themselves, and the derivative of each in its reported form."""
-    logged = np.array([entry.owner.logged for entry in fitted.model.layout.coefficients], bool)
+    logged = np.array([entry.model_part.logged for entry in fitted.model.layout.coefficients], bool)
     values = fitted.reported.copy()
     values[logged] = np.exp(values[logged])
     return values, np.where(logged, values, 1.0)

@@ -4,7 +4,7 @@ import os
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -38,6 +38,38 @@ class Predictions(Result):
                 warnings.warn(note.message, OddsmithWarning, stacklevel=3)
         return self._forecast(groups)
 
+    @overload
+    def predict(
+        self,
+        data: Any = ...,
+        kind: str = ...,
+        *,
+        interval: bool = ...,
+        level: float = ...,
+        threshold: float | None = ...,
+        counts: Sequence[int] | None = ...,
+        groups: str = ...,
+        to: None = ...,
+        memory_limit: float | str | None = ...,
+        scheduler: Any = ...,
+    ) -> pd.DataFrame: ...
+
+    @overload
+    def predict(
+        self,
+        data: Any = ...,
+        kind: str = ...,
+        *,
+        interval: bool = ...,
+        level: float = ...,
+        threshold: float | None = ...,
+        counts: Sequence[int] | None = ...,
+        groups: str = ...,
+        to: str | os.PathLike[str],
+        memory_limit: float | str | None = ...,
+        scheduler: Any = ...,
+    ) -> None: ...
+
     def predict(
         self,
         data: Any = None,
@@ -51,7 +83,7 @@ class Predictions(Result):
         to: str | os.PathLike[str] | None = None,
         memory_limit: float | str | None = None,
         scheduler: Any = None,
-    ) -> Any:
+    ) -> pd.DataFrame | None:
         """A prediction for each row, in order and with the data's index; NaN where a predictor is missing.
 
         One value comes as `estimate, std_error, conf_low, conf_high`. Several come as a column for each
@@ -91,7 +123,8 @@ class Predictions(Result):
         def frames() -> Iterator[pd.DataFrame]:
             yield from predict_in_parts(predictor, source(), target, level if interval else None, cut)
 
-        return write_frames(frames(), to, (*self._problem.inputs, *files_of(data)))
+        write_frames(frames(), to, (*self._problem.inputs, *files_of(data)))
+        return None
 
     def margins(
         self,

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,9 @@ from oddsmith.present.posterior import Combinations, CrossValidation, posterior_
 from oddsmith.results.output import Output
 from oddsmith.runtime import serial_blas
 from oddsmith.uncertainty.draws import FromDraws
+
+if TYPE_CHECKING:
+    import xarray
 
 
 class SampledFit(Output):
@@ -208,6 +211,9 @@ class SampledFit(Output):
                 warnings.warn(message, OddsmithWarning, stacklevel=3)
         return loo_table(problems, [fit._left_out for fit in fits])
 
-    def to_arviz(self, log_likelihood: bool = False) -> Any:
-        """The draws and the sampler's statistics for ArviZ. `log_likelihood` adds a draws-by-rows matrix."""
+    def to_arviz(self, log_likelihood: bool = False) -> "xarray.DataTree":
+        """The draws and the sampler's statistics for ArviZ. `log_likelihood` adds a draws-by-rows matrix.
+
+        Before version 1, ArviZ takes its own `InferenceData`, which is then returned in place of the tree.
+        """
         return to_arviz(self._posterior, log_likelihood)

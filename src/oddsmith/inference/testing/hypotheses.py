@@ -96,7 +96,7 @@ def joint_test(fitted: Fitted, hypotheses: Hypotheses) -> ChiSquared:
     implied = scaled @ np.linalg.lstsq(scaled[kept], values[kept])[0]
     if np.abs(implied - values).max() > 1e-6 * np.abs(values).max():
         raise OddsmithError("The hypotheses contradict each other. Remove or correct one.")
-    return wald_test(fitted, layout.pulled_back(hypotheses.rows[kept]), hypotheses.values[kept])
+    return wald_test(fitted, layout.working_combinations(hypotheses.rows[kept]), hypotheses.values[kept])
 
 
 def combination_table(
@@ -104,7 +104,7 @@ def combination_table(
 ) -> pd.DataFrame:
     """Each combination's estimate and interval, and its test against its own `value`."""
     layout, covariance = fitted.model.layout, fitted.covariance
-    working = layout.pulled_back(hypotheses.rows)
+    working = layout.working_combinations(hypotheses.rows)
     finite, rows = _is_finite(fitted, working), _padded(fitted, working)
     df = covariance.df.each(rows)
     with np.errstate(all="ignore"):
