@@ -84,6 +84,36 @@ def test_a_log_binomial_maximum_on_the_boundary_is_a_valid_fit():
         assert fit.predict({"glu": 199, "bmi": 47, "age": 63})["estimate"].isna().all()
 
 
+@pytest.mark.parametrize("link", ["log", "identity"])
+def test_restricted_fits_find_a_start_with_valid_risks(link):
+    family = om.Binomial(link)
+    fit = om.fit("type ~ glu + bmi + age", data("Pima.tr"), family)
+    without = [om.fit(f"{fit.formula} - {term}", data("Pima.tr"), family) for term in ("glu", "bmi", "age")]
+    assert_allclose(fit.anova()["statistic"], [2 * (fit.loglik - other.loglik) for other in without], 1e-6)
+    assert np.isfinite(fit.table(ci="profile")[["conf_low", "conf_high"]]).all(axis=None)
+
+
+def test_group_terms_in_a_further_family_give_glmmtmbs_figures():
+    fit = om.fit(
+        "Days ~ Eth + (1 | Age)", data("quine"), om.NegativeBinomial(variance="linear"), quadrature=1
+    )
+    assert fit.loglik == pytest.approx(-551.2698209, abs=1e-5)
+    assert_allclose(fit.coef[:2], [3.046134, -0.536725], atol=1e-4)
+
+
+@pytest.mark.parametrize("theta", [0.3, 3, 1e6])
+def test_sums_over_thousands_of_trials_are_scipys(theta):
+    from scipy import special, stats
+
+    random = np.random.default_rng(0)
+    eta, trials = random.normal(size=50), random.integers(1, 5000, 50)
+    shapes = theta * special.expit([eta, -eta])
+    events = stats.betabinom.rvs(trials, *shapes, random_state=random)
+    distribution = om.fit(HERDS, data("cbpp"), "betabinomial")._fitted.model.distribution
+    summed = distribution.events_cdf(1.0 * events, 1.0 * trials, np.array([eta, np.full(50, np.log(theta))]))
+    assert_allclose(summed, stats.betabinom.cdf(events, trials, *shapes), atol=1e-5)
+
+
 def test_an_identity_link_can_fit_a_risk_of_zero():
     """With a dose of 0 at a risk of 0, the slope b solves 3 / b = 7 / (1 - b)."""
     fit = om.fit("y ~ dose", {"dose": [0] * 10 + [1] * 10, "y": [0] * 17 + [1] * 3}, om.Binomial("identity"))

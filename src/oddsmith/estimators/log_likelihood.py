@@ -92,6 +92,8 @@ class LogLikelihood(Objective):
         likelihood = self.likelihood
         size = likelihood.model.layout.size
         constraints = RowConstraints.of(likelihood)
+        if constraints is not None:
+            start = constraints.feasible_start(start, space)
         solver = partial(
             newton,
             likelihood,

@@ -12,6 +12,7 @@ from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import Note
 from oddsmith.model.likelihood import Likelihood
 from oddsmith.optimize.optimum import BlockingConstraint
+from oddsmith.optimize.subspace import Subspace
 
 # A predictor beyond this stands for the infinity of a separated fit, and constrains nothing.
 _INFINITE = 1e20
@@ -19,6 +20,12 @@ _INFINITE = 1e20
 _LEAST_APPROACH = 1e-9
 # Added to each slack, so that among constraints that already bind, the one broken fastest comes first.
 _TIE_BREAK = 1e-14
+# A start is sought with this much slack in every row, and as near as that allows: distance has this small cost.
+_WANTED_SLACK = 0.05
+_DISTANCE_COST = 1e-4
+# The search adds so many of the tightest rows in each of at most so many rounds.
+_CUTS = 20
+_MOST_ROUNDS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +47,59 @@ class RowConstraints:
         if declared is None:
             return None
         return cls(likelihood, declared.matrix, declared.bounds, Note("boundary", (), declared.active))
+
+    def feasible_start(self, start: Array, space: Subspace) -> Array:
+        """`start` if it has a likelihood, or else a point of the space near it with slack in every row.
+
+        A linear program maximises the least slack. It holds only the rows that earlier solutions left tightest
+        (Kelley's cutting planes, 1960). If there is no such point, the start stays as it is.
+        """
+        origin = point = space.entered(start)
+        if np.isfinite(self.likelihood(origin, 1).value):
+            return start
+        from scipy.optimize import linprog
+
+        basis = space.expanded(np.eye(len(space.free)))
+        # The unknowns are the positive and the negative parts of the move, and then the least slack.
+        moves = np.hstack([basis, -basis])
+        costs = np.append(np.full(moves.shape[1], _DISTANCE_COST), -1)
+        ranges = [*[(0, None)] * moves.shape[1], (None, _WANTED_SLACK)]
+        normals = np.zeros((0, len(start)))
+        slacks_at_origin = np.zeros(0)
+        promised = _WANTED_SLACK
+        for _ in range(_MOST_ROUNDS):
+            tightest, slacks = self._tightest(point)
+            if slacks.min() >= promised / 2:
+                return point
+            normals = np.vstack([normals, tightest])
+            slacks_at_origin = np.append(slacks_at_origin, slacks + tightest @ (origin - point))
+            matrix = np.column_stack([-normals @ moves, np.ones(len(normals))])
+            solution = linprog(costs, matrix, slacks_at_origin, bounds=ranges)
+            if not (solution.success and solution.x[-1] > 0):
+                break
+            point = origin + moves @ solution.x[:-1]
+            promised = solution.x[-1]
+        return start
+
+    def _tightest(self, point: Array) -> tuple[Array, Array]:
+        """The normals and the slacks of the constraints with the least slack at a point."""
+        model = self.likelihood.model
+        matrix = self.matrix
+        bounds = self.bounds[:, None]
+
+        def of_chunk(chunk: Chunk) -> Array:
+            pieces = []
+            for start, stop in model.spans(len(chunk)):
+                predictors = model.layout.predictors(chunk.values, start, stop, None)
+                slack = matrix @ model.linear(predictors, point) - bounds
+                least, rows = (part[:_CUTS] for part in np.unique(slack.min(axis=0), return_index=True))
+                weights = np.ascontiguousarray(matrix[slack.argmin(axis=0)].T)
+                pieces.append(np.column_stack([predictors.rows(weights, rows), least]))
+            return np.vstack(pieces)
+
+        candidates = np.vstack(list(self.likelihood.executor.map(of_chunk)))
+        chosen = candidates[np.argsort(candidates[:, -1])[:_CUTS]]
+        return chosen[:, :-1], chosen[:, -1]
 
     def first_blocking(self, point: Array, step: Array) -> BlockingConstraint | None:
         """The first constraint that some row meets on going from `point` in the direction `step`."""

@@ -185,7 +185,8 @@ def residual_quantiles(predictor: Predictor, executor: Executor) -> pd.DataFrame
     """The five-number summary of each kind of residual that is one number for a row, and is not random."""
     distribution = predictor.model.distribution
     kinds = KINDS[:3] if len(distribution.outputs) == 1 else KINDS[2:3]
-    decimals, units = decimals_for(executor.rows), distribution.main.unit
+    decimals = decimals_for(executor.rows)
+    units = distribution.main.unit
 
     def tallied(chunk: Chunk) -> list[Tally]:
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
