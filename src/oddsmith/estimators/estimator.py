@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 from oddsmith.diagnostics import Note
 from oddsmith.estimators.log_likelihood import in_limit
 from oddsmith.estimators.objective import Estimate, Objective
+from oddsmith.estimators.units import UnitsOf
 from oddsmith.model.likelihood import Likelihood
 from oddsmith.model.problem import Problem
 
@@ -26,12 +27,17 @@ class Estimator(ABC, Generic[Estimated]):
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """An objective with its maximum, what a reader should know of it, and any group effects."""
+    """An objective with its maximum, what a reader should know of it, and any group effects.
+
+    Attributes:
+        units_of: The units of a sandwich, if their scores are not those of `likelihood`.
+    """
 
     objective: Objective
     estimate: Estimate
     notes: tuple[Note, ...]
     groups: "GroupEffects | None" = None
+    units_of: UnitsOf | None = None
 
     @property
     def likelihood(self) -> Likelihood:

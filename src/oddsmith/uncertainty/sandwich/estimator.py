@@ -1,6 +1,7 @@
 """The sandwich estimators of White (1982) and Liang and Zeger (1986), and their corrections for few units."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from types import ModuleType
 
@@ -9,6 +10,7 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.estimators.estimator import Solution
+from oddsmith.estimators.units import UnitsOf
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
 from oddsmith.uncertainty.covariance import Basis, Covariance, VarianceEstimator, require_single_level
@@ -69,17 +71,11 @@ class Sandwich(VarianceEstimator):
 
     def with_unseen(self, problem: Problem, solution: Solution, dispersion: float | None) -> Covariance:
         """Given a `dispersion`, what no residual shows is taken as that times the model's variance."""
-        function = EstimatingFunction(
-            solution.likelihood.model,
-            solution.estimate.parameters,
-            self.has_sampling_weights,
-            self.correction > 1,
-        )
-        inverse = self._bread(function, solution)
+        units_of, inverse = self._units_and_bread(problem, solution)
         if not (np.isfinite(inverse).all() and inverse.any()):
             return Covariance(inverse, f"robust ({self.kind})", basis=Basis.SANDWICH)
-        ways = [self._scatter(problem, function, inverse, columns) for columns in self.clusterings or [()]]
-        matrix = ways[0].matrix if len(ways) == 1 else self._multiway(problem, function, inverse, ways)
+        ways = [self._scatter(problem, units_of, inverse, columns) for columns in self.clusterings or [()]]
+        matrix = ways[0].matrix if len(ways) == 1 else self._multiway(problem, units_of, inverse, ways)
         df = self._degrees_of_freedom(problem, ways)
         covariance = Covariance(
             matrix,
@@ -102,6 +98,18 @@ class Sandwich(VarianceEstimator):
             covariance, coefficient_df=coefficient_df, notes=self._unseen_notes(problem, covariance)
         )
 
+    def _units_and_bread(self, problem: Problem, solution: Solution) -> tuple[UnitsOf, Array]:
+        """The estimator's own units, or else those of the likelihood, with the inverse information."""
+        if solution.units_of is not None:
+            return solution.units_of, np.ascontiguousarray(solution.estimate.inverse_information())
+        function = EstimatingFunction(
+            solution.likelihood.model,
+            solution.estimate.parameters,
+            self.has_sampling_weights,
+            self.correction > 1,
+        )
+        return partial(Units, function, problem.rows()), self._bread(function, solution)
+
     def _bread(self, function: EstimatingFunction, solution: Solution) -> Array:
         """Leverages are shares of the expected information, as in a GLM. Types 0 and 1 take the observed."""
         estimate = solution.estimate
@@ -112,10 +120,10 @@ class Sandwich(VarianceEstimator):
         return np.ascontiguousarray(estimate.inverse_information())
 
     def _scatter(
-        self, problem: Problem, function: EstimatingFunction, inverse: Array, columns: tuple[str, ...]
+        self, problem: Problem, units_of: UnitsOf, inverse: Array, columns: tuple[str, ...]
     ) -> ScoreScatter:
         """The sandwich over the clusters of these columns, or with none over the rows."""
-        units = Units(function, problem.rows(), columns)
+        units = units_of(columns)
         size = len(inverse)
         method: ModuleType
         if self.correction > 1:
@@ -141,7 +149,7 @@ class Sandwich(VarianceEstimator):
         return replace(scatter, matrix=scatter.matrix * factor)
 
     def _multiway(
-        self, problem: Problem, function: EstimatingFunction, inverse: Array, ways: list[ScoreScatter]
+        self, problem: Problem, units_of: UnitsOf, inverse: Array, ways: list[ScoreScatter]
     ) -> Array:
         """The sum by inclusion and exclusion, which can have negative variances. Those are raised to zero.
 
@@ -151,7 +159,7 @@ class Sandwich(VarianceEstimator):
         for count in range(2, len(ways) + 1):
             for chosen in combinations(self.clusterings, count):
                 columns = tuple(dict.fromkeys(name for clustering in chosen for name in clustering))
-                finest = self._scatter(problem, function, inverse, columns).matrix
+                finest = self._scatter(problem, units_of, inverse, columns).matrix
                 matrix -= (-1) ** count * finest
         floor = finest if self.bell_mccaffrey else 0 * finest
         return floor + positive_part(matrix - floor, inverse)

@@ -6,20 +6,20 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
+from oddsmith.estimators.units import IndependentUnits, UnitBlock
 from oddsmith.uncertainty.matrices import positive_eigenpairs
 from oddsmith.uncertainty.sandwich.bell_mccaffrey import BellMcCaffrey
 from oddsmith.uncertainty.sandwich.leverage import ScoreScatter, adjustment
-from oddsmith.uncertainty.sandwich.units import UnitBlock, Units
 
 
-def plain_scatter(units: Units, inverse: Array) -> ScoreScatter:
+def plain_scatter(units: IndependentUnits, inverse: Array) -> ScoreScatter:
     """Σ V u u' V over clusters, where V is the `inverse` information and u a cluster's score."""
     influences = units.totals(_scores) @ inverse
     return ScoreScatter(influences.T @ influences, len(influences))
 
 
 def adjusted_scatter(
-    units: Units, inverse: Array, power: float, layout: Layout, most_df: float
+    units: IndependentUnits, inverse: Array, power: float, layout: Layout, most_df: float
 ) -> ScoreScatter:
     """The same with each score times (1 - M)^power. The degrees of freedom are those for a power of -½."""
     eigenvalues, eigenvectors = positive_eigenpairs(inverse)
@@ -27,7 +27,7 @@ def adjusted_scatter(
     rank = len(eigenvalues)
     totals = units.totals(partial(_whitened_terms, root))
     repeats, weights, squared_weights = totals[:, :3].T
-    if units.columns:
+    if units.are_totalled_in_parts:
         repeats = np.ones(len(totals))
     scores = totals[:, 3 : 3 + rank]
     leverages = totals[:, 3 + rank :].reshape(len(totals), rank, rank)

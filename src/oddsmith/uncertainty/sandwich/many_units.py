@@ -12,11 +12,11 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
+from oddsmith.estimators.units import IndependentUnits, UnitBlock
 from oddsmith.uncertainty.degrees_of_freedom import ByCoefficient
 from oddsmith.uncertainty.matrices import positive_eigenpairs
 from oddsmith.uncertainty.sandwich.leverage import ScoreScatter, adjustment
 from oddsmith.uncertainty.sandwich.loops import Design, add_adjusted_scores, add_variance_shares
-from oddsmith.uncertainty.sandwich.units import UnitBlock, Units
 
 # A unit that bears this share of some variance may have a leverage near 1, where the series is of no use.
 _INFLUENTIAL_SHARE = 0.1
@@ -24,20 +24,20 @@ _INFLUENTIAL_SHARE = 0.1
 _MOST_DECOMPOSED_COLUMNS = 400
 
 
-def plain_scatter(units: Units, inverse: Array) -> ScoreScatter:
+def plain_scatter(units: IndependentUnits, inverse: Array) -> ScoreScatter:
     """V (Σ u u') V, where V is the `inverse` information and u a unit's score."""
     meat, count = score_squares(units)
     return ScoreScatter(inverse @ meat @ inverse, count)
 
 
-def score_squares(units: Units) -> tuple[Array, float]:
+def score_squares(units: IndependentUnits) -> tuple[Array, float]:
     """Σ u u', and the number of units."""
-    meat, count = units.sum(partial(_plain_meat, len(units.function.parameters)))
+    meat, count = units.sum(partial(_plain_meat, units.parameter_count))
     return meat, count
 
 
 def adjusted_scatter(
-    units: Units, inverse: Array, power: float, layout: Layout, most_df: float
+    units: IndependentUnits, inverse: Array, power: float, layout: Layout, most_df: float
 ) -> ScoreScatter:
     """The same with each score times (1 - M)^power. The degrees of freedom are those for a power of -½."""
     variances = layout.variances(inverse)

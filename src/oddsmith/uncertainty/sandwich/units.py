@@ -1,7 +1,4 @@
-"""The independent units of a sandwich, which are rows or clusters, with their scores and information.
-
-Shapes: n rows, K linear predictors in each, P parameters, G units.
-"""
+"""The rows or clusters of a likelihood of independent rows, as the units of a sandwich."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +11,7 @@ import pandas as pd
 
 from oddsmith.data.columns import Array, Column, Factor, Level
 from oddsmith.design.chunks import Chunk, Executor
-from oddsmith.design.predictors import LinearPredictors
+from oddsmith.estimators.units import IndependentUnits, UnitBlock
 from oddsmith.model.blocks import Block, Model
 
 # With more sets of coefficients than this, a row's expected information (K, K) is too costly, and the
@@ -22,40 +19,6 @@ from oddsmith.model.blocks import Block, Model
 _MOST_EXPECTED_SETS = 30
 
 ClusterLabel: TypeAlias = tuple[Level, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class UnitBlock:
-    """Rows in which unit g runs from starts[g] up to starts[g + 1].
-
-    With J a row's design, a unit's score is the sum of J' `gradients` (K, n) over its rows, and its
-    information the sum of J' `information` J, which is (K, K, n), or None if it was not asked for.
-
-    Attributes:
-        repeats: (G,) How many identical units each stands for.
-        sampling_weights: (n,) Those by which the gradients and the information were multiplied, if any.
-    """
-
-    predictors: LinearPredictors
-    gradients: Array
-    information: Array | None
-    starts: Array
-    repeats: Array
-    sampling_weights: Array | None
-
-    def __len__(self) -> int:
-        return len(self.repeats)
-
-    @property
-    def unit_of_row(self) -> Array:
-        return np.repeat(np.arange(len(self)), np.diff(self.starts))
-
-    def variance_factors(self) -> Array:
-        """By how much sampling weights make each unit's score vary more than its information says: Σw² / Σw."""
-        if self.sampling_weights is None:
-            return np.ones(len(self))
-        weights = self.sampling_weights
-        return np.add.reduceat(weights**2, self.starts[:-1]) / np.add.reduceat(weights, self.starts[:-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,15 +67,22 @@ class EstimatingFunction:
 
 
 @dataclass(frozen=True, eq=False)
-class Units:
+class Units(IndependentUnits):
     """The rows of an executor, or its clusters: the rows that agree in all of `columns`."""
 
     function: EstimatingFunction
     executor: Executor
     columns: tuple[str, ...] = ()
 
+    @property
+    def parameter_count(self) -> int:
+        return len(self.function.parameters)
+
+    @property
+    def are_totalled_in_parts(self) -> bool:
+        return bool(self.columns)
+
     def sum(self, of_blocks: Callable[[Iterator[UnitBlock]], Sequence[Any]]) -> list[Any]:
-        """The sums of what `of_blocks` returns for each partition's blocks, which never cut a unit."""
         function = self.function
         if not self.columns:
             return self.executor.sum(
@@ -124,15 +94,11 @@ class Units:
         return clusters.sum(lambda part: of_blocks(_whole_clusters(function, part.chunk, part.starts)))
 
     def count_if_few(self, most: int) -> int | None:
-        """How many units there are, unless that is more than `most`. Repeats count once."""
         labels = self._labels(most) if self.columns else range(self.executor.rows)
         return None if labels is None or len(labels) > most else len(labels)
 
     def totals(self, of_block: Callable[[UnitBlock], Array]) -> Array:
-        """For each of a few units, the sum of its parts' `of_block`, which is (units in the block, width).
-
-        A cluster may lie in many chunks, and its rows are not brought together.
-        """
+        """A cluster may lie in many chunks. Its parts' results are added, and its rows stay where they are."""
         function = self.function
         if not self.columns:
 
