@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from oddsmith import OddsmithError
-from oddsmith.formula import mentions, parse_formula, parse_side, parse_variable
+from oddsmith.formula import measured_columns, mentions, parse_formula, parse_side, parse_variable
 
 R_TERMS = json.loads(Path(__file__).with_name("from_r.json").read_text())["terms"]
 
@@ -147,6 +147,13 @@ def test_text_and_pickle_give_the_formula_back(text):
         ("y ~ y + a", "also a term"),
         ("y ~ a, b", "with +"),
         ("y ~ a + 1 | g", "brackets of its own"),
+        ("y ~ a | z", "+ absorb(z)"),
+        ("y ~ a | z", 'zero="z"'),
+        ("y ~ a + absorb(g, h)", "absorb(a) + absorb(b)"),
+        ("y ~ a + absorb(g^h)", "absorb(a:b)"),
+        ("y ~ a:absorb(g)", "can only be added"),
+        ("y ~ a + log(absorb(g))", "a term of its own"),
+        ("y ~ a + strata()", "strata(pair)"),
         ("y ~ (0 | g)", "no effects"),
         ("y ~ a + b > 3", "I(age > 60)"),
         ("y ~ a/10", "I(x / 10)"),
@@ -232,3 +239,24 @@ def test_two_terms_cannot_share_a_label(text):
 
 def test_a_factor_may_also_be_a_trend_in_an_interaction():
     assert [term.label for term in parse_formula("y ~ C(t) + t:x").right.terms] == ["t", "t:x"]
+
+
+@pytest.mark.parametrize(
+    ("text", "standard"),
+    [
+        ("y ~ absorb(g) + x + absorb(a:b) + absorb(b:a)", "y ~ x + absorb(g) + absorb(a:b)"),
+        ("y ~ x + absorb(a + b)", "y ~ x + absorb(a) + absorb(b)"),
+        ("y ~ strata(a, b) + x", "y ~ x + strata(a:b)"),
+        ("y ~ x + strata(a) + strata(b)", "y ~ x + strata(a:b)"),
+        ("y ~ . + absorb(a) + strata(b)", "y ~ x + absorb(a) + strata(b)"),
+    ],
+)
+def test_absorb_and_strata_are_written_back(text, standard):
+    assert parse_formula(text, ("y", "x", "a", "b")).text == standard
+    assert parse_formula(standard).text == standard
+
+
+def test_absorbed_columns_are_only_codes():
+    text = "y ~ x + absorb(firm:floor(age)) + strata(pair)"
+    assert mentions(text)[0] == ("y", "x", "firm", "age", "pair")
+    assert measured_columns(text) == {"y", "x", "age"}

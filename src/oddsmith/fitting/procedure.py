@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.estimator import ExtremumEstimator
 from oddsmith.estimators.single_level import Firth, MaximumLikelihood
 from oddsmith.model.problem import Problem
@@ -26,6 +27,10 @@ class Procedure:
 
 def _estimator(problem: Problem) -> ExtremumEstimator:
     request = problem.request
+    if problem.formula.right.absorbed:
+        raise OddsmithError("No estimator takes absorb() yet. Enter the factor as a term, with C().")
+    if problem.formula.right.strata is not None:
+        raise OddsmithError("No estimator takes strata() yet. Use a group term, such as (1 | set).")
     if request.method == "firth":
         return Firth()
     if not problem.formula.right.groups:

@@ -38,6 +38,8 @@ class _Sum:
     intercept: bool | None = None
     offsets: dict[Variable, None] = field(default_factory=dict)
     groups: dict[tuple[RightHandSide, Term], GroupTerm] = field(default_factory=dict)
+    absorbed: dict[Term, None] = field(default_factory=dict)
+    strata: dict[Variable, None] = field(default_factory=dict)
 
 
 class Expander:
@@ -46,7 +48,7 @@ class Expander:
     Attributes:
         variables: Every variable met, by its text, in removed terms too.
         predictors: The columns met in terms, as opposed to offsets and grouping factors.
-        in_grouping: Whether the right side of a group term's bar is being read.
+        in_grouping: Whether the right side of a group term's bar is being read, or absorb() or strata().
         variables_handled: With `characters`, the size of the expansion so far, which is limited.
     """
 
@@ -63,7 +65,12 @@ class Expander:
         total = self.expand(node)
         terms = self.ordered(total.terms, node)
         return RightHandSide(
-            total.intercept is not False, terms, tuple(total.offsets), tuple(total.groups.values())
+            total.intercept is not False,
+            terms,
+            tuple(total.offsets),
+            tuple(total.groups.values()),
+            tuple(total.absorbed),
+            Term(tuple(total.strata)) if total.strata else None,
         )
 
     def ordered(self, terms: _Terms, node: Node) -> tuple[Term, ...]:
@@ -99,6 +106,10 @@ class Expander:
                 return self.dot_terms(node)
             case Call("offset", (argument,), ()):
                 return _Sum(offsets={self.variable(checked(argument, False)): None})
+            case Call("absorb"):
+                return self.absorbed(node)
+            case Call("strata"):
+                return self.strata(node)
             case Parentheses(Chain(("|" | "||", *_)) as bar):
                 return self.group_terms(bar)
             case Parentheses(inner) if _is_expression(inner):
@@ -106,7 +117,7 @@ class Expander:
             case Parentheses(inner):
                 return self.expand(inner)
             case Chain(("|" | "||", *_)):
-                raise Mistake(node.position, "A group term needs brackets of its own: y ~ x + (1 | g).")
+                raise Mistake(node.position, _bare_bar_remedy(node))
             case _ if _is_expression(node):
                 raise Mistake(node.position, "Put a comparison or calculation in I(), as in I(age > 60).")
             case Prefix(sign, operand):
@@ -132,7 +143,7 @@ class Expander:
 
     def dot_terms(self, node: Node) -> _Sum:
         if self.in_grouping:
-            raise Mistake(node.position, "Name the grouping factor, as in (1 | g).")
+            raise Mistake(node.position, "Name the grouping factor, as in (1 | g) or absorb(g).")
         if not self.dot:
             raise Mistake(node.position, "There is no other column for the . to stand for.")
         self.has_dot = True
@@ -165,17 +176,25 @@ class Expander:
                 total.offsets |= part.offsets
                 for key, group in part.groups.items():
                     total.groups.setdefault(key, group)
-                self.require_room(node, len(total.groups))
+                total.absorbed |= part.absorbed
+                total.strata |= part.strata
+                self.require_room(node, len(total.groups) + len(total.absorbed))
             else:
                 for term in part.terms:
                     total.terms.pop(term, None)
         return total
 
     def terms_only(self, node: Node) -> _Sum:
-        """The expansion, where offsets and group terms have no place."""
+        """The expansion, where offsets, group terms, absorb() and strata() have no place."""
         part = self.expand(node)
         if part.offsets or part.groups:
             raise Mistake(node.position, "An offset or group term can only be added to the model, with +.")
+        if part.absorbed or part.strata:
+            raise Mistake(
+                node.position,
+                "absorb() and strata() can only be added to the model, with +. For the combinations of two "
+                "columns write absorb(a:b), and for a slope in each level x:C(a).",
+            )
         return part
 
     def multiplicand(self, node: Node) -> _Sum:
@@ -246,9 +265,7 @@ class Expander:
         else:
             blocks = [RightHandSide(True)] * intercept + [RightHandSide(False, (term,)) for term in terms]
 
-        self.in_grouping = True
-        groupings = self.ordered(self.multiplicand(right).terms, right)
-        self.in_grouping = False
+        groupings = self.groupings(right)
         self.characters += len(groupings) * sum(len(block.text) for block in blocks)
         self.require_room(bar, len(groupings) * len(blocks))
         return _Sum(
@@ -258,6 +275,45 @@ class Expander:
                 for block in blocks
             }
         )
+
+    def groupings(self, node: Node) -> tuple[Term, ...]:
+        """Terms whose variables only tell rows apart."""
+        was_in_grouping = self.in_grouping
+        self.in_grouping = True
+        groupings = self.ordered(self.multiplicand(node).terms, node)
+        self.in_grouping = was_in_grouping
+        return groupings
+
+    def absorbed(self, call: Call) -> _Sum:
+        """absorb(a + b) is absorb(a) + absorb(b), and absorb(a:b) has an effect for each combination."""
+        if call.keywords or len(call.arguments) != 1 or _is_crossed_by_caret(call.arguments[0]):
+            raise Mistake(
+                call.position,
+                "Write absorb(a) + absorb(b) for two factors, or absorb(a:b) for their combinations.",
+            )
+        return _Sum(absorbed=dict.fromkeys(self.groupings(call.arguments[0])))
+
+    def strata(self, call: Call) -> _Sum:
+        """As in R, strata(a, b) and strata(a) + strata(b) are strata(a:b): a row is in one set only."""
+        if call.keywords or not call.arguments:
+            raise Mistake(call.position, "strata() takes the columns that name the sets: strata(pair).")
+        terms = (term for argument in call.arguments for term in self.groupings(argument))
+        return _Sum(strata=dict.fromkeys(variable for term in terms for variable in term.variables))
+
+
+def _is_crossed_by_caret(node: Node) -> bool:
+    """Whether it is a^b, which is how fixest writes a:b."""
+    return isinstance(node, Chain) and "^" in node.operators
+
+
+def _bare_bar_remedy(bar: Chain) -> str:
+    """Other programs write y ~ x | z for fixed effects, or for the zero part of a count model."""
+    after = shortened(bar.operands[1].text)
+    return (
+        f"After a bar, {after} could mean three things. For fixed effects write + absorb({after}). For the "
+        f'zero part of a count model, give the family zero="{after}". A group term needs brackets of its '
+        "own: y ~ x + (1 | g)."
+    )
 
 
 def _union(terms: list[tuple[str, ...]]) -> tuple[str, ...]:

@@ -105,6 +105,8 @@ _SYNONYMS = {
 _OPTION_SYNONYMS = {"ref": "reference", "Boundary.knots": "boundary_knots"}
 _MISPLACED = {
     "offset": "offset() must be a term of its own: y ~ x + offset(log(time)).",
+    "absorb": "absorb() must be a term of its own: y ~ x + absorb(firm).",
+    "strata": "strata() must be a term of its own: y ~ x + strata(pair).",
     "cbind": "cbind() must be the whole left side: cbind(successes, failures) ~ x.",
     "c": "A list of values belongs after %in% or knots=.",
 }

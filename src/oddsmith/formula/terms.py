@@ -126,12 +126,21 @@ class GroupTerm:
 
 @dataclass(frozen=True)
 class RightHandSide:
-    """A right-hand side. Terms come by degree, then as written; `offsets` are the arguments of offset()."""
+    """A right-hand side.
+
+    Attributes:
+        terms: By degree, then as written.
+        offsets: The arguments of offset().
+        absorbed: The arguments of absorb(). Each combination of a term's variables has an effect.
+        strata: The argument of strata(). Each combination of its variables is one set of rows.
+    """
 
     intercept: bool
     terms: tuple[Term, ...] = ()
     offsets: tuple[Variable, ...] = ()
     groups: tuple[GroupTerm, ...] = ()
+    absorbed: tuple[Term, ...] = ()
+    strata: Term | None = None
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -139,18 +148,28 @@ class RightHandSide:
         in_terms = (variable for term in self.terms for variable in term.variables)
         return tuple(dict.fromkeys((*in_terms, *self.offsets)))
 
+    @property
+    def nuisance_factors(self) -> tuple[Term, ...]:
+        """Those of absorb() and strata(), whose levels have effects that are not among the coefficients."""
+        return self.absorbed if self.strata is None else tuple(dict.fromkeys((*self.absorbed, self.strata)))
+
+    @property
+    def _nuisance_variables(self) -> list[Variable]:
+        return [variable for factor in self.nuisance_factors for variable in factor.variables]
+
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        """All the data columns in use, those of group terms included."""
+        """All the data columns in use, those of group terms, absorb() and strata() included."""
         in_groups = (
             variable for group in self.groups for variable in (*group.effects.variables, *group.factors)
         )
-        return columns_of((*self.variables, *in_groups))
+        return columns_of((*self.variables, *in_groups, *self._nuisance_variables))
 
     @cached_property
     def measured_columns(self) -> frozenset[str]:
         """The columns whose values count. The others, in `C(x)` or as groups, only tell rows apart."""
         variables = list(self.variables)
+        variables += [variable for variable in self._nuisance_variables if not variable.is_column]
         for group in self.groups:
             variables += group.effects.variables
             variables += [factor for factor in group.factors if not factor.is_column]
@@ -161,6 +180,9 @@ class RightHandSide:
         pieces = [term.text for term in self.terms]
         pieces += [f"offset({offset.text})" for offset in self.offsets]
         pieces += [group.text for group in self.groups]
+        pieces += [f"absorb({factor.text})" for factor in self.absorbed]
+        if self.strata is not None:
+            pieces.append(f"strata({self.strata.text})")
         if not (self.intercept and pieces):
             pieces.insert(0, str(int(self.intercept)))
         return " + ".join(pieces)

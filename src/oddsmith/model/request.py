@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError, require_choice
@@ -121,12 +121,14 @@ class Request:
         formula = parse_formula(
             self.formula, tuple(name for name in columns if name not in self.option_columns)
         )
-        own = replace(formula.right, intercept=True, offsets=(), groups=())
+        terms = RightHandSide(True, formula.right.terms)
         sides = {}
         for option, text in self._sides.items():
-            sides[option] = own if text.strip("~ ") == "." else parse_side(text, own.columns)
+            sides[option] = terms if text.strip("~ ") == "." else parse_side(text, terms.columns)
             if sides[option].groups:
                 raise OddsmithError(f"Group terms belong in the formula, not in {option}={text!r}.")
+            if sides[option].nuisance_factors:
+                raise OddsmithError(f"absorb() and strata() belong in the formula, not in {option}={text!r}.")
         return formula, sides
 
 

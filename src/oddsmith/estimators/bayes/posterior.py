@@ -80,6 +80,11 @@ class Sampler(Estimator["Posterior"]):
         )
 
     def estimate(self, problem: Problem) -> "Posterior":
+        if factors := problem.formula.right.nuisance_factors:
+            raise OddsmithError(
+                "absorb() and strata() are for om.fit. In a Bayesian model every effect has a prior: write "
+                f"(1 | {factors[0].text}) in their place."
+            )
         return _posterior(problem, self)
 
 
