@@ -132,7 +132,7 @@ def test_shares_with_their_trials_are_grouped_counts(family, tmp_path):
 
 
 def test_shares_alone_are_a_fractional_logit_with_robust_errors():
-    fit = om.fit("incidence / size ~ period", data("cbpp"), "binomial", vcov="robust")
+    fit = om.fit("incidence / size ~ period", data("cbpp"), "binomial", vcov="HC0")
     assert_allclose(fit.coef, [-0.8016470, -0.5984392], rtol=1e-6)
     assert_allclose(fit.table()["std_error"], [0.3838588, 0.1868949], rtol=1e-4)
     default = om.fit("incidence / size ~ period", data("cbpp"), "binomial")
@@ -207,6 +207,24 @@ def test_a_scale_model_does_not_depend_on_a_columns_origin(scale):
     ]
     for other in fits[1:]:
         assert_allclose(other.coef[:4], fits[0].coef[:4], rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::oddsmith.OddsmithWarning")
+@pytest.mark.parametrize("level", [0, 3])
+def test_a_stereotype_model_with_a_separated_cell_does_not_depend_on_the_reference(level):
+    random = np.random.default_rng(2)
+    x, g = random.normal(size=400), random.choice(list("abc"), 400)
+    y = np.where(g == "a", level, np.digitize(x + (g == "b") + random.logistic(size=400), [-1, 0.3, 1.5]))
+    rows = {"x": x, "g": g, "y": y}
+    family = om.Ordinal(model="stereotype")
+    rest = om.fit("y ~ x + g", {name: column[g != "a"] for name, column in rows.items()}, family)
+    for reference in "abc":
+        fit = om.fit(f"y ~ x + C(g, reference='{reference}')", rows, family)
+        assert {note.kind for note in fit.notes} - {"centred"} == {"separation"}
+        assert fit.loglik == pytest.approx(rest.loglik, abs=1e-6)
+        assert_allclose(
+            *(each.table().query("term == 'x'")[["estimate", "std_error"]] for each in (fit, rest)), 1e-5
+        )
 
 
 def test_the_command_line_takes_the_options(capsys):

@@ -27,8 +27,8 @@ _FEWEST_SAMPLED_ROWS = 1000
 class Chunk:
     """A run of usable rows.
 
-    `outcomes` is (n,), either numbers or places among the outcome's levels, or else (levels, n) grouped
-    counts, in any type that holds them. `table` has the raw columns of the right-hand sides, groups and clusters.
+    `outcomes` is the family's y, (R, n), in the smallest type that holds it: one row of numbers or of levels'
+    codes, or a row of counts for each level. `table` has the raw columns of the terms, groups and clusters.
     Small data has a `cache`, so that its blocks are built only once.
     """
 
@@ -42,20 +42,14 @@ class Chunk:
         return len(self.values)
 
     @cached_property
-    def response(self) -> Array:
-        """The outcomes as floats. A fit converts only a block at a time."""
-        return self.outcomes.astype(float, copy=False)
-
-    @cached_property
     def y(self) -> Array:
         """The outcomes as the kernels take them, (R, n) floats. A fit converts only a block at a time."""
-        return np.ascontiguousarray(np.atleast_2d(self.outcomes), float)
+        return np.ascontiguousarray(self.outcomes, float)
 
     @property
     def trials(self) -> Array:
         """How many trials each row holds. It is 1 except in grouped counts."""
-        outcomes = np.atleast_2d(self.outcomes)
-        return outcomes.sum(axis=0, dtype=float) if len(outcomes) > 1 else np.ones(len(self))
+        return self.outcomes.sum(axis=0, dtype=float) if len(self.outcomes) > 1 else np.ones(len(self))
 
     @property
     def frequencies(self) -> Array:
@@ -73,8 +67,8 @@ class Chunk:
         numbers = np.concatenate([chunk.values.numbers for chunk in chunks], axis=1)
         codes = np.concatenate([chunk.values.codes for chunk in chunks], axis=1)
         weights = [chunk.weights for chunk in chunks if chunk.weights is not None]
-        response = np.concatenate([chunk.outcomes for chunk in chunks], axis=-1)
-        return Chunk(Values(numbers, codes), response, np.concatenate(weights) if weights else None)
+        outcomes = np.concatenate([chunk.outcomes for chunk in chunks], axis=-1)
+        return Chunk(Values(numbers, codes), outcomes, np.concatenate(weights) if weights else None)
 
 
 class InThreads(Listed[Item]):

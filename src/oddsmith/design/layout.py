@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.design.centring import centre_numbers
+from oddsmith.design.centring import avoid_pure_reference, centre_numbers
 from oddsmith.design.chunks import Executor
 from oddsmith.design.coding import Coding
 from oddsmith.design.conditioning import BLOCK_DOUBLES, Columns, condition
@@ -301,10 +301,12 @@ def lay_out(parts: Sequence[Part], schema: Schema, scales: Array, executor: Exec
 
 
 def _conditioned(coding: Coding, order: Array, executor: Executor, centring: Centring | None) -> Columns:
-    columns = condition(coding, order, executor, _FAR_FROM_ZERO if centring is Centring.FAR_COLUMNS else None)
-    return (
-        centre_numbers(columns, executor) if centring is Centring.NUMBERS and coding.side.terms else columns
+    columns = condition(
+        coding, order, executor, _FAR_FROM_ZERO if centring is Centring.WHERE_NEEDED else None
     )
+    if centring is None or not coding.side.terms:
+        return columns
+    return (centre_numbers if centring is Centring.NUMBERS else avoid_pure_reference)(columns, executor)
 
 
 def _priority(coding: Coding, first: Part) -> Array:

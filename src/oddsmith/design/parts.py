@@ -44,7 +44,7 @@ class Centring(Enum):
     """For a part with no intercept in it or beside it, where the origin of a column matters to the others."""
 
     # Only a column so far from zero that it is nearly constant, or a reference cell that may be separated.
-    FAR_COLUMNS = auto()
+    WHERE_NEEDED = auto()
     # Every column that is not an indicator.
     NUMBERS = auto()
 

@@ -38,9 +38,9 @@ def _tallied(likelihood: Likelihood) -> Likelihood:
     def of_chunk(chunk: Chunk) -> Chunk | None:
         if chunk.outcomes.dtype.kind == "f":
             return None
-        totals = np.bincount(chunk.outcomes, chunk.weights).astype(float)
-        (found,) = np.nonzero(totals)
-        return Chunk(chunk.values.take(np.zeros(len(found), np.intp)), found, totals[found])
+        totals = np.bincount(chunk.outcomes[0], chunk.weights).astype(float)
+        (occurring,) = np.nonzero(totals)
+        return Chunk(chunk.values.take(np.zeros(len(occurring), np.intp)), occurring[None], totals[occurring])
 
     tallies = list(filter(None, likelihood.executor.map(of_chunk)))
     if len(tallies) < len(likelihood.executor.chunks):
@@ -54,6 +54,6 @@ def null_deviance(likelihood: Likelihood, estimate: Estimate) -> tuple[float, in
     held = [part.parameter is not None for part in null.model.distribution.parts]
     indices, size = null.model.indices(held), null.model.layout.size
     space = Subspace.whole(size).holding(indices, estimate.parameters[likelihood.model.indices(held)])
-    found = LogLikelihood(null).maximise(space)
-    limit = replace(null, model=replace(null.model, direction=found.direction))
-    return limit.deviance(found.parameters) if found.converged else np.nan, size - len(indices)
+    occurring = LogLikelihood(null).maximise(space)
+    limit = replace(null, model=replace(null.model, direction=occurring.direction))
+    return limit.deviance(occurring.parameters) if occurring.converged else np.nan, size - len(indices)

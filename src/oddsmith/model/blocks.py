@@ -64,7 +64,7 @@ class Model:
 
     def block(self, chunk: Chunk, start: int, stop: int) -> Block:
         rows = slice(start, stop)
-        y = np.ascontiguousarray(np.atleast_2d(chunk.outcomes)[:, rows], float)
+        y = np.ascontiguousarray(chunk.outcomes[:, rows], float)
         weights = None if chunk.weights is None else chunk.weights[rows]
         return Block(chunk.values, start, y, weights, self.predictors(chunk.values, start, y), rows)
 
@@ -82,7 +82,6 @@ class Model:
 
     def predictors(self, values: Values, start: int, y: Array) -> LinearPredictors:
         """The predictors that the rows from `start` on would have if their outcomes were `y`."""
-        y = np.atleast_2d(y)
         return self.layout.predictors(values, start, start + y.shape[1], y[0])
 
     def full_predictors(self, block: Block) -> LinearPredictors:

@@ -49,7 +49,7 @@ class Encoder:
 
     def _outcome(self, table: Table) -> Array:
         if self.response is None:
-            return np.zeros(len(table))
+            return np.zeros((1, len(table)))
         return _compact(self.response.encode(table, self.distribution, self.allows_fractions))
 
     def _weights(self, table: Table) -> Array | None:

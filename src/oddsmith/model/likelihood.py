@@ -97,7 +97,7 @@ class Likelihood:
             return 0.0
 
         def of_chunk(chunk: Chunk) -> list[float]:
-            terms = distribution.constant(np.atleast_2d(chunk.outcomes).astype(float))
+            terms = distribution.constant(chunk.outcomes.astype(float))
             return [float(terms.sum() if chunk.weights is None else terms @ chunk.weights)]
 
         return float(self.executor.sum(of_chunk)[0])

@@ -150,8 +150,7 @@ class Response:
         elif len(columns) > 1:
             labels = [variable.label for variable in self.variables]
             columns = columns[[labels.index(str(level)) for level in outcome.levels]]
-        y = distribution.encode(columns, table, fractions)
-        return y if len(y) > 1 else y[0]
+        return distribution.encode(columns, table, fractions)
 
 
 def _are_shares(numbers: Array, family: Family) -> bool:

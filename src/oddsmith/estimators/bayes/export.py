@@ -72,5 +72,6 @@ def _observations(posterior: Posterior) -> tuple[Array, Array]:
         )
     repeats = weights.astype(np.intp)
     logliks = np.concatenate([pointwise.logliks(rows) for rows in pointwise.pieces()])
-    outcomes = np.repeat(AllRows.of(posterior.problem).chunk.outcomes.T.astype(float), repeats, axis=0)
+    y = AllRows.of(posterior.problem).chunk.y
+    outcomes = np.repeat(y.T if len(y) > 1 else y[0], repeats, axis=0)
     return logliks[np.repeat(pointwise.keys, repeats)].T.reshape(*sample_shape, -1), outcomes

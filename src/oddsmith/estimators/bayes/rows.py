@@ -92,7 +92,7 @@ def _effect_matrices(indices: ParameterIndices, chunk: Chunk, codes: Sequence[Ar
 def distinct_rows(chunk: Chunk, codes: Sequence[Array]) -> tuple[Array, Array]:
     """The first of each set of equal rows, and each row's index among those."""
     keys = np.zeros(len(chunk), np.intp)
-    for column in (*chunk.values.numbers, *chunk.values.codes, *codes, *np.atleast_2d(chunk.outcomes)):
+    for column in (*chunk.values.numbers, *chunk.values.codes, *codes, *chunk.outcomes):
         column_codes, values = pd.factorize(column)
         keys, combinations = pd.factorize(keys * len(values) + column_codes)
         if len(combinations) == len(chunk):

@@ -143,7 +143,7 @@ class Counts(Numeric):
         best = eta[: len(eta) - self.has_zero_part].copy()
         best[0] = np.log(np.maximum(y.ravel(), 1e-300))
         count = replace(self, form=TRUNCATED if self.truncates else PLAIN)
-        return highest_value(count, np.atleast_2d(y), best)
+        return highest_value(count, y, best)
 
     def expected_information(self, y: Array, full: Array) -> Array:
         def log_mass(rows: Array, counts: Array) -> tuple[Array, Array]:

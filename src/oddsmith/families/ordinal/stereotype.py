@@ -101,7 +101,7 @@ class Stereotype(Ordered):
             right,
             role=Role.SCORED_LOCATION if len(labels) > 1 else Role.LOCATION,
             intercept=False,
-            centring=Centring.FAR_COLUMNS,
+            centring=Centring.WHERE_NEEDED,
             ratio=link.ratio,
             remarks=Remarks(centred="The intercepts are those at a typical value, not at zero."),
         )
