@@ -54,6 +54,6 @@ def null_deviance(likelihood: Likelihood, estimate: Estimate) -> tuple[float, in
     held = [part.parameter is not None for part in null.model.distribution.parts]
     indices, size = null.model.indices(held), null.model.layout.size
     space = Subspace.whole(size).holding(indices, estimate.parameters[likelihood.model.indices(held)])
-    occurring = LogLikelihood(null).maximise(space)
-    limit = replace(null, model=replace(null.model, direction=occurring.direction))
-    return limit.deviance(occurring.parameters) if occurring.converged else np.nan, size - len(indices)
+    maximum = LogLikelihood(null).maximise(space)
+    limit = replace(null, model=replace(null.model, direction=maximum.direction))
+    return limit.deviance(maximum.parameters) if maximum.converged else np.nan, size - len(indices)
