@@ -22,18 +22,18 @@ def other(name, **options):
 @pytest.mark.parametrize("name", MODELS)
 def test_sandwiches_match_brute_force(name):
     known = R["brute"][name]
-    assert_allclose(logged(fit(name, vcov="robust").table(), "std_error"), known["robust"], rtol=1e-5)
-    clustered = fit(name, cluster="id").table()
+    assert_allclose(logged(fit(name, vcov="HC0").table(), "std_error"), known["robust"], rtol=1e-5)
+    clustered = fit(name, cluster="id", vcov="CR1").table()
     assert_allclose(logged(clustered, "std_error"), known["clustered"], rtol=1e-5)
     assert clustered["p_value"][1] == pytest.approx(2 * stats.t.sf(abs(clustered["statistic"][1]), 10))
-    survey = fit(name, weights=None, sampling_weights="survey").table()
+    survey = fit(name, weights=None, sampling_weights="survey", vcov="HC0").table()
     assert_allclose(logged(survey, "estimate"), known["survey"]["estimate"], atol=1e-6)
     assert_allclose(logged(survey, "std_error"), known["survey"]["std_error"], rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", OTHERS)
 @pytest.mark.parametrize(
-    ("kind", "options"), [("robust", {"vcov": "robust"}), ("clustered", {"cluster": "id"})]
+    ("kind", "options"), [("robust", {"vcov": "HC0"}), ("clustered", {"cluster": "id", "vcov": "CR1"})]
 )
 def test_sandwiches_match_the_sandwich_package(name, kind, options):
     known = R["sandwich"][name][kind]
@@ -77,12 +77,12 @@ def test_a_row_of_grouped_counts_is_one_unit(family):
         Sat=lambda frame: pd.Categorical(frame["Sat"], SATISFACTION, ordered=True), cell=np.arange(72) // 3
     )
     clustered = om.fit("Sat ~ Infl + Cont", cells, family, weights="Freq", cluster="cell")
-    assert_allclose(grouped.vcov * 24 / 23, clustered.vcov, rtol=1e-6, atol=1e-12)
+    assert_allclose(grouped.vcov, clustered.vcov, rtol=1e-6, atol=1e-12)
 
 
 def test_sampling_weights_have_no_unit():
     scaled = data("births").assign(survey=lambda frame: frame["survey"] * 1e6)
-    table = om.fit(MODELS["binary"][0], scaled, sampling_weights="survey").table()
+    table = om.fit(MODELS["binary"][0], scaled, sampling_weights="survey", vcov="HC0").table()
     assert_allclose(table["std_error"], R["brute"]["binary"]["survey"]["std_error"], rtol=1e-5)
 
 

@@ -24,6 +24,11 @@ class Procedure:
     def of(cls, problem: Problem) -> "Procedure":
         return cls(_estimator(problem), _variance_estimator(problem))
 
+    @property
+    def sandwich(self) -> Sandwich:
+        """The one that was asked for, or else the one that the default errors turn to."""
+        return self.variance if isinstance(self.variance, Sandwich) else Sandwich()
+
 
 def _estimator(problem: Problem) -> ExtremumEstimator:
     request = problem.request

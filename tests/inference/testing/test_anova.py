@@ -12,10 +12,10 @@ CASES = {
     "multinomial": lambda: fit("multinomial", "Type + Infl * Cont"),
     "ordinal": lambda: fit("ordinal", "Type + Infl * Cont"),
     "negbin": lambda: fit("negbin"),
-    "inflated": lambda: fit("inflated"),
-    "poisson": lambda: om.fit("breaks ~ wool * tension", data("breaks"), "poisson"),
+    "inflated": lambda: fit("inflated", vcov="observed"),
+    "poisson": lambda: om.fit("breaks ~ wool * tension", data("breaks"), "poisson", vcov="observed"),
     "quasi": lambda: om.fit("breaks ~ wool * tension", data("breaks"), "poisson", vcov="quasi"),
-    "robust": lambda: om.fit("breaks ~ wool * tension", data("breaks"), "poisson", vcov="robust"),
+    "robust": lambda: om.fit("breaks ~ wool * tension", data("breaks"), "poisson", vcov="HC0"),
     "linear": lambda: om.fit("bwt ~ age + smoke * C(race)", data("births"), "gaussian"),
 }
 
@@ -42,7 +42,7 @@ def test_wald_tests_match_r(name):
 
 
 def test_one_part_alone():
-    table = fit("inflated").anova(part="zero")
+    table = fit("inflated", vcov="observed").anova(part="zero")
     assert table[["term", "df"]].to_numpy().tolist() == [["ment", 1]]
     assert table["statistic"][0] == pytest.approx(R["anova"]["zero_part"])
     with pytest.raises(om.OddsmithError, match="main, zero"):

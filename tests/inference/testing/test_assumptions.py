@@ -55,7 +55,7 @@ def test_brant_is_the_wald_test_of_a_saturated_model(link):
 def test_grouped_counts_and_offsets():
     rows = fit("ordinal", "Infl + Cont + offset(0.5 * (Type == 'Tower'))").proportional_odds()
     grouped = om.fit(
-        f"{WIDE} + offset(0.5 * (Type == 'Tower'))", data("cells"), "ordinal"
+        f"{WIDE} + offset(0.5 * (Type == 'Tower'))", data("cells"), "ordinal", vcov="observed"
     ).proportional_odds()
     assert_allclose(grouped.tests["statistic"], rows.tests["statistic"], rtol=1e-6)
     lowest = om.fit(

@@ -79,7 +79,11 @@ def test_boundaries_use_the_mixture():
         assert row["p_value"] == pytest.approx(stats.chi2.sf(R["counts"][known], 1) / 2, rel=1e-4, abs=0)
     row = last(fit("inflated", "ment", family="poisson"), fit("inflated", family="negbin"))
     assert row["p_value"] == pytest.approx(stats.chi2.sf(row["statistic"], [1, 2]).mean(), abs=0)
-    assert last(fit("inflated", family=om.Poisson(zero="1")), fit("inflated"))["test"] == "likelihood ratio"
+    constant, varying = (
+        fit("inflated", family=om.Poisson(zero="1"), vcov="observed"),
+        fit("inflated", vcov="observed"),
+    )
+    assert last(constant, varying)["test"] == "likelihood ratio"
     assert last(poisson, fit("inflated", family=om.Poisson(hurdle="1")))["test"] == "not nested"
     even = {"y": [2, 3, 3, 4, 2, 3, 4, 3]}
     assert last(om.fit("y ~ 1", even, "poisson"), om.fit("y ~ 1", even, "negbin"))["p_value"] == 1
@@ -94,7 +98,7 @@ def test_tests_follow_the_covariance_and_the_method():
     assert quasi["qaic"][0] == pytest.approx(
         -2 * breaks("wool").loglik / R["quasi"]["poisson"]["dispersion"] + 6
     )
-    robust = last(breaks("wool + tension", vcov="robust"), breaks("wool * tension", vcov="robust"))
+    robust = last(breaks("wool + tension", vcov="HC0"), breaks("wool * tension", vcov="HC0"))
     assert (robust["test"], robust["statistic"]) == (
         "Wald",
         pytest.approx(R["wald"]["robust"]["statistic"][2]),

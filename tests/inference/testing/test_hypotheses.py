@@ -10,7 +10,7 @@ import oddsmith as om
 
 @pytest.mark.parametrize("name", MODELS)
 def test_text_and_matrix_match_r(name):
-    model, known = fit(name), R["brute"][name]["hypothesis"]
+    model, known = fit(name, vcov="observed"), R["brute"][name]["hypothesis"]
     first, second, third = model.coef.index[:3]
     matrix = np.zeros((2, len(model.coef)))
     matrix[0, 1:3], matrix[1, 0] = (1, -2), 1
@@ -50,7 +50,7 @@ def test_names_may_hold_operators_and_digits():
 
 def test_a_ratio_matches_the_table():
     model, columns = (
-        fit("binary", cluster="id"),
+        fit("binary", cluster="id", vcov="CR1"),
         ["estimate", "std_error", "p_value", "conf_low", "conf_high"],
     )
     found = model.test({"smoke": 1}, exponentiate=True, level=0.9)

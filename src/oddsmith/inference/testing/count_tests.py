@@ -120,7 +120,7 @@ def _zeros_against_expected(fitted: Fitted) -> dict[str, Any]:
         return [totals, slope]
 
     (observed, expected, variance), slope = fitted.problem.rows().sum(of_chunk)
-    variance -= slope @ fitted.covariance.matrix @ slope
+    variance -= slope @ fitted.estimate.inverse_information() @ slope
     z = (observed - expected) / np.sqrt(variance) if variance > 0 else np.nan
     counts = {"observed": observed, "expected": expected}
     return {"test": "zeros against expected", **counts, "statistic": z, "p_value": one_sided(z)}

@@ -118,7 +118,7 @@ def _separate_fits(fitted: Fitted, splits: Splits) -> Fitted:
     limit = separate.likelihood
     if fitted.covariance.basis is Basis.SANDWICH:
         solution = Solution(objective, estimate, ())
-        return replace(separate, covariance=fitted.procedure.variance.covariance(problem, solution))
+        return replace(separate, covariance=fitted.procedure.sandwich.covariance(problem, solution))
     model, point = limit.model, estimate.parameters
 
     def weights(block: Block) -> Array:
