@@ -93,6 +93,12 @@ def test_restricted_fits_find_a_start_with_valid_risks(link):
     assert np.isfinite(fit.table(ci="profile")[["conf_low", "conf_high"]]).all(axis=None)
 
 
+def test_an_effective_dose_is_found_close_to_where_the_risk_ends():
+    fit = om.fit("low ~ lwt", data("birthwt"), om.Binomial("identity"))
+    intercept, slope = fit.coef
+    assert fit.effective_dose("lwt", 0.99)["estimate"].item() == pytest.approx((0.99 - intercept) / slope)
+
+
 def test_group_terms_in_a_further_family_give_glmmtmbs_figures():
     fit = om.fit(
         "Days ~ Eth + (1 | Age)", data("quine"), om.NegativeBinomial(variance="linear"), quadrature=1

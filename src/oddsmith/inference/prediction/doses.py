@@ -199,7 +199,10 @@ def _bracket(excess: Callable[[float], float], span: Array, probability: float) 
             raise OddsmithError(
                 f"The curve passes a probability of {probability:g} more than once, so there is no one such dose."
             )
-        grid = [grid[0] - width, *grid, grid[-1] + width]
+        # The root may lie just before the curve ends, as a risk under the log or identity link does at 0 or 1.
+        ends = np.flatnonzero(np.isnan(values[:-1]) != np.isnan(values[1:]))
+        halfway = [(grid[end] + grid[end + 1]) / 2 for end in ends]
+        grid = sorted([grid[0] - width, *grid, *halfway, grid[-1] + width])
         width *= 2
     raise OddsmithError(f"The curve never reaches a probability of {probability:g}. Choose another p.")
 
