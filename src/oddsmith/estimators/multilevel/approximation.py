@@ -73,20 +73,21 @@ def exact_ladder(structure: Structure, information: Sequence[float]) -> Ladder |
 def small_group_ladders(structure: Structure, information: Sequence[float]) -> list[Ladder]:
     """For any other model, ladders as far out as the nested groups are small; none if Laplace's method will do.
 
-    The innermost grouping's keeps the error below what could matter to a test or an interval. A further grouping
-    multiplies the cost, and so leaves Laplace's method only for a larger change. The last one never does,
-    unless it is the only one.
+    They keep the error below what could matter to a test or an interval. The last grouping stays with Laplace's
+    method, unless it is the only one.
     """
     eligible = max(min(structure.nested, len(structure.groupings) - 1), 1)
     small = [index for index in small_groupings(structure, information) if index < eligible]
     if not small or node_count(structure, RUNGS[:1]) > _MOST_FOR_SMALL_GROUPS:
         return []
-    innermost = Ladder(range(1), value=0.01, shift=0.02, most_nodes=_MOST_FOR_SMALL_GROUPS)
-    further = replace(innermost, value=0.1, shift=0.1)
-    return [
-        innermost,
-        *(replace(further, groupings=range(index, index + 1)) for index in range(1, small[-1] + 1)),
+    ladders = [
+        Ladder(range(index, index + 1), value=0.1, shift=0.1, most_nodes=_MOST_FOR_SMALL_GROUPS)
+        for index in range(small[-1] + 1)
     ]
+    # In the first dimension more points cost little, but in each further one they multiply the work.
+    if structure.widths[0] == 1:
+        ladders[0] = replace(ladders[0], value=0.01, shift=0.02)
+    return ladders
 
 
 def small_groupings(structure: Structure, information: Sequence[float]) -> list[int]:
