@@ -99,6 +99,15 @@ def test_an_effective_dose_is_found_close_to_where_the_risk_ends():
     assert fit.effective_dose("lwt", 0.99)["estimate"].item() == pytest.approx((0.99 - intercept) / slope)
 
 
+def test_a_coefficient_that_the_boundary_fixes_has_no_error():
+    """The risk is 0 for every x in one arm, so x can have no slope."""
+    x = np.random.default_rng(0).normal(size=100)
+    rows = {"x": x, "arm": [0] * 50 + [1] * 50, "y": [0, 1] * 25 + [0] * 50}
+    table = om.fit("y ~ x + arm", rows, om.Binomial("identity")).table().set_index("term")
+    assert table.loc["x", ["std_error", "p_value"]].isna().all()
+    assert table.loc["arm", "std_error"] == pytest.approx(np.sqrt(0.25 / 50))
+
+
 def test_group_terms_in_a_further_family_give_glmmtmbs_figures():
     fit = om.fit(
         "Days ~ Eth + (1 | Age)", data("quine"), om.NegativeBinomial(variance="linear"), quadrature=1

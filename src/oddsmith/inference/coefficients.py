@@ -8,11 +8,17 @@ from oddsmith.design.layout import Layout
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.uncertainty.wald import wald_columns
 
+# A variance this far below the largest is the rounding error of a coefficient that active constraints fix.
+_FIXED_BY_CONSTRAINTS = 1e-20
+
 
 def wald_table(fitted: Fitted, level: float) -> dict[str, Array]:
     """The columns for the reported coefficients, with theta and sigma still logarithms."""
     variances = fitted.model.layout.variances(fitted.covariance.matrix)
     has_error = (fitted.limits == 0) & ~fitted.covariance.lacks_error(fitted.model.layout)
+    if fitted.model.distribution.constraints is not None:
+        relative = variances / fitted.model.layout.scales**2
+        has_error &= relative > _FIXED_BY_CONSTRAINTS * np.nanmax(relative, initial=0.0)
     std_error = np.where(has_error, np.sqrt(np.maximum(variances, 0)), np.nan)
     return wald_columns(fitted.reported.copy(), std_error, level, fitted.covariance.coefficient_df)
 
