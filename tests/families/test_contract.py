@@ -41,7 +41,8 @@ def test_the_catalogue_covers_the_registry():
 
 @every_family
 def test_value_and_derivatives_match_differences_of_the_textbook_likelihood(entry):
-    frame, fit = fitted(entry)
+    frame = entry.data()
+    fit = om.fit(entry.formula, frame, entry.family, vcov="observed")
     keys, point, covariance = list(estimates(fit)), fit.coef.to_numpy().copy(), fit.vcov.to_numpy()
     if isinstance(entry.family, om.Gaussian):
         # Reported as lm does, with n - p in place of n.

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Separation")
 
 @pytest.mark.parametrize("name", MODELS)
 def test_bounds_and_ratios_match_brute_force(name):
-    table, known = fit(name).table(ci="profile"), R["brute"][name]
+    table, known = fit(name, vcov="observed").table(ci="profile"), R["brute"][name]
     assert_allclose(logged(table, "conf_low"), known["low"], atol=2e-6)
     assert_allclose(logged(table, "conf_high"), known["high"], atol=2e-6)
     tested = table[table["term"] != "theta"]

@@ -22,7 +22,17 @@ def fit_case(case):
         )
         data = pd.read_csv(path)
     family = getattr(om, case["family"])(**case.get("family_args", {}))
-    return om.fit(case["formula"], data, family, **case.get("fit_args", {}))
+    options = case.get("fit_args", {})
+    return om.fit(case["formula"], data, family, **options | {"vcov": textbook_errors(options)})
+
+
+def textbook_errors(options):
+    """The known figures are other programs', with no correction for small samples."""
+    if "cluster" in options:
+        return "CR1"
+    if options.get("vcov") == "robust" or "sampling_weights" in options:
+        return "HC0"
+    return options.get("vcov", "observed")
 
 
 def assert_has_row(table, row, check):

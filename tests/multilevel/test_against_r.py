@@ -31,12 +31,14 @@ def sleep(reml, formula=SLEEP):
         formula,
         frame.assign(phase=pd.cut(frame["Days"], [-1, 2, 5, 9], labels=list("abc"))),
         om.Gaussian(reml),
+        vcov="observed",
     )
 
 
 def test_the_published_respiratory_fits():
     formula = f"{FIXED} + gender + age + C(centre) + (1 | subject)"
-    fit, laplace = om.fit(formula, RESPIRATORY), om.fit(formula, RESPIRATORY, quadrature=1)
+    fit = om.fit(formula, RESPIRATORY, vcov="observed")
+    laplace = om.fit(formula, RESPIRATORY, quadrature=1)
     row = fit.table().set_index("term").loc["treatment[treatment]"]
     found = [fit.loglik, row["estimate"], row["std_error"], fit.variances()["estimate"][0]]
     assert_allclose(found, [-212.803, 2.134, 0.563, 2.038], atol=1.5e-3)
@@ -61,20 +63,21 @@ def test_laplace(name, formula, family):
     frame = {"herds": dataset("lme4", "cbpp"), "slopes": dataset("MASS", "epil").drop(index=30)}.get(
         name, ticks
     )
-    fit = om.fit(formula, frame, family, quadrature=1)
+    fit = om.fit(formula, frame, family, quadrature=1, vcov="observed")
     assert_matches(fit, R[name])
     assert_allclose(fit.variances().query("kind == 'sd'")["estimate"], R[name]["sd"], rtol=1e-3)
 
 
 def test_ordinal_quadrature():
-    fit = om.fit("rating ~ temp + contact + (1 | judge)", dataset("ordinal", "wine"), om.Ordinal("probit"))
+    wine = dataset("ordinal", "wine")
+    fit = om.fit("rating ~ temp + contact + (1 | judge)", wine, om.Ordinal("probit"), vcov="observed")
     assert_matches(fit, R["wine"])
     share = R["wine"]["sd"] ** 2 / (R["wine"]["sd"] ** 2 + 1)
     assert fit.intraclass_correlation()["estimate"][0] == pytest.approx(share, rel=2e-3)
 
 
 def test_group_effects_and_predictions():
-    fit, figures = trial(), R["trial"]
+    fit, figures = trial("observed"), R["trial"]
     assert_matches(fit, figures)
     effects = fit.group_effects()
     assert list(effects["level"]) == sorted(set(RESPIRATORY["subject"]))
@@ -83,8 +86,10 @@ def test_group_effects_and_predictions():
         assert_allclose(fit.predict(groups=groups)["estimate"], figures[groups], atol=3e-4)
 
 
-def test_measures_of_the_groups():
-    fit, fixed, varying, error = trial(), R["trial"]["fixed_variance"], R["trial"]["sd"] ** 2, np.pi**2 / 3
+@pytest.mark.parametrize("vcov", ["auto", "observed"])
+def test_measures_of_the_groups(vcov):
+    fit = trial(vcov)
+    fixed, varying, error = R["trial"]["fixed_variance"], R["trial"]["sd"] ** 2, np.pi**2 / 3
     columns = ["estimate", "conf_low", "conf_high"]
     sds = fit.variances()[columns].to_numpy()
     assert sds[0, 0] == pytest.approx(R["trial"]["sd"], rel=1e-3)
@@ -96,7 +101,7 @@ def test_measures_of_the_groups():
 
 
 def test_likelihood_ratios_and_profiles():
-    fit, figures = trial(), R["trial"]
+    fit, figures = trial("observed"), R["trial"]
     assert_allclose(fit.anova()["statistic"], figures["ratios"], atol=3e-3)
     assert_allclose(fit.table(ci="profile")[["conf_low", "conf_high"]][3:], [figures["profile"]], atol=3e-3)
     assert_allclose(fit.variances("profile")[["conf_low", "conf_high"]], [figures["sd_profile"]], atol=3e-3)

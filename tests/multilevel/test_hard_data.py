@@ -19,7 +19,9 @@ FAMILIES = [om.Binomial(), om.Ordinal(), om.Poisson(), om.Gaussian()]
 def test_identical_groups_have_a_variance_of_exactly_zero(family):
     one = drawn(Entry(family), groups=4, size=10)
     frame = pd.concat([one.assign(a=a) for a in range(6)])
-    fit, single = om.fit("y ~ x + (1 | a)", frame, family), om.fit("y ~ x", frame, family)
+    fit, single = (
+        om.fit(formula, frame, family, vcov="observed") for formula in ("y ~ x + (1 | a)", "y ~ x")
+    )
     assert kinds(fit) == ["boundary"]
     assert (fit.variances().query("kind == 'sd'")["estimate"] == 0).all()
     assert_allclose(
@@ -94,7 +96,7 @@ def test_many_rows_are_divided_without_changing_the_fit():
     one = drawn(Entry(om.Binomial()), groups=30, sd=1.2)
     many = pd.concat([one.assign(a=one["a"] + 30 * k, b=one["b"] + 10 * k) for k in range(121)])
     small, large = (
-        om.fit("y ~ x + (1 | b/a)", frame, quadrature=1)
+        om.fit("y ~ x + (1 | b/a)", frame, quadrature=1, vcov="observed")
         for frame in (one, many.sample(frac=1, random_state=0))
     )
     assert large.loglik == pytest.approx(121 * small.loglik, rel=1e-9)

@@ -82,7 +82,7 @@ def test_nested_quadrature(family):
 
 def test_errors_are_those_of_the_full_hessian_of_the_integral():
     frame = drawn(Entry(om.Binomial()), groups=40, size=4, sd=1.5)
-    fit = om.fit("y ~ x + (1 | a)", frame, quadrature=25)
+    fit = om.fit("y ~ x + (1 | a)", frame, quadrature=25, vcov="observed")
     (nodes,), log_weights = grid(1, step=0.1)
 
     def loglik(point):
@@ -162,6 +162,6 @@ def test_groups_too_large_for_one_batch_of_nodes():
 def test_many_groups_keep_the_accuracy_of_few():
     one = drawn(Entry(om.Binomial()), groups=30, size=5, sd=1.3)
     many = om.fit("y ~ x + (1 | a)", pd.concat([one.assign(a=one["a"] + 30 * k) for k in range(100)]))
-    exact = om.fit("y ~ x + (1 | a)", one, quadrature=60)
+    exact = om.fit("y ~ x + (1 | a)", one, quadrature=60, vcov="observed")
     assert many.loglik == pytest.approx(100 * exact.loglik, abs=1e-3)
     assert_allclose(10 * many.table()["std_error"], exact.table()["std_error"], rtol=1e-4)

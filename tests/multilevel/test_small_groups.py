@@ -176,7 +176,8 @@ def test_batches_and_shards_do_not_change_the_fit():
     one = nested(200, (2, 0.7, 0.7))
     copies = pd.concat([one.assign(**{name: one[name] + 200 * k for name in "gab"}) for k in range(20)])
     small, large = (
-        om.fit(NESTED, frame, quadrature=9) for frame in (one, copies.sample(frac=1, random_state=0))
+        om.fit(NESTED, frame, quadrature=9, vcov="observed")
+        for frame in (one, copies.sample(frac=1, random_state=0))
     )
     assert large.loglik == pytest.approx(20 * small.loglik, rel=1e-9)
     assert_allclose(20 * large.vcov, small.vcov, rtol=1e-3)

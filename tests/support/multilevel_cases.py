@@ -16,8 +16,8 @@ FIXED = "status ~ baseline + month + treatment"
 
 
 @cache
-def trial():
-    return om.fit(f"{FIXED} + (1 | subject)", RESPIRATORY)
+def trial(vcov="auto"):
+    return om.fit(f"{FIXED} + (1 | subject)", RESPIRATORY, vcov=vcov)
 
 
 def chances(family, p, x, shifts):

@@ -9,13 +9,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.design.parts import Part
-from oddsmith.diagnostics import OddsmithError
 from oddsmith.families.outcomes import Outcome
 from oddsmith.families.wording import Wording
 from oddsmith.formula import RightHandSide
@@ -102,6 +101,14 @@ class Inequalities:
     matrix: Array
     bounds: Array
     active: str
+
+
+@runtime_checkable
+class Dispersed(Protocol):
+    """A family with a part for its dispersion, such as sigma or theta."""
+
+    def variance_slope(self, y: Array, eta: Array) -> Array:
+        """The derivative (n,) of a row's log variance in that part's predictor, before any zeros are modified."""
 
 
 class RowLikelihood(ABC):
@@ -254,14 +261,6 @@ class Distribution(RowLikelihood, Predictive):
     def constraints(self) -> Inequalities | None:
         """What the predictors of every row must satisfy for its probabilities to be valid, if anything."""
         return None
-
-    # TRANSITION
-    @property
-    def estimated_scale(self) -> bool:
-        return self.linear_model is not None
-
-    def cdf(self, y: Array, eta: Array) -> Array:
-        raise OddsmithError("Levels have no distribution function.")
 
 
 def endless(drift: Array, size: float = ENDLESS) -> Array:

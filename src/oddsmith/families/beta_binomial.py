@@ -126,6 +126,11 @@ class BetaBinomialCounts(Binary):
     def variance_factor(self, trials: Array, eta: Array) -> Array:
         return 1 + (trials - 1) / (_theta(eta) + 1)
 
+    def variance_slope(self, y: Array, eta: Array) -> Array:
+        trials = self.trials(y)
+        theta = _theta(eta)
+        return (1 - trials) / (theta + trials) * (theta / (theta + 1))
+
     def expected_information(self, y: Array, full: Array) -> Array:
         return summed_information(self._support(self.trials(y), full))
 

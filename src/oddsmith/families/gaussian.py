@@ -95,6 +95,9 @@ class Normal(Continuous):
     def variance(self, eta: Array) -> Array:
         return np.exp(2 * eta[1])
 
+    def variance_slope(self, y: Array, eta: Array) -> Array:
+        return np.full(eta.shape[1], 2.0)
+
     def cdf(self, y: Array, eta: Array) -> Array:
         from scipy.special import ndtr
 

@@ -19,6 +19,7 @@ from oddsmith.inference.group_measures import (
     needs_groups,
 )
 from oddsmith.inference.likelihood_ratios import warn_of_failures
+from oddsmith.inference.variance_intervals import VarianceIntervals
 from oddsmith.progress import tracked
 from oddsmith.uncertainty.wald import critical_value
 
@@ -33,17 +34,22 @@ def require_groups(fitted: Fitted, purpose: str) -> GroupEffects:
 
 
 def variance_table(fitted: Fitted, level: float) -> pd.DataFrame:
-    """Each standard deviation and correlation, with its Wald interval."""
+    """Each standard deviation and correlation, with an interval that needs no refit."""
     structure = require_groups(fitted, "variances()").structure
     critical = critical_value(level)
     root = structure.basis @ structure.root(fitted.estimate.parameters)
     covariance = fitted.covariance.matrix[-structure.size :, -structure.size :]
+    adjusted = fitted.covariance.components
+    intervals = adjusted and VarianceIntervals(structure, fitted.estimate.parameters, adjusted)
     rows = []
     for component in components(structure):
         value, in_root = component.of(root)
         gradient = (structure.basis.T @ in_root)[structure.entries]
-        with np.errstate(all="ignore"):
-            bounds = _wald_bounds(component, value, critical * np.sqrt(gradient @ covariance @ gradient))
+        if intervals:
+            bounds = intervals.bounds(component, value, level)
+        else:
+            with np.errstate(all="ignore"):
+                bounds = _wald_bounds(component, value, critical * np.sqrt(gradient @ covariance @ gradient))
         rows.append((component.group, component.term, component.kind, value, *bounds))
     return pd.DataFrame(rows, columns=["group", "term", "kind", "estimate", "conf_low", "conf_high"])
 
@@ -98,24 +104,41 @@ def effects_table(fitted: Fitted, level: float) -> pd.DataFrame:
 
 
 def _measure_table(fitted: Fitted, structure: Structure, measure: Measure, level: float) -> pd.DataFrame:
-    """The measure with Wald intervals, by the delta method on its unbounded scale."""
+    """The measure with intervals by the delta method on its unbounded scale.
+
+    Where the variances have intervals for few groups, what each of those does to the measure is added
+    in quadrature instead (Zou and Donner, 2008).
+    """
     parameters = fitted.estimate.parameters
     covariance = fitted.covariance.matrix
+    adjusted = fitted.covariance.components
     with np.errstate(all="ignore"):
         centre = measure.log_of(parameters).ravel()
         jacobian = np.zeros((len(parameters), len(centre)))
-        steps = _STEP * np.sqrt(covariance.diagonal())
+        steps = _STEP * np.sqrt(covariance.diagonal()[: -structure.size if adjusted else None])
         for index in np.flatnonzero(steps > 0).tolist():
             move = steps[index] * np.eye(1, len(parameters), index)[0]
             difference = measure.log_of(parameters + move) - measure.log_of(parameters - move)
             jacobian[index] = difference.ravel() / (2 * steps[index])
         half_width = critical_value(level) * np.sqrt((jacobian * (covariance @ jacobian)).sum(axis=0))
-        columns = {
-            "estimate": measure.back(centre),
-            "conf_low": measure.back(centre - half_width),
-            "conf_high": measure.back(centre + half_width),
-        }
+        low, high = centre - half_width, centre + half_width
+        if adjusted:
+            extremes = VarianceIntervals(structure, parameters, adjusted).extremes(level)
+            values = np.array([[measure.log_of(point).ravel() for point in pair] for pair in extremes])
+            low, high = _combined_bounds(centre, half_width, values)
+        columns = {"estimate": centre, "conf_low": low, "conf_high": high}
+        columns = {name: measure.back(column) for name, column in columns.items()}
     return pd.DataFrame(measure_labels(structure) | columns)
+
+
+def _combined_bounds(centre: Array, half_width: Array, values: Array) -> tuple[Array, Array]:
+    """From the `values` (variances, 2, measures) at each variance's two bounds. A centre may be -inf."""
+    falls = np.fmax(centre - values.min(axis=1), 0)
+    rises = np.fmax(values.max(axis=1) - centre, 0)
+    low = centre - np.sqrt(half_width**2 + (falls**2).sum(axis=0))
+    high = centre + np.sqrt(half_width**2 + (rises**2).sum(axis=0))
+    is_zero = np.isneginf(centre)
+    return np.where(is_zero, centre, low), np.where(is_zero, values.max(axis=(0, 1)), high)
 
 
 def intraclass_table(fitted: Fitted, level: float) -> pd.DataFrame:

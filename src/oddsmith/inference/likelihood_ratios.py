@@ -14,9 +14,12 @@ from oddsmith.fitting.fitted import Fitted
 from oddsmith.model.assumptions import Assumption
 from oddsmith.uncertainty.covariance import Basis, Covariance
 from oddsmith.uncertainty.matrices import whitening
+from oddsmith.uncertainty.wald import critical_value
 
 # A statistic below this is zero but for the solver's tolerance.
 _NO_GAIN = 1e-7
+# Keeps an exponential finite.
+_LARGEST_EXPONENT = 500.0
 
 
 class ChiSquared(NamedTuple):
@@ -45,6 +48,9 @@ class Baseline:
 
     Those two figures make a likelihood ratio agree with the fit's `covariance`. They can differ from one
     hypothesis to another, so each test takes them from `for_hypothesis`.
+
+    A refit that estimates a variance again lets it absorb some of the misfit. If that variance rests on n
+    observations, its `profiled_df`, the ratio is n log(1 + W / n) for Wald's χ² W, as in the linear model.
     """
 
     objective: Objective
@@ -52,6 +58,7 @@ class Baseline:
     covariance: Covariance
     dispersion: float
     df: float
+    profiled_df: float = np.inf
 
     @classmethod
     def of(cls, fitted: Fitted, purpose: str, remedy: str = "") -> "Baseline":
@@ -79,8 +86,22 @@ class Baseline:
             if len(whitened):
                 break
         variance_ratio = np.mean(((whitened @ covariance.matrix) * whitened).sum(axis=1))
+        if combinations is rows and not covariance.can_test(whitened):
+            variance_ratio = np.nan
         reference = covariance.df.joint(whitened)
-        return replace(self, dispersion=variance_ratio / reference.scale, df=reference.df)
+        # Of several combinations, it is the one along the estimates that the variances must absorb.
+        departure = whitened if len(whitened) == 1 else (whitened @ self.estimate.parameters @ whitened)[None]
+        profiled_df = max(float(covariance.profiled_df.each(departure)[0]), reference.df)
+        return replace(
+            self, dispersion=variance_ratio / reference.scale, df=reference.df, profiled_df=profiled_df
+        )
+
+    def critical_root(self, level: float) -> float:
+        """The root of the likelihood ratio, as it stands, at which one combination's interval ends."""
+        ratio = float(critical_value(level, self.df)) ** 2 * self.dispersion
+        if np.isfinite(self.profiled_df):
+            ratio = self.profiled_df * np.log1p(ratio / self.profiled_df)
+        return float(np.sqrt(ratio))
 
     @cached_property
     def _inverse_information(self) -> Array:
@@ -98,7 +119,10 @@ class Baseline:
         upper = upper or self.estimate
         if not (lower.converged and upper.converged):
             return np.nan
-        return max(2 * (upper.value - lower.value), 0.0) / self.dispersion
+        ratio = max(2 * (upper.value - lower.value), 0.0)
+        if np.isfinite(self.profiled_df):
+            ratio = self.profiled_df * np.expm1(min(ratio / self.profiled_df, _LARGEST_EXPONENT))
+        return ratio / self.dispersion
 
 
 def upper_tail(statistic: float, df: float, den_df: float = np.inf) -> float:

@@ -12,7 +12,7 @@ from oddsmith.inference.coefficients import wald_table
 from oddsmith.inference.likelihood_ratios import Baseline, warn_of_failures
 from oddsmith.optimize.roots import find_root
 from oddsmith.progress import tracked
-from oddsmith.uncertainty.wald import critical_value, two_sided
+from oddsmith.uncertainty.wald import two_sided
 
 # Bounds are found to this many standard errors.
 _TOLERANCE = 1e-7
@@ -41,8 +41,7 @@ class Profile:
         if np.isnan(limit):
             return -np.inf, np.inf
         row = np.pad(row, (0, len(self.baseline.estimate.parameters) - len(row)))
-        calibrated = self.baseline.for_hypothesis(row[None])
-        critical = float(critical_value(level, calibrated.df) * np.sqrt(calibrated.dispersion))
+        critical = self.baseline.for_hypothesis(row[None]).critical_root(level)
         return -self._upper_bound(-row, critical, -limit), self._upper_bound(row, critical, limit)
 
     def _upper_bound(self, row: Array, critical: float, limit: float) -> float:

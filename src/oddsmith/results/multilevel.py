@@ -1,5 +1,6 @@
 """The methods of a fit that concern its group terms, and the bootstrap."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -27,7 +28,7 @@ class Multilevel(Predictions):
             return Predictor.of(fitted)
         from oddsmith.inference.prediction.random_effects import EstimatedEffects
 
-        effects = EstimatedEffects.of(fitted.groups, fitted.model.distribution, known=groups == "known")
+        effects = EstimatedEffects.of(fitted, known=groups == "known")
         return Predictor.of(fitted, effects)
 
     def _with_drawn_effects(self, random: np.random.Generator) -> Predictor:
@@ -39,13 +40,13 @@ class Multilevel(Predictions):
         from oddsmith.inference.prediction.random_effects import EstimatedEffects
 
         drawn = with_drawn_effects(fitted.groups, fitted.objective, fitted.estimate, random)
-        return Predictor.of(fitted, EstimatedEffects.of(drawn, fitted.model.distribution, known=True))
+        return Predictor.of(fitted, EstimatedEffects.of(replace(fitted, groups=drawn), known=True))
 
     def variances(self, ci: str = "wald", level: float = 0.95) -> pd.DataFrame:
         """The standard deviations and correlations of the group effects.
 
         Args:
-            ci: `"wald"`, or `"profile"`, which is better for few groups and also works at a boundary.
+            ci: `"wald"`, which needs no refit and by default allows for few groups, or `"profile"`.
             level: The coverage of the intervals.
         """
         from oddsmith.inference.group_tables import profile_bounds, variance_table

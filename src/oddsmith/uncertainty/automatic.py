@@ -6,6 +6,7 @@ from oddsmith.design.parts import Role
 from oddsmith.estimators.estimator import Solution
 from oddsmith.families import Counts
 from oddsmith.model.problem import Problem
+from oddsmith.uncertainty.components.adjusted import AdjustedInformation, has_variance_parameters
 from oddsmith.uncertainty.covariance import Covariance, VarianceEstimator
 from oddsmith.uncertainty.dispersion import Scatter, overdispersion_note, scatter, scatter_with_modified_zeros
 from oddsmith.uncertainty.information import InverseInformation
@@ -19,7 +20,9 @@ class Automatic(VarianceEstimator):
     information: InverseInformation
 
     def covariance(self, problem: Problem, solution: Solution) -> Covariance:
-        if solution.groups is not None or not solution.estimate.converged:
+        if has_variance_parameters(problem) and not self.information.expected:
+            return AdjustedInformation().covariance(problem, solution)
+        if not solution.estimate.converged:
             return self.information.covariance(problem, solution)
         if problem.model.distribution.traits.working_variance:
             return _robust(problem, solution, 1.0, "since a 0/1 outcome has no Poisson variance")

@@ -11,6 +11,7 @@ from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.estimators.estimator import Solution
 from oddsmith.model.problem import Problem
+from oddsmith.uncertainty.components.summary import VarianceComponents
 from oddsmith.uncertainty.degrees_of_freedom import LARGE_SAMPLE, DegreesOfFreedom
 from oddsmith.uncertainty.quantity import Gradient
 
@@ -24,6 +25,8 @@ class Basis(StrEnum):
     QUASI_LIKELIHOOD = "quasi-likelihood"
     # The scatter of the scores.
     SANDWICH = "sandwich"
+    # The inverse information, at variance parameters that were estimated and then adjusted for their bias.
+    ADJUSTED = "adjusted"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,8 @@ class Covariance:
         dispersion: The factor by which quasi-likelihood has multiplied the inverse information.
         unseen_excess: Where single clusters decide some effects, a matrix E such that a combination c of the
             parameters has no standard error if c'E c > 0.
+        components: How well the variances of the group effects are known, if the errors allow for that.
+        profiled_df: Those that maximum likelihood takes its own variances to have. Only refits need them.
         notes: What a reader should know about these errors.
     """
 
@@ -49,6 +54,8 @@ class Covariance:
     derived_df: float | None = None
     dispersion: float = 1.0
     unseen_excess: Array | None = None
+    components: VarianceComponents | None = None
+    profiled_df: DegreesOfFreedom = LARGE_SAMPLE
     notes: tuple[Note, ...] = ()
 
     def __post_init__(self) -> None:

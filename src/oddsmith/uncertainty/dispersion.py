@@ -13,11 +13,11 @@ from oddsmith.runtime import vectorised
 from oddsmith.uncertainty.wald import one_sided
 
 # Variances that are too small by less than this factor leave a 95% interval with over 94.4%.
-_HARMLESS_DISPERSION = 1.05
+HARMLESS_DISPERSION = 1.05
 # The levels at which the two score tests show overdispersion. A false alarm costs only a little efficiency.
-_LEVEL, _QUADRATIC_LEVEL = 0.05, 0.01
+_LEVEL, _QUADRATIC_LEVEL = OVERDISPERSION_LEVELS = 0.05, 0.01
 # Under separation some cells are certain to be empty. Those with less than this expected say nothing.
-_EMPTY_CELL = 1e-200
+EMPTY_CELL = 1e-200
 # Cochran's rule calls a cell sparse below this expected count.
 _SPARSE_CELL = 5
 
@@ -53,10 +53,9 @@ class Scatter:
     @property
     def shows_overdispersion(self) -> bool:
         """Whether either test finds a dispersion that is large enough to matter."""
-        proportional = self.dispersion > _HARMLESS_DISPERSION and self.p_value < _LEVEL
+        proportional = self.dispersion > HARMLESS_DISPERSION and self.p_value < _LEVEL
         quadratic = (
-            self.quadratic_dispersion > _HARMLESS_DISPERSION
-            and one_sided(self.quadratic_z) < _QUADRATIC_LEVEL
+            self.quadratic_dispersion > HARMLESS_DISPERSION and one_sided(self.quadratic_z) < _QUADRATIC_LEVEL
         )
         return proportional or quadratic
 
@@ -106,7 +105,7 @@ def _scatter_sums(observed: Array, means: Array, weights: Array, grouped: bool) 
         for cell in range(cells):
             expected = means[cell, i] * trials
             sparse += weights[i] * (expected < _SPARSE_CELL) / cells
-            if expected > _EMPTY_CELL:
+            if expected > EMPTY_CELL:
                 square = (observed[cell, i] - expected) ** 2
                 pearson += weights[i] * square / expected
                 row_excess += (square - observed[cell, i]) / expected

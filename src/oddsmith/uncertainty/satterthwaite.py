@@ -9,6 +9,10 @@ from oddsmith.estimators.estimator import Solution
 from oddsmith.optimize.subspace import Subspace
 from oddsmith.uncertainty.covariance import Covariance
 from oddsmith.uncertainty.degrees_of_freedom import DegreesOfFreedom, FReference
+from oddsmith.uncertainty.matrices import whitening
+
+# More degrees of freedom than this differ from infinity only by rounding error.
+_LARGEST_DF = 1e12
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,46 @@ class Satterthwaite(DegreesOfFreedom):
             return FReference(float(df.min()))
         with np.errstate(divide="ignore"):
             return FReference(float(2 + 1 / np.mean(1 / (df - 2))))
+
+
+@dataclass(frozen=True, eq=False)
+class InvariantSatterthwaite(DegreesOfFreedom):
+    """df = 2 v² / Var(v) again, with a joint test that does not depend on how its hypotheses are written.
+
+    `covariance` (p, p) is that of the coefficients. It has the `slopes` (k, p, p) in k uncorrelated combinations
+    of the variance parameters, each with a variance of 1.
+    """
+
+    covariance: Array
+    slopes: Array
+
+    def each(self, contrasts: Array) -> Array:
+        return self.from_slopes(*self.variances_with_slopes(contrasts))
+
+    def variances_with_slopes(self, contrasts: Array) -> tuple[Array, Array]:
+        """Each combination's v (q,), and its slopes (k, q)."""
+        contrasts = contrasts[:, : len(self.covariance)]
+        variances = ((contrasts @ self.covariance) * contrasts).sum(axis=1)
+        slopes = [((contrasts @ slope) * contrasts).sum(axis=1) for slope in self.slopes]
+        return variances, np.reshape(slopes, (len(self.slopes), len(contrasts)))
+
+    @staticmethod
+    def from_slopes(variances: Array, slopes: Array) -> Array:
+        """They are at least 1, and infinite where v is known."""
+        with np.errstate(all="ignore"):
+            df = np.where(variances > 0, 2 / ((slopes / variances) ** 2).sum(axis=0), np.inf)
+        return np.where(df > _LARGEST_DF, np.inf, np.maximum(df, 1.0))
+
+    def joint(self, contrasts: Array) -> FReference:
+        """The F whose mean is that of Wald's statistic, as Kenward and Roger (1997) approximate it.
+
+        With the combinations made uncorrelated, its df is 2 q over the sum of all the squared slopes.
+        """
+        contrasts = contrasts[:, : len(self.covariance)]
+        contrasts = contrasts / np.maximum(np.linalg.norm(contrasts, axis=1, keepdims=True), 1e-300)
+        whitened = whitening(contrasts @ self.covariance @ contrasts.T) @ contrasts
+        slopes = whitened @ self.slopes @ whitened.T
+        return FReference(float(self.from_slopes(np.sqrt([len(whitened)]), slopes.reshape(-1, 1))[0]))
 
 
 def generalised_least_squares(solution: Solution) -> Covariance:

@@ -5,7 +5,7 @@ from catalogue import ENTRIES
 from example_data import BIRTHWT, RESPIRATORY_FILE, dataset
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
-from prediction_cases import FOUR, RIGHT, R, fitted, model, weighted_and_repeated
+from prediction_cases import FOUR, RIGHT, R, model, weighted_and_repeated
 from scipy import stats
 
 import oddsmith as om
@@ -35,7 +35,8 @@ def test_the_null_test_and_r_squared_match_pscl(name):
     "entry", [e for e in ENTRIES if getattr(e.family, "link", "logit") == "logit"][:-1], ids=str
 )
 def test_the_null_model_has_no_term_in_any_part(entry):
-    frame, fit = fitted(entry)
+    frame = entry.data()
+    fit = om.fit(entry.formula, frame, entry.family, vcov="observed")
     if hasattr(entry.family, "zero"):
         family = type(entry.family)(**dict.fromkeys(entry.family.sides(), "1"))
     else:

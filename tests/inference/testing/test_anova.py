@@ -11,7 +11,7 @@ CASES = {
     "binary": lambda: fit("binary", "age + smoke * C(race)"),
     "multinomial": lambda: fit("multinomial", "Type + Infl * Cont"),
     "ordinal": lambda: fit("ordinal", "Type + Infl * Cont"),
-    "negbin": lambda: fit("negbin"),
+    "negbin": lambda: fit("negbin", vcov="observed"),
     "inflated": lambda: fit("inflated", vcov="observed"),
     "poisson": lambda: om.fit("breaks ~ wool * tension", data("breaks"), "poisson", vcov="observed"),
     "quasi": lambda: om.fit("breaks ~ wool * tension", data("breaks"), "poisson", vcov="quasi"),

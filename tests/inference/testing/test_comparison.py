@@ -21,7 +21,7 @@ def last(*fits):
     ],
 )
 def test_nested_fits_match_r(name, small, large, place):
-    fits, known = [fit(name, small), fit(name, large)], R["anova"][name]
+    fits, known = [fit(name, right, vcov="observed") for right in (small, large)], R["anova"][name]
     for ordered in (fits, fits[::-1]):
         table = om.compare(ordered)
         assert table["statistic"][1] == pytest.approx(known["statistic"][place])

@@ -213,6 +213,10 @@ class NegativeBinomialCounts(Counts):
         shape = np.where(mean > 0, np.minimum(shape, mean / _POISSON_LIMIT), shape)
         return nbinom(shape, shape / (shape + mean))
 
+    def variance_slope(self, y: Array, eta: Array) -> Array:
+        log_excess_ratio = -eta[1] if self.is_linear else eta[0] - eta[1]
+        return -1 / (1 + np.exp(-log_excess_ratio))
+
     def plain_variance(self, eta: Array) -> Array:
         return np.exp(eta[0]) + np.exp((1 if self.is_linear else 2) * eta[0] - eta[1])
 

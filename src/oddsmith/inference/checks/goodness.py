@@ -40,7 +40,7 @@ def _against_null(fitted: Fitted) -> dict[str, object]:
     rows = submodels.working(submodels.rows(submodels.terms))
     if prefers_wald(fitted) or fitted.model.distribution.linear_model is not None:
         return {"test": "Null model, Wald", **wald_test(fitted, rows).columns()}
-    baseline = Baseline.of(fitted, "goodness_of_fit")
+    baseline = Baseline.of(fitted, "goodness_of_fit").for_hypothesis(rows)
     df = len(rows) + (fitted.model.distribution.traits.unidentified_at_null if len(rows) else 0)
     statistic = baseline.statistic(baseline.restricted(rows))
     return {"test": "Null model, likelihood ratio", **ChiSquared(statistic, df, baseline.df).columns()}

@@ -78,6 +78,12 @@ class Groups:
         """Each row's covariance (k, k, n) of the predictors at `indices`, given that of the parameters."""
         return predictors.covariances(covariance)
 
+    def degrees_of_freedom(
+        self, rows: Rows, predictors: LinearPredictors, indices: Array, direction: Array, df: DegreesOfFreedom
+    ) -> Array:
+        """Those of each row's combination `direction` (k, n) of the same predictors."""
+        return df.each(predictors.rows(direction, np.arange(len(rows))))
+
     def drawn(self, parameters: Array, random: np.random.Generator) -> "Groups":
         """The effects for one simulated data set, with at most one node."""
         return self
@@ -238,9 +244,10 @@ class RowGradient:
         return size * np.sqrt(np.maximum(np.einsum("kn,kn->n", unit, pulled), 0))
 
     def degrees_of_freedom(self, df: DegreesOfFreedom) -> Array:
+        block = self.block
         direction = np.ascontiguousarray(self._scaled[1])
-        return df.portable.each(
-            self.block.chosen(self.indices).rows(direction, np.arange(len(self.block.rows)))
+        return block.predictor.groups.degrees_of_freedom(
+            block.rows, block.chosen(self.indices), self.indices, direction, df.portable
         )
 
     @property

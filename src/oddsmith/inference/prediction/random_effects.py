@@ -22,13 +22,17 @@ from oddsmith.design.predictors import LinearPredictors
 from oddsmith.estimators.bayes.indices import TermIndices
 from oddsmith.estimators.multilevel.crossed import CrossedCovariances
 from oddsmith.estimators.multilevel.draws import keyed_uniforms
-from oddsmith.estimators.multilevel.effects import Effects, GroupEffects
+from oddsmith.estimators.multilevel.effects import Effects
 from oddsmith.estimators.multilevel.labels import Labels
 from oddsmith.estimators.multilevel.structure import Grouping, Structure
 from oddsmith.families import Distribution
+from oddsmith.fitting.fitted import Fitted
 from oddsmith.formula.terms import columns_of
+from oddsmith.inference.prediction.known_groups import ConditionalSlopes
 from oddsmith.inference.prediction.normal_quadrature import FINE, ROUGH, normal_rule
 from oddsmith.inference.prediction.predictor import Groups, Node, Rows
+from oddsmith.uncertainty.degrees_of_freedom import DegreesOfFreedom
+from oddsmith.uncertainty.satterthwaite import InvariantSatterthwaite
 
 if TYPE_CHECKING:
     from oddsmith.estimators.bayes.posterior import Posterior
@@ -80,11 +84,20 @@ class EstimatedEffects(RandomEffects):
 
     conditional: tuple[Effects, ...]
     crossed: CrossedCovariances | None
+    # Where the errors allow for the variances having been estimated.
+    conditional_slopes: ConditionalSlopes | None
 
     @classmethod
-    def of(cls, groups: GroupEffects, distribution: Distribution, known: bool) -> Self:
+    def of(cls, fitted: Fitted, known: bool) -> Self:
+        groups = fitted.groups
+        assert groups is not None
         labels = tuple(effects.labels for effects in groups.effects) if known else ()
-        return cls(distribution, groups.structure, labels, groups.effects, groups.crossed)
+        root = groups.structure.root(fitted.estimate.parameters)
+        components = fitted.covariance.components
+        slopes = ConditionalSlopes(groups.structure, root @ root.T, components) if components else None
+        return cls(
+            fitted.model.distribution, groups.structure, labels, groups.effects, groups.crossed, slopes
+        )
 
     def _known_and_new(self, rows: Rows) -> tuple[Array, Array]:
         """What the known groups' modes add (K, n), and the working design (K, E, n) of new groups' effects."""
@@ -130,14 +143,52 @@ class EstimatedEffects(RandomEffects):
         """
         if not self.labels:
             return super().covariances(rows, predictors, indices, covariance)
-        structure = self.structure
         group_indices = self.group_indices(rows)
         design = self._design_of_known(rows, indices, group_indices)
-        jacobian = _dense_jacobian(predictors, len(rows), len(covariance))
-        conditional = np.zeros((len(indices), len(indices), len(rows)))
-        groupings = zip(structure.grouping_spans, self.conditional, group_indices, strict=True)
+        jacobian = self._jacobian(predictors, design, group_indices)
+        conditional = self._conditional_covariances(design, group_indices)
+        if slopes := self.conditional_slopes:
+            unknown = slopes.unknown_parts(design, self.conditional, group_indices)
+            conditional += slopes.change(unknown, conditional, slopes.components.change)
+        return conditional + np.einsum("knp,mnp->kmn", jacobian @ covariance, jacobian)
+
+    def degrees_of_freedom(
+        self, rows: Rows, predictors: LinearPredictors, indices: Array, direction: Array, df: DegreesOfFreedom
+    ) -> Array:
+        """Satterthwaite's, for both terms of `covariances`.
+
+        Near a variance of 0 they would fall towards 0, so they are at least those of the fixed part alone.
+        """
+        of_fixed_part = super().degrees_of_freedom(rows, predictors, indices, direction, df)
+        slopes = self.conditional_slopes
+        if not (self.labels and slopes and isinstance(df, InvariantSatterthwaite)):
+            return of_fixed_part
+        group_indices = self.group_indices(rows)
+        design = self._design_of_known(rows, indices, group_indices)
+        gradients = np.einsum("kn,knp->np", direction, self._jacobian(predictors, design, group_indices))
+        variances, variance_slopes = df.variances_with_slopes(gradients)
+
+        combined = np.einsum("kn,ken->en", direction, design)[None]
+        conditional = self._conditional_covariances(combined, group_indices)
+        unknown = slopes.unknown_parts(combined, self.conditional, group_indices)
+        for slope, move in zip(variance_slopes, slopes.components.loadings.T, strict=True):
+            slope += slopes.change(unknown, conditional, move)[0, 0]
+        return np.maximum(df.from_slopes(variances + conditional[0, 0], variance_slopes), of_fixed_part)
+
+    def _jacobian(self, predictors: LinearPredictors, design: Array, group_indices: Sequence[Array]) -> Array:
+        """J, (K, n, P)."""
+        jacobian = _dense_jacobian(predictors, design.shape[2], predictors.size)
+        groupings = zip(self.structure.grouping_spans, self.conditional, group_indices, strict=True)
         for span, effects, groups in groupings:
             jacobian += np.einsum("ken,nep->knp", design[:, span], effects.slopes[groups])
+        return jacobian
+
+    def _conditional_covariances(self, design: Array, group_indices: Sequence[Array]) -> Array:
+        """Z Var(b | y) Z', (K, K, n)."""
+        structure = self.structure
+        conditional = np.zeros((len(design), len(design), design.shape[2]))
+        groupings = zip(structure.grouping_spans, self.conditional, group_indices, strict=True)
+        for span, effects, groups in groupings:
             # A covariance with an enclosing group's effect is stored only here, so it counts twice.
             shares = np.where(np.arange(structure.effects) < span.stop, 0.5, 1.0)
             half = np.einsum(
@@ -146,7 +197,7 @@ class EstimatedEffects(RandomEffects):
             conditional += half + half.transpose(1, 0, 2)
         if self.crossed is not None:
             conditional += self._crossed_covariances(self.crossed.factors, design, group_indices)
-        return conditional + np.einsum("knp,mnp->kmn", jacobian @ covariance, jacobian)
+        return conditional
 
     def _crossed_covariances(
         self, factors: Sequence[Array], design: Array, group_indices: Sequence[Array]

@@ -43,6 +43,8 @@ def prefers_wald(fitted: Fitted) -> bool:
     """
     if fitted.is_least_squares or not fitted.problem.assumptions.include(Assumption.LIKELIHOOD):
         return True
+    if fitted.covariance.basis is Basis.ADJUSTED:
+        return fitted.model.distribution.linear_model is not None
     return fitted.covariance.basis is Basis.SANDWICH and fitted.estimate.direction is None
 
 

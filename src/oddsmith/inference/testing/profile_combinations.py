@@ -20,15 +20,17 @@ def profile_combination_table(
     if fitted.is_least_squares:
         # There the t intervals are the profile's, calibrated exactly.
         return table
-    baseline = profile.baseline
     rows = fitted.model.layout.working_combinations(hypotheses.rows)
     estimates = combination_table(fitted, hypotheses, level, False)["estimate"].to_numpy()
     figures = np.empty((len(rows), 3))
+    df = np.empty(len(rows))
     for index, (row, value, estimate) in enumerate(zip(rows, hypotheses.values, estimates, strict=True)):
         low, high = profile.interval(row, level, 0.0 if np.isfinite(estimate) else estimate)
+        baseline = profile.baseline.for_hypothesis(row[None])
+        df[index] = baseline.df
         ratio = baseline.statistic(baseline.restricted(row[None], np.array([value])))
         figures[index] = low, high, 0.0 if np.isnan(estimate) else np.sign(estimate - value) * np.sqrt(ratio)
     warn_of_failures(table["combination"][np.isnan(figures).any(axis=1)].tolist())
     low, high = (np.exp(figures[:, :2]) if exponentiate else figures[:, :2]).T
     roots = figures[:, 2]
-    return table.assign(conf_low=low, conf_high=high, statistic=roots, p_value=two_sided(roots, baseline.df))
+    return table.assign(conf_low=low, conf_high=high, statistic=roots, p_value=two_sided(roots, df))

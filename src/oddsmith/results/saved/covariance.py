@@ -1,5 +1,6 @@
 """The covariance of the estimates, and the degrees of freedom that go with it."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
 from oddsmith.results.saved.entries import Entry, array, number
+from oddsmith.uncertainty.components.summary import VarianceComponents
 from oddsmith.uncertainty.covariance import Basis, Covariance
 from oddsmith.uncertainty.degrees_of_freedom import (
     ByCoefficient,
@@ -15,7 +17,7 @@ from oddsmith.uncertainty.degrees_of_freedom import (
     Least,
     VarianceMoments,
 )
-from oddsmith.uncertainty.satterthwaite import Satterthwaite
+from oddsmith.uncertainty.satterthwaite import InvariantSatterthwaite, Satterthwaite
 
 
 def record_covariance(covariance: Covariance) -> dict[str, Any]:
@@ -28,7 +30,14 @@ def record_covariance(covariance: Covariance) -> dict[str, Any]:
         "df": array(covariance.coefficient_df),
         "derived_df": None if covariance.derived_df is None else number(covariance.derived_df),
         **_record_df(covariance.df.portable),
+        "variance_components": _record_components(covariance.components),
     }
+
+
+def _record_components(components: VarianceComponents | None) -> dict[str, Any] | None:
+    if components is None:
+        return None
+    return {field.name: array(getattr(components, field.name)) for field in fields(components)}
 
 
 def _record_df(df: DegreesOfFreedom) -> dict[str, Any]:
@@ -36,6 +45,8 @@ def _record_df(df: DegreesOfFreedom) -> dict[str, Any]:
     match df:
         case Satterthwaite():
             return {"information_derivatives": array(df.slopes)}
+        case InvariantSatterthwaite():
+            return {"variance_slopes": {"covariance": array(df.covariance), "slopes": array(df.slopes)}}
         case VarianceMoments():
             moments = {"root": array(df.root), "mean": array(df.mean), "covariance": array(df.covariance)}
             return {"variance_moments": moments | {"most": number(df.most)}}
@@ -73,6 +84,20 @@ def restore_covariance(entry: Entry, layout: Layout, size: int) -> Covariance:
         derived_df=entry["derived_df"].positive(finite=False) if entry["derived_df"] else None,
         dispersion=entry["dispersion"].number(finite=False),
         unseen_excess=entry["unseen_excess"].array(size, size) if entry["unseen_excess"] else None,
+        components=_restore_components(entry["variance_components"], size - layout.size, df),
+    )
+
+
+def _restore_components(entry: Entry, count: int, df: DegreesOfFreedom) -> VarianceComponents | None:
+    if not entry:
+        return None
+    entry.require(count > 0 and isinstance(df, InvariantSatterthwaite), "that of a model with group terms")
+    assert isinstance(df, InvariantSatterthwaite)
+    return VarianceComponents(
+        change=entry["change"].array(count + 1),
+        loadings=entry["loadings"].array(count + 1, len(df.slopes)),
+        totals=entry["totals"].array(count),
+        covariance=entry["covariance"].array(count, count),
     )
 
 
@@ -91,6 +116,11 @@ def _restore_one_way(entry: Entry, layout: Layout, matrix: Array) -> DegreesOfFr
         fixed = layout.size - 1
         entry.require(fixed >= 0 and size > layout.size, "that of a linear model with group terms")
         return Satterthwaite(matrix, slopes.array(size - fixed, fixed, fixed, finite=False))
+    if adjusted := entry["variance_slopes"]:
+        square = layout.size, layout.size
+        return InvariantSatterthwaite(
+            adjusted["covariance"].array(*square), adjusted["slopes"].array(None, *square)
+        )
     if moments := entry["variance_moments"]:
         root = moments["root"].array(size, None)
         rank = root.shape[1]
