@@ -53,7 +53,7 @@ def test_the_null_test_follows_the_covariance():
     assert_allclose(
         quasi.loc[0, ["statistic", "p_value"]].astype(float), [statistic, stats.f.sf(statistic, 5, 183)]
     )
-    fit = om.fit(f"low ~ {RIGHT}", BIRTHWT, vcov="robust")
+    fit = om.fit(f"low ~ {RIGHT}", BIRTHWT, vcov="HC0")
     slopes, covariance = fit.coef[1:], fit.vcov.iloc[1:, 1:]
     assert table_of(fit)["statistic"]["Null model, Wald"] == pytest.approx(
         slopes @ np.linalg.solve(covariance, slopes)
