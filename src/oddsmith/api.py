@@ -30,6 +30,8 @@ def fit(
     sampling_weights: str | None = None,
     vcov: str = "auto",
     cluster: str | Sequence[str] | None = None,
+    correlation: str | None = None,
+    time: str | None = None,
     quadrature: str | int = "auto",
     sheet: str | int | None = None,
     memory_limit: float | str | None = None,
@@ -48,6 +50,9 @@ def fit(
         vcov: `"auto"` chooses errors whose intervals hold their level. Otherwise `"observed"`, `"expected"`,
             `"quasi"`, `"quasi-deviance"`, `"robust"`, `"HC0"` to `"HC3"` or, with clusters, `"CR0"` to `"CR3"`.
         cluster: The column by which errors are clustered, a combination `"a:b"`, or a list for several ways.
+        correlation: Fit by GEE, with this working correlation within each `cluster`: `"exchangeable"`,
+            `"ar1"`, `"unstructured"` or `"independence"`.
+        time: For GEE, the column that says when each row was observed.
         quadrature: With group terms, `"auto"` or the number of points; 1 is Laplace's method.
         sheet: The sheet of an Excel file, by name or position.
         memory_limit: Files whose used columns exceed this, such as `"2GB"`, are streamed. By default it is
@@ -55,7 +60,9 @@ def fit(
         scheduler: A Dask client or a scheduler's address, whose workers read the files and do the work.
     """
     chosen = None if family is None else named_family(family)
-    request = Request(formula, chosen, method, weights, sampling_weights, vcov, cluster, quadrature)
+    request = Request(
+        formula, chosen, method, weights, sampling_weights, vcov, cluster, quadrature, correlation, time
+    )
     plan = plan_for(data, request.selection(), sheet, memory_limit, scheduler)
     if plan.way != "memory" and not is_nested(formula):
         require_memory(plan, "A model with crossed group terms", "If they are nested, write (1 | a/b).")

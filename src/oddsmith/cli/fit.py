@@ -95,6 +95,9 @@ def _described(fitted: Fit, output: OutputOptions) -> Sections:
     if output.json and fitted.has_groups:
         # Profiles of variances are slow, and wait for --variances.
         tables["variances"] = fitted.variances(level=output.level)
+    if output.json and hasattr(fitted, "working_correlation"):
+        figures["qic"] = fitted.qic
+        tables["working_correlation"] = fitted.working_correlation.reset_index(allow_duplicates=True)
     return output.described(fitted, figures, tables)
 
 

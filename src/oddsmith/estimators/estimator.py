@@ -12,6 +12,7 @@ from oddsmith.model.likelihood import Likelihood
 from oddsmith.model.problem import Problem
 
 if TYPE_CHECKING:
+    from oddsmith.estimators.gee.working_correlation import WorkingCorrelation
     from oddsmith.estimators.multilevel.effects import GroupEffects
 
 Estimated = TypeVar("Estimated")
@@ -31,6 +32,7 @@ class Solution:
 
     Attributes:
         units_of: The units of a sandwich, if their scores are not those of `likelihood`.
+        correlation: That of generalised estimating equations.
     """
 
     objective: Objective
@@ -38,6 +40,7 @@ class Solution:
     notes: tuple[Note, ...]
     groups: "GroupEffects | None" = None
     units_of: UnitsOf | None = None
+    correlation: "WorkingCorrelation | None" = None
 
     @property
     def likelihood(self) -> Likelihood:

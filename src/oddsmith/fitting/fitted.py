@@ -27,6 +27,7 @@ from oddsmith.uncertainty.dispersion import overdispersion_advice
 from oddsmith.uncertainty.information import InverseInformation
 
 if TYPE_CHECKING:
+    from oddsmith.estimators.gee.working_correlation import WorkingCorrelation
     from oddsmith.estimators.multilevel.effects import GroupEffects
 
 logger = logging.getLogger("oddsmith.fit")
@@ -46,6 +47,7 @@ class RowSummaries:
 
     deviances: Deviances
     advice: tuple[Note, ...]
+    qic: float = math.nan
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +59,7 @@ class Fitted:
         objective: What was maximised. A loaded model has none, and has `summaries` instead.
         convergence: How the search ended. A model saved in format 1 has no such record.
         groups: The group effects of a multilevel model.
+        correlation: The working correlation of generalised estimating equations.
     """
 
     problem: Problem
@@ -68,6 +71,7 @@ class Fitted:
     convergence: Convergence | None = None
     groups: "GroupEffects | None" = None
     summaries: RowSummaries | None = None
+    correlation: "WorkingCorrelation | None" = None
 
     @cached_property
     def procedure(self) -> Procedure:
@@ -104,7 +108,8 @@ class Fitted:
     @property
     def is_least_squares(self) -> bool:
         """Whether a likelihood ratio is a function of Wald's F, which is then exact."""
-        return self.model.distribution.linear_model is not None and self.groups is None
+        is_linear = self.model.distribution.linear_model is not None
+        return is_linear and self.groups is None and self.correlation is None
 
     @property
     def limits(self) -> Array:
@@ -138,6 +143,17 @@ class Fitted:
         sample = self.problem.sample
         # Grouped counts count as their single trials, so that grouping them changes no comparison.
         return misfit + 2 * parameters, misfit + math.log(sample.trials or sample.nobs) * parameters
+
+    @cached_property
+    def qic(self) -> float:
+        """What takes the place of AIC for generalised estimating equations. It is NaN for any other fit."""
+        if self.summaries:
+            return self.summaries.qic
+        if self.correlation is None:
+            return math.nan
+        from oddsmith.estimators.gee.qic import qic
+
+        return qic(self.likelihood, self.estimate.parameters, self.covariance.matrix)
 
     @cached_property
     def advice(self) -> tuple[Note, ...]:
@@ -186,6 +202,7 @@ def fit_problem(problem: Problem) -> Fitted:
         solution.objective,
         convergence,
         solution.groups,
+        correlation=solution.correlation,
     )
 
 

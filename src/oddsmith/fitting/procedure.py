@@ -32,6 +32,10 @@ class Procedure:
 
 def _estimator(problem: Problem) -> ExtremumEstimator:
     request = problem.request
+    if request.correlation is not None:
+        from oddsmith.estimators.gee.estimator import EstimatingEquations
+
+        return EstimatingEquations(request.correlation, request.time, request.sampling_weights is not None)
     if problem.formula.right.absorbed:
         raise OddsmithError("No estimator takes absorb() yet. Enter the factor as a term, with C().")
     if problem.formula.right.strata is not None:

@@ -17,6 +17,8 @@ class Assumption(Enum):
     DISTRIBUTION = "the outcome's whole distribution"
     # Right up to a dispersion, so that its ratios are tests.
     LIKELIHOOD = "a likelihood that is taken at its word"
+    # So that there is a log-likelihood to report, whether or not the errors trust it.
+    MAXIMUM = "estimates that maximise a likelihood"
     # Given the predictors.
     INDEPENDENCE = "independent rows"
     CONDITIONAL_INDEPENDENCE = "independent rows, given any group effects"
@@ -60,6 +62,12 @@ class Assumptions:
 
 
 def _waivers(request: Request, formula: Formula, distribution: Distribution) -> Iterator[Waiver]:
+    if request.correlation is not None:
+        yield Waiver(
+            (Assumption.MAXIMUM, Assumption.DISTRIBUTION, Assumption.LIKELIHOOD),
+            "GEE models only the mean, and has no likelihood",
+            "Use Wald tests and QIC, or a group term in place of cluster and correlation.",
+        )
     if distribution.traits.quasi_likelihood:
         yield Waiver(
             (Assumption.DISTRIBUTION, Assumption.LIKELIHOOD),

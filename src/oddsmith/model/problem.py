@@ -160,7 +160,7 @@ def _encoder(
         schema,
         distribution,
         response,
-        carried=(*predictors, *request.cluster_columns),
+        carried=(*predictors, *request.cluster_columns, *request.time_columns),
         weights=request.weight_column,
         weight_scale=total.usable / total.weight if request.sampling_weights else 1.0,
         allows_fractions=request.allows_fractions,

@@ -14,6 +14,7 @@ _BY_ROW = ("HC0", "HC1", "HC2", "HC3")
 _BY_CLUSTER = ("CR0", "CR1", "CR2", "CR3")
 # Each further way of clustering doubles the number of sandwiches.
 _MOST_CLUSTERINGS = 4
+_CORRELATIONS = ("exchangeable", "ar1", "unstructured", "independence")
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,13 @@ class Request:
     vcov: str = "auto"
     cluster: str | Sequence[str] | None = None
     quadrature: str | int = "auto"
+    correlation: str | None = None
+    time: str | None = None
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, ("ml", "firth"))
         require_choice("vcov", self.vcov, ("auto", *_MODEL_BASED, "robust", *_BY_ROW, *_BY_CLUSTER))
-        for option in ("weights", "sampling_weights"):
+        for option in ("weights", "sampling_weights", "time"):
             if not isinstance(getattr(self, option), str | None):
                 raise OddsmithError(
                     f"{option} is the name of a column. Add the values to the data, and name them."
@@ -43,10 +46,35 @@ class Request:
                 raise OddsmithError(f'{option} takes terms as text, such as "age + sex", not {text!r}.')
         if self.weights is not None and self.sampling_weights is not None:
             raise OddsmithError("Give weights (frequencies) or sampling_weights, not both.")
+        self._require_suitable_correlation()
         self._require_suitable_vcov()
         points = self.quadrature
         if points != "auto" and (type(points) is not int or not 1 <= points <= 100):
             raise OddsmithError(f'quadrature is "auto" or a number of points from 1 to 100, not {points!r}.')
+
+    def _require_suitable_correlation(self) -> None:
+        if self.correlation is None:
+            if self.time is not None:
+                raise OddsmithError('time orders the rows for GEE. Give a correlation too, such as "ar1".')
+            return
+        require_choice("correlation", self.correlation, _CORRELATIONS)
+        if len(self.cluster or ()) != 1:
+            raise OddsmithError(
+                "correlation needs one way of clustering: give cluster as the column, or the combination "
+                '"a:b", whose rows are correlated.'
+            )
+        if self.time is None and self.correlation in ("ar1", "unstructured"):
+            raise OddsmithError(
+                f'correlation="{self.correlation}" needs time, the column that says when each row was observed.'
+            )
+        if self.method != "ml":
+            raise OddsmithError(
+                f'GEE has no likelihood for method="{self.method}". Leave out one or the other.'
+            )
+        if self.vcov in _MODEL_BASED:
+            raise OddsmithError(
+                f'The errors of GEE are robust. Leave out vcov="{self.vcov}", or use "CR0" to "CR3".'
+            )
 
     def _require_suitable_vcov(self) -> None:
         if self.is_sandwich and self.vcov in _MODEL_BASED and self.vcov != "observed":
@@ -72,6 +100,10 @@ class Request:
         return tuple(dict.fromkeys(name for columns in self.clusterings for name in columns))
 
     @property
+    def time_columns(self) -> tuple[str, ...]:
+        return () if self.time is None else (self.time,)
+
+    @property
     def is_sandwich(self) -> bool:
         return self._asks_for_sandwich or self.sampling_weights is not None
 
@@ -94,7 +126,9 @@ class Request:
 
     @property
     def option_columns(self) -> tuple[str, ...]:
-        return tuple(name for name in (self.weight_column, *self.cluster_columns) if name is not None)
+        return tuple(
+            name for name in (self.weight_column, self.time, *self.cluster_columns) if name is not None
+        )
 
     @property
     def _sides(self) -> dict[str, str]:
@@ -109,7 +143,7 @@ class Request:
     def code_columns(self) -> list[str]:
         """The columns that only tell rows apart, as groups, clusters or in `C()`. Their codes must not merge."""
         texts = (self.formula, *self._sides.values())
-        measured = {self.weight_column}.union(*map(measured_columns, texts))
+        measured = {self.weight_column, self.time}.union(*map(measured_columns, texts))
         return [name for name in self.wanted()[0] if name not in measured]
 
     def selection(self) -> Selection:

@@ -66,6 +66,12 @@ def counted(function: Function) -> Function:
     return evaluate
 
 
+def record_evaluation() -> None:
+    """Count an evaluation of something other than an objective."""
+    if effort := _effort.get():
+        effort.evaluations += 1
+
+
 def record_step(solver: str, iteration: int, value: float, decrement: float, length: float) -> None:
     """Count a step and log it, with the value that it reached and the decrement that it started from."""
     if effort := _effort.get():

@@ -29,6 +29,7 @@ HEADINGS = {
     "bic": "BIC",
     "qaic": "QAIC",
     "qbic": "QBIC",
+    "qic": "QIC",
     "den_df": "Den. df",
     "p_direction": "P(sign)",
     "rhat": "R-hat",

@@ -13,6 +13,7 @@ from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.coefficients import as_frame, wald_table
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
+from oddsmith.present import gee
 from oddsmith.present.document import Document, Facts, Grid, amount, note_paragraphs, number
 
 _TITLES = {
@@ -118,7 +119,11 @@ def summary(
     grids = list(coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level))
     measures = measure_facts(fitted, aic, bic)
     remarks = []
-    if fitted.groups is None:
+    if fitted.correlation is not None:
+        method_facts[1:1] = gee.correlation_facts(fitted.correlation)
+        grids += gee.correlation_grids(fitted.correlation)
+        measures = gee.measures(fitted, fitted.correlation)
+    elif fitted.groups is None:
         deviances = fitted.deviances
         measures += [
             ("Null deviance", f"{number(deviances.null, 2)} on {amount(deviances.null_df)} df"),

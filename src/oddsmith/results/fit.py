@@ -14,6 +14,7 @@ from oddsmith.model.problem import Problem
 from oddsmith.optimize.convergence import Convergence
 from oddsmith.present.conventions import Conventions
 from oddsmith.present.document import Document
+from oddsmith.present.gee import correlation_frame
 from oddsmith.present.summary import summary
 from oddsmith.results.base import AbsentError, Result
 from oddsmith.results.checks import Checks
@@ -45,6 +46,8 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
         ending = "." if is_model_based else f", with {procedure.variance.label}."
         if procedure.estimator.penalty:
             ending += f" Estimates use {procedure.estimator.penalty}."
+        if (correlation := self._fitted.correlation) is not None:
+            ending += f" Estimates are by GEE, with an {correlation.name} working correlation."
         kinds = {None: "Wald", "wald": "Wald", "profile": "profile-likelihood"}
         notes = {ci: f"CI is the {kind} confidence interval{ending}" for ci, kind in kinds.items()}
         return Conventions("CI", "Wald", notes, failure="did not converge", source="fitted model")
@@ -59,7 +62,7 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
 
     @property
     def loglik(self) -> float:
-        """The log-likelihood with all its constants, and without Firth's penalty."""
+        """The log-likelihood with all its constants, and without Firth's penalty. GEE has none: NaN."""
         return float(self._fitted.estimate.loglik)
 
     @property
@@ -78,6 +81,18 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
     def bic(self) -> float:
         """-2 loglik + log(nobs) parameters. NaN where `aic` is."""
         return self._criteria[1]
+
+    @property
+    def qic(self) -> float:
+        """Pan's criterion for a GEE fit, where lower is better. NaN for any other fit."""
+        return self._fitted.qic
+
+    @property
+    def working_correlation(self) -> pd.DataFrame:
+        """That of a GEE fit: at all the times if it is unstructured, else among a cluster's first few rows."""
+        if self._fitted.correlation is None:
+            raise AbsentError("Only a GEE fit has a working correlation. Give cluster and correlation.")
+        return correlation_frame(self._fitted.correlation)
 
     @property
     def convergence(self) -> Convergence:

@@ -113,6 +113,9 @@ class FitOptions:
         vcov: The standard errors: auto, observed, expected, quasi, quasi-deviance, robust, HC0 to HC3, or
             with clusters CR0 to CR3.
         cluster: The column by which errors are clustered, or a combination a:b. Repeat it for several ways.
+        correlation: Fit by GEE, with this working correlation within each cluster: exchangeable, ar1,
+            unstructured or independence.
+        time: For GEE, the column that says when each row was observed.
         quadrature: With group terms, auto or the number of points; 1 is Laplace's method.
         sheet: The sheet of an Excel file.
         memory_limit: Stream the data if the used columns exceed this, such as 2GB. By default a quarter
@@ -125,6 +128,8 @@ class FitOptions:
     sampling_weights: str | None = None
     vcov: str = "auto"
     cluster: Annotated[list[str] | None, Parameter(negative=())] = None
+    correlation: str | None = None
+    time: str | None = None
     quadrature: str = "auto"
     sheet: str | None = None
     memory_limit: str | None = None
@@ -134,9 +139,9 @@ class FitOptions:
         """All the columns that the models need, for a `purpose` that needs them in memory."""
         wanted = [request.wanted() for request in requests]
         clusters = replace(requests[0], cluster=self.cluster, vcov="auto").cluster_columns
-        others = filter(None, (by, self.weights, self.sampling_weights, *clusters))
+        others = filter(None, (by, self.weights, self.sampling_weights, self.time, *clusters))
         names = list(dict.fromkeys([*(name for columns, _ in wanted for name in columns), *others]))
-        measured = {self.weights, self.sampling_weights}
+        measured = {self.weights, self.sampling_weights, self.time}
         for request, (columns, _) in zip(requests, wanted, strict=True):
             measured |= set(columns).difference(request.code_columns())
         codes = [name for name in names if name not in measured]

@@ -38,7 +38,7 @@ def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
     rows = [
         {
             "model": model_label(fitted.problem, [each.problem for each in fits]),
-            **criteria(largest, _maximum(fitted).loglik, _size(fitted)),
+            **_measures(fitted, largest),
         }
         | test
         for fitted, test in zip(fits, tests, strict=True)
@@ -53,6 +53,12 @@ def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
         )
     last = ["statistic", "df", *(["den_df"] if "den_df" in table else []), "p_value"]
     return table.reindex(columns=[*rows[0], *last])
+
+
+def _measures(fitted: Fitted, largest: Fitted) -> dict[str, Any]:
+    if fitted.correlation is not None:
+        return {"correlation": fitted.correlation.structure, "parameters": _size(fitted), "qic": fitted.qic}
+    return {**criteria(largest, _maximum(fitted).loglik, _size(fitted))}
 
 
 def criteria(largest: Fitted, loglik: float, size: int) -> dict[str, float]:
@@ -92,7 +98,9 @@ def _is_restricted(fitted: Fitted) -> bool:
 def _kind(fitted: Fitted) -> tuple[str, ...]:
     """What must be the same for two likelihoods to be set against each other."""
     distribution = fitted.model.distribution
+    has_likelihood = fitted.problem.assumptions.include(Assumption.MAXIMUM)
     return (
+        "a likelihood" if has_likelihood else "a working correlation",
         f'method="{fitted.procedure.estimator.method}"',
         "a density" if isinstance(distribution, Continuous) else "probabilities",
         "a joint likelihood" if distribution.traits.joint else "a sum of separate likelihoods",

@@ -300,7 +300,8 @@ def of_models(views: Mapping[str, FitView], comparison: pd.DataFrame | str, sett
     if isinstance(comparison, str):
         compared: Block = Text(printable(f"The models are not compared. {comparison}"))
     else:
-        note = "Each model is tested against the one before it. A lower AIC or BIC is better."
+        criteria = "QIC" if "qic" in comparison else "AIC or BIC"
+        note = f"Each model is tested against the one before it. A lower {criteria} is better."
         if "elpd" in comparison:
             note = "elpd measures how well each row is predicted from the others. Higher is better."
         compared = sheets.tests_sheet(

@@ -151,7 +151,7 @@ def _totals(
     variations = [_variation(view, digits) for view in views]
     for label in dict.fromkeys(label for variation in variations for label in variation):
         yield label, [variation.get(label, "") for variation in variations]
-    for name, criterion in compared.filter(["aic", "bic", "qaic", "qbic"]).dropna(axis=1).items():
+    for name, criterion in compared.filter(["aic", "bic", "qaic", "qbic", "qic"]).dropna(axis=1).items():
         yield str(name).upper(), [rounded([value], 0, 1)[0] for value in criterion]
 
 

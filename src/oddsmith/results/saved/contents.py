@@ -15,6 +15,7 @@ from oddsmith.model.problem import Problem
 from oddsmith.results.saved.entries import Entry
 from oddsmith.results.saved.envelope import damaged, file_name, opened, sealed
 from oddsmith.results.saved.fitted import record_fitted, restore_fitted
+from oddsmith.results.saved.gee import record_gee, restore_gee
 from oddsmith.results.saved.migrations import migrate
 from oddsmith.results.saved.problem import record_problem, restore_problem
 
@@ -30,6 +31,8 @@ def encode_fitted(fitted: Fitted) -> bytes:
 
         model["groups"] = record_structure(groups.structure, [effects.labels for effects in groups.effects])
         fit["group_effects"] = record_effects(groups)
+    if fitted.correlation is not None:
+        fit["gee"] = record_gee(fitted.correlation, fitted.qic)
     return sealed({"model": model, "fit": fit})
 
 
@@ -61,6 +64,8 @@ def decode(raw: bytes, name: str, inputs: tuple[Path, ...] = ()) -> "Fitted | Po
 
 
 def _fitted(content: Entry, problem: Problem) -> Fitted:
+    if (correlation := problem.request.correlation) is not None:
+        return restore_gee(restore_fitted(problem, content["fit"], None), correlation, content["fit"]["gee"])
     if not problem.formula.right.groups:
         return restore_fitted(problem, content["fit"], None)
     from oddsmith.results.saved.groups import restore_effects, restore_structure

@@ -16,7 +16,7 @@ from oddsmith.results.saved.entries import Entry, labels, number
 from oddsmith.results.saved.family import record_family, record_outcome, restore_family, restore_outcome
 from oddsmith.results.saved.parts import record_layout, restore_layout
 
-_TEXT_OPTIONS = ("method", "weights", "sampling_weights", "vcov")
+_TEXT_OPTIONS = ("method", "weights", "sampling_weights", "vcov", "correlation", "time")
 
 
 def record_problem(problem: Problem) -> dict[str, Any]:

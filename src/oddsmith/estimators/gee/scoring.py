@@ -1,0 +1,95 @@
+"""Solving the equations: steps of Fisher scoring, each at the correlation that the current residuals give."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+from oddsmith.design.factorisation import factorised
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.estimators.gee.equations import Equations
+from oddsmith.estimators.gee.panel import Panel
+from oddsmith.estimators.gee.structures import Residuals
+from oddsmith.optimize.convergence import record_evaluation, record_step
+from oddsmith.optimize.optimum import Termination
+
+# The squared distance to the solution, in model-based standard errors, at which the search ends.
+_TOLERANCE = 1e-13
+# Below this distance, a step that gets no nearer has met rounding error.
+_ROUNDING = 1e-9
+# The convergence is linear. Many clusters take about five steps, and a handful can take dozens.
+_MOST_ITERATIONS = 200
+# How often a step may be halved to keep every mean possible.
+_MOST_HALVINGS = 20
+# Steps that overshoot are shortened, down to this share of their length.
+_SHORTEST = 1 / 16
+
+
+@dataclass(frozen=True, eq=False)
+class Iterate:
+    """The equations at some parameters, with their `score` and `information`, and the `step` that those give."""
+
+    equations: Equations
+    dispersion: float
+    score: Array
+    information: Array
+    step: Array
+
+    @property
+    def decrement(self) -> float:
+        return float(self.step @ self.score / self.dispersion)
+
+    def moved(self, length: float) -> Equations:
+        parameters = self.equations.parameters.copy()
+        parameters[: len(self.step)] += length * self.step
+        return replace(self.equations, parameters=parameters)
+
+
+def evaluate(equations: Equations, panel: Panel) -> Iterate | None:
+    """With the correlation estimated anew. None if some mean is impossible, or the information is singular."""
+    record_evaluation()
+    residuals = panel.parts.through(equations.residuals)
+    squares, count = residuals.sum(_sum_of_squares)
+    dispersion = float(squares / count)
+    if not 0 < dispersion < np.inf:
+        return None
+    equations = replace(equations, structure=equations.structure.estimated(residuals, dispersion))
+    (products,) = panel.parts.sum(equations.cross_products)
+    if not np.isfinite(products).all():
+        if equations.structure.failure:
+            raise OddsmithError(equations.structure.failure)
+        return None
+    information = np.ascontiguousarray(products[:-1, :-1])
+    score = np.ascontiguousarray(products[:-1, -1])
+    factor = factorised(information)
+    return None if factor is None else Iterate(equations, dispersion, score, information, factor.solve(score))
+
+
+def solve(current: Iterate, panel: Panel) -> tuple[Iterate, Termination]:
+    """The last point reached, and why the search ended there.
+
+    There is no objective to search along. Where a step overshoots, so that the next points back and is nearly as
+    long, the later steps are shortened.
+    """
+    damping = 1.0
+    for iteration in range(1, _MOST_ITERATIONS + 1):
+        if current.decrement < _TOLERANCE:
+            return current, Termination.CONVERGED
+        for length in damping * 0.5 ** np.arange(_MOST_HALVINGS):
+            if following := evaluate(current.moved(length), panel):
+                break
+        else:
+            return current, Termination.NOT_FINITE
+        record_step("Fisher scoring", iteration, np.nan, current.decrement, length)
+        if current.decrement <= following.decrement < _ROUNDING:
+            return current, Termination.ROUNDING
+        if following.step @ current.score < -0.5 * (current.step @ current.score):
+            damping = max(damping / 2, _SHORTEST)
+        current = following
+    return current, Termination.ITERATION_LIMIT
+
+
+def _sum_of_squares(residuals: Residuals) -> tuple[float, float]:
+    values, membership = residuals
+    weights = membership.cluster_weights
+    return float(weights @ membership.sums(values**2)), float(weights @ membership.sizes)
