@@ -23,9 +23,8 @@ class UnitBlock:
     With J a row's design, a unit's score is the sum of J' `gradients` (K, n) over its rows, and its
     information the sum of J' `information` J, which is (K, K, n), or None if it was not asked for.
 
-    Attributes:
-        repeats: (G,) How many identical units each stands for.
-        sampling_weights: (n,) Those by which the gradients and the information were multiplied, if any.
+    `repeats` (G,) says how many identical units each stands for. Sampling weights multiply the gradients and
+    the information.
     """
 
     predictors: LinearPredictors
@@ -33,7 +32,6 @@ class UnitBlock:
     information: Array | None
     starts: Array
     repeats: Array
-    sampling_weights: Array | None
 
     @classmethod
     def of_design(
@@ -43,7 +41,6 @@ class UnitBlock:
         information: Array,
         starts: Array,
         repeats: Array | None = None,
-        sampling_weights: Array | None = None,
     ) -> "UnitBlock":
         """From a dense `design` (P, n), and one gradient and one information (n,) for each of its rows.
 
@@ -59,7 +56,6 @@ class UnitBlock:
             information[None, None],
             starts,
             np.ones(len(starts) - 1) if repeats is None else repeats,
-            sampling_weights,
         )
 
     def __len__(self) -> int:
@@ -68,13 +64,6 @@ class UnitBlock:
     @property
     def unit_of_row(self) -> Array:
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
-
-    def variance_factors(self) -> Array:
-        """By how much sampling weights make each unit's score vary more than its information says: Σw² / Σw."""
-        if self.sampling_weights is None:
-            return np.ones(len(self))
-        weights = self.sampling_weights
-        return np.add.reduceat(weights**2, self.starts[:-1]) / np.add.reduceat(weights, self.starts[:-1])
 
 
 class IndependentUnits(ABC):

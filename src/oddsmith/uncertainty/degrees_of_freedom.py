@@ -79,16 +79,14 @@ def hotelling(count: int, total_variance: float, most: float) -> FReference:
 
 @dataclass(frozen=True, eq=False)
 class VarianceMoments(DegreesOfFreedom):
-    """From the first two moments of an estimated covariance S, in the r coordinates a = `root`' c.
+    """From the variability of an estimated covariance S, in the r coordinates a = `root`' c where E S = 1.
 
     Attributes:
-        mean: (r, r) E S.
         covariance: That of the entries of S's lower triangle, row by row.
         most: The df of a combination whose variance is known as well as any can be.
     """
 
     root: Array
-    mean: Array
     covariance: Array
     most: float
 
@@ -97,19 +95,19 @@ class VarianceMoments(DegreesOfFreedom):
         whitened = contrasts @ self.root
         # The length of a combination does not matter, but its fourth power could underflow.
         whitened /= np.abs(whitened).max(axis=1, keepdims=True, initial=1e-300)
-        mean = ((whitened @ self.mean) * whitened).sum(axis=1)
+        mean = (whitened**2).sum(axis=1)
         with np.errstate(all="ignore"):
             return np.fmin(2 * mean**2 / self._variances(whitened, whitened), self.most)
 
     def joint(self, contrasts: Array) -> FReference:
         whitened = contrasts @ self.root
-        whitened = whitening(whitened @ self.mean @ whitened.T) @ whitened
+        whitened = whitening(whitened @ whitened.T) @ whitened
         left, right = np.indices((len(whitened),) * 2).reshape(2, -1)
         return hotelling(len(whitened), self._variances(whitened[left], whitened[right]).sum(), self.most)
 
     def _variances(self, left: Array, right: Array) -> Array:
         """Var(a'S b) for each pair of rows."""
-        rows, columns = np.tril_indices(len(self.mean))
+        rows, columns = np.tril_indices(self.root.shape[1])
         weights = left[:, rows] * right[:, columns] + (rows != columns) * left[:, columns] * right[:, rows]
         return np.maximum(((weights @ self.covariance) * weights).sum(axis=1), 0)
 

@@ -2,7 +2,7 @@
 
 The sandwich is the sum of ũ_g ũ_g' over the adjusted scores. With B_g = M_g (1 - M_g)^-½ (see `leverage`),
 Cov(ũ_g, ũ_h) is Γ_gg = M_g within a unit and Γ_gh = -B_g B_h between two. If the scores are normal, the
-estimated variance of a combination a then has the mean Σ a'Γ_gg a and the variance 2 ΣΣ (a'Γ_gh a)², to which a
+estimated variance of a combination a then has the mean a'a and the variance 2 ΣΣ (a'Γ_gh a)², to which a
 scaled χ² is matched (Bell and McCaffrey, 2002). For several combinations a Wishart distribution is matched,
 which gives Hotelling's T² (Tipton and Pustejovsky, 2015).
 
@@ -36,7 +36,6 @@ class BellMcCaffrey(DegreesOfFreedom):
     """From each unit's matrices, in the coordinates a = `root`' c in which the information is the identity.
 
     Attributes:
-        mean: (r, r) What the sandwich estimates under the working model.
         within: (G, r, r) Γ_gg.
         between: (G, r, r) B_g.
         repeats: (G,) How many identical units each stands for.
@@ -44,31 +43,11 @@ class BellMcCaffrey(DegreesOfFreedom):
     """
 
     root: Array
-    mean: Array
     within: Array
     between: Array
     repeats: Array
     layout: Layout
     most: float
-
-    @classmethod
-    def of(
-        cls,
-        root: Array,
-        leverages: Array,
-        adjusted: Array,
-        unseen: Array,
-        repeats: Array,
-        variance_factors: Array,
-        layout: Layout,
-        most: float,
-    ) -> "BellMcCaffrey":
-        """Sampling weights multiply the variance of each unit's score by its entry of `variance_factors`."""
-        factors = variance_factors[:, None, None]
-        mean = np.tensordot(repeats * variance_factors, leverages, 1)
-        return cls(
-            root, mean, (leverages - unseen) * factors, adjusted * np.sqrt(factors), repeats, layout, most
-        )
 
     def each(self, contrasts: Array) -> Array:
         batch = max(_BATCH_VALUES // max(self.within[:, 0].size, 1), 1)
@@ -85,7 +64,7 @@ class BellMcCaffrey(DegreesOfFreedom):
         # Both products have the same sum of squares, so the smaller is taken.
         products = factors.mT @ factors if factors.shape[2] < factors.shape[1] else factors @ factors.mT
         half_variance = (diagonal**2 - squared_lengths**2) @ self.repeats + (products**2).sum(axis=(1, 2))
-        mean = ((whitened @ self.mean) * whitened).sum(axis=1)
+        mean = (whitened**2).sum(axis=1)
         with np.errstate(all="ignore"):
             return np.fmin(mean**2 / np.maximum(half_variance, 0), self.most)
 
@@ -95,7 +74,7 @@ class BellMcCaffrey(DegreesOfFreedom):
         if isinstance(self.portable, VarianceMoments):
             return self.portable.joint(contrasts)
         whitened = contrasts @ self.root
-        whitened = whitening(whitened @ self.mean @ whitened.T) @ whitened
+        whitened = whitening(whitened @ whitened.T) @ whitened
         factors = whitened @ self.between
         total = self.repeats @ (
             _entry_variances(whitened @ self.within @ whitened.T) - _entry_variances(factors @ factors.mT)
@@ -118,8 +97,7 @@ class BellMcCaffrey(DegreesOfFreedom):
         products = products.reshape(rank, rank, rank, rank)
         rows, columns = np.tril_indices(rank)
         covariance = (products + products.transpose(0, 1, 3, 2))[rows, columns][:, rows, columns]
-        root, mean, covariance = map(np.ascontiguousarray, (self.root, self.mean, covariance))
-        return VarianceMoments(root, mean, covariance, self.most)
+        return VarianceMoments(np.ascontiguousarray(self.root), np.ascontiguousarray(covariance), self.most)
 
     def _kronecker_sum(self, matrices: Array) -> Array:
         """Σ_g A_g ⊗ A_g, whose entry [(i, j), (k, l)] is Σ_g A_g[i, k] A_g[j, l]."""

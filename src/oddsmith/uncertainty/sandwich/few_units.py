@@ -26,23 +26,14 @@ def adjusted_scatter(
     root = eigenvectors * np.sqrt(eigenvalues)
     rank = len(eigenvalues)
     totals = units.totals(partial(_whitened_terms, root))
-    repeats, weights, squared_weights = totals[:, :3].T
-    if units.are_totalled_in_parts:
-        repeats = np.ones(len(totals))
-    scores = totals[:, 3 : 3 + rank]
-    leverages = totals[:, 3 + rank :].reshape(len(totals), rank, rank)
+    repeats = np.ones(len(totals)) if units.are_totalled_in_parts else totals[:, 0]
+    scores = totals[:, 1 : 1 + rank]
+    leverages = totals[:, 1 + rank :].reshape(len(totals), rank, rank)
     factors, unseen = adjustment(leverages, power)
     influences = np.sqrt(repeats)[:, None] * np.einsum("gij,gj->gi", factors, scores) @ root.T
     count = float(repeats.sum())
-    df = BellMcCaffrey.of(
-        root,
-        leverages,
-        leverages @ factors,
-        unseen,
-        repeats,
-        squared_weights / weights,
-        layout,
-        min(count - 1, most_df),
+    df = BellMcCaffrey(
+        root, leverages - unseen, leverages @ factors, repeats, layout, min(count - 1, most_df)
     )
     unseen_part = root @ unseen.sum(axis=0) @ root.T if unseen.any() else None
     return ScoreScatter(influences.T @ influences, count, unseen_part, df)
@@ -55,7 +46,7 @@ def _scores(block: UnitBlock) -> Array:
 
 
 def _whitened_terms(root: Array, block: UnitBlock) -> Array:
-    """For each unit: its repeats, its sums of w and w², its score L'u, and its leverage L' I_g L, flattened."""
+    """For each unit: its repeats, its score L'u, and its leverage L' I_g L, flattened."""
     assert block.information is not None
     count, rows = block.gradients.shape
     design = np.zeros((count, rank := root.shape[1], rows))
@@ -71,8 +62,4 @@ def _whitened_terms(root: Array, block: UnitBlock) -> Array:
         their_rows = block.starts[members, None] + np.arange(size)
         shape = len(members), size * count, rank
         leverages[members] = design[their_rows].reshape(shape).mT @ weighted[their_rows].reshape(shape)
-    weights = np.ones(rows) if block.sampling_weights is None else block.sampling_weights
-    weight_sums = np.add.reduceat([weights, weights**2], block.starts[:-1], axis=1)
-    return np.column_stack(
-        [block.repeats, *weight_sums, _scores(block) @ root, leverages.reshape(len(block), -1)]
-    )
+    return np.column_stack([block.repeats, _scores(block) @ root, leverages.reshape(len(block), -1)])

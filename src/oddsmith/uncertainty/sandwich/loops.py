@@ -201,14 +201,13 @@ def add_variance_shares(
     information: Array,
     starts: Array,
     repeats: Array,
-    variance_factors: Array,
     directions: Array,
-    sums: Array,
+    inverse_df: Array,
     greatest: Array,
 ) -> None:
     """Unit g's share of each coefficient's variance is ω = d' I_g d, for the columns d of `directions` (P, q).
 
-    With s its variance factor, `sums` (2, q) gains s ω and s² ω² / (1 - ω). `greatest` (G,) gets its largest ω.
+    `inverse_df` (q,) gains ω² / (1 - ω). `greatest` (G,) gets its largest ω.
     """
     count, width = len(information), directions.shape[1]
     dense_directions = directions[design.dense_columns]
@@ -243,19 +242,18 @@ def add_variance_shares(
                     for j in range(width if weight else 0):
                         shares[j] += weight * moves[k, at, j] * moves[m, at, j]
             if row + 1 == starts[unit + 1]:
-                greatest[unit] = _add_shares(shares, repeats[unit], variance_factors[unit], sums[0], sums[1])
+                greatest[unit] = _add_shares(shares, repeats[unit], inverse_df)
                 unit += 1
 
 
 @_within_loops
-def _add_shares(shares: Array, repeats: float, factor: float, means: Array, variances: Array) -> float:
+def _add_shares(shares: Array, repeats: float, inverse_df: Array) -> float:
     """Add one unit's `shares` and clear them. The result is at least the largest: their root sum of squares."""
     square = 0.0
     for j in range(len(shares)):
         share = shares[j]
-        means[j] += repeats * factor * share
-        variances[j] += (
-            repeats * (factor * share) ** 2 / (1 - (share if share < _GREATEST_SHARE else _GREATEST_SHARE))
+        inverse_df[j] += (
+            repeats * share * share / (1 - (share if share < _GREATEST_SHARE else _GREATEST_SHARE))
         )
         square += share * share
         shares[j] = 0.0

@@ -44,12 +44,10 @@ def adjusted_scatter(
     directions = np.ascontiguousarray(
         layout.reported(inverse).T / np.sqrt(np.where(variances > 0, variances, 1))
     )
-    meat, unseen, (means, half_variances), count = units.sum(
-        partial(_adjusted_meat, inverse, directions, power)
-    )
+    meat, unseen, inverse_df, count = units.sum(partial(_adjusted_meat, inverse, directions, power))
     most_df = min(count - 1, most_df)
     with np.errstate(all="ignore"):
-        df = np.fmax(np.fmin(means**2 / half_variances, most_df), 1)
+        df = np.fmax(np.fmin(1 / inverse_df, most_df), 1)
     unseen_part = inverse @ unseen @ inverse if np.any(unseen) else None
     if unseen_part is not None:
         df[layout.variances(unseen_part) > variances / 2] = most_df
@@ -75,25 +73,34 @@ def _plain_meat(size: int, blocks: Iterator[UnitBlock]) -> tuple[Array, float]:
 def _adjusted_meat(
     inverse: Array, directions: Array, power: float, blocks: Iterator[UnitBlock]
 ) -> tuple[Array, Array, Array, float]:
-    """Σ ũ ũ'; the information at full leverage; the sums for the degrees of freedom; and the number of units."""
+    """Σ ũ ũ'; the information at full leverage; each coefficient's 1 / df; and the number of units."""
     meat = np.zeros(inverse.shape)
+    half = np.zeros(inverse.shape)
     unseen = np.zeros(inverse.shape)
-    sums = np.zeros((2, directions.shape[1]))
+    inverse_df = np.zeros(directions.shape[1])
     count = 0.0
     for block in blocks:
         design = Design.of(block.predictors)
         repeats = block.repeats.copy()
         count += repeats.sum()
         greatest_shares = np.empty(len(block))
-        factors = block.variance_factors()
         add_variance_shares(
-            design, block.information, block.starts, repeats, factors, directions, sums, greatest_shares
+            design, block.information, block.starts, repeats, directions, inverse_df, greatest_shares
         )
         for unit in np.flatnonzero(greatest_shares > _INFLUENTIAL_SHARE).tolist():
             if _add_decomposed(design, block, unit, inverse, power, meat, unseen):
                 repeats[unit] = 0
-        _add_meat(design, block, repeats, inverse, power, meat)
-    return meat, unseen, sums, count
+        if block.gradients.size == len(block):
+            block.predictors.add_half_gram(_squared_residuals(block, repeats, inverse, power), half)
+        else:
+            _add_meat(design, block, repeats, inverse, power, meat)
+    return meat + half + half.T, unseen, inverse_df, count
+
+
+def _squared_residuals(block: UnitBlock, repeats: Array, inverse: Array, power: float) -> Array:
+    """For single rows with one predictor, the series has the sum (1 - h)^power, with the hat value h."""
+    hat_values = np.where(repeats > 0, block.information * block.predictors.covariances(inverse), 0.0)
+    return repeats * block.gradients**2 * (1 - hat_values) ** (2 * power)
 
 
 def _add_meat(

@@ -60,10 +60,7 @@ class EstimatingFunction:
                     block.y, eta, 1 + self.with_information
                 )
         information = block.weighted(information) if self.with_information else None
-        weights = block.weights if self.has_sampling_weights else None
-        return UnitBlock(
-            predictors, block.weighted(gradients), information, starts, np.ones(len(starts) - 1), weights
-        )
+        return UnitBlock(predictors, block.weighted(gradients), information, starts, np.ones(len(starts) - 1))
 
 
 @dataclass(frozen=True, eq=False)
