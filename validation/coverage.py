@@ -14,7 +14,10 @@ import numpy as np
 import pandas as pd
 
 import oddsmith as om
-from validation.studies import STUDIES, Results
+from validation import designs, studies
+from validation.studies import Results
+
+STUDIES = designs.STUDIES | studies.STUDIES
 
 
 def replicate(name: str, trial: Callable[[np.random.Generator], Results], numbers: range) -> list[Results]:

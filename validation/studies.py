@@ -6,7 +6,7 @@ A result is NaN where oddsmith gives no interval or p-value.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -91,49 +91,6 @@ def small(truth: Truth, rows: int, random: Generator) -> Results:
         "LR test": last_rejects(plain.anova()),
         "Firth test": last_rejects(firth.anova()),
     }
-
-
-def _remedied(formula: str, data: Any, truth: Truth, **remedy: str) -> Results:
-    plain, fit = om.fit(formula, data, truth.family), om.fit(formula, data, truth.family, **remedy)
-    return {
-        "Default errors": covers(plain.table(), truth.slope),
-        "With the option": covers(fit.table(), truth.slope),
-        "Its test": last_rejects(fit.anova()),
-    }
-
-
-def overdispersed_counts(vcov: str, random: Generator) -> Results:
-    """Counts whose variance is three times their mean."""
-    truth, data = count(), covariates(random, 200)
-    data["y"] = random.poisson(random.gamma(truth.mean(data["x"]) / 2, 2))
-    return _remedied(FORMULA, data, truth, vcov=vcov)
-
-
-def overdispersed_shares(random: Generator) -> Results:
-    """Beta-binomial counts out of 20, with about three times the binomial variance."""
-    truth, data = binomial(), covariates(random, 60)
-    chance = truth.mean(data["x"])
-    data["yes"] = random.binomial(20, random.beta(8.5 * chance, 8.5 * (1 - chance)))
-    return _remedied("cbind(yes, no) ~ x + f", data | {"no": 20 - data["yes"]}, truth, vcov="quasi")
-
-
-def unequal_variances(rows: int, random: Generator) -> Results:
-    data = covariates(random, rows)
-    data["y"] = GAUSSIAN.mean(data["x"]) + random.normal(size=rows) * (0.5 + np.abs(data["x"]))
-    return _remedied(FORMULA, data, GAUSSIAN, vcov="robust")
-
-
-def surveyed(random: Generator) -> Results:
-    """Events at a positive x are sampled three times as often as other rows."""
-    truth = binomial()
-    people = pd.DataFrame(truth.draw(random, 1000))
-    people["w"] = np.where((people["y"] == 1) & (people["x"] > 0), 2.0, 6.0)
-    return _remedied(FORMULA, people[random.random(1000) * people["w"] < 1], truth, sampling_weights="w")
-
-
-def clusters(number: int, random: Generator) -> Results:
-    truth = binomial()
-    return _remedied(FORMULA, truth.draw_clustered(random, number, 20), truth, cluster="g")
 
 
 def hosmer_lemeshow(truth: Truth, random: Generator) -> Results:
@@ -225,18 +182,6 @@ STUDIES = {
     "families": Study({name: partial(families, truth) for name, truth in FAMILIES.items()}, replicates=500),
     "sandwiches": Study(
         {name: partial(sandwiches, truth) for name, truth in FAMILIES.items()}, replicates=500
-    ),
-    "remedies": Study(
-        {
-            "Overdispersed counts, quasi": partial(overdispersed_counts, "quasi"),
-            "Overdispersed counts, robust": partial(overdispersed_counts, "robust"),
-            "Overdispersed shares, quasi": overdispersed_shares,
-            "Unequal variances, 500 rows, robust": partial(unequal_variances, 500),
-            "Unequal variances, 30 rows, robust": partial(unequal_variances, 30),
-            "Biased sample, sampling weights": surveyed,
-            "50 clusters of 20, clustered": partial(clusters, 50),
-            "10 clusters of 20, clustered": partial(clusters, 10),
-        }
     ),
     "small": Study(
         {

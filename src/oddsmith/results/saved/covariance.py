@@ -48,7 +48,7 @@ def _record_df(df: DegreesOfFreedom) -> dict[str, Any]:
         case InvariantSatterthwaite():
             return {"variance_slopes": {"covariance": array(df.covariance), "slopes": array(df.slopes)}}
         case VarianceMoments():
-            moments = {"root": array(df.root), "mean": array(df.mean), "covariance": array(df.covariance)}
+            moments = {"root": array(df.root), "covariance": array(df.covariance)}
             return {"variance_moments": moments | {"most": number(df.most)}}
         case ByCoefficient():
             return {
@@ -125,10 +125,7 @@ def _restore_one_way(entry: Entry, layout: Layout, matrix: Array) -> DegreesOfFr
         root = moments["root"].array(size, None)
         rank = root.shape[1]
         pairs = rank * (rank + 1) // 2
-        mean = moments["mean"].array(rank, rank)
-        return VarianceMoments(
-            root, mean, moments["covariance"].array(pairs, pairs), moments["most"].positive()
-        )
+        return VarianceMoments(root, moments["covariance"].array(pairs, pairs), moments["most"].positive())
     if each := entry["by_coefficient"]:
         df = each["df"].array(size)
         each["df"].require(
