@@ -42,10 +42,6 @@ CHANGES = {
 }
 
 
-def adjusted_means(fit):
-    return fit.margins("arm", kind="mean").sort_values(["contrast", "outcome"])
-
-
 def figures(entry, kind, rows, arm, weights):
     groups, options = KINDS[kind]
     try:

@@ -48,18 +48,12 @@ class Equations:
             total += rows.T @ rows
         return [total]
 
-    def units(self, has_sampling_weights: bool, part: PanelPart) -> Iterator[UnitBlock]:
+    def units(self, part: PanelPart) -> Iterator[UnitBlock]:
         """The clusters as the units of a sandwich."""
         for block, membership in part.blocks(self.model):
             rows = self._whitened(block, membership)
             weights = block.weighted(np.ones(len(block)))
-            units = UnitBlock.of_design(
-                rows[:, :-1].T,
-                weights * rows[:, -1],
-                weights,
-                membership.starts,
-                sampling_weights=weights if has_sampling_weights else None,
-            )
+            units = UnitBlock.of_design(rows[:, :-1].T, weights * rows[:, -1], weights, membership.starts)
             yield units if self.model.distribution.linear_model is None else self._with_sigma(units, block)
 
     def _standardised(self, block: Block) -> tuple[Array, Array]:

@@ -1,7 +1,6 @@
 """The estimator: from the fit of independent rows to the solution of the equations."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -67,7 +66,7 @@ class EstimatingEquations(ExtremumEstimator):
         structure = equations.structure
         units = WholeUnits(
             panel.parts,
-            partial(equations.units, self.has_sampling_weights),
+            equations.units,
             panel.count,
             problem.model.layout.size,
         )
