@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from oddsmith.data.columns import Array
+from oddsmith.design.layout import Layout
 from oddsmith.estimators.estimator import Solution
 from oddsmith.optimize.subspace import Subspace
 from oddsmith.uncertainty.covariance import Covariance
@@ -63,6 +64,12 @@ class InvariantSatterthwaite(DegreesOfFreedom):
 
     def each(self, contrasts: Array) -> Array:
         return self.from_slopes(*self.variances_with_slopes(contrasts))
+
+    def of_coefficients(self, layout: Layout) -> Array:
+        slopes = np.reshape(
+            [layout.variances(slope) for slope in self.slopes], (len(self.slopes), layout.size)
+        )
+        return self.from_slopes(layout.variances(self.covariance), slopes)
 
     def variances_with_slopes(self, contrasts: Array) -> tuple[Array, Array]:
         """Each combination's v (q,), and its slopes (k, q)."""

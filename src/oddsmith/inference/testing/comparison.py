@@ -19,6 +19,7 @@ from oddsmith.inference.likelihood_ratios import (
 )
 from oddsmith.inference.testing.hypotheses import prefers_wald, wald_test
 from oddsmith.inference.testing.nesting import Nesting, nesting, require_same_rows
+from oddsmith.inference.testing.variance_tests import allowing_for_overdispersion
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
 from oddsmith.uncertainty.covariance import Basis
@@ -158,6 +159,7 @@ def nested_test(small: Fitted, large: Fitted, within: Nesting, scaled_by: Fitted
         return {"test": "penalised likelihood ratio", **ChiSquared(statistic, df, calibrated.df).columns()}
     statistic = calibrated.statistic(_maximum(small), baseline.estimate)
     if within.boundary:
+        statistic = allowing_for_overdispersion(statistic, small, large)
         columns = ChiSquared(statistic, df).columns() | {"p_value": boundary_tail(statistic, df)}
         return {"test": "likelihood ratio at a boundary", **columns}
     name = "likelihood ratio" if np.isinf(calibrated.df) else "scaled likelihood ratio"

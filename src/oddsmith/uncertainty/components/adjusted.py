@@ -2,7 +2,7 @@
 
 Maximum likelihood understates variances, since it takes the coefficients as known. One scoring step d on Cox
 and Reid's adjusted profile likelihood mends that. The estimates keep their weights V⁻¹, so their covariance is
-linear in the true components: it gains the sum of d_i Φ D_i Φ, with no refit.
+linear in the true components: Φ gains the sum of d_i Φ D_i Φ, with no refit. The notation is `working_model`'s.
 """
 
 from dataclasses import dataclass, replace
@@ -82,6 +82,8 @@ class _Adjustment:
         df = working.degrees_of_freedom(loadings)
         if self._is_restricted:
             matrix = self._restricted_matrix()
+        elif self._groups is None:
+            matrix = self._observed + np.tensordot(self._step.change, working.slopes, 1)
         else:
             inflation = Inflation.of(working, self._step.change, loadings)
             matrix = inflation.applied_to(self._observed)
