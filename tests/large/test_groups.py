@@ -9,6 +9,7 @@ from oddsmith.data import shuffle
 MODELS = {
     "quadrature": ("y ~ x + z + (1 | clinic)", None, {"weights": "times"}),
     "nested": ("cbind(wins, losses) ~ x + (1 | clinic/ward)", None, {"quadrature": 1}),
+    "three levels": ("y ~ x + (1 | site/clinic/ward)", None, {"quadrature": 3, "vcov": "observed"}),
     "slopes by labels": ("level ~ x + (1 + x | site:ward)", "gaussian", {}),
 }
 
@@ -34,3 +35,6 @@ def test_groups_that_are_scattered_over_partitions(name, frame, large, monkeypat
     pd.testing.assert_frame_equal(fit.variances(), expected.variances(), rtol=1e-7, atol=0)
     assert_close(fit.group_effects(), expected.group_effects())
     assert_close(fit.predict(frame), expected.predict(frame))
+    if "memory_limit" not in large:
+        residuals = [result.residuals("quantile", seed=1).to_numpy() for result in (fit, expected)]
+        assert residuals[0] == pytest.approx(residuals[1], abs=1e-6, nan_ok=True)

@@ -20,6 +20,8 @@ JOINT = [entry for entry in ENTRIES if not isinstance(entry.family, om.OneVsRest
 def test_the_default_is_the_maximum_of_the_integral(entry):
     family = replace(entry.family, reml=False) if isinstance(entry.family, om.Gaussian) else entry.family
     frame = drawn(entry, groups=15, sd=0.5)
+    # A scale part centres its numbers, and the catalogue's formula does not.
+    frame["x"] -= frame["x"].mean()
     fit = om.fit("y ~ x + (1 | a)", frame, family)
     (nodes,), log_weights = grid(1, step=0.2, reach=5.6)
 

@@ -29,7 +29,7 @@ from oddsmith.estimators.bayes.priors import Prior
 from oddsmith.estimators.bayes.rows import AllRows, merge_equal_rows
 from oddsmith.estimators.bayes.sampler import SamplerRun, load_nutpie, sample_positions
 from oddsmith.estimators.estimator import Estimator
-from oddsmith.estimators.multilevel.grouping import Labels
+from oddsmith.estimators.multilevel.labels import Labels
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.estimators.notes import aliasing_notes
 from oddsmith.estimators.starting_values import constant_start, warm_start

@@ -11,7 +11,8 @@ from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import Layout, Section
 from oddsmith.design.matrix import Matrix
 from oddsmith.estimators.bayes.indices import ParameterIndices
-from oddsmith.estimators.multilevel.grouping import Labels, group_rows
+from oddsmith.estimators.multilevel.grouping import group_rows
+from oddsmith.estimators.multilevel.labels import Labels
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.model.blocks import Block, Model
 from oddsmith.model.problem import Problem

@@ -13,7 +13,7 @@ from oddsmith.estimators.bayes.indices import ParameterIndices
 from oddsmith.estimators.bayes.joint_prior import JointPrior
 from oddsmith.estimators.bayes.posterior import Posterior
 from oddsmith.estimators.bayes.priors import PRIORS
-from oddsmith.estimators.multilevel.grouping import Labels
+from oddsmith.estimators.multilevel.labels import Labels
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.model.problem import Problem
 from oddsmith.results.saved.coefficients import check_coefficients, record_coefficients

@@ -73,12 +73,17 @@ class OuterDensity:
         """The maximum and the factor of -∇²ψ there, or None if there is none to be found."""
         joint = self.mode.effects[self.division.inner :]
         last = self.shard.cache.get(_LastMaximum)
+        if last is not None and len(last.displacement) != len(joint):
+            last = None
         result = None
-        if last is not None and len(last.displacement) == len(joint):
+        if last is not None:
             is_near = self.mode.slack and self.shard.pattern.dense > COSTLY
             result = self._newton(joint + last.displacement, last.dense if is_near else None)
-        result = result or self._newton(joint, None)
-        if result is not None and not self.mode.slack:
+        if result is None and (result := self._newton(joint, None)):
+            # A search from afar only just meets the tolerance, so a second one settles it.
+            result = self._newton(result[0].effects, None)
+        # The points of a difference run side by side, and must all start from their centre.
+        if result is not None and (last is None or not self.mode.slack):
             point, factor = result
             self.shard.cache[_LastMaximum] = _LastMaximum(point.effects - joint, factor.dense)
         return result
