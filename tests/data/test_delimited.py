@@ -90,6 +90,8 @@ def test_quoted_cells_keep_separators_quotes_and_line_breaks(save):
     ("encoding", "labels"),
     [
         ("cp1252", ["Zürich", "Genève", "Basel"]),
+        ("cp1252", ["é", "e"]),
+        ("cp1252", ["España", "Niño"]),
         ("cp1250", ["muž", "žena", "dieťa"]),
         ("cp1251", ["мужчина", "женщина", "ребёнок"]),
         ("cp932", ["男性", "女性", "不明"]),
@@ -262,6 +264,18 @@ def test_late_doubts_give_their_row(save, cell, separator):
 def test_late_faults_count_outside_the_wanted_columns_too(save, row, last, message):
     with pytest.raises(om.OddsmithError, match=message):
         load_table(late(save, row, last=last), ["y"])
+
+
+@pytest.mark.parametrize("label", ["é", "½", "男", "🙂", "a\u00a0b", "Zürich\vHB"])
+def test_a_little_utf_8_is_enough(save, label):
+    assert om.read(save("x,y\n" + f"{label},1\nplain,2\n" * 60)).x.iloc[0] == label
+
+
+def test_quotes_as_readr_doubles_them_between_tabs(save):
+    frame = om.read(save('g\tx\nSt ""Mary""\t1\n""best"" ever\t2\n5"" tall\t3\n""\t4\n'))
+    assert frame.g.tolist()[:3] == ['St "Mary"', '"best" ever', '5" tall']
+    assert frame.g.isna().iloc[3]
+    assert frame.x.tolist() == [1, 2, 3, 4]
 
 
 def test_a_really_large_file_with_a_late_accent(tmp_path):

@@ -119,7 +119,9 @@ def _find_encoding(path: Path) -> str:
             sample = file.read(_SAMPLE_SIZE)
         sample = sample + file.readline(_SAMPLE_SIZE) or first or b"\n"
     if b"\0" not in sample:
-        sample = b"\n".join(line for line in sample.splitlines() if not line.isascii()) or sample
+        # Repeats, and the plain cells around them, would drown what the few accented ones have to say.
+        cells = dict.fromkeys(re.split(rb'[\r\n\t;,"]', sample)) if not sample.isascii() else ()
+        sample = b" ".join(cell for cell in cells if not cell.isascii()) or sample
     encoding = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise OddsmithError(
@@ -178,6 +180,9 @@ def _sample_rows(text: str, dialect: Dialect) -> list[list[str]]:
 def _in_standard_form(text: str, dialect: Dialect) -> str:
     """The text with any quote inside quotes doubled, and without the spaces that only align columns."""
     separator = dialect.separator
+    if separator == "\t" and '""' in text and '"' not in text.replace('""', ""):
+        # readr's write_tsv doubles a cell's quotes, but puts none around it.
+        return re.sub(r'(?<![^\t\n])(?="*+[^"\t\n])[^"\t\n]*+"[^\t\n]*', r'"\g<0>"', text)
     if '"' in text and '\\"' in text:
         # R's write.table puts a backslash before a quote, but a cell may also just end in one.
         well_formed = re.compile(
