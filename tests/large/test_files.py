@@ -142,6 +142,16 @@ def test_other_files_in_a_folder_are_named(frame, tmp_path):
         om.fit("y ~ x", tmp_path)
 
 
+@pytest.mark.parametrize("limit", [None, 1])
+def test_a_part_with_only_a_header_adds_no_rows(limit, frame, tmp_path):
+    frame.to_csv(tmp_path / "part-1.csv", index=False)
+    frame[:0].to_csv(tmp_path / "part-0.csv", index=False)
+    assert_same(om.fit(FORMULA, tmp_path, memory_limit=limit), om.fit(FORMULA, frame))
+    frame[:1].to_csv(tmp_path / "part-2.csv", index=False, header=False)
+    with pytest.raises(om.OddsmithError, match=r"part-2\.csv.*no rows of data"):
+        om.fit(FORMULA, tmp_path, memory_limit=limit)
+
+
 def test_nothing_to_read(tmp_path):
     with pytest.raises(om.OddsmithError, match="holds no Parquet or CSV files"):
         om.fit("y ~ x", tmp_path)

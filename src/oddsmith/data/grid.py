@@ -36,6 +36,10 @@ _SUMMARY = re.compile("all|overall|mean|average", re.IGNORECASE)
 _RESPONSE = frozenset({"Response", "Open-Ended Response"})
 
 
+class NoRowsError(OddsmithError):
+    """A file has a header and nothing below it."""
+
+
 class Row(NamedTuple):
     """A row's number as a spreadsheet shows it, and its cells."""
 
@@ -136,7 +140,9 @@ def find_head(rows: Sequence[Row], selection: Selection, mark: Mark, *, row_name
     subheadings = _survey_subheadings(below)
     sample = [row for row in below[len(subheadings) :] if _is_observation(row, header, len(names))]
     if not sample:
-        raise OddsmithError(f"The file has no rows of data below its header in row {header.number}.")
+        # A lone row that lacks the wanted names may be data, and must not pass for an empty table.
+        error = NoRowsError if has_names([header], selection.wanted) else OddsmithError
+        raise error(f"The file has no rows of data below its header in row {header.number}.")
     if all(spelling.is_number(name) for name in names if name):
         raise OddsmithError(
             f"Row {header.number} holds numbers, not column names. Add a header row above it."

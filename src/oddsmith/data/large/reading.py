@@ -33,6 +33,8 @@ _SMALLEST_BLOCK = 1 << 16
 # What a cell takes while it is read. Text ends up as a small code.
 _NUMBER_BYTES = 8
 _TEXT_BYTES = 64
+# A larger file is more than a header, even one of a thousand names.
+_HEADER_BYTES = 1 << 15
 
 
 @contextmanager
@@ -48,6 +50,24 @@ def naming(file: File) -> Iterator[None]:
 def format_of(file: File) -> str:
     with reading(file.path):
         return file_format(file.path)
+
+
+def with_rows(files: Sequence[File], selection: Selection) -> Sequence[File]:
+    """Several files less those with only a header, as Dask writes an empty partition. One with no other stays."""
+    if len(files) == 1:
+        return files
+    return [file for file in files if not _is_only_a_header(file, selection)] or files
+
+
+def _is_only_a_header(file: File, selection: Selection) -> bool:
+    if format_of(file) != "delimited" or file.path.stat().st_size > _HEADER_BYTES:
+        return False
+    with naming(file):
+        try:
+            scanning.read_head(file.path, _without_keys(selection, file))
+        except grid.NoRowsError:
+            return True
+    return False
 
 
 def used_bytes(file: File, selection: Selection) -> float:

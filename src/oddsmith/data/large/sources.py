@@ -125,7 +125,7 @@ def load_in_memory(plan: ReadingPlan, purpose: str) -> Table:
 
 
 def _dask_plan(plan: ReadingPlan, path: Path | None, limit: float, scheduler: Any) -> ReadingPlan:
-    files, notes = ([], ()) if path is None else find_files(path)
+    files, notes = ((), ()) if path is None else _files_with_rows(path, plan.selection)
     import_extra("distributed", "dask")
     from oddsmith.data.large.remote import find_scheduler
 
@@ -138,11 +138,18 @@ def _local_plan(plan: ReadingPlan, path: Path, limit: float | None) -> ReadingPl
     several = is_several(path)
     if not several and (not path.is_file() or (limit is None and path.stat().st_size < _TINY_FILE)):
         return plan
-    files, notes = find_files(path)
+    files, notes = _files_with_rows(path, plan.selection)
     limit = limit or default_limit()
     if _exceeds(files, plan.selection, limit):
         return replace(plan, way="disk", files=files, notes=notes, limit=limit)
     return replace(plan, files=files if several else (), notes=notes, limit=limit)
+
+
+def _files_with_rows(path: Path, selection: Selection) -> tuple[Sequence[File], tuple[Note, ...]]:
+    from oddsmith.data.large.reading import with_rows
+
+    files, notes = find_files(path)
+    return with_rows(files, selection), notes
 
 
 def _exceeds(files: Sequence[File], selection: Selection, limit: float) -> bool:
