@@ -330,6 +330,67 @@ def test_a_partly_labelled_column_stays_numbers_in_new_rows(survey):
     ]
 
 
+@pytest.mark.parametrize("options", [{}, STREAMED])
+def test_a_partly_labelled_outcome_answers_to_its_labels(options):
+    columns = {"state": [2 - y for y in Y], "x": halves(0, 1)}
+    path = written("dta", columns, variable_value_labels={"state": {1: "Ill"}})
+    for model in and_loaded(om.fit("state ~ x", path, om.Binomial(event="Ill"), **options)):
+        assert risks(model, {"x": 1}) == approx([0.75])
+    assert ratio("state ~ x", path, om.Multinomial(reference="Ill"), **options) == approx(1 / 9)
+    assert om.fit("state ~ x", path, om.Ordinal(levels=[2, "Ill"]), **options).coef["x"] == approx(np.log(9))
+
+
+@pytest.mark.parametrize("options", [{}, STREAMED])
+@pytest.mark.parametrize(
+    ("first", "second", "days_apart"),
+    [
+        ("06:00:00", "18:00:00", 0.5),
+        ("06:00:00.000000000", "42:00:00.000000000", 1.5),
+        ("12:00:00 AM", "6:00:00 PM", 0.75),
+        ("-06:00:00", "06:00:00", 0.5),
+        ("-1 days +18:00:00", "1 days 18:00:00", 2),
+        ("31DEC2019:06:00:00", "01JAN2020:18:00:00", 1.5),
+    ],
+)
+def test_times_in_a_text_file_are_days(first, second, days_apart, options):
+    pd.DataFrame({"y": [*Y, 1], "time": [*halves(first, second), None]}).to_csv("a.csv", index=False)
+    fit = om.fit("y ~ time", "a.csv", **options)
+    assert fit.coef["time"] == approx(np.log(9) / days_apart)
+    for model in and_loaded(fit):
+        assert risks(model, {"time": second}) == approx([0.75])
+    assert ratio(f'y ~ I(time > "{first}")', "a.csv", **options) == approx(9)
+
+
+def test_times_that_name_things_stay_as_written(capsys):
+    times = {"shift": halves("06:00:00", "18:00:00"), "titre": halves("1:16", "1:32"), "seen": "09:30:00"}
+    pd.DataFrame({"y": Y, **times}).to_csv("a.csv", index=False)
+    assert om.fit("y ~ C(shift)", "a.csv").coef.index[1] == "shift[18:00:00]"
+    assert om.fit("y ~ titre", "a.csv").coef.index[1] == "titre[1:32]"
+    om.fit("y ~ shift", "a.csv").save("model.json")
+    main(["predict", "model.json", "a.csv", "--keep", "seen", "--keep", "shift"])
+    assert '2,"09:30:00","0 days 06:00:00",' in capsys.readouterr().out
+
+
+def test_a_stray_word_among_times_is_refused():
+    pd.DataFrame({"y": Y, "time": [*halves("06:00:00", "18:00:00")[1:], "late"]}).to_csv("a.csv")
+    with pytest.raises(om.OddsmithError, match="row 41: 'late' is not hours:minutes:seconds"):
+        om.fit("y ~ time", "a.csv")
+
+
+def test_typed_numbers_may_have_the_fitted_files_decimal_comma():
+    pd.DataFrame({"y": Y, "dose": halves(0.5, 2.25)}).to_csv("a.csv", sep=";", decimal=",")
+    for model in and_loaded(om.fit("y ~ dose", "a.csv")):
+        assert risks(model, {"dose": ["2,25", "0,5"]}) == approx([0.75, 0.25])
+
+
+def test_an_effective_dose_in_time_is_shown_as_a_date():
+    days = pd.to_datetime(halves("2020-03-01 12:00", "2020-03-11 12:00"))
+    dose = om.fit("y ~ day", {"y": Y, "day": days}).effective_dose().iloc[0]
+    assert dose.estimate_date == "2020-03-06"
+    # The logit's error midway is sqrt(2 / 15), its slope log(9) / 10, and so the margin is 3.26 days.
+    assert (dose.conf_low_date, dose.conf_high_date) == ("2020-03-03", "2020-03-09")
+
+
 def test_codes_and_labels_that_clash_are_refused(survey):
     other = written("sav", {"sex": [1]}, "other", variable_value_labels={"sex": {1: "Frau"}})
     with pytest.raises(om.OddsmithError, match="code 1 has the label 'Frau', but it had the label 'Male'"):

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from numbers import Real
 
 from oddsmith.data.columns import CodedLabel, Description, Level
-from oddsmith.data.dates import date_label, typed_days
+from oddsmith.data.dates import date_label, days_in, typed_days
 from oddsmith.data.labels import number_in
+from oddsmith.data.spelling import is_duration, read_durations
 from oddsmith.diagnostics import OddsmithError, unknown
 
 
@@ -48,8 +49,10 @@ def find_level(name: str, levels: Sequence[Level], wanted: object) -> Level:
 
 
 def number_meant(description: Description, text: str) -> int | float | None:
-    """The number that text stands for in a column of numbers: a date's days, or a value label's code."""
+    """The number that text stands for in a column of numbers: a value label's code, or a time's days."""
     for code, label in description.value_labels.items():
         if label == text and not isinstance(code, str):
             return code
-    return typed_days(text, description.spelling) if description.is_date else None
+    if description.is_date:
+        return typed_days(text, description.spelling)
+    return days_in(read_durations([text])).item() if is_duration(text) else None

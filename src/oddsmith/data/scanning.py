@@ -169,7 +169,7 @@ def _number_format(name: str, head: TableHead) -> _NumberFormat | None:
         return None
     cells = grid.column_cells(head.sample, head.positions[name])
     column, _, spelt = read_cells(name, cells, range(len(cells)), head.mark, selection)
-    if isinstance(column, Factor) or column.dtype.kind == "M":
+    if isinstance(column, Factor) or column.dtype.kind in "mM":
         return None
     shown_mark = spelt.decimal_mark if spelt else None
     form = _NumberFormat(

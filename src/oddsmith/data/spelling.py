@@ -1,4 +1,4 @@
-"""How people write numbers, dates and missing values. Every function here takes distinct texts."""
+"""How people write numbers, dates, durations and missing values. Every function here takes distinct texts."""
 
 import re
 import unicodedata
@@ -47,11 +47,17 @@ _WITH_UNIT = re.compile(r"-?(?P<currency>[$€£¥]?) ?-?\d[\d.,]*\s?(?P<unit>[^
 _YEAR_FIRST = r"\d{4}[-/.]\d\d?[-/.]\d\d?"
 _YEAR_LAST = r"\d\d?(?:[-/.]\d\d?[-/.]|[- ]?[a-z]{3,9}[- ]?)(?:\d\d){1,2}"
 _MONTH_NAME_FIRST = r"[a-z]{3,9} \d\d?, \d{4}"
-_CLOCK = r"[T ]\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[AP]M)?"
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)? ?(?:[AP]M)?"
 _ZONE = r"Z|UTC|GMT|[+-]\d\d:?(?:\d\d)?"
+# SAS has a colon before the clock: 01JAN2020:10:00:00.
 _DATE = re.compile(
-    rf"(?P<day>{_YEAR_FIRST}|{_YEAR_LAST}|{_MONTH_NAME_FIRST})(?:(?P<clock>{_CLOCK})(?:{_ZONE})?)?",
+    rf"(?P<day>{_YEAR_FIRST}|{_YEAR_LAST}|{_MONTH_NAME_FIRST})(?:[T :](?P<clock>{_CLOCK})(?:{_ZONE})?)?",
     re.IGNORECASE,
+)
+# The seconds must be there: 1:16 may be hours, minutes or a titre. pandas puts whole days first.
+_DURATION = re.compile(
+    r"(?:(?P<days>-?\d{1,6}) days?,? \+?)?(?P<minus>-)?"
+    r"(?P<hours>\d{1,6}):(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d(?:\.\d+)?)(?: ?(?P<half_day>[AP]M))?"
 )
 _SECTION_NUMBER = re.compile(r"\d\d?\.\d\.\d\d|\d\.\d\d\.\d\d")
 _MONTH_NAME = re.compile("jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.IGNORECASE)
@@ -99,6 +105,11 @@ def is_date(text: str) -> bool:
     if match is None or _SECTION_NUMBER.fullmatch(text):
         return False
     return bool(_MONTH_NAME.search(text)) or not any(map(str.isalpha, match["day"]))
+
+
+def is_duration(text: str) -> bool:
+    """Whether the text is a length of time, or a time of day, such as 36:00:00 or 9:30:00 PM."""
+    return bool(_DURATION.fullmatch(text))
 
 
 def unit(text: str) -> str | None:
@@ -184,13 +195,27 @@ def read_dates(texts: Sequence[str], fitted: Spelling | None = None) -> Array | 
     if isinstance(day_first, Unclear):
         return day_first
     order = r"\g<year>-\g<second>-\g<first>" if day_first else r"\g<year>-\g<first>-\g<second>"
-    local = (_DATE.sub(r"\g<day>\g<clock>", text, count=1) for text in texts)
+    local = (_DATE.sub(r"\g<day> \g<clock>", text, count=1) for text in texts)
     dates = pd.to_datetime(
-        [_DAY_AND_MONTH.sub(order, text) for text in local], format="mixed", errors="coerce"
+        [_DAY_AND_MONTH.sub(order, text).rstrip() for text in local], format="mixed", errors="coerce"
     )
     if dates.hasnans:
         return Unclear(texts[dates.isna().argmax()], "is not a valid date", "Correct it")
     return dates.to_numpy()
+
+
+def read_durations(texts: Sequence[str]) -> Array:
+    """The timedelta64 values of texts that all pass `is_duration`. A time of day counts from midnight."""
+    microseconds = [round(1e6 * _seconds_in(match)) for match in map(_DURATION.fullmatch, texts) if match]
+    return np.array(microseconds, "timedelta64[us]")
+
+
+def _seconds_in(duration: re.Match[str]) -> float:
+    hours = int(duration["hours"])
+    if duration["half_day"]:
+        hours = hours % 12 + (12 if duration["half_day"] == "PM" else 0)
+    clock = 3600 * hours + 60 * int(duration["minutes"]) + float(duration["seconds"])
+    return 86400 * int(duration["days"] or 0) + (-clock if duration["minus"] else clock)
 
 
 def is_day_first(texts: Sequence[str], fitted: Spelling | None) -> bool | Unclear | None:

@@ -1,4 +1,4 @@
-"""What a column of text holds: numbers, dates, labels, or something in doubt.
+"""What a column of text holds: numbers, dates, durations, labels, or something in doubt.
 
 A column arrives as its distinct texts and a code for each row (-1 for none), so the work is per distinct text.
 """
@@ -44,7 +44,7 @@ class ReadColumn(NamedTuple):
 def read_column(
     name: str, codes: Array, cells: Sequence[str], row_labels: Any, mark: Mark, selection: Selection
 ) -> ReadColumn:
-    """The column that a file's cells spell: numbers, datetime64 values or a factor."""
+    """The column that a file's cells spell: numbers, datetime64 or timedelta64 values, or a factor."""
     texts = [spelling.tidy(cell) for cell in cells]
     if name in selection.labels:
         return ReadColumn(verbatim_factor(codes, _labels(texts)))
@@ -61,7 +61,9 @@ def read_column(
         column.dtype.kind == "f" and parsed.values.max(initial=0) >= EXACT and all(map(str.isdigit, distinct))
     )
     is_code = name in selection.codes and column.dtype.kind != "M"
-    if too_long or (is_code and would_merge(distinct, parsed.values)):
+    # Times that only name something read better as they were written than as fractions of a day.
+    is_named_time = column.dtype.kind == "m" and (is_code or name in selection.identifiers)
+    if too_long or is_named_time or (is_code and would_merge(distinct, parsed.values)):
         return ReadColumn(verbatim_factor(codes, present))
     return ReadColumn(narrowed(column), dash_notes(name, texts), parsed.spelling)
 
@@ -156,7 +158,7 @@ def _unconverted(texts: Sequence[str], values: Array) -> Unclear | None:
     """Many different fractions or dates held as text were not meant as labels. Whole numbers may be codes."""
     if len(values) <= _MOST_CATEGORIES or values.dtype.kind == "i" or all(map(str.isdigit, texts)):
         return None
-    function = "to_datetime" if values.dtype.kind == "M" else "to_numeric"
+    function = {"M": "to_datetime", "m": "to_timedelta"}.get(values.dtype.kind, "to_numeric")
     problem = f"is text, like the column's other {len(values) - 1:,} values"
     return Unclear(texts[0], problem, f"Convert the column, for example with pandas.{function}")
 
@@ -175,7 +177,7 @@ def _sorted_factor(codes: Array, labels: Sequence[str | None]) -> Factor:
 def _parsed(
     codes: Array, texts: Sequence[str | None], distinct: Sequence[str], mark: Mark, fitted: Spelling | None
 ) -> Parsed | Unclear | None:
-    """The numbers or dates that `distinct` spells, why they are unclear, or None for labels."""
+    """The numbers, dates or durations that `distinct` spells, why they are unclear, or None for labels."""
     if not distinct:
         return Parsed(np.empty(0))
     if error := next(filter(spelling.is_formula_error, distinct), None):
@@ -198,6 +200,11 @@ def _parsed(
         return _parsed_dates(distinct, fitted)
     if stray := _first_stray(codes, texts, dates):
         return Unclear(stray, "is not a date, unlike most of the column", _CORRECT)
+    durations = set(filter(spelling.is_duration, candidates))
+    if len(durations) == len(distinct):
+        return Parsed(spelling.read_durations(distinct))
+    if stray := _first_stray(codes, texts, durations):
+        return Unclear(stray, "is not hours:minutes:seconds, unlike most of the column", _CORRECT)
     return _with_unit(candidates, len(distinct))
 
 
@@ -237,7 +244,7 @@ def _spread(values: Array, codes: Array) -> Array:
     """`values[codes]`, with NaN or NaT for code -1."""
     if len(codes) and codes.min() >= 0:
         return values[codes]
-    gap = np.array("NaT", values.dtype) if values.dtype.kind == "M" else np.nan
+    gap = np.array("NaT", values.dtype) if values.dtype.kind in "mM" else np.nan
     return np.append(values, gap)[codes]
 
 

@@ -110,7 +110,8 @@ class ColumnType:
         # Among value labels, a plain numeral is a value that has none.
         if may_be_numeral or self.description.value_labels:
             with suppress(ValueError):
-                return float(meant)
+                spelling = self.description.spelling
+                return float(meant.replace(spelling.decimal_mark or ".", ".") if spelling else meant)
         return None
 
     def _as_labels(self, factor: Factor, name: str) -> Factor:

@@ -1,13 +1,14 @@
 """The left-hand side of a formula: what it holds, and its values as the kernels take them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from oddsmith.data.columns import Array, Column, Factor, Table
+from oddsmith.data.columns import Array, Code, Column, Factor, Table
+from oddsmith.data.labels import number_in
 from oddsmith.data.partitions import Partitions, Usable, distinct, joined
 from oddsmith.design.rows import as_numbers, read_weights
 from oddsmith.design.variables import Encoding, require_finite
@@ -30,6 +31,7 @@ class _Summary(NamedTuple):
     mean: float = 0.0
     variance: float = 0.0
     has_shares: bool = False
+    value_labels: Mapping[Code, str] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +105,10 @@ class Response:
                 return _Summary([np.array([y.min(), y.max()])], len(table), has_shares=True)
         values = distinct(columns[0])
         # With no family, numbers must be two values, and a third is enough to show that they are not.
-        return _Summary([values if family or isinstance(values, Factor) else values[:3]], len(table))
+        if isinstance(values, Factor):
+            return _Summary([values], len(table))
+        value_labels = table.description(self.name).value_labels
+        return _Summary([values if family else values[:3]], len(table), value_labels=value_labels)
 
     def outcome(
         self, rows: Partitions[Usable], family: Family | None, rates: bool, weights: str | None = None
@@ -117,6 +122,8 @@ class Response:
             return family, Outcome.of_shares(self.name, weights)
         columns = [joined(parts) for parts in zip(*(summary.columns for summary in summaries), strict=True)]
         chosen = family or named_family(implied_family(self.name, columns))
+        if value_labels := summaries[0].value_labels:
+            chosen = _with_codes(chosen, value_labels)
         categorical = chosen.categorical
         if len(columns) > 1:
             levels = tuple(v.label for v, seen in zip(self.variables, columns, strict=True) if np.any(seen))  # type: ignore[arg-type]
@@ -151,6 +158,22 @@ class Response:
             labels = [variable.label for variable in self.variables]
             columns = columns[[labels.index(str(level)) for level in outcome.levels]]
         return distribution.encode(columns, table, fractions)
+
+
+def _with_codes(family: Family, value_labels: Mapping[Code, str]) -> Family:
+    """The family with codes for the labels that its options name, since a partly labelled column is numbers.
+
+    A numeral is always a code, as it is in a formula.
+    """
+    codes = {label: code for code, label in value_labels.items() if number_in(label) is None}
+
+    def coded(option: object) -> object:
+        if isinstance(option, list | tuple):
+            return tuple(map(coded, option))
+        return codes.get(option, option) if isinstance(option, str) else option
+
+    naming_levels = (name for name in ("event", "reference", "levels") if hasattr(family, name))
+    return replace(family, **{name: coded(getattr(family, name)) for name in naming_levels})  # type: ignore[type-var]
 
 
 def _are_shares(numbers: Array, family: Family) -> bool:

@@ -61,7 +61,7 @@ def _writer(path: Path, schema: pa.Schema, stack: ExitStack) -> parquet.ParquetW
 def _as_arrow(frame: pd.DataFrame, is_text: bool) -> pa.Table:
     shown = _inert if is_text else str
     columns = [*_index_columns(frame.index).items(), *frame.items()]
-    arrays = [_as_array(values, shown) for _, values in columns]
+    arrays = [_as_array(values, shown, is_text) for _, values in columns]
     return pa.Table.from_arrays(arrays, [shown(name) for name, _ in columns])
 
 
@@ -72,9 +72,10 @@ def _index_columns(index: pd.Index) -> dict[str, Any]:
     return {"file": files, "row": index.get_level_values(1)}
 
 
-def _as_array(values: Any, shown: Callable[[str], str]) -> pa.Array:
+def _as_array(values: Any, shown: Callable[[str], str], is_text: bool) -> pa.Array:
     """Numbers, truth values and dates as they are, and anything else as the text that is `shown` for it."""
-    if values.dtype.kind in "iufbmM":
+    # In a text file, Arrow would write a duration as a bare count of its unit.
+    if values.dtype.kind in ("iufbM" if is_text else "iufbmM"):
         return pa.array(values, from_pandas=True)
     if isinstance(values.dtype, pd.CategoricalDtype):
         categorical = pd.Categorical(values)

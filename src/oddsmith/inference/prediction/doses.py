@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.data.columns import Array
+from oddsmith.data.dates import date_label
 from oddsmith.design.chunks import Executor
 from oddsmith.diagnostics import OddsmithError, listing, unknown
 from oddsmith.inference.prediction.average_effects import SAME_SHARE, CounterfactualPredictions
@@ -75,9 +76,13 @@ def effective_dose(
                 rows.append(
                     [*setting.values(), dose.name, probability, *(figure.item() for figure in figures)]
                 )
-    return pd.DataFrame(
+    doses = pd.DataFrame(
         rows, columns=[*settings[0], "term", "p", "estimate", "std_error", "conf_low", "conf_high"]
     )
+    if problem.columns.is_date(dose.name):
+        for name in ("estimate", "conf_low", "conf_high"):
+            doses[f"{name}_date"] = [str(date_label(days)) for days in np.floor(doses[name])]
+    return doses
 
 
 def _require_probabilities(p: object) -> list[float]:
