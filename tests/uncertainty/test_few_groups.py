@@ -262,3 +262,17 @@ def test_overdispersion_is_not_taken_for_a_difference_between_groups():
     assert om.compare(fits["observed"])["p_value"][1] < 0.01
     assert stats.f_oneway(*frame["count"].to_numpy().reshape(20, 20).T).pvalue > 0.1
     assert om.compare(fits["auto"])["p_value"][1] > 0.1
+
+
+def test_a_treatment_beside_a_random_slope_is_tested_as_in_an_analysis_of_covariance():
+    random = np.random.default_rng(3)
+    frame = pd.DataFrame({"g": np.repeat(np.arange(10), 6), "z": np.tile(np.arange(6.0) - 2.5, 10)})
+    effects = random.normal(size=(2, 10))
+    frame["y"] = effects[0, frame["g"]] + effects[1, frame["g"]] * frame["z"] + random.normal(0, 0.3, 60)
+    frame["x"] = frame["g"] % 2
+    lines = np.array([np.polyfit(rows["z"], rows["y"], 1) for _, rows in frame.groupby("g")])
+    groups = {"slope": lines[:, 0], "level": lines[:, 1], "x": np.arange(10) % 2}
+    exact = om.fit("level ~ x + slope", groups, "gaussian").table().iloc[1]
+    for family in (ML, om.Gaussian()):
+        row = om.fit("y ~ x + z + (z | g)", frame, family).table().iloc[1]
+        assert_allclose(row[FIGURES].astype(float), exact[FIGURES].astype(float), rtol=0.03, atol=0.02)

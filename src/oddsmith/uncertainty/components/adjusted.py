@@ -45,6 +45,8 @@ _AMPLE_DF_EACH = 80
 _AMPLE_DF = 400
 # The observed information of a dispersion counts for at least this share of the working model's. Less is noise.
 _LEAST_EFFICIENCY = 0.3
+# A variance that is too small by this share still leaves a 95% interval with over 94%.
+_HARMLESS_COST = 0.05
 # With a larger variance than this, log theta lies where the likelihood has levelled off.
 _FLAT_VARIANCE = 1e3
 # A variance that moves by less than this share of itself does not depend on a component.
@@ -78,16 +80,14 @@ class _Adjustment:
     def covariance(self) -> Covariance:
         working = self._working
         layout = self._model.layout
-        loadings = self._loadings()
-        df = working.degrees_of_freedom(loadings)
-        if self._is_restricted:
-            matrix = self._restricted_matrix()
+        df = working.degrees_of_freedom(self._loadings)
+        if self._is_customary:
+            matrix = self._customary_matrix()
         elif self._groups is None:
             matrix = self._observed + np.tensordot(self._step.change, working.slopes, 1)
         else:
-            inflation = Inflation.of(working, self._step.change, loadings)
-            matrix = inflation.applied_to(self._observed)
-            df = replace(df, covariance=inflation.discounted_covariance)
+            matrix = self._inflation.applied_to(self._observed)
+            df = replace(df, covariance=self._inflation.discounted_covariance)
         covariance = Covariance(
             matrix,
             self._description(),
@@ -95,14 +95,26 @@ class _Adjustment:
             df=df,
             coefficient_df=df.of_coefficients(layout),
             unseen_excess=self._unseen_excess(),
-            components=self._summary(loadings),
+            components=self._summary(),
             profiled_df=working.degrees_of_freedom(self._profiled_loadings()),
         )
         undetermined = tuple(compress(layout.names, covariance.lacks_error(layout)))
         return replace(covariance, notes=(*self._overdispersion_notes(), *_undetermined_notes(undetermined)))
 
-    def _restricted_matrix(self) -> Array:
-        """The customary covariance of a REML fit: Φ, beside the inverse information for the variances."""
+    @cached_property
+    def _inflation(self) -> Inflation:
+        return Inflation.of(self._working, self._step.change, self._loadings)
+
+    @property
+    def _is_customary(self) -> bool:
+        """Whether a REML fit keeps the usual Φ. It does unless estimated correlations make that much too small."""
+        if not self._is_restricted or self._groups is None:
+            return False
+        structure = self._groups.structure
+        return structure.size == structure.effects or self._inflation.largest_cost < _HARMLESS_COST
+
+    def _customary_matrix(self) -> Array:
+        """Φ, beside the inverse information for the variances."""
         sigma = self._model.sigma_index
         matrix = self._observed.copy()
         matrix[:sigma] = matrix[:, :sigma] = 0
@@ -276,6 +288,7 @@ class _Adjustment:
         objective = self.solution.likelihood if self._groups is None else self._marginal
         return objective(self.solution.estimate.parameters, 1).gradient[self._dispersion_indices]
 
+    @cached_property
     def _loadings(self) -> Array:
         """R (m, k), where RR' is the covariance of the components for Satterthwaite's formula."""
         if self._is_restricted:
@@ -314,12 +327,13 @@ class _Adjustment:
         root = matrix_power(self._observed[sigma:, sigma:], 0.5)
         return np.concatenate([self._groups.jacobian @ root[1:], root[:1]])
 
-    def _summary(self, loadings: Array) -> VarianceComponents | None:
+    def _summary(self) -> VarianceComponents | None:
         if self._groups is None:
             return None
         working = self._working
         count = self._count
         step = self._step
+        loadings = self._loadings
         free_root = step.covariance_root(self._information, on_boundary=False)[:count]
         totals, covariance = self._groups.totals_with_covariance(
             self._information[:count, :count],
@@ -336,7 +350,7 @@ class _Adjustment:
         )
 
     def _description(self) -> str:
-        if self._is_restricted:
+        if self._is_customary:
             return "(X'V⁻¹X)⁻¹, with Satterthwaite's degrees of freedom"
         estimated = ["the estimated variances"] * (self._groups is not None)
         if self._excess is not None:

@@ -25,6 +25,7 @@ class Inflation:
 
     factor: Array
     discounted_covariance: Array
+    largest_cost: float
 
     @classmethod
     def of(cls, working: WorkingModel, change: Array, loadings: Array) -> "Inflation":
@@ -43,9 +44,8 @@ class Inflation:
         adjusted = (ratio_axes * np.sqrt(np.maximum(ratios, _LEAST_RATIO))) @ ratio_axes.T
         growth = (directions / kept) @ directions.T @ adjusted
         discounted = root @ directions
-        return cls(
-            np.eye(len(sizes)) + root @ (growth - identity) @ whitening, (discounted * kept) @ discounted.T
-        )
+        factor = np.eye(len(sizes)) + root @ (growth - identity) @ whitening
+        return cls(factor, (discounted * kept) @ discounted.T, float(costs.max(initial=0)))
 
     def applied_to(self, covariance: Array) -> Array:
         """K V K', for the inverse information V of the coefficients and any further parameters."""
