@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from oddsmith.families import OneVsRest as OneVsRest
     from oddsmith.families import Ordinal as Ordinal
     from oddsmith.families import Poisson as Poisson
+    from oddsmith.model.survey import Survey as Survey
     from oddsmith.results.comparison import compare as compare
     from oddsmith.results.fit import Fit as Fit
     from oddsmith.results.loading import load as load
@@ -49,6 +50,7 @@ _LAZY = {
     "Poisson": "families",
     "SampledFit": "results.sampled",
     "StudentT": "estimators.bayes.priors",
+    "Survey": "model.survey",
     "compare": "results.comparison",
     "crosstab": "standalone.cross_table",
     "fit": "api",

@@ -12,6 +12,7 @@ from oddsmith.fitting.fitted import fit_problem
 from oddsmith.formula import is_nested
 from oddsmith.model.problem import prepare
 from oddsmith.model.request import Request
+from oddsmith.model.survey import Survey
 from oddsmith.results.fit import Fit
 from oddsmith.runtime import serial_blas
 
@@ -25,6 +26,8 @@ def fit(
     data: Any,
     family: Family | str | None = None,
     *,
+    where: str | Sequence[str] | None = None,
+    survey: Survey | None = None,
     method: str = "ml",
     weights: str | None = None,
     sampling_weights: str | None = None,
@@ -44,6 +47,9 @@ def fit(
         data: A pandas, Polars, Arrow or Dask table, a dict of columns, or a file, folder or pattern.
         family: An object such as `Ordinal(link="probit")`, or a name such as `"poisson"`. It may be
             left out where the outcome has two values, is an ordered categorical, or is labels.
+        where: A condition that rows must meet, such as `"age >= 20"`, or a list of them, which are applied and
+            counted in turn. In a survey they choose a domain, and the design stays whole.
+        survey: The design of a complex survey, as in `Survey(weights="w", strata="stratum", clusters="psu")`.
         method: `"ml"`, or `"firth"` for the penalised likelihood that is finite under separation.
         weights: The column that says how many times each row occurs.
         sampling_weights: The column of survey weights. They imply robust errors.
@@ -61,7 +67,18 @@ def fit(
     """
     chosen = None if family is None else named_family(family)
     request = Request(
-        formula, chosen, method, weights, sampling_weights, vcov, cluster, quadrature, correlation, time
+        formula,
+        chosen,
+        method,
+        weights,
+        sampling_weights,
+        vcov,
+        cluster,
+        quadrature,
+        correlation,
+        time,
+        where=where,
+        survey=survey,
     )
     plan = plan_for(data, request.selection(), sheet, memory_limit, scheduler)
     if plan.way != "memory" and not is_nested(formula):
@@ -82,6 +99,7 @@ def sample(
     data: Any,
     family: Family | str | None = None,
     *,
+    where: str | Sequence[str] | None = None,
     priors: "Mapping[str, Prior] | None" = None,
     weights: str | None = None,
     draws: int = 1000,
@@ -95,6 +113,7 @@ def sample(
         formula: Such as `"status ~ treatment + (1 | subject)"`.
         data: A pandas, Polars or Arrow table, a dict of columns, or a path. The rows must fit in memory.
         family: As for `fit`.
+        where: As for `fit`.
         priors: By name, as in `{"age": Normal(0, 0.1), "sd(subject)": HalfNormal(2)}`. Every other
             parameter gets a weak prior that is scaled to the data, which the summary shows.
         weights: The column that says how many times each row occurs.
@@ -107,7 +126,7 @@ def sample(
     from oddsmith.progress import announcing_compilation
     from oddsmith.results.sampled import SampledFit
 
-    request = Request(formula, None if family is None else named_family(family), weights=weights)
+    request = Request(formula, None if family is None else named_family(family), weights=weights, where=where)
     sampler = Sampler.of(priors, draws, chains, seed)
     plan = plan_for(data, request.selection(), sheet)
     table = load_in_memory(plan, "Sampling")

@@ -1,10 +1,9 @@
 """`oddsmith compare`."""
 
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 import oddsmith
 from oddsmith.cli.flags.model import FamilyOptions, FitOptions
@@ -13,8 +12,10 @@ from oddsmith.cli.flags.parsing import head_and_settings
 from oddsmith.cli.flags.publishing import PublishOptions
 from oddsmith.cli.printing import print_json, print_text
 from oddsmith.data import to_frame
+from oddsmith.data.columns import Table
 from oddsmith.design.rows import missing_values
 from oddsmith.diagnostics import OddsmithError, require_choice
+from oddsmith.formula.syntax import Name
 from oddsmith.model.request import Request
 
 
@@ -40,22 +41,36 @@ def compare(
     publishing.check([file])
     requests = [_request(model, family) for model in models]
     table = options.table(file, requests, "This command")
-    missing = np.zeros(len(table), bool)
-    for is_missing in missing_values(table, list(table.columns)).values():
-        missing |= is_missing
-    frame = to_frame(table.take(np.flatnonzero(~missing)))
-    keywords: dict[str, Any] = options.keywords() | {"sheet": None}
+    # Rows leave by a condition, so that a survey keeps its whole design.
+    completeness = _completeness(table, requests, options)
+    keywords: dict[str, Any] = options.keywords(*completeness) | {"sheet": None}
+    frame = to_frame(table)
     fits = [oddsmith.fit(request.formula, frame, request.family, **keywords) for request in requests]
     comparison = oddsmith.compare(*fits)
     publishing.write(oddsmith.side_by_side(*fits), output)
+    rows_left = fits[0].flow()["rows"]
+    eligible = int(rows_left[len(options.where or ())])
+    dropped = eligible - int(rows_left[len(keywords["where"])])
     if output.json:
-        counts = {"nobs": fits[0].nobs, "dropped": int(missing.sum())}
-        print_json(counts | {"comparison": comparison} | comparison.attrs)
+        print_json({"nobs": fits[0].nobs, "dropped": dropped, "comparison": comparison} | comparison.attrs)
         return
     rows = f"{fits[0].nobs:,}"
-    if missing.any():
-        rows += f" ({missing.sum():,} of {len(missing):,} rows dropped for lacking a value in some model)"
+    if dropped:
+        rows += f" ({dropped:,} of {eligible:,} rows dropped for lacking a value in some model)"
     print_text({"comparison": comparison.document(("Observations", rows)).text()})
+
+
+def _completeness(table: Table, requests: Sequence[Request], options: FitOptions) -> list[str]:
+    """The condition that a row has a value in every column of every model, unless all rows do."""
+    columns = tuple(table.columns)
+    survey = options.survey.build()
+    needed = {options.weights, options.sampling_weights, options.time}
+    needed.update(replace(requests[0], cluster=options.cluster).cluster_columns)
+    for request in requests:
+        formula, sides = replace(request, survey=survey).with_replicates(columns).parse(columns)
+        needed.update(formula.columns, *(side.columns for side in sides.values()))
+    incomplete = missing_values(table, [name for name in columns if name in needed])
+    return [" & ".join(f"!is.na({Name(name).text})" for name in incomplete)] if incomplete else []
 
 
 def _request(model: str, shared: FamilyOptions) -> Request:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,7 @@ from oddsmith.data import to_frame
 from oddsmith.data.columns import Level
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
 from oddsmith.formula import factor_of
+from oddsmith.formula.syntax import Literal, Name
 from oddsmith.model.request import Request
 from oddsmith.present.terminal import printable
 from oddsmith.results.fit import Fit
@@ -77,9 +79,9 @@ def fit(
         show(results(file, options.keywords()), output.json)
         return
     strata = {}
-    for level, frame in _strata(file, Request(formula, family.build()), by, options):
+    for level, frame, conditions in _strata(file, Request(formula, family.build()), by, options):
         try:
-            strata[level] = results(frame, options.keywords() | {"sheet": None})
+            strata[level] = results(frame, options.keywords(*conditions) | {"sheet": None})
         except OddsmithError as error:
             raise OddsmithError(f"Where {by} is {level}: {error}") from None
     if output.json:
@@ -98,13 +100,22 @@ def _described(fitted: Fit, output: OutputOptions) -> Sections:
     if output.json and hasattr(fitted, "working_correlation"):
         figures["qic"] = fitted.qic
         tables["working_correlation"] = fitted.working_correlation.reset_index(allow_duplicates=True)
+    if output.json and hasattr(fitted, "design_effects"):
+        figures["population"] = fitted.population
+        tables["design_effects"] = fitted.design_effects.rename_axis("term").reset_index()
     return output.described(fitted, figures, tables)
 
 
-def _strata(file: Path, request: Request, by: str, options: FitOptions) -> Iterator[tuple[Level, Any]]:
-    """Each level of the column with its rows. Unless the model names the column it goes, so a dot skips it."""
+def _strata(
+    file: Path, request: Request, by: str, options: FitOptions
+) -> Iterator[tuple[Level, Any, list[str]]]:
+    """Each level of the column, with a frame and any condition that give its rows.
+
+    In a survey each level is a domain of the whole frame. Otherwise the frame has only its rows and, unless
+    something names the column, not that, so that a dot skips it.
+    """
     table = options.table(file, [request], "--by", by)
-    names, _ = request.wanted()
+    names, _ = replace(request, where=options.where).wanted()
     strata = factor_of(table, by).without_unused()
     if len(strata.levels) > MOST_STRATA:
         raise OddsmithError(
@@ -112,6 +123,11 @@ def _strata(file: Path, request: Request, by: str, options: FitOptions) -> Itera
         )
     if missing := int((strata.codes < 0).sum()):
         warnings.warn(f"Left out {missing:,} rows where {by} is missing.", OddsmithWarning, stacklevel=1)
+    if options.survey.build() is not None:
+        whole = to_frame(table)
+        for level in strata.levels:
+            yield level, whole, [f"{Name(by).text} == {Literal(level).text}"]
+        return
     for code, level in enumerate(strata.levels):
         frame = to_frame(table.take(np.flatnonzero(strata.codes == code)))
-        yield level, frame if by in names else frame.drop(columns=by)
+        yield level, frame if by in names else frame.drop(columns=by), []

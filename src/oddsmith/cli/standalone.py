@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import oddsmith
+from oddsmith.cli.flags.survey import Repeated, SurveyOptions
 from oddsmith.cli.printing import print_json, print_text
 
 
@@ -12,6 +13,7 @@ def crosstab(
     outcome: str,
     /,
     *,
+    where: Repeated = None,
     weights: str | None = None,
     strata: list[str] | None = None,
     reference: str | None = None,
@@ -19,6 +21,7 @@ def crosstab(
     baseline: str | None = None,
     level: float = 0.95,
     json: bool = False,
+    survey: SurveyOptions = SurveyOptions(),
 ) -> None:
     """Cross-tabulate two columns, with odds ratios, risk ratios and tests.
 
@@ -26,6 +29,7 @@ def crosstab(
         file: A CSV, Excel, Parquet, SPSS, Stata or SAS file.
         exposure: The column whose levels are compared.
         outcome: The column whose shares are compared.
+        where: A condition that rows must meet, such as "age >= 20". Repeat the flag for several.
         weights: The column of counts, if the file has one row for each cell.
         strata: A column to adjust for by Mantel and Haenszel's method. Repeat the flag for several.
         reference: The exposure level that the others are compared with.
@@ -38,6 +42,8 @@ def crosstab(
         file,
         exposure,
         outcome,
+        where=where,
+        survey=survey.build(),
         weights=weights,
         strata=strata,
         reference=reference,

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from itertools import count
 
 from oddsmith.data.columns import Spelling
@@ -23,6 +24,7 @@ class Selection:
         codes: Columns that only tell rows apart. They stay labels if numbers would merge two of them.
         labels: Columns whose text is taken as it stands, since a fit has read them as labels.
         spellings: How a fit's own file wrote each column, for cells that can be read in two ways.
+        patterns: Any columns that match one of these, such as "rep*", come too.
     """
 
     wanted: Sequence[str]
@@ -31,6 +33,7 @@ class Selection:
     codes: Collection[str] = ()
     labels: Collection[str] = ()
     spellings: Mapping[str, Spelling] = field(default_factory=dict)
+    patterns: Sequence[str] = ()
 
     def positions(self, names: Sequence[str]) -> dict[str, int]:
         """Each selected name with its position among `names`."""
@@ -38,7 +41,9 @@ class Selection:
         for name in self.wanted:
             if name not in position_of:
                 raise unknown("column", name, position_of)
-        selected = position_of if self.everything else {name: position_of[name] for name in self.wanted}
+        matching = (name for pattern in self.patterns for name in names if fnmatchcase(name, pattern))
+        chosen = names if self.everything else (*self.wanted, *matching)
+        selected = {name: position_of[name] for name in chosen}
         for position, name in enumerate(names):
             if selected.get(name, position) != position:
                 numbers = listing(number for number, other in enumerate(names, 1) if other == name)

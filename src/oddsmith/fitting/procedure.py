@@ -25,9 +25,9 @@ class Procedure:
         return cls(_estimator(problem), _variance_estimator(problem))
 
     @property
-    def sandwich(self) -> Sandwich:
+    def sandwich(self) -> VarianceEstimator:
         """The one that was asked for, or else the one that the default errors turn to."""
-        return self.variance if isinstance(self.variance, Sandwich) else Sandwich()
+        return Sandwich() if isinstance(self.variance, Automatic) else self.variance
 
 
 def _estimator(problem: Problem) -> ExtremumEstimator:
@@ -51,6 +51,10 @@ def _estimator(problem: Problem) -> ExtremumEstimator:
 
 def _variance_estimator(problem: Problem) -> VarianceEstimator:
     request = problem.request
+    if request.survey is not None:
+        from oddsmith.uncertainty.survey.estimators import Linearisation, Replication
+
+        return (Linearisation if request.survey.replicates is None else Replication)(request.survey)
     if request.is_sandwich:
         return _sandwich(request)
     if request.is_quasi:

@@ -80,6 +80,7 @@ ELEMENTWISE: dict[str, np.ufunc] = {
     "pmin": np.minimum,
     "pmax": np.maximum,
     "as.numeric": np.positive,
+    "is.na": np.isnan,
 }
 
 # Functions of one column. The fields of each class are its options, in R's order.

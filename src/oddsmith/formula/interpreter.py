@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from oddsmith.data.columns import Array, Column, Factor, Level, Table, code_of
+from oddsmith.data.columns import Array, Column, Factor, Level, Table, code_of, is_missing
 from oddsmith.data.labels import decoded, has_numeric_codes
 from oddsmith.diagnostics import OddsmithError, unknown
 from oddsmith.formula.functions import ELEMENTWISE, AsFactor, Identity, configured, constants, days_of
@@ -84,6 +84,13 @@ _COMPARE = {
 }
 
 
+def _logic(symbol: str, x: Array, y: Array) -> Value:
+    """& or |, by Kleene's logic as in R: true | missing is true, and false & missing is false."""
+    if_missing_is_true = _LOGIC[symbol](x != 0, y != 0)
+    if_missing_is_false = _LOGIC[symbol](np.abs(x) > 0, np.abs(y) > 0)
+    return truths(if_missing_is_true, np.where(if_missing_is_true == if_missing_is_false, 0.0, np.nan))
+
+
 class Interpreter:
     """Evaluates expressions that have passed the allow-list. Only its last three methods read the state."""
 
@@ -130,7 +137,7 @@ class Interpreter:
                 continue
             x = floats(result, name_of(first))
             y = self.floats(operand)
-            result = truths(_LOGIC[symbol](x, y), x, y) if symbol in _LOGIC else _ARITHMETIC[symbol](x, y)
+            result = _logic(symbol, x, y) if symbol in _LOGIC else _ARITHMETIC[symbol](x, y)
         return result
 
     def call(self, call: Call) -> Value:
@@ -139,6 +146,8 @@ class Interpreter:
         argument = call.arguments[0]
         if call.function == "as.numeric":
             return floats(decoded(self.value(argument)), name_of(argument))
+        if call.function == "is.na":
+            return truths(is_missing(self.column(argument)))
         if call.function in ELEMENTWISE:
             return ELEMENTWISE[call.function](*map(self.floats, call.arguments))
         match function := configured(call):

@@ -78,6 +78,17 @@ def _waivers(request: Request, formula: Formula, distribution: Distribution) -> 
         yield Waiver(
             (Assumption.INDEPENDENCE,), "rows of one group are not independent", "Leave out the group terms."
         )
+    if request.survey is not None:
+        yield Waiver(
+            (
+                Assumption.INDEPENDENCE,
+                Assumption.CONDITIONAL_INDEPENDENCE,
+                Assumption.EQUAL_SAMPLING,
+                Assumption.LIKELIHOOD,
+            ),
+            "the rows come from a complex survey",
+            "For a rough check that ignores the design, fit without survey.",
+        )
     if request.cluster is not None:
         yield Waiver(
             (Assumption.INDEPENDENCE, Assumption.CONDITIONAL_INDEPENDENCE, Assumption.LIKELIHOOD),

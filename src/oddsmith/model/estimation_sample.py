@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,10 @@ from oddsmith.data.partitions import Partitions, Usable
 from oddsmith.design.rows import missing_values, read_weights, require_frequencies
 from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.formula import Variable
+from oddsmith.formula.terms import columns_of
+from oddsmith.model.conditions import Condition, Step, require_rows_left, rows_meeting
 from oddsmith.model.response import trials
+from oddsmith.model.sample_design import SampleDesign, require_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +34,31 @@ class EstimationSample:
     used: Array | None = None
     # For grouped counts, the number of single trials in all the rows.
     trials: float | None = None
+    # How the given rows came down to those used: first by each condition of `where`, then for other reasons.
+    conditions: tuple[Step, ...] = ()
+    exclusions: tuple[Step, ...] = ()
+    # For a survey, the sum of the used rows' weights, and any strata and clusters. A saved model has neither.
+    population: float | None = None
+    design: SampleDesign | None = None
+
+    @property
+    def eligible(self) -> int:
+        """How many rows meet the conditions."""
+        return self.given - sum(step.excluded for step in self.conditions)
 
 
 class Exclusion(NamedTuple):
-    """A reason to leave a row out, as in "Dropped 3 rows with no trials", and the columns that it concerns."""
+    """A reason to leave a row out, as in "Dropped 3 rows with no trials", and the columns that it concerns.
+
+    `criterion` says the same of the rows that stay.
+    """
 
     phrase: str
+    criterion: str
     columns: tuple[str, ...] = ()
 
 
-_INCOMPLETE = Exclusion("a missing value")
+_INCOMPLETE = Exclusion("a missing value", "no missing value")
 
 
 @dataclass(frozen=True)
@@ -51,6 +69,7 @@ class Tally:
         weight: The sum of the usable rows' weights.
         excluded: How many rows left for each reason. A row counts under its first reason only.
         missing: How many rows lack each column that any lack.
+        conditions: What each condition excluded. The other counts are of the rows that meet them all.
     """
 
     given: int
@@ -58,6 +77,7 @@ class Tally:
     weight: float
     excluded: Counter[Exclusion]
     missing: Counter[str]
+    conditions: tuple[Step, ...] = ()
 
     def __add__(self, other: "Tally") -> "Tally":
         # Unlike +, update keeps a count of zero, and with it the order of the reasons.
@@ -69,6 +89,10 @@ class Tally:
             self.weight + other.weight,
             excluded,
             self.missing + other.missing,
+            tuple(
+                Step(one.criterion, one.excluded + another.excluded, one.unknown + another.unknown)
+                for one, another in zip(self.conditions, other.conditions, strict=True)
+            ),
         )
 
 
@@ -82,6 +106,8 @@ class Screen:
         weights_are_frequencies: Whether the weights say how many times each row occurs.
         whole_weights: Whether a weight with a fraction is an error.
         counts: Columns of grouped counts, which must not all be zero.
+        conditions: Those of `where`, which come first.
+        needs_weight: Whether a missing weight is an error, as it is in a survey.
     """
 
     required: tuple[str, ...]
@@ -89,8 +115,22 @@ class Screen:
     weights_are_frequencies: bool = False
     whole_weights: bool = False
     counts: tuple[Variable, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    needs_weight: bool = False
 
-    def __call__(self, table: Table) -> tuple[Usable, Tally]:
+    def __call__(self, table: Table, read: Callable[[Table], Table]) -> tuple[Usable, Tally]:
+        """The conditions see the table as it came, and the other rules as `read` returns it."""
+        eligible, steps = rows_meeting(self.conditions, table)
+        table = read(table)
+        names = (*self.required, *columns_of(self.counts))
+        part, tally = self._screened(Usable(table, eligible).take(names))
+        if eligible is not None:
+            part = Usable(table, eligible if part.used is None else eligible[part.used], part.frequencies)
+        return part, replace(tally, given=len(table), conditions=steps)
+
+    def _screened(self, table: Table) -> tuple[Usable, Tally]:
+        if self.weights is not None and self.needs_weight:
+            require_weights(table, self.weights)
         gaps = missing_values(table, self.required)
         excluded = Counter({_INCOMPLETE: 0})
         is_excluded = np.zeros((), bool)
@@ -115,10 +155,10 @@ class Screen:
         if gaps:
             yield _INCOMPLETE, np.logical_or.reduce(gaps)
         if self.weights is not None:
-            reason = Exclusion(f"a weight of zero in {self.weights}", (self.weights,))
+            reason = Exclusion(f"a weight of zero in {self.weights}", f"{self.weights} > 0", (self.weights,))
             yield reason, read_weights(table, self.weights) == 0
         if self.counts:
-            yield Exclusion("no trials"), trials(self.counts, table) == 0
+            yield Exclusion("no trials", "at least one trial"), trials(self.counts, table) == 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +173,7 @@ class ScreenedRows:
     @classmethod
     def of(cls, tables: Partitions[Table], read: Callable[[Table], Table], screen: Screen) -> "ScreenedRows":
         """`read` gives each table the model's own types first, since that can make a value missing."""
-        parts, tallies = tables.replaced(lambda table, _: screen(read(table)))
+        parts, tallies = tables.replaced(lambda table, _: screen(table, read))
         return cls(screen, parts, tallies, sum(tallies[1:], tallies[0]))
 
     @property
@@ -155,14 +195,25 @@ class ScreenedRows:
         notes = tuple(self._note(reason, count) for reason, count in total.excluded.items() if count)
         if not total.given:
             raise OddsmithError("The data have no rows.")
+        require_rows_left(total.given, total.conditions)
         if not total.usable:
             causes = " ".join(note.message for note in notes)
             raise OddsmithError(f"No rows are left to fit. {causes} Check those columns.")
         nobs = total.weight if self.screen.weights_are_frequencies else total.usable
-        return EstimationSample(total.given, total.usable, nobs, notes, *self.positions())
+        exclusions = tuple(Step(reason.criterion, count) for reason, count in total.excluded.items() if count)
+        return EstimationSample(
+            total.given,
+            total.usable,
+            nobs,
+            notes,
+            *self.positions(),
+            conditions=total.conditions,
+            exclusions=exclusions,
+        )
 
     def _note(self, reason: Exclusion, count: int) -> Note:
-        dropped = f"Dropped {count:,} of {self.total.given:,} rows with {reason.phrase}"
+        eligible = self.total.usable + self.total.excluded.total()
+        dropped = f"Dropped {count:,} of {eligible:,} rows with {reason.phrase}"
         if reason != _INCOMPLETE:
             return Note("dropped", reason.columns, f"{dropped}.")
         by_column = listing(f"{name} {self.total.missing[name]:,}" for name in self.incomplete_columns)

@@ -16,13 +16,17 @@ from oddsmith.families import Distribution, Family
 from oddsmith.formula import Formula, RightHandSide, Variable
 from oddsmith.model.assumptions import Assumptions
 from oddsmith.model.blocks import Model
+from oddsmith.model.conditions import learn_conditions
 from oddsmith.model.encoding import Encoder, encode_rows
 from oddsmith.model.estimation_sample import EstimationSample, Screen, ScreenedRows, Tally
 from oddsmith.model.likelihood import Likelihood
 from oddsmith.model.ranges import Ranges, extremes, numeric_predictors, rounded_ranges
+from oddsmith.model.replicate_weights import check_replicates
 from oddsmith.model.request import Request
 from oddsmith.model.response import Response
+from oddsmith.model.sample_design import SampleDesign
 from oddsmith.model.slips import refuse_slips
+from oddsmith.model.survey import Survey
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +99,7 @@ class Problem:
 def prepare(request: Request, data: Table | Dataset) -> Problem:
     """Drop the rows that cannot be used, learn from the others, and encode them where they lie."""
     dataset = Dataset.of(data) if isinstance(data, Table) else data
+    request = request.with_replicates(tuple(dataset.template.columns))
     formula, sides = request.parse(tuple(dataset.template.columns))
     predictors = tuple(
         dict.fromkeys(name for side in (formula.right, *sides.values()) for name in side.columns)
@@ -102,8 +107,10 @@ def prepare(request: Request, data: Table | Dataset) -> Problem:
     names = tuple(dict.fromkeys((*formula.columns, *predictors)))
     columns = ColumnTypes.of(dataset.template, names, request.code_columns())
     template = columns.described(dataset.template)
-    screened = ScreenedRows.of(dataset.tables, columns.described, _screen(request, formula, names))
+    screened = ScreenedRows.of(dataset.tables, columns.described, _screen(request, formula, names, dataset))
     sample = screened.sample()
+    if request.survey is not None:
+        sample = _with_design(sample, request.survey, screened)
     sample = replace(sample, notes=(*template.notes, *sample.notes))
 
     rows = screened.nonempty()
@@ -136,7 +143,7 @@ def prepare(request: Request, data: Table | Dataset) -> Problem:
     return Problem(request, formula, response, model, sample, executor, columns=columns, known_ranges=ranges)
 
 
-def _screen(request: Request, formula: Formula, names: tuple[str, ...]) -> Screen:
+def _screen(request: Request, formula: Formula, names: tuple[str, ...], dataset: Dataset) -> Screen:
     """What a row needs to enter a fit whose formulas use the columns `names`."""
     return Screen(
         required=tuple(dict.fromkeys((*names, *request.option_columns))),
@@ -144,7 +151,18 @@ def _screen(request: Request, formula: Formula, names: tuple[str, ...]) -> Scree
         weights_are_frequencies=request.weights is not None,
         whole_weights=request.weights is not None and request.vcov == "auto",
         counts=formula.responses if len(formula.responses) > 1 else (),
+        conditions=learn_conditions(request.conditions, dataset),
+        needs_weight=request.survey is not None,
     )
+
+
+def _with_design(sample: EstimationSample, survey: Survey, screened: ScreenedRows) -> EstimationSample:
+    """The design is that of all the rows, among which the usable ones are a domain."""
+    sample = replace(sample, population=screened.total.weight)
+    if survey.replicates is not None:
+        return replace(sample, notes=(*sample.notes, *check_replicates(survey, screened.parts)))
+    design = SampleDesign.of(survey, screened.parts)
+    return replace(sample, design=design, notes=(*sample.notes, *design.notes))
 
 
 def _encoder(
@@ -160,9 +178,9 @@ def _encoder(
         schema,
         distribution,
         response,
-        carried=(*predictors, *request.cluster_columns, *request.time_columns),
+        carried=(*predictors, *request.replicate_columns, *request.cluster_columns, *request.time_columns),
         weights=request.weight_column,
-        weight_scale=total.usable / total.weight if request.sampling_weights else 1.0,
+        weight_scale=total.usable / total.weight if request.has_sampling_weights else 1.0,
         allows_fractions=request.allows_fractions,
     )
 

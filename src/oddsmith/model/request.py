@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.families import Family
 from oddsmith.formula import Formula, RightHandSide, measured_columns, mentions, parse_formula, parse_side
+from oddsmith.model.conditions import checked_conditions, condition_columns
+from oddsmith.model.survey import Survey, checked_survey
 
 _MODEL_BASED = ("observed", "expected", "quasi", "quasi-deviance")
 _BY_ROW = ("HC0", "HC1", "HC2", "HC3")
@@ -31,6 +33,8 @@ class Request:
     quadrature: str | int = "auto"
     correlation: str | None = None
     time: str | None = None
+    where: str | Sequence[str] | None = None
+    survey: Survey | None = None
 
     def __post_init__(self) -> None:
         require_choice("method", self.method, ("ml", "firth"))
@@ -41,6 +45,8 @@ class Request:
                     f"{option} is the name of a column. Add the values to the data, and name them."
                 )
         object.__setattr__(self, "cluster", _checked_cluster(self.cluster))
+        object.__setattr__(self, "where", checked_conditions(self.where) or None)
+        self._require_survey_alone()
         for option, text in self._sides.items():
             if not (isinstance(text, str) and text.strip()):
                 raise OddsmithError(f'{option} takes terms as text, such as "age + sex", not {text!r}.')
@@ -76,6 +82,15 @@ class Request:
                 f'The errors of GEE are robust. Leave out vcov="{self.vcov}", or use "CR0" to "CR3".'
             )
 
+    def _require_survey_alone(self) -> None:
+        if checked_survey(self.survey) is None:
+            return
+        for option in ("weights", "sampling_weights", "correlation", "cluster", "vcov", "method"):
+            if getattr(self, option) != getattr(Request, option):
+                raise OddsmithError(
+                    f"A survey's design decides the weights, the method and the errors. Leave out {option}."
+                )
+
     def _require_suitable_vcov(self) -> None:
         if self.is_sandwich and self.vcov in _MODEL_BASED and self.vcov != "observed":
             raise OddsmithError(
@@ -97,7 +112,14 @@ class Request:
 
     @property
     def cluster_columns(self) -> tuple[str, ...]:
+        """The columns of the clusters, or of a survey's strata and clusters."""
+        if self.survey is not None:
+            return self.survey.unit_columns
         return tuple(dict.fromkeys(name for columns in self.clusterings for name in columns))
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        return tuple(self.where or ())
 
     @property
     def time_columns(self) -> tuple[str, ...]:
@@ -109,7 +131,7 @@ class Request:
 
     @property
     def _asks_for_sandwich(self) -> bool:
-        return self.vcov in ("robust", *_BY_ROW) or self.cluster is not None
+        return self.vcov in ("robust", *_BY_ROW) or self.cluster is not None or self.survey is not None
 
     @property
     def is_quasi(self) -> bool:
@@ -122,7 +144,21 @@ class Request:
 
     @property
     def weight_column(self) -> str | None:
+        if self.survey is not None:
+            return self.survey.weights
         return self.sampling_weights if self.weights is None else self.weights
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        return self.sampling_weights is not None or self.survey is not None
+
+    @property
+    def replicate_columns(self) -> tuple[str, ...]:
+        return () if self.survey is None else self.survey.replicate_columns
+
+    @property
+    def _survey_columns(self) -> tuple[str, ...]:
+        return () if self.survey is None else self.survey.columns
 
     @property
     def option_columns(self) -> tuple[str, ...]:
@@ -134,27 +170,38 @@ class Request:
     def _sides(self) -> dict[str, str]:
         return {} if self.family is None else self.family.sides()
 
+    @property
+    def _model_columns(self) -> tuple[str, ...]:
+        """Those that the formulas and the options name, and in which a used row has a value."""
+        mentioned = (name for text in (self.formula, *self._sides.values()) for name in mentions(text)[0])
+        return tuple(dict.fromkeys((*mentioned, *self.option_columns)))
+
     def wanted(self) -> tuple[tuple[str, ...], bool]:
         """The columns to read, and whether a dot in the formula asks for all the others too."""
-        names, has_dot = mentions(self.formula)
-        others = (name for text in self._sides.values() for name in mentions(text)[0])
-        return tuple(dict.fromkeys((*names, *others, *self.option_columns))), has_dot
+        names = (*self._model_columns, *self._survey_columns, *condition_columns(self.conditions))
+        return tuple(dict.fromkeys(names)), mentions(self.formula)[1]
+
+    def with_replicates(self, columns: Sequence[str]) -> "Request":
+        """With a survey's pattern of replicates replaced by the names among `columns` that match it."""
+        if self.survey is None:
+            return self
+        return replace(self, survey=self.survey.matched(columns, self.wanted()[0]))
 
     def code_columns(self) -> list[str]:
         """The columns that only tell rows apart, as groups, clusters or in `C()`. Their codes must not merge."""
         texts = (self.formula, *self._sides.values())
         measured = {self.weight_column, self.time}.union(*map(measured_columns, texts))
-        return [name for name in self.wanted()[0] if name not in measured]
+        return [name for name in self._model_columns if name not in measured]
 
     def selection(self) -> Selection:
         """What to ask of the data's reader."""
-        return Selection(*self.wanted(), codes=self.code_columns())
+        patterns = () if self.survey is None else self.survey.patterns
+        return Selection(*self.wanted(), codes=self.code_columns(), patterns=patterns)
 
     def parse(self, columns: tuple[str, ...]) -> tuple[Formula, dict[str, RightHandSide]]:
         """The formula and the family's sides. In a side, a dot stands for the formula's own terms."""
-        formula = parse_formula(
-            self.formula, tuple(name for name in columns if name not in self.option_columns)
-        )
+        taken = {*self.option_columns, *self._survey_columns}
+        formula = parse_formula(self.formula, tuple(name for name in columns if name not in taken))
         terms = RightHandSide(True, formula.right.terms)
         sides = {}
         for option, text in self._sides.items():

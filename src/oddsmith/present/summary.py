@@ -12,6 +12,7 @@ from oddsmith.diagnostics import Note, listing
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.coefficients import as_frame, wald_table
 from oddsmith.model.assumptions import Assumption
+from oddsmith.model.conditions import condition_facts
 from oddsmith.model.problem import Problem
 from oddsmith.present import gee
 from oddsmith.present.document import Document, Facts, Grid, amount, note_paragraphs, number
@@ -43,8 +44,9 @@ def model_facts(problem: Problem) -> list[tuple[str, str]]:
         are_frequencies = problem.assumptions.include(Assumption.EQUAL_SAMPLING)
         rows += f", from {sample.rows:,} rows weighted by " if are_frequencies else ", with sampling weights "
         rows += weights
-    if sample.rows < sample.given:
-        rows += f" ({sample.given - sample.rows:,} of {sample.given:,} rows dropped; see the notes)"
+    if sample.rows < sample.eligible:
+        rows += f" ({sample.eligible - sample.rows:,} of {sample.eligible:,} rows dropped; see the notes)"
+    facts += condition_facts(sample.given, sample.conditions)
     return [*facts, ("Observations", rows)]
 
 
@@ -115,6 +117,9 @@ def summary(
     if np.ndim(fitted.covariance.coefficient_df):
         table.insert(table.columns.get_loc("statistic"), "df", fitted.covariance.coefficient_df)
     method_facts = [("Method", fitted.method), ("Standard errors", fitted.covariance.description)]
+    if design := fitted.covariance.design:
+        method_facts[:0] = design.facts()
+        table.insert(table.columns.get_loc("statistic"), "Deff", design.effects)
     statistic = "z" if pd.Series(fitted.covariance.coefficient_df).eq(float("inf")).all() else "t"
     grids = list(coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level))
     measures = measure_facts(fitted, aic, bic)

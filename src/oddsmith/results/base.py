@@ -5,8 +5,11 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, ClassVar
 
+import pandas as pd
+
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.families import Family
+from oddsmith.model.conditions import flow_table
 from oddsmith.model.problem import Problem
 from oddsmith.present.document import Printable
 
@@ -49,6 +52,15 @@ class Result(Printable):
         """The number of rows used, or the sum of their frequency weights."""
         nobs = self._problem.sample.nobs
         return int(nobs) if nobs == int(nobs) else nobs
+
+    def flow(self) -> pd.DataFrame:
+        """For a flow chart: how many `rows` are left after each `step`, and how many it `excluded`.
+
+        The steps are each condition of `where`, then the other reasons to leave a row out. `unknown` counts the
+        excluded rows in which a missing value left the condition open.
+        """
+        sample = self._problem.sample
+        return flow_table(sample.given, (*sample.conditions, *sample.exclusions))
 
     @property
     def has_groups(self) -> bool:

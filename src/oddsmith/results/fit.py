@@ -1,7 +1,7 @@
 """A model fitted by maximum likelihood."""
 
 import math
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,9 @@ from oddsmith.results.checks import Checks
 from oddsmith.results.multilevel import Multilevel
 from oddsmith.results.output import Output
 from oddsmith.results.testing import Testing
+
+if TYPE_CHECKING:
+    from oddsmith.uncertainty.survey.summary import DesignSummary
 
 
 class Fit(Testing, Multilevel, Checks, Output, Result):
@@ -100,6 +103,22 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
         if self._fitted.convergence is None:
             raise AbsentError("This model was saved by version 0.1, which kept no such record. Fit it again.")
         return self._fitted.convergence
+
+    @property
+    def _design(self) -> "DesignSummary":
+        if self._fitted.covariance.design is None:
+            raise AbsentError("That is for a fit with survey= that has converged, and this is none.")
+        return self._fitted.covariance.design
+
+    @property
+    def population(self) -> float:
+        """Under a survey, the size of the population that the rows used stand for: the sum of their weights."""
+        return self._design.population
+
+    @property
+    def design_effects(self) -> pd.Series:
+        """Under a survey, each estimate's variance over that from a simple random sample of as many rows."""
+        return pd.Series(self._design.effects, self._fitted.model.layout.names, name="design_effect")
 
     @property
     def deviance(self) -> float:

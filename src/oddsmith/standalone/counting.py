@@ -8,10 +8,15 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.columns import Array, Factor, Level, Table
+from oddsmith.data.partitions import Usable
 from oddsmith.design.rows import read_weights, require_frequencies
-from oddsmith.diagnostics import Note, OddsmithError
+from oddsmith.diagnostics import OddsmithError
 from oddsmith.formula import as_factor, factor_of
-from oddsmith.standalone.rows import complete_rows
+from oddsmith.model.conditions import Step, condition_columns
+from oddsmith.model.sample_design import require_weights
+from oddsmith.model.survey import Survey
+from oddsmith.standalone.rows import ChosenRows, choose_rows
+from oddsmith.standalone.survey_table import WeightedCells
 
 # A column with more values is a measurement or an identifier.
 MAX_LEVELS = 200
@@ -23,24 +28,44 @@ MAX_CELLS_OF_STRATUM = 1_000
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """`cells` is (strata, exposures, outcomes), with one stratum where none was asked for."""
+    """`cells` is (strata, exposures, outcomes), with one stratum where none was asked for.
+
+    Under a survey they count rows, and `weighted` has the population's.
+    """
 
     cells: Array
     strata: tuple[Level, ...]
     exposures: tuple[Level, ...]
     outcomes: tuple[Level, ...]
-    notes: tuple[Note, ...]
+    chosen: ChosenRows
+    weighted: WeightedCells | None = None
 
 
-def count(data: Any, exposure: str, outcome: str, weights: str | None, strata: Sequence[str]) -> Counts:
+def count(
+    data: Any,
+    exposure: str,
+    outcome: str,
+    weights: str | None,
+    strata: Sequence[str],
+    where: Sequence[str],
+    survey: Survey | None,
+) -> Counts:
     roles = {"the exposure": exposure, "the outcome": outcome}
     roles |= {f"stratum {number}": name for number, name in enumerate(strata, 1)}
     if weights is not None:
         roles["the weights"] = weights
-    table, notes = complete_rows(data, roles, codes=(exposure, outcome, *strata))
+    codes = (exposure, outcome, *strata, *(survey.unit_columns if survey else ()))
+    chosen = choose_rows(data, roles, codes, where, survey)
+    if survey is not None:
+        survey = survey.matched(chosen.rows.table.columns, (*codes, *condition_columns(where)))
+        require_weights(chosen.rows.take([survey.weights]), survey.weights)
+    if weight_column := survey.weights if survey else weights:
+        chosen = _with_weight(chosen, weight_column)
+    table = chosen.rows.take(roles.values())
     frequencies = None
     if weights is not None:
-        table, frequencies = _counted_rows(table, weights)
+        frequencies = read_weights(table, weights)
+        require_frequencies(frequencies, table, weights)
     exposures = _margin(table, exposure)
     outcomes = _margin(table, outcome)
     stratum = _strata(table, strata)
@@ -49,18 +74,22 @@ def count(data: Any, exposure: str, outcome: str, weights: str | None, strata: S
         _require_few_cells(shape[0], shape[1] * shape[2])
     cell_codes = (stratum.codes * shape[1] + exposures.codes) * shape[2] + outcomes.codes
     cells = np.bincount(cell_codes, frequencies, math.prod(shape)).reshape(shape).astype(float)
-    return Counts(cells, stratum.levels, exposures.levels, outcomes.levels, tuple(notes))
+    weighted = None if survey is None else WeightedCells.of(survey, chosen.rows, cell_codes, shape)
+    return Counts(cells, stratum.levels, exposures.levels, outcomes.levels, chosen, weighted)
 
 
-def _counted_rows(table: Table, weights: str) -> tuple[Table, Array]:
-    """The rows whose frequency is above zero, with those frequencies. The others bring no levels."""
-    frequencies = read_weights(table, weights)
-    require_frequencies(frequencies, table, weights)
-    if not frequencies.any():
+def _with_weight(chosen: ChosenRows, weights: str) -> ChosenRows:
+    """Those of the rows whose weight is above zero. The others bring no levels."""
+    rows = chosen.rows
+    kept = np.flatnonzero(read_weights(rows.take([weights]), weights))
+    if not len(kept):
         raise OddsmithError(f"Every weight in {weights!r} is zero, so there is nothing to count.")
-    if frequencies.all():
-        return table, frequencies
-    return table.take(frequencies > 0), frequencies[frequencies > 0]
+    if len(kept) == len(rows):
+        return chosen
+    return chosen._replace(
+        rows=Usable(rows.table, kept if rows.used is None else rows.used[kept]),
+        exclusions=(*chosen.exclusions, Step(f"{weights} > 0", len(rows) - len(kept))),
+    )
 
 
 def _require_few_cells(strata: int, cells_of_stratum: int) -> None:

@@ -26,6 +26,7 @@ _NAMES = {
     "pearson": "Pearson",
     "likelihood_ratio": "Likelihood ratio",
     "fisher": "Fisher",
+    "rao_scott": "Rao-Scott",
     "mantel_haenszel": "Mantel-Haenszel, within strata",
     "breslow_day": "Breslow-Day, equal odds ratios",
     "cramers_v": "Cramér's V",
@@ -42,6 +43,7 @@ class Crosstab(Printable):
     `counts` has a row for each level of the exposure and a column for each level of the outcome.
     The other frames are long, with those levels in the columns `exposure` and `outcome`. The odds
     are of each of the `events` against the `baseline`, or against all other levels if that is None.
+    With `where`, `flow` has the rows left after each step. `facts` describe those, and any survey.
     """
 
     exposure: str
@@ -61,6 +63,8 @@ class Crosstab(Printable):
     mantel_haenszel: pd.DataFrame | None
     by_stratum: pd.DataFrame | None
     notes: tuple[Note, ...]
+    flow: pd.DataFrame | None = None
+    facts: tuple[tuple[str, str], ...] = ()
 
     @property
     def nobs(self) -> float:
@@ -82,6 +86,7 @@ class Crosstab(Printable):
     def document(self) -> Document:
         against = "all other levels" if self.baseline is None else self.baseline
         facts = [
+            *self.facts,
             ("Observations", amount(self.nobs)),
             ("Odds", f"{self.outcome} = {listing(self.events)} against {against}"),
             ("Reference", f"{self.exposure} = {self.reference}"),
@@ -107,7 +112,8 @@ class Crosstab(Printable):
         )
 
     def _counts(self) -> Iterator[Grid | Paragraph]:
-        title = "Counts and row shares"
+        is_weighted = "population" in self.shares
+        title = "Unweighted counts and weighted row shares" if is_weighted else "Counts and row shares"
         if len(self.counts.columns) > _MOST_COLUMNS_SHOWN:
             yield from self._grid("shares", title)
             return
@@ -115,8 +121,12 @@ class Crosstab(Printable):
         table = pd.DataFrame([*counts, counts.sum(axis=0)])
         totals = table.sum(axis=1)
         columns = [pd.Series([*map(str, self.counts.index), "Total"], name=self.exposure)]
-        for label, (_, cells) in zip(self.counts.columns, table.items(), strict=True):
-            shares = (cells / totals).map(lambda share: f"({share:.1%})".rjust(len(" (100.0%)")))
+        sizes = self.shares["population"].to_numpy().reshape(counts.shape) if is_weighted else counts
+        weighted = pd.DataFrame([*sizes, sizes.sum(axis=0)])
+        for label, (column, cells) in zip(self.counts.columns, table.items(), strict=True):
+            shares = (weighted[column] / weighted.sum(axis=1)).map(
+                lambda share: f"({share:.1%})".rjust(len(" (100.0%)"))
+            )
             texts = cells.map(amount) + shares
             columns.append(texts.str.rjust(texts.str.len().max()).rename(f"{self.outcome} = {label}"))
         yield from _first_rows(pd.concat([*columns, totals.rename("Total")], axis=1), title, "counts")
@@ -136,7 +146,9 @@ class Crosstab(Printable):
             frame = frame.assign(measure=frame["measure"].map(_NAMES))
         labels = {"exposure": self.exposure, "outcome": self.outcome, "stratum": ", ".join(self.strata)}
         frame = frame.astype({name: str for name in labels if name in frame})
-        headings = {name: name.capitalize() for name in ("test", "measure", "method", "expected")}
+        headings = {
+            name: name.capitalize() for name in ("test", "measure", "method", "expected", "population")
+        }
         yield from _first_rows(frame.rename(columns=labels | headings), title, attribute)
 
 

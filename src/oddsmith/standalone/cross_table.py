@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,22 @@ from oddsmith.data.columns import Array, Level
 from oddsmith.design.levels import find_level
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.families.outcomes import choose_event
+from oddsmith.model.conditions import checked_conditions, condition_facts, flow_table
+from oddsmith.model.survey import Survey, checked_survey
 from oddsmith.standalone import association
 from oddsmith.standalone.counting import Counts, count
 from oddsmith.standalone.cross_result import Crosstab
-from oddsmith.standalone.ratios import ODDS_RATIO, RISK_RATIO, Columns, odds, pooled_ratios, ratios, shares
-from oddsmith.uncertainty.wald import critical_value
+from oddsmith.standalone.ratios import (
+    ODDS_RATIO,
+    RISK_RATIO,
+    Columns,
+    Ratio,
+    odds,
+    pooled_ratios,
+    ratios,
+    shares,
+)
+from oddsmith.uncertainty.wald import critical_value, require_level
 
 # Cochran's (1954) rule for trusting χ²: at most a fifth of the expected counts below 5, and none below 1.
 _SMALL_EXPECTED = 5
@@ -28,6 +40,8 @@ def crosstab(
     exposure: str,
     outcome: str,
     *,
+    where: str | Sequence[str] | None = None,
+    survey: Survey | None = None,
     weights: str | None = None,
     strata: str | Sequence[str] | None = None,
     reference: Level | None = None,
@@ -40,38 +54,34 @@ def crosstab(
     `weights` names a column of counts. `strata` names one column or several, over which ratios and
     tests are pooled by Mantel and Haenszel's method.
 
+    `where` and `survey` are as in `fit`. Under a survey the counts are of rows, the shares and ratios are
+    weighted, their errors follow the design, and the test is Rao and Scott's.
+
     The odds are those of the `event` against the `baseline`, two levels of the outcome. With only
     an event, the baseline is all the other levels together. With only a baseline, each other level
     is an event in turn. With neither, the baseline of three or more levels is the first.
     """
-    z = float(critical_value(level))
+    require_level(level)
+    if checked_survey(survey) is not None and weights is not None:
+        raise OddsmithError("Give weights (counts) or a survey, not both.")
     strata_names = _as_tuple(strata)
-    counts = count(data, exposure, outcome, weights, strata_names)
+    counts = count(data, exposure, outcome, weights, strata_names, checked_conditions(where), survey)
     if reference is None:
         reference = counts.exposures[0]
     events, baseline = _choose_outcomes(outcome, counts.outcomes, event, baseline)
     contrasts = _Contrasts(counts, find_level(exposure, counts.exposures, reference), events)
-    for_odds = contrasts.two_by_two(baseline)
-    for_risks = contrasts.two_by_two(None)
+    if counts.weighted is None:
+        figures = _of_independent_rows(contrasts, baseline, level, bool(strata_names), (exposure, outcome))
+    else:
+        figures = _of_survey(contrasts, baseline, level, bool(strata_names), (exposure, outcome))
 
     compared = {"exposure": contrasts.exposed, "outcome": events}
-    odds_ratios = _frame(compared, ratios(ODDS_RATIO, for_odds.sum(axis=1), z))
-    risk_ratios = _frame(compared, ratios(RISK_RATIO, for_risks.sum(axis=1), z))
-    by_stratum = pooled = None
-    if strata_names:
-        measures = {"odds_ratio": (ODDS_RATIO, for_odds), "risk_ratio": (RISK_RATIO, for_risks)}
-        pooled = _frame(
-            {"measure": tuple(measures), **compared},
-            *(pooled_ratios(kind, cells, z) for kind, cells in measures.values()),
-        )
-        by_stratum = _frame(
-            {"measure": tuple(measures), "stratum": counts.strata, **compared},
-            *(ratios(kind, cells.reshape(4, -1), z) for kind, cells in measures.values()),
-        )
-
-    table = counts.cells.sum(axis=0)
-    event_counts, baseline_counts = contrasts.events_and_others(baseline).sum(axis=1)
+    measures: dict[str, tuple[Level, ...]] = {"measure": ("odds_ratio", "risk_ratio")}
+    by_stratum = measures | {"stratum": counts.strata} | compared
     margins = pd.Index(counts.exposures, name=exposure), pd.Index(counts.outcomes, name=outcome)
+    chosen = counts.chosen
+    given = len(chosen.rows.table)
+    design_facts = counts.weighted.design.facts() if counts.weighted else []
     return Crosstab(
         exposure=exposure,
         outcome=outcome,
@@ -80,19 +90,100 @@ def crosstab(
         events=events,
         baseline=baseline,
         level=level,
-        counts=pd.DataFrame(_whole_if_possible(table), *margins),
-        shares=_row_shares(counts, table, z),
-        odds=_frame(
-            {"exposure": counts.exposures, "outcome": events}, odds(event_counts, baseline_counts, z)
-        ),
-        odds_ratios=odds_ratios,
-        risk_ratios=risk_ratios,
-        tests=association.tests(table, counts.cells if strata_names else None, for_odds),
-        association=association.measures(table),
-        mantel_haenszel=pooled,
-        by_stratum=by_stratum,
-        notes=(*counts.notes, *_cautions(table, odds_ratios, risk_ratios, pooled, (exposure, outcome))),
+        counts=pd.DataFrame(_whole_if_possible(counts.cells.sum(axis=0)), *margins),
+        shares=_frame({"exposure": counts.exposures, "outcome": counts.outcomes}, figures.shares),
+        odds=_frame({"exposure": counts.exposures, "outcome": events}, figures.odds),
+        odds_ratios=_frame(compared, figures.crude[0]),
+        risk_ratios=_frame(compared, figures.crude[1]),
+        tests=figures.tests,
+        association=association.measures(figures.table),
+        mantel_haenszel=_frame(measures | compared, *figures.pooled) if strata_names else None,
+        by_stratum=_frame(by_stratum, *figures.by_stratum) if strata_names else None,
+        notes=(*chosen.notes, *figures.notes),
+        flow=flow_table(given, (*chosen.conditions, *chosen.exclusions)) if chosen.conditions else None,
+        facts=(*condition_facts(given, chosen.conditions), *design_facts),
     )
+
+
+class _Figures(NamedTuple):
+    """What is worked out from a `table` (exposures, outcomes). Each list has odds ratios, then risk ratios."""
+
+    table: Array
+    shares: Columns
+    odds: Columns
+    crude: list[Columns]
+    pooled: list[Columns]
+    by_stratum: list[Columns]
+    tests: pd.DataFrame
+    notes: tuple[Note, ...]
+
+
+def _of_independent_rows(
+    contrasts: "_Contrasts", baseline: Level | None, level: float, has_strata: bool, names: tuple[str, str]
+) -> _Figures:
+    z = float(critical_value(level))
+    cells = contrasts.counts.cells
+    table = cells.sum(axis=0)
+    for_odds = contrasts.two_by_two(cells, baseline)
+    measures = [(ODDS_RATIO, for_odds), (RISK_RATIO, contrasts.two_by_two(cells, None))]
+    crude = [ratios(kind, pairs.sum(axis=1), z) for kind, pairs in measures]
+    pooled = [pooled_ratios(kind, pairs, z) for kind, pairs in measures if has_strata]
+    event_counts, baseline_counts = contrasts.events_and_others(cells, baseline).sum(axis=1)
+    counted = {"count": _whole_if_possible(table), "expected": association.expected_counts(table)}
+    return _Figures(
+        table,
+        counted | shares(table, table.sum(axis=1, keepdims=True) - table, z),
+        odds(event_counts, baseline_counts, z),
+        crude,
+        pooled,
+        [ratios(kind, pairs.reshape(4, -1), z) for kind, pairs in measures if has_strata],
+        association.tests(table, cells if has_strata else None, for_odds),
+        tuple(_cautions(table, crude, pooled, names)),
+    )
+
+
+def _of_survey(
+    contrasts: "_Contrasts", baseline: Level | None, level: float, has_strata: bool, names: tuple[str, str]
+) -> _Figures:
+    """The same estimates from the weighted cells, with the design's errors."""
+    weighted = contrasts.counts.weighted
+    assert weighted is not None
+
+    def pooled(kind: Ratio, against: Level | None, cells: Array) -> Array:
+        return kind.pooled(contrasts.two_by_two(cells, against))[0]
+
+    def crude(kind: Ratio, against: Level | None, cells: Array) -> Array:
+        return pooled(kind, against, cells.sum(axis=0, keepdims=True))
+
+    def by_stratum(kind: Ratio, against: Level | None, cells: Array) -> Array:
+        return kind.pooled(contrasts.two_by_two(cells, against).reshape(4, 1, -1))[0]
+
+    def event_odds(cells: Array) -> Array:
+        return np.divide(*contrasts.events_and_others(cells, baseline).sum(axis=1))
+
+    measures = [(ODDS_RATIO, baseline), (RISK_RATIO, None)]
+    stratified = measures if has_strata else []
+    rows = contrasts.counts.cells.sum(axis=0)
+    table = weighted.totals.sum(axis=0)
+    odds_columns = weighted.ratios(event_odds, level)
+    figures = _Figures(
+        table,
+        {"count": _whole_if_possible(rows), "population": table} | weighted.row_shares(level),
+        {name: odds_columns[name] for name in ("estimate", "conf_low", "conf_high")},
+        [weighted.ratios(partial(crude, *measure), level) for measure in measures],
+        [weighted.ratios(partial(pooled, *measure), level) for measure in stratified],
+        [weighted.ratios(partial(by_stratum, *measure), level, within_strata=True) for measure in stratified],
+        weighted.rao_scott(int(rows.sum())),
+        weighted.notes,
+    )
+    all_ratios = (*figures.crude, *figures.pooled, *figures.by_stratum)
+    if not any(np.isnan(columns["std_error"]).any() for columns in all_ratios):
+        return figures
+    message = (
+        "Some figures have no standard error: they use a cell that is empty, in the sample or in a replicate, or "
+        "a level whose rows all lie in one cluster. Merge rare levels."
+    )
+    return figures._replace(notes=(*figures.notes, Note("inestimable", names, message)))
 
 
 def _as_tuple(names: Any) -> tuple[Any, ...]:
@@ -104,13 +195,6 @@ def _as_tuple(names: Any) -> tuple[Any, ...]:
 def _whole_if_possible(table: Array) -> Array:
     is_whole = (table % 1 == 0).all() and table.sum() < np.iinfo(np.int64).max
     return table.astype(np.int64) if is_whole else table
-
-
-def _row_shares(counts: Counts, table: Array, z: float) -> pd.DataFrame:
-    rest_of_row = table.sum(axis=1, keepdims=True) - table
-    columns = {"count": _whole_if_possible(table), "expected": association.expected_counts(table)}
-    labels = {"exposure": counts.exposures, "outcome": counts.outcomes}
-    return _frame(labels, columns | shares(table, rest_of_row, z))
 
 
 def _choose_outcomes(
@@ -142,18 +226,17 @@ class _Contrasts:
     def exposed(self) -> tuple[Level, ...]:
         return tuple(level for level in self.counts.exposures if level != self.reference)
 
-    def events_and_others(self, baseline: Level | None) -> Array:
+    def events_and_others(self, cells: Array, baseline: Level | None) -> Array:
         """(2, strata, exposures, events): each event's count, then the baseline's or else all the others'."""
-        cells = self.counts.cells
         column_of = self.counts.outcomes.index
         events = cells[:, :, [column_of(event) for event in self.events]]
         if baseline is None:
             return np.stack([events, cells.sum(axis=2, keepdims=True) - events])
         return np.stack(np.broadcast_arrays(events, cells[:, :, [column_of(baseline)]]))
 
-    def two_by_two(self, baseline: Level | None) -> Array:
+    def two_by_two(self, cells: Array, baseline: Level | None) -> Array:
         """(4, strata, exposed × events): the cells a, b, c and d."""
-        rows = self.events_and_others(baseline)
+        rows = self.events_and_others(cells, baseline)
         reference = self.counts.exposures.index(self.reference)
         exposed_and_reference = np.broadcast_arrays(
             np.delete(rows, reference, axis=2), rows[:, :, [reference]]
@@ -171,9 +254,8 @@ def _frame(labels: dict[str, tuple[Level, ...]], *parts: Columns) -> pd.DataFram
 
 def _cautions(
     table: Array,
-    odds_ratios: pd.DataFrame,
-    risk_ratios: pd.DataFrame,
-    pooled: pd.DataFrame | None,
+    crude: Sequence[Columns],
+    pooled: Sequence[Columns],
     names: tuple[str, str],
 ) -> Iterator[Note]:
     expected = association.expected_counts(table)
@@ -185,14 +267,14 @@ def _cautions(
             f"The expected count is below {_SMALL_EXPECTED} in {is_small.sum():,} of {expected.size:,} cells, "
             "so the chi-square p-values, unlike Fisher's, are rough.",
         )
-    if any((frame["method"] != "wald").any() for frame in (odds_ratios, risk_ratios)):
+    if any((columns["method"] != "wald").any() for columns in crude):
         yield Note(
             "separation",
             names,
             "A cell is empty, and nothing was added to it. The ratios that use it have score tests and "
             "intervals, and can be 0, infinite or, with nothing to compare, undefined.",
         )
-    if pooled is not None and pooled["std_error"].isna().any():
+    if any(np.isnan(columns["std_error"]).any() for columns in pooled):
         yield Note(
             "separation",
             names,

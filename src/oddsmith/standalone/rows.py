@@ -1,23 +1,51 @@
 """Which rows can be used, and which are equal."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.data.loading import load_selection
 from oddsmith.data.names import Selection
+from oddsmith.data.partitions import Dataset, Usable
 from oddsmith.design.rows import missing_values
 from oddsmith.diagnostics import Note, OddsmithError, listing
+from oddsmith.model.conditions import (
+    Step,
+    condition_columns,
+    learn_conditions,
+    require_rows_left,
+    rows_meeting,
+)
+from oddsmith.model.survey import Survey
 
 
-def complete_rows(
-    data: Any, roles: Mapping[str, object], codes: Collection[str] = ()
-) -> tuple[Table, list[Note]]:
-    """The rows with a value in every column that `roles` names, and the notes on reading them.
+class ChosenRows(NamedTuple):
+    """The usable `rows` among all that were read, with what each of the `conditions` and the rest excluded."""
 
-    The columns in `codes` only tell rows apart.
+    rows: Usable
+    notes: list[Note]
+    conditions: tuple[Step, ...]
+    exclusions: tuple[Step, ...]
+
+
+def complete_rows(data: Any, roles: Mapping[str, object]) -> tuple[Table, list[Note]]:
+    """The rows with a value in every column that `roles` names, and the notes on reading them."""
+    chosen = choose_rows(data, roles)
+    return chosen.rows.take(chosen.rows.table.columns), chosen.notes
+
+
+def choose_rows(
+    data: Any,
+    roles: Mapping[str, object],
+    codes: Collection[str] = (),
+    where: Sequence[str] = (),
+    survey: Survey | None = None,
+) -> ChosenRows:
+    """The rows that meet the conditions, and have a value in every column that `roles` names.
+
+    The columns in `codes` only tell rows apart. Those of a `survey` are read too.
     """
     role_of: dict[str, str] = {}
     for role, name in roles.items():
@@ -25,19 +53,26 @@ def complete_rows(
             raise OddsmithError(f"Give {role} as the name of a column, not as {type(name).__name__}.")
         if role_of.setdefault(name, role) != role:
             raise OddsmithError(f"{name!r} is both {role_of[name]} and {role}. Name two different columns.")
-    table = load_selection(data, Selection(list(role_of), codes=codes))
-    notes = list(table.notes)
+    names = list(dict.fromkeys((*role_of, *condition_columns(where), *(survey.columns if survey else ()))))
+    table = load_selection(data, Selection(names, codes=codes, patterns=survey.patterns if survey else ()))
     if not len(table):
         raise OddsmithError("The data have no rows.")
-    if missing := missing_values(table, role_of):
-        dropped = np.logical_or.reduce(list(missing.values()))
-        where = listing(f"{name} ({mask.sum():,})" for name, mask in missing.items())
-        if dropped.all():
-            raise OddsmithError(f"Every row has a missing value, in {where}. Use other rows or columns.")
-        message = f"Left out {dropped.sum():,} of {len(table):,} rows for missing values in {where}."
-        notes.append(Note("missing", tuple(missing), message))
-        table = table.take(~dropped)
-    return table, notes
+    used, conditions = rows_meeting(learn_conditions(where, Dataset.of(table)), table)
+    require_rows_left(len(table), conditions)
+    missing = missing_values(Usable(table, used).take(role_of), role_of)
+    if not missing:
+        return ChosenRows(Usable(table, used), list(table.notes), conditions, ())
+    dropped = np.logical_or.reduce(list(missing.values()))
+    counts = listing(f"{name} ({mask.sum():,})" for name, mask in missing.items())
+    if dropped.all():
+        raise OddsmithError(f"Every row has a missing value, in {counts}. Use other rows or columns.")
+    message = f"Left out {dropped.sum():,} of {len(dropped):,} rows for missing values in {counts}."
+    return ChosenRows(
+        Usable(table, np.flatnonzero(~dropped) if used is None else used[~dropped]),
+        [*table.notes, Note("missing", tuple(missing), message)],
+        conditions,
+        (Step("no missing value", int(dropped.sum())),),
+    )
 
 
 def distinct_columns(keys: Array) -> tuple[Array, Array]:

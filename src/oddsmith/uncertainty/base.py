@@ -3,10 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from oddsmith.data.columns import Array
 from oddsmith.uncertainty.quantity import Quantity
+
+if TYPE_CHECKING:
+    from oddsmith.design.chunks import Executor
+    from oddsmith.uncertainty.survey.totals import ContributionsOf
 
 Evaluated = TypeVar("Evaluated")
 
@@ -48,6 +52,17 @@ class Uncertainty(ABC):
 
     @abstractmethod
     def summarise(self, quantity: Quantity, level: float) -> Inference: ...
+
+    @property
+    def samples_rows(self) -> bool:
+        """Whether the fitted rows' covariates are a sample too, as in a survey, and not taken as fixed."""
+        return False
+
+    def with_totals(
+        self, executor: "Executor", contributions_of: "ContributionsOf", width: int
+    ) -> "Uncertainty":
+        """If it `samples_rows`: that of the parameters, followed by `width` weighted totals over those rows."""
+        raise NotImplementedError
 
     def thinned(self, count: int) -> "Uncertainty":
         """Much the same, with at most `count` points."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,10 @@ from oddsmith.model.problem import Problem
 from oddsmith.uncertainty.components.summary import VarianceComponents
 from oddsmith.uncertainty.degrees_of_freedom import LARGE_SAMPLE, DegreesOfFreedom
 from oddsmith.uncertainty.quantity import Gradient
+
+if TYPE_CHECKING:
+    from oddsmith.uncertainty.survey.influence import Influence
+    from oddsmith.uncertainty.survey.summary import DesignSummary
 
 
 class Basis(StrEnum):
@@ -42,6 +47,8 @@ class Covariance:
             parameters has no standard error if c'E c > 0.
         components: How well the variances of the group effects are known, if the errors allow for that.
         profiled_df: Those that maximum likelihood takes its own variances to have. Only refits need them.
+        design: The survey's, if the errors follow one.
+        influence: Under a survey, how the parameters vary together with totals over the rows. It is not saved.
         notes: What a reader should know about these errors.
     """
 
@@ -56,6 +63,8 @@ class Covariance:
     unseen_excess: Array | None = None
     components: VarianceComponents | None = None
     profiled_df: DegreesOfFreedom = LARGE_SAMPLE
+    design: "DesignSummary | None" = None
+    influence: "Influence | None" = None
     notes: tuple[Note, ...] = ()
 
     def __post_init__(self) -> None:

@@ -1,7 +1,8 @@
 """The delta method: Var g(b) = g'(b) V g'(b)', with t intervals."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from oddsmith.uncertainty.base import Evaluated, Inference, Uncertainty
 from oddsmith.uncertainty.covariance import Covariance
 from oddsmith.uncertainty.quantity import Quantity
 from oddsmith.uncertainty.wald import critical_value, two_sided
+
+if TYPE_CHECKING:
+    from oddsmith.design.chunks import Executor
+    from oddsmith.uncertainty.survey.totals import ContributionsOf
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +32,20 @@ class DeltaMethod(Uncertainty):
         self, *, linearised: Callable[[Array], Evaluated], at_each: Callable[[Array], Evaluated]
     ) -> Evaluated:
         return linearised(self.parameters)
+
+    @property
+    def samples_rows(self) -> bool:
+        return self.covariance.influence is not None
+
+    def with_totals(
+        self, executor: "Executor", contributions_of: "ContributionsOf", width: int
+    ) -> "DeltaMethod":
+        covariance = self.covariance
+        assert covariance.influence is not None
+        matrix = covariance.influence.joint_covariance(executor, contributions_of, width)
+        excess = None if covariance.unseen_excess is None else np.pad(covariance.unseen_excess, (0, width))
+        joint = replace(covariance, matrix=matrix, unseen_excess=excess, influence=None)
+        return DeltaMethod(np.pad(self.parameters, (0, width)), joint)
 
     def summarise(self, quantity: Quantity, level: float) -> Inference:
         (estimate,) = quantity.values

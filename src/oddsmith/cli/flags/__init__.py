@@ -5,6 +5,7 @@ from cyclopts import Group, Parameter
 _ORDER = (
     "Family",
     "Estimation",
+    "Survey",
     "Sampling",
     "Output",
     "Tests",

@@ -9,11 +9,13 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from oddsmith.cli.flags import panel
+from oddsmith.cli.flags.survey import NO_SURVEY, Repeated, SurveyOptions
 from oddsmith.data.columns import Table
 from oddsmith.data.large.sources import load_in_memory, plan_for
 from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.families import FAMILIES, Family, named_family
+from oddsmith.model.conditions import condition_columns
 from oddsmith.model.request import Request
 
 Formula = Annotated[str, Parameter(allow_leading_hyphen=True)]
@@ -107,6 +109,8 @@ class SampledFamily(FamilyOptions):
 class FitOptions:
     """
     Args:
+        where: A condition that rows must meet, such as "age >= 20". Repeat the flag for several, which are
+            counted in turn. In a survey they choose a domain.
         method: ml, or firth for finite estimates under separation.
         weights: The column that says how many times each row occurs.
         sampling_weights: The column of survey weights, which imply robust errors.
@@ -123,6 +127,8 @@ class FitOptions:
         scheduler: The address of a Dask scheduler, whose workers read the files and do the work.
     """
 
+    where: Repeated = None
+    survey: SurveyOptions = NO_SURVEY
     method: str = "ml"
     weights: str | None = None
     sampling_weights: str | None = None
@@ -139,19 +145,29 @@ class FitOptions:
         """All the columns that the models need, for a `purpose` that needs them in memory."""
         wanted = [request.wanted() for request in requests]
         clusters = replace(requests[0], cluster=self.cluster, vcov="auto").cluster_columns
+        survey = self.survey.build()
+        clusters += survey.unit_columns if survey else ()
         others = filter(None, (by, self.weights, self.sampling_weights, self.time, *clusters))
         names = list(dict.fromkeys([*(name for columns, _ in wanted for name in columns), *others]))
         measured = {self.weights, self.sampling_weights, self.time}
         for request, (columns, _) in zip(requests, wanted, strict=True):
             measured |= set(columns).difference(request.code_columns())
         codes = [name for name in names if name not in measured]
-        selection = Selection(names, any(everything for _, everything in wanted), codes=codes)
+        further = (*condition_columns(self.where or ()), *(survey.columns if survey else ()))
+        selection = Selection(
+            list(dict.fromkeys((*names, *further))),
+            any(everything for _, everything in wanted),
+            codes=codes,
+            patterns=survey.patterns if survey else (),
+        )
         return load_in_memory(
             plan_for(file, selection, self.sheet, self.memory_limit, self.scheduler), purpose
         )
 
-    def keywords(self) -> dict[str, Any]:
-        """The keyword arguments of `om.fit`."""
+    def keywords(self, *conditions: str) -> dict[str, Any]:
+        """The keyword arguments of `om.fit`, with any further `conditions` after those of --where."""
         return vars(self) | {
-            "quadrature": int(self.quadrature) if self.quadrature.isdecimal() else self.quadrature
+            "where": [*(self.where or ()), *conditions],
+            "survey": self.survey.build(),
+            "quadrature": int(self.quadrature) if self.quadrature.isdecimal() else self.quadrature,
         }

@@ -54,6 +54,7 @@ class OutputOptions(IntervalOptions):
         """The model itself. In text, `tables` follow the summary if they are not those that it shows."""
         if self.json:
             family = {"name": type(fit.family).__name__, **vars(fit.family)}
+            tables = tables | {"flow": fit.flow()}
             return {"formula": fit.formula, "family": family, **figures, **tables, "notes": fit.notes}
         sections: Sections = {"summary": fit}
         if self.exponentiate or (self.ci, self.level) != (self.kinds[0], 0.95):

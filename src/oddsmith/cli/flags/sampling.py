@@ -5,6 +5,7 @@ from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
 from oddsmith.cli.flags import panel
+from oddsmith.cli.flags.survey import Repeated
 from oddsmith.diagnostics import OddsmithError, listing, unknown
 from oddsmith.estimators.bayes.priors import PRIORS, Prior
 
@@ -61,6 +62,7 @@ class SamplingOptions:
             are Normal, StudentT, HalfNormal, HalfStudentT, Exponential and LKJ.
         draws: How many draws each chain keeps.
         chains: How many independent chains to run.
+        where: A condition that rows must meet, such as "age >= 20". Repeat the flag for several.
         weights: The column that says how many times each row occurs.
         sheet: The sheet of an Excel file.
     """
@@ -68,6 +70,7 @@ class SamplingOptions:
     prior: tuple[str, ...] = ()
     draws: int = 1000
     chains: int = 4
+    where: Repeated = None
     weights: str | None = None
     sheet: str | None = None
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
+from oddsmith.model.survey import Survey
 from oddsmith.results.saved.entries import Entry, array, number
+from oddsmith.results.saved.sampling import record_design, restore_design
 from oddsmith.uncertainty.components.summary import VarianceComponents
 from oddsmith.uncertainty.covariance import Basis, Covariance
 from oddsmith.uncertainty.degrees_of_freedom import (
@@ -18,6 +20,7 @@ from oddsmith.uncertainty.degrees_of_freedom import (
     VarianceMoments,
 )
 from oddsmith.uncertainty.satterthwaite import InvariantSatterthwaite, Satterthwaite
+from oddsmith.uncertainty.survey.summary import Wishart
 
 
 def record_covariance(covariance: Covariance) -> dict[str, Any]:
@@ -31,6 +34,7 @@ def record_covariance(covariance: Covariance) -> dict[str, Any]:
         "derived_df": None if covariance.derived_df is None else number(covariance.derived_df),
         **_record_df(covariance.df.portable),
         "variance_components": _record_components(covariance.components),
+        **({} if covariance.design is None else {"design": record_design(covariance.design)}),
     }
 
 
@@ -64,14 +68,15 @@ def _record_df(df: DegreesOfFreedom) -> dict[str, Any]:
     return {}
 
 
-def restore_covariance(entry: Entry, layout: Layout, size: int) -> Covariance:
+def restore_covariance(entry: Entry, layout: Layout, size: int, survey: Survey | None) -> Covariance:
     """That of `size` parameters, of which the first are the layout's coefficients."""
     matrix = entry["matrix"].array(size, size, finite=False)
+    design = restore_design(entry["design"], survey, layout.size)
     df = _restore_df(entry, layout, matrix)
     coefficient_df: float | Array
     if df is None:
         coefficient_df = entry["df"].positive(finite=False)
-        df = Constant(coefficient_df)
+        df = Constant(coefficient_df) if design is None else Wishart(design.df)
     else:
         coefficient_df = entry["df"].array(layout.size, finite=False)
     entry["basis"].require(entry["basis"].text() in list(Basis), f"one of {', '.join(Basis)}")
@@ -85,6 +90,7 @@ def restore_covariance(entry: Entry, layout: Layout, size: int) -> Covariance:
         dispersion=entry["dispersion"].number(finite=False),
         unseen_excess=entry["unseen_excess"].array(size, size) if entry["unseen_excess"] else None,
         components=_restore_components(entry["variance_components"], size - layout.size, df),
+        design=design,
     )
 
 

@@ -50,7 +50,7 @@ def restore_fitted(problem: Problem, entry: Entry, groups: "GroupEffects | None"
     layout = problem.model.layout
     size = layout.size + (0 if groups is None else groups.structure.size)
     # The covariance goes first, so that a small file cannot make anything of its size be allocated.
-    covariance = restore_covariance(entry["covariance"], layout, size)
+    covariance = restore_covariance(entry["covariance"], layout, size, problem.request.survey)
     estimate = _restore_estimate(entry, layout.size, size)
     check_coefficients(layout, estimate.parameters[None], entry["coefficients"], estimate.limits)
     deviances = [

@@ -15,6 +15,7 @@ from oddsmith.results.saved.columns import record_columns, restore_columns
 from oddsmith.results.saved.entries import Entry, labels, number
 from oddsmith.results.saved.family import record_family, record_outcome, restore_family, restore_outcome
 from oddsmith.results.saved.parts import record_layout, restore_layout
+from oddsmith.results.saved.sampling import record_selection, record_survey, restore_selection, restore_survey
 
 _TEXT_OPTIONS = ("method", "weights", "sampling_weights", "vcov", "correlation", "time")
 
@@ -22,6 +23,7 @@ _TEXT_OPTIONS = ("method", "weights", "sampling_weights", "vcov", "correlation",
 def record_problem(problem: Problem) -> dict[str, Any]:
     request, sample, layout = problem.request, problem.sample, problem.model.layout
     options = {name: getattr(request, name) for name in (*_TEXT_OPTIONS, "cluster", "quadrature")}
+    options["survey"] = record_survey(request.survey)
     return {
         "formula": problem.formula.text,
         "family": record_family(request.family),
@@ -31,6 +33,7 @@ def record_problem(problem: Problem) -> dict[str, Any]:
             "used": int(sample.rows),
             "observations": number(sample.nobs),
             **({} if sample.trials is None else {"trials": number(sample.trials)}),
+            **record_selection(sample),
         },
         "outcome": record_outcome(problem.response, problem.model.distribution),
         "columns": record_columns(problem.columns, problem.ranges),
@@ -43,6 +46,7 @@ def restore_problem(entry: Entry) -> Problem:
     chosen: dict[str, Any] = {name: options[name].text() for name in _TEXT_OPTIONS if options[name]}
     if options["cluster"]:
         chosen["cluster"] = [way.text() for way in options["cluster"].items()]
+    chosen["survey"] = restore_survey(options["survey"])
     request = Request(entry["formula"].text(), family, quadrature=options["quadrature"].value, **chosen)
     formula, sides = request.parse(())
     response, outcome = restore_outcome(formula, family, entry["outcome"])
@@ -57,6 +61,8 @@ def restore_problem(entry: Entry) -> Problem:
     sample = EstimationSample(given, rows["used"].whole(1, given), rows["observations"].positive(), ())
     if rows["trials"]:
         sample = replace(sample, trials=rows["trials"].positive())
+    sample = restore_selection(rows, sample)
+    request = replace(request, where=[step.criterion for step in sample.conditions])
     model = Model(distribution, restore_layout(distribution, entry))
     columns, ranges = restore_columns(entry["columns"])
     return Problem(request, formula, response, model, sample, None, columns=columns, known_ranges=ranges)

@@ -1,0 +1,1 @@
+"""Design-based covariances for complex surveys, by linearisation or from replicate weights."""
