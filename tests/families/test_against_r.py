@@ -108,6 +108,29 @@ def test_a_coefficient_that_the_boundary_fixes_has_no_error():
     assert table.loc["arm", "std_error"] == pytest.approx(np.sqrt(0.25 / 50))
 
 
+@pytest.mark.parametrize("options", [{}, {"vcov": "robust"}])
+@pytest.mark.parametrize(("link", "outcome"), [("identity", 0), ("log", 1)])
+def test_nothing_else_that_the_boundary_fixes_has_an_error(link, outcome, options, tmp_path):
+    x = np.random.default_rng(0).normal(size=100)
+    rows = {"x": x, "arm": [0] * 50 + [1] * 50, "y": [0, 1] * 25 + [outcome] * 50}
+    fit = om.fit("y ~ x + arm", rows, om.Binomial(link), **options)
+    missing = ["std_error", "conf_low", "conf_high"]
+    assert fit.test("x = 0.1", "Intercept + arm = 0.5").table[[*missing, "p_value"]].isna().all(axis=None)
+    effects = fit.margins().set_index("term")
+    assert effects.loc["x", missing].isna().all()
+    assert effects.loc["arm", "std_error"] == pytest.approx(np.sqrt(0.25 / 50), rel=0.02)
+    fit.save(tmp_path / "model.json")
+    predicted = om.load(tmp_path / "model.json").predict({"x": [0, 0], "arm": [0, 1]})
+    assert_allclose(predicted["estimate"], [0.5, outcome], atol=1e-8)
+    assert predicted["std_error"].isna().tolist() == [False, True]
+
+
+@pytest.mark.parametrize(("link", "rare", "end"), [("identity", 1, "conf_low"), ("log", 0, "conf_high")])
+def test_the_interval_of_a_risk_stops_at_the_end_of_its_range(link, rare, end):
+    fit = om.fit("y ~ 1", {"y": [rare] + [1 - rare] * 29}, om.Binomial(link))
+    assert (fit.predict()[end] == 1 - rare).all()
+
+
 def test_group_terms_in_a_further_family_give_glmmtmbs_figures():
     fit = om.fit(
         "Days ~ Eth + (1 | Age)", data("quine"), om.NegativeBinomial(variance="linear"), quadrature=1

@@ -31,6 +31,7 @@ _DIFFERENCE_STEP = 1e-5
 Output: TypeAlias = tuple[Array, Array, Array]
 # A compiled function (settings, y, eta, order, value, gradient, curvature). It fills in each row's
 # log-likelihood (n,), its gradient (K, n) and, if order is 2, minus its Hessian (K, K, n).
+# Where the predictors give no distribution, the log-likelihood is -inf and the derivatives are 0.
 Kernel: TypeAlias = Callable[[Array, Array, Array, int, Array, Array, Array], None]
 # For a function that takes a kernel. It is pasted into its caller, which can then be kept on disk.
 template = partial(compiled, inline="always")
@@ -134,7 +135,7 @@ class RowLikelihood(ABC):
         value = np.empty(rows)
         gradient = np.empty((predictors, rows))
         curvature = np.empty((predictors, predictors, rows if order > 1 else 0))
-        y = np.ascontiguousarray(np.atleast_2d(y))
+        y = np.ascontiguousarray(y)
         self.kernel(self.settings, y, np.ascontiguousarray(eta), order, value, gradient, curvature)
         return value, gradient, curvature
 
@@ -172,7 +173,7 @@ class RowLikelihood(ABC):
 class Predictive(ABC):
     """What the predictors say about a new outcome."""
 
-    # The range of `response`.
+    # The range of `response`: (0, 1), (0, inf) or (-inf, inf).
     bounds: ClassVar[tuple[float, float]]
 
     @property

@@ -7,9 +7,9 @@ import numpy as np
 from oddsmith.data.columns import Array, Table
 from oddsmith.families.base import Distribution, RowLikelihood
 
-# Newton's method gains a factor of e in each step towards a limit, so this many reach rounding error.
-_MOST_STEPS = 60
-# A longer step of a predictor is cut short, since the likelihood need not be concave.
+# Enough to reach rounding error on the way to a limit, at a factor of e a step, even if most are halvings.
+_MOST_STEPS = 200
+# The likelihood need not be concave, so a step is cut to this length, or to the predictor's size if that is more.
 _LONGEST_STEP = 2.0
 # A row is done once a step promises less log-likelihood than this.
 _NEGLIGIBLE_GAIN = 1e-13
@@ -38,18 +38,30 @@ class Continuous(Numeric):
 
 
 def highest_value(likelihood: RowLikelihood, y: Array, eta: Array) -> Array:
-    """The maximum of each row's kernel over its first predictor, (n,), by Newton's method from `eta`."""
+    """The maximum of each row's kernel over its first predictor, (n,), by Newton's method from `eta`.
+
+    A step that lowers the kernel, or leaves the link's domain, is halved.
+    """
     eta = eta.copy()
     rows = np.arange(y.shape[1])
     highest = np.full(len(rows), -np.inf)
+    step = np.zeros(len(rows))
+    gain = np.zeros(len(rows))
     for _ in range(_MOST_STEPS):
         value, gradient, curvature = likelihood.derivatives(y[:, rows], eta[:, rows])
-        highest[rows] = np.fmax(highest[rows], value)
+        rose = value >= highest[rows]
+        highest[rows[rose]] = value[rose]
         slope = gradient[0]
+        longest = np.maximum(np.abs(eta[0, rows]), _LONGEST_STEP)
         with np.errstate(divide="ignore", invalid="ignore"):
-            step = slope / np.maximum(curvature[0, 0], np.abs(slope) / _LONGEST_STEP)
-        eta[0, rows] += step
-        rows = rows[step * slope > _NEGLIGIBLE_GAIN]
-        if not len(rows):
+            newton = slope / np.maximum(curvature[0, 0], np.abs(slope) / longest)
+            step = np.where(rose, newton, step / 2)
+            gain = np.where(rose, newton * slope, gain / 2)
+        eta[0, rows] += np.where(rose, step, -step)
+        is_unfinished = gain > _NEGLIGIBLE_GAIN
+        if not is_unfinished.any():
             break
+        rows = rows[is_unfinished]
+        step = step[is_unfinished]
+        gain = gain[is_unfinished]
     return highest

@@ -21,6 +21,7 @@ from oddsmith.model.likelihood import Likelihood
 from oddsmith.model.problem import Problem
 from oddsmith.optimize.convergence import Convergence, Effort, measuring_effort
 from oddsmith.uncertainty.base import Uncertainty
+from oddsmith.uncertainty.boundary import without_fixed_combinations
 from oddsmith.uncertainty.covariance import Covariance
 from oddsmith.uncertainty.delta_method import DeltaMethod
 from oddsmith.uncertainty.dispersion import overdispersion_advice
@@ -184,7 +185,7 @@ def fit_problem(problem: Problem) -> Fitted:
         solution = procedure.estimator.estimate(problem)
     convergence = _convergence(solution.estimate, effort)
     logger.info("%s", convergence)
-    covariance = procedure.variance.covariance(problem, solution)
+    covariance = without_fixed_combinations(procedure.variance.covariance(problem, solution), solution)
     notes = (
         *problem.sample.notes,
         *aliasing_notes(problem.model.layout),

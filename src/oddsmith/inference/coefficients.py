@@ -8,17 +8,11 @@ from oddsmith.design.layout import Layout
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.uncertainty.wald import wald_columns
 
-# A variance this far below the largest is the rounding error of a coefficient that active constraints fix.
-_FIXED_BY_CONSTRAINTS = 1e-20
-
 
 def wald_table(fitted: Fitted, level: float) -> dict[str, Array]:
     """The columns for the reported coefficients, with theta and sigma still logarithms."""
     variances = fitted.model.layout.variances(fitted.covariance.matrix)
     has_error = (fitted.limits == 0) & ~fitted.covariance.lacks_error(fitted.model.layout)
-    if fitted.model.distribution.constraints is not None:
-        relative = variances / fitted.model.layout.scales**2
-        has_error &= relative > _FIXED_BY_CONSTRAINTS * np.nanmax(relative, initial=0.0)
     std_error = np.where(has_error, np.sqrt(np.maximum(variances, 0)), np.nan)
     return wald_columns(fitted.reported.copy(), std_error, level, fitted.covariance.coefficient_df)
 
@@ -27,13 +21,13 @@ def as_frame(layout: Layout, columns: dict[str, Array], exponentiate: bool) -> p
     """The table as users see it. Where an estimate is exponentiated, its error follows by the delta method."""
     entries = layout.coefficients
     logged = np.array([entry.model_part.logged for entry in entries], bool)
-    raised = logged | np.array([exponentiate and not entry.is_ancillary for entry in entries], bool)
+    is_exponentiated = logged | np.array([exponentiate and not entry.is_ancillary for entry in entries], bool)
     columns = dict(columns)
-    if raised.any():
+    if is_exponentiated.any():
         with np.errstate(over="ignore", invalid="ignore"):
             for name in ("estimate", "conf_low", "conf_high"):
-                columns[name] = np.where(raised, np.exp(columns[name]), columns[name])
-            columns["std_error"] = columns["std_error"] * np.where(raised, columns["estimate"], 1.0)
+                columns[name] = np.where(is_exponentiated, np.exp(columns[name]), columns[name])
+            columns["std_error"] = columns["std_error"] * np.where(is_exponentiated, columns["estimate"], 1.0)
         # That theta or sigma equals 1 is no hypothesis of interest.
         for name in ("statistic", "p_value"):
             columns[name] = np.where(logged, np.nan, columns[name])

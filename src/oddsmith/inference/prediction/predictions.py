@@ -34,6 +34,14 @@ NOT_ESTIMABLE = "a combination of predictors that the fitted rows lack, so that 
 CROSSING = "predictors at which a probability would lie outside 0 to 1, as where non-parallel cuts cross"
 _NO_PREDICTION = "The prediction is NaN there."
 _MOST_COUNTS = 10_000
+# Above this probability, 1 - p loses more digits than the sum of the other levels' does.
+_LIKELY = 0.75
+# Under separation, a value is at its limit if its slope in its logit or logarithm is below the first of these,
+# and infinite if it is above the second.
+_FLAT_SLOPE = 1e-6
+_INFINITE = 1e50
+# A probability of exactly one half can come out short of it by this share.
+_ROUNDING = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +120,7 @@ def _mean_over(block: PredictionBlock, response: ResponseFunction, points: Array
 
 def complements(probabilities: Array) -> Array:
     """1 - p for all levels. Near 1, the sum of the others is exact where the difference is not."""
-    likely = probabilities > 0.75
+    likely = probabilities > _LIKELY
     return np.where(likely, np.where(likely, 0.0, probabilities).sum(axis=0), 1 - probabilities)
 
 
@@ -153,9 +161,7 @@ def _quantities(block: PredictionBlock, target: Target) -> Iterable[Quantity]:
 
 
 def _linearised(block: PredictionBlock, target: Target, point: Array) -> Iterator[Quantity]:
-    def shifted(shift: Array) -> Array:
-        return block.outputs(lambda eta: target.response(eta + shift), point)[0][0]
-
+    """Each output with its gradient, for the delta method."""
     outputs = block.outputs(target.response, point)
     for output, complement in zip(outputs, _complements(block, target, values_of(outputs)), strict=True):
         value, slopes, indices = output
@@ -166,9 +172,20 @@ def _linearised(block: PredictionBlock, target: Target, point: Array) -> Iterato
             value = np.where(undetermined, _limits(block, target, output, slope), value)
         predictor = None
         if len(block.predictors.matrices) == len(indices) == 1 and target.kind == "response":
+            shifted = partial(_shifted, block, target, point, np.where(slopes[0] < 0, -1.0, 1.0))
             predictor = SinglePredictor(RowGradient(block, np.ones(slopes.shape), indices), shifted)
         gradient = RowGradient(block, slopes, indices)
         yield Quantity(value[None], gradient, scale=scale, undetermined=undetermined, predictor=predictor)
+
+
+def _shifted(block: PredictionBlock, target: Target, point: Array, sign: Array, shift: Array) -> Array:
+    """The values once their one predictor has moved by `shift`, taken in the `sign` that raises them.
+
+    Where that leaves the link's domain, as the identity link's risk can, they stop at the end of their range.
+    """
+    values = block.outputs(lambda eta: target.response(eta + sign * shift), point)[0][0]
+    lowest, highest = target.bounds
+    return np.where(values >= lowest, values, np.where(shift < 0, lowest, highest))
 
 
 def _limits(block: PredictionBlock, target: Target, output: Output, slope: Array) -> Array:
@@ -176,7 +193,7 @@ def _limits(block: PredictionBlock, target: Target, output: Output, slope: Array
     value, _, indices = output
     model = block.predictor.model
     if target.kind != "linear":
-        return np.where(slope < 1e-6, value, np.where(value > 1e50, np.inf, np.nan))
+        return np.where(slope < _FLAT_SLOPE, value, np.where(value > _INFINITE, np.inf, np.nan))
     drift = 0 * value if model.direction is None else block.predictors.product(model.direction)[indices[0]]
     return np.where(np.abs(drift) > STILL, np.copysign(np.inf, drift), np.nan)
 
@@ -198,15 +215,17 @@ def warn_unanswered(counts: Counter[str], consequence: str) -> None:
 
 def likeliest(probabilities: Array, threshold: float) -> Array:
     """Each row's class, from the probabilities of all levels or of the event alone."""
-    # A probability of exactly one half can come out a rounding error short of it.
-    reached = threshold * (1 - 1e-10)
+    reached = threshold * (1 - _ROUNDING)
     return probabilities[0] >= reached if len(probabilities) == 1 else probabilities.argmax(axis=0)
 
 
 def _of_chunk(
     predictor: Predictor, target: Target, level: float | None, threshold: float, chunk: Chunk
 ) -> tuple[Array, Counter[str]]:
-    pieces, unanswered, rows = [], Counter[str](), rows_of(chunk)
+    """The chunk's predictions (columns, n), and how many of its rows have none, by the reason."""
+    rows = rows_of(chunk)
+    pieces = []
+    unanswered = Counter[str]()
     for span in predictor.spans(len(rows), len(target.labels) * (len(predictor.points) if level else 1)):
         block = PredictionBlock(predictor, rows.span(span))
         with np.errstate(all="ignore"):
@@ -251,13 +270,12 @@ def predict_in_parts(
     if not isinstance(source.executor, Partitioned):
         yield predict(predictor, source, target, level, threshold)
         return
-    several_files, unanswered = source.executor.several_files, Counter[str]()
+    several_files = source.executor.several_files
+    unanswered = Counter[str]()
 
     def of_part(part: Placed) -> tuple[pd.DataFrame, Counter[str]]:
-        chunks, labels = (
-            [] if part.chunk is None else [part.chunk],
-            joined_labels([part.labels], several_files),
-        )
+        chunks = [] if part.chunk is None else [part.chunk]
+        labels = joined_labels([part.labels], several_files)
         return _answers(predictor, Source(InMemory(chunks), labels, part.used), target, level, threshold)
 
     for frame, counts in source.executor.placed.map(of_part):
