@@ -364,7 +364,9 @@ def test_times_in_a_text_file_are_days(first, second, days_apart, options):
 def test_times_that_name_things_stay_as_written(capsys):
     times = {"shift": halves("06:00:00", "18:00:00"), "titre": halves("1:16", "1:32"), "seen": "09:30:00"}
     pd.DataFrame({"y": Y, **times}).to_csv("a.csv", index=False)
-    assert om.fit("y ~ C(shift)", "a.csv").coef.index[1] == "shift[18:00:00]"
+    by_shift = om.fit("y ~ C(shift)", "a.csv")
+    assert by_shift.coef.index[1] == "shift[18:00:00]"
+    assert risks(by_shift, {"shift": [datetime.time(18)]}) == approx([0.75])
     assert om.fit("y ~ titre", "a.csv").coef.index[1] == "titre[1:32]"
     om.fit("y ~ shift", "a.csv").save("model.json")
     main(["predict", "model.json", "a.csv", "--keep", "seen", "--keep", "shift"])

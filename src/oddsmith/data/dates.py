@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oddsmith.data.columns import Array, CodedLabel, Spelling
-from oddsmith.data.spelling import is_date, read_dates
+from oddsmith.data.spelling import is_date, is_duration, read_dates, read_durations
 
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _EPOCH = np.datetime64(0, "D")
@@ -40,6 +40,11 @@ def typed_days(value: object, fitted: Spelling | None = None) -> float | None:
             return typed_days(datetime.datetime.fromisoformat(value))
     dates = read_dates([value.strip()], fitted) if is_date(value.strip()) else None
     return float(days_in(dates)[0]) if isinstance(dates, np.ndarray) else None
+
+
+def typed_duration(text: str) -> float | None:
+    """The days in text such as 36:00:00; None for any other."""
+    return days_in(read_durations([text])).item() if is_duration(text) else None
 
 
 def date_label(days: float) -> CodedLabel:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from numbers import Real
 
 from oddsmith.data.columns import CodedLabel, Description, Level
-from oddsmith.data.dates import date_label, days_in, typed_days
+from oddsmith.data.dates import date_label, typed_days, typed_duration
 from oddsmith.data.labels import number_in
-from oddsmith.data.spelling import is_duration, read_durations
 from oddsmith.diagnostics import OddsmithError, unknown
 
 
@@ -53,6 +52,4 @@ def number_meant(description: Description, text: str) -> int | float | None:
     for code, label in description.value_labels.items():
         if label == text and not isinstance(code, str):
             return code
-    if description.is_date:
-        return typed_days(text, description.spelling)
-    return days_in(read_durations([text])).item() if is_duration(text) else None
+    return typed_days(text, description.spelling) if description.is_date else typed_duration(text)

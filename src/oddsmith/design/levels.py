@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from oddsmith.data.columns import CodedLabel, Level, code_of
+from oddsmith.data.dates import typed_duration
 from oddsmith.data.labels import number_in
 from oddsmith.data.matching import find_level, match_level
 from oddsmith.diagnostics import OddsmithError, listing
@@ -29,10 +30,13 @@ class Lookup:
 
     @cached_property
     def _numerals(self) -> dict[Level, list[str]]:
-        """The levels that are text, by the number that they spell."""
+        """The levels that are text, by the number that they spell. A time spells its days."""
         numerals = defaultdict(list)
         for level in self.levels:
-            if isinstance(level, str) and (number := number_in(level)) is not None:
+            if not isinstance(level, str):
+                continue
+            number = typed_duration(level) if ":" in level else number_in(level)
+            if number is not None:
                 numerals[number].append(level)
         return dict(numerals.items())
 
