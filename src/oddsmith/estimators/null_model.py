@@ -22,9 +22,9 @@ def null_likelihood(likelihood: Likelihood) -> Likelihood:
     for section in layout.sections:
         side = RightHandSide(bool(section.columns.coding.constant.any()), offsets=section.part.side.offsets)
         parts.append(replace(section.part, side=side, terms=()))
-    bare = lay_out(parts, layout.schema, layout.sections[0].columns.coding.scales, likelihood.executor)
+    null_layout = lay_out(parts, layout.schema, layout.sections[0].columns.coding.scales, likelihood.executor)
     return Likelihood(
-        Model(replace(likelihood.model.distribution, parts=tuple(parts)), bare), likelihood.executor
+        Model(replace(likelihood.model.distribution, parts=tuple(parts)), null_layout), likelihood.executor
     )
 
 
@@ -52,7 +52,8 @@ def null_deviance(likelihood: Likelihood, estimate: Estimate) -> tuple[float, in
     """The null model's deviance and number of coefficients. As in R, theta and the like keep their estimates."""
     null = null_likelihood(_tallied(likelihood))
     held = [part.parameter is not None for part in null.model.distribution.parts]
-    indices, size = null.model.indices(held), null.model.layout.size
+    indices = null.model.indices(held)
+    size = null.model.layout.size
     space = Subspace.whole(size).holding(indices, estimate.parameters[likelihood.model.indices(held)])
     maximum = LogLikelihood(null).maximise(space)
     limit = replace(null, model=replace(null.model, direction=maximum.direction))

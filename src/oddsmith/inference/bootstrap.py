@@ -1,7 +1,9 @@
-"""The parametric bootstrap: draw outcomes from the fit, with new group effects, and fit them again."""
+"""The parametric bootstrap: draw outcomes from the fit, with new group effects, and fit them again.
+
+Errors are the replicates' standard deviations, and intervals their percentiles (Efron and Tibshirani, 1993).
+"""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,18 +14,22 @@ from oddsmith.diagnostics import OddsmithError, require_whole
 from oddsmith.estimators.multilevel.variances import components
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.coefficients import natural
-from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
+from oddsmith.inference.prediction.predictor import Groups, PredictionBlock, Predictor
 from oddsmith.inference.prediction.simulation import generator
 from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.model.assumptions import Assumption
 from oddsmith.progress import tracked
 
-_MOST_REPLICATES, _MOST_ROWS = 100_000, 20_000_000
+# Far more than any interval needs.
+_MOST_REPLICATES = 100_000
+# Every replicate's rows are held in memory, each repeat of a weighted row apart.
+_MOST_ROWS = 20_000_000
 
 
 def estimates(fitted: Fitted) -> pd.Series:
     """The coefficients, and then any standard deviations and correlations."""
-    names, values = list(fitted.model.layout.names), list(natural(fitted)[0])
+    names = list(fitted.model.layout.names)
+    values = list(natural(fitted)[0])
     if fitted.groups is not None:
         structure = fitted.groups.structure
         root = structure.basis @ structure.root(fitted.estimate.parameters)
@@ -34,7 +40,8 @@ def estimates(fitted: Fitted) -> pd.Series:
 
 def replicates(fitted: Fitted, predictor: Predictor, count: int, seed: int | None) -> pd.DataFrame:
     """The `estimates` of each replicate whose fit converged."""
-    problem, distribution = fitted.problem, fitted.model.distribution
+    problem = fitted.problem
+    distribution = fitted.model.distribution
     require_whole("n, the number of replicates,", count, 2, _MOST_REPLICATES)
     needed = Assumption.DISTRIBUTION, Assumption.LIKELIHOOD
     problem.assumptions.require("A parametric bootstrap", *needed, remedy="Use table().")
@@ -45,26 +52,27 @@ def replicates(fitted: Fitted, predictor: Predictor, count: int, seed: int | Non
     if executor.weight > _MOST_ROWS:
         raise OddsmithError(f"A bootstrap takes at most {_MOST_ROWS:,} observations. Use table().")
     chunks = list(executor.map(_repeated))
-    blocks, point, rows = (
-        [PredictionBlock(predictor, rows_of(chunk)) for chunk in chunks],
-        predictor.points[0],
-        [],
-    )
+    blocks = [PredictionBlock(predictor, rows_of(chunk)) for chunk in chunks]
     random = generator(seed)
+    rows = []
     for _ in tracked(range(count), count, "Bootstrap"):
-        world, drawn = predictor.groups.drawn(point, random), []
-        for chunk, block in zip(chunks, blocks, strict=True):
-            block.nodes = world.on(block.rows)
-            trials = chunk.trials if distribution.outcome.grouped else None
-            with np.errstate(all="ignore"):
-                y = np.ascontiguousarray(distribution.draw(block.linear(point), random, trials))
-            cache: dict[Any, Any] | None = None if chunk.cache is None else {}
-            drawn.append(replace(chunk, outcomes=y.reshape(chunk.outcomes.shape), cache=cache))
-        if (found := _refitted(fitted, drawn)) is not None:
-            rows.append(found)
+        effects = predictor.groups.drawn(predictor.points[0], random)
+        drawn = [_redrawn(chunk, block, effects, random) for chunk, block in zip(chunks, blocks, strict=True)]
+        if (replicate := _refitted(fitted, drawn)) is not None:
+            rows.append(replicate)
     if len(rows) < 2:
         raise OddsmithError("The data sets drawn from this fit cannot be fitted. Simplify the model.")
     return pd.DataFrame(rows, columns=estimates(fitted).index)
+
+
+def _redrawn(chunk: Chunk, block: PredictionBlock, effects: Groups, random: np.random.Generator) -> Chunk:
+    """The chunk with new outcomes, drawn at the estimate and these group effects. `block` holds its rows."""
+    distribution = block.predictor.model.distribution
+    block.nodes = effects.on(block.rows)
+    trials = chunk.trials if distribution.outcome.grouped else None
+    with np.errstate(all="ignore"):
+        y = np.ascontiguousarray(distribution.draw(block.linear(block.predictor.points[0]), random, trials))
+    return replace(chunk, outcomes=y, cache=None if chunk.cache is None else {})
 
 
 def _repeated(chunk: Chunk) -> Chunk:
@@ -83,22 +91,22 @@ def _refitted(fitted: Fitted, chunks: list[Chunk]) -> Array | None:
     if any(np.isnan(chunk.y).any() for chunk in chunks):
         return None
     try:
-        found = fitted.refit(replace(fitted.problem, executor=InMemory(chunks)))
+        refitted = fitted.refit(replace(fitted.problem, executor=InMemory(chunks)))
     except OddsmithError:
         return None
-    return estimates(found).to_numpy() if found.estimate.converged else None
+    return estimates(refitted).to_numpy() if refitted.estimate.converged else None
 
 
 def percentile_table(fitted: Fitted, draws: pd.DataFrame, level: float) -> pd.DataFrame:
     """Each estimate, with the replicates' standard deviation and percentiles. Infinite replicates count."""
     rows = []
     for name, estimate in estimates(fitted).items():
-        own = draws[name].dropna().to_numpy()
+        values = draws[name].dropna().to_numpy()
         with np.errstate(invalid="ignore"):
-            error = own.std(ddof=1) if len(own) > 1 else np.nan
+            error = values.std(ddof=1) if len(values) > 1 else np.nan
         # Order statistics, since nothing lies between a number and infinity.
         bounds = np.quantile(
-            own if len(own) else [np.nan], [(1 - level) / 2, (1 + level) / 2], method="nearest"
+            values if len(values) else [np.nan], [(1 - level) / 2, (1 + level) / 2], method="nearest"
         )
-        rows.append((name, estimate, np.inf if np.isinf(own).any() else error, *bounds))
+        rows.append((name, estimate, np.inf if np.isinf(values).any() else error, *bounds))
     return pd.DataFrame(rows, columns=["term", "estimate", "std_error", "conf_low", "conf_high"])

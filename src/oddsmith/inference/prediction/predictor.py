@@ -30,6 +30,10 @@ _BLOCK_VALUES = 2_000_000
 _BATCH_VALUES = 32_768
 # A logit or logarithm that moves less than this along a null direction is determined by the data.
 _LEAST_MOVE = 1e-5
+# An average of ones over nodes can miss 1 by this much, which would pass for a slope.
+_ROUNDING = 1e-13
+# Stands for a divisor of 0, where the numerator is 0 too.
+_TINY = 1e-300
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +117,7 @@ class Predictor:
         if self.null_directions is None:
             return None
         weights = np.random.default_rng(0).uniform(1, 2, self.null_directions.shape[1])
-        return self.null_directions @ (weights / np.maximum(np.abs(self.null_directions).max(axis=0), 1e-300))
+        return self.null_directions @ (weights / np.maximum(np.abs(self.null_directions).max(axis=0), _TINY))
 
     def spans(self, rows: int, outputs: int) -> Iterator[slice]:
         """Blocks small enough to hold this many outputs for each row."""
@@ -130,7 +134,8 @@ class PredictionBlock:
     """A block of rows, ready to be predicted at any parameters."""
 
     def __init__(self, predictor: Predictor, rows: Rows) -> None:
-        self.predictor, self.rows = predictor, rows
+        self.predictor = predictor
+        self.rows = rows
         self.predictors = predictor.model.layout.predictors(rows.values, 0, len(rows), None)
         self.nodes = predictor.groups.on(rows)
         self._covariances_of = b""
@@ -138,7 +143,8 @@ class PredictionBlock:
 
     def mixture(self, parameters: Array) -> Iterator[tuple[Array, Node | None]]:
         """The predictors of every set, (K, n), with each node's addition in turn."""
-        eta, node = self.predictor.model.linear(self.predictors, parameters), None
+        eta = self.predictor.model.linear(self.predictors, parameters)
+        node = None
         for node in self.nodes(parameters):
             moved = eta.copy()
             moved[: len(node.addition)] += node.addition
@@ -170,10 +176,12 @@ class PredictionBlock:
 
         The response sees a batch as one long run of rows, draw after draw.
         """
-        points, count = self.predictor.points, len(self.rows)
+        points = self.predictor.points
+        count = len(self.rows)
 
         def of_batch(batch: Array) -> Array:
-            eta, total = self.predictors.stacked(batch), None
+            eta = self.predictors.stacked(batch)
+            total = None
             with np.errstate(all="ignore"):
                 for node in self.nodes(batch) or [Node(eta[:0])]:
                     stop_if_abandoned()
@@ -190,7 +198,8 @@ class PredictionBlock:
 
     def chosen(self, indices: Array) -> LinearPredictors:
         """The predictors at an output's indices, as a map of all the parameters."""
-        matrices, size = self.predictors.matrices, self.predictors.size
+        matrices = self.predictors.matrices
+        size = self.predictors.size
         picked = [
             matrices[k] if k < len(matrices) else (self._ones, size + k - len(matrices))
             for k in indices.tolist()
@@ -225,8 +234,9 @@ class PredictionBlock:
         value, gradient, indices = output
         moves = self.chosen(indices).product(self.predictor.null_direction)
         stays = np.abs((gradient * moves).sum(axis=0)) < _LEAST_MOVE * slope
-        # An average of ones over nodes misses 1 by rounding, which would pass for a slope.
-        is_certain = np.isfinite(self.predictor.model.distribution.bounds[1]) & (np.abs(value - 1) < 1e-13)
+        is_certain = np.isfinite(self.predictor.model.distribution.bounds[1]) & (
+            np.abs(value - 1) < _ROUNDING
+        )
         return (np.abs(moves) > STILL).any(axis=0) & (is_certain | ~stays)
 
 
@@ -240,8 +250,8 @@ class RowGradient:
 
     def std_error(self, covariance: Array) -> Array:
         size, unit = self._scaled
-        pulled = np.einsum("kmn,mn->kn", self.block.covariances(self.indices, covariance), unit)
-        return size * np.sqrt(np.maximum(np.einsum("kn,kn->n", unit, pulled), 0))
+        products = np.einsum("kmn,mn->kn", self.block.covariances(self.indices, covariance), unit)
+        return size * np.sqrt(np.maximum(np.einsum("kn,kn->n", unit, products), 0))
 
     def degrees_of_freedom(self, df: DegreesOfFreedom) -> Array:
         block = self.block
@@ -253,7 +263,7 @@ class RowGradient:
     @property
     def _scaled(self) -> tuple[Array, Array]:
         """The slopes as a size and a direction, since the square of a small probability's would underflow."""
-        size = np.maximum(np.abs(self.slopes).max(axis=0), 1e-300)
+        size = np.maximum(np.abs(self.slopes).max(axis=0), _TINY)
         return size, self.slopes / size
 
 
@@ -262,6 +272,7 @@ def _added(first: Output, second: Output) -> Output:
 
 
 def _weighted(output: Output, node: Node, predictors: int) -> Output:
+    """A node's term of the average, with its gradient in the extra parameters by the chain rule."""
     value, gradient, indices = output
     if node.slopes is not None:
         has_effects = indices < node.slopes.shape[1]

@@ -11,17 +11,16 @@ from oddsmith.data.columns import Array
 from oddsmith.diagnostics import require_choice
 from oddsmith.estimators.objective import Estimate
 from oddsmith.fitting.fitted import Fitted
-from oddsmith.inference.likelihood_ratios import (
-    Baseline,
-    ChiSquared,
-    warn_of_failures,
-)
+from oddsmith.inference.likelihood_ratios import Baseline, ChiSquared, warn_of_failures
 from oddsmith.inference.testing.hypotheses import prefers_wald, wald_test
 from oddsmith.inference.testing.submodels import Key, Submodels, beyond
 
 
 def anova(fitted: Fitted, test: str, part: str | None) -> pd.DataFrame:
-    """One row for each term, over every part that it is in, or over `part` alone."""
+    """One row for each term, over every part that it is in, or over `part` alone.
+
+    The tests respect marginality (Nelder, 1977), so no reference level or origin changes them.
+    """
     require_choice("test", test, ("auto", "lr", "wald"))
     fitted.require_converged("anova")
     by_ratio = test == "lr" or (test == "auto" and not prefers_wald(fitted))
@@ -65,14 +64,15 @@ def _containing(submodels: Submodels, key: Key) -> frozenset[Key]:
 
 
 def _ratio_rows(baseline: Baseline, submodels: Submodels) -> Iterator[dict[str, object]]:
-    model = baseline.objective.likelihood.model
+    """For each term, twice the log-likelihood that it adds to the model without the terms that contain it."""
+    traits = baseline.objective.likelihood.model.distribution.traits
 
     @cache
     def without(dropped: frozenset[Key]) -> tuple[Estimate, int]:
+        """The maximum without these terms, and how many parameters fewer it has."""
         rows = submodels.working(submodels.rows(dropped))
-        return baseline.restricted(rows), len(rows) + _idle_parameters(
-            submodels, rows, model.distribution.traits.unidentified_at_null
-        )
+        unidentified = traits.unidentified_at_null if _removes_main_part(submodels, rows) else 0
+        return baseline.restricted(rows), len(rows) + unidentified
 
     for key, label in submodels.terms.items():
         higher = _containing(submodels, key)
@@ -84,10 +84,11 @@ def _ratio_rows(baseline: Baseline, submodels: Submodels) -> Iterator[dict[str, 
         yield {"term": label, **ChiSquared(calibrated.statistic(lower, upper), df, calibrated.df).columns()}
 
 
-def _idle_parameters(submodels: Submodels, rows: Array, idle: int) -> int:
-    """The `idle` parameters of a family if these orthonormal rows leave none of the formula's coefficients."""
+def _removes_main_part(submodels: Submodels, rows: Array) -> bool:
+    """Whether these orthonormal constraints hold every coefficient of the main part at 0."""
     width = submodels.layout.sections[0].stop
-    return idle if np.sum(rows[:, :width] ** 2) > width - 0.5 else 0
+    # Their squares over that part add up to the number of its dimensions that they remove.
+    return round(np.sum(rows[:, :width] ** 2)) == width
 
 
 def _wald_rows(fitted: Fitted, submodels: Submodels) -> Iterator[dict[str, object]]:

@@ -13,10 +13,11 @@ from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import OddsmithError, listing, unknown
 
-_DEEPEST = 50
-_LONGEST = 100_000
+# Far beyond what anyone types, and within the depth of Python's stack.
+_MOST_NESTING = 50
+_MOST_CHARACTERS = 100_000
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_STRANGER = r"(?:\[[^\[\]]*\]|[^-+*=,;()\s])+"
+_UNKNOWN_NAME = r"(?:\[[^\[\]]*\]|[^-+*=,;()\s])+"
 _EXAMPLE = 'Write it like "a = b" or "a + 2 * b = 1".'
 
 
@@ -62,8 +63,8 @@ def read_hypotheses(layout: Layout, given: tuple[Any, ...], values: Any) -> Hypo
         raise OddsmithError("A hypothesis holds a number that is missing or infinite. Correct it.")
     if not (len(forms) and forms[:, :-1].any(axis=1).all()):
         raise OddsmithError(f"A hypothesis involves no coefficient. {_EXAMPLE}")
-    for place, entry in enumerate(layout.coefficients):
-        if entry.model_part.logged and forms[:, place].any():
+    for index, entry in enumerate(layout.coefficients):
+        if entry.model_part.logged and forms[:, index].any():
             raise OddsmithError(
                 f"{entry.term} is not on the coefficients' scale. Its interval is in table()."
             )
@@ -87,15 +88,17 @@ class _Names:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.indices: dict[str, list[int]] = {}
-        for place, entry in enumerate(layout.coefficients):
+        for index, entry in enumerate(layout.coefficients):
             spellings = [
                 entry.term,
                 *([entry.formula_term.label, entry.formula_term.text] if entry.formula_term else []),
             ]
             for name in {*spellings, *(f"{entry.part}/{spelling}" for spelling in spellings)}:
-                self.indices.setdefault(name, []).append(place)
-        self.indices |= {name: [place] for place, name in enumerate(layout.names)}
-        self.aliased = {name for part, own in layout.aliased() for name in (own, f"{part.name}/{own}")}
+                self.indices.setdefault(name, []).append(index)
+        self.indices |= {name: [index] for index, name in enumerate(layout.names)}
+        self.aliased = {
+            name for part, column in layout.aliased() for name in (column, f"{part.name}/{column}")
+        }
 
     def forms(self, name: str) -> Array:
         """A form for each coefficient that the name covers: a term's name covers all of its own."""
@@ -108,7 +111,7 @@ class _Names:
     def form(self, name: str) -> Array:
         forms = self.forms(name)
         if len(forms) > 1:
-            choices = listing(self.layout.names[place] for place in self.indices[name])
+            choices = listing(self.layout.names[index] for index in self.indices[name])
             raise OddsmithError(f"{name} stands for several coefficients. Name one of: {choices}.")
         return forms[0]
 
@@ -126,22 +129,25 @@ class _Names:
         return np.pad(matrix, [(0, 0), (0, 1)])
 
     def parse(self, text: str) -> Array:
-        if len(text) > _LONGEST:
-            raise OddsmithError(f"A hypothesis may have {_LONGEST:,} characters. Give a matrix instead.")
+        """The forms of the statements that commas or semicolons part."""
+        if len(text) > _MOST_CHARACTERS:
+            raise OddsmithError(
+                f"A hypothesis may have {_MOST_CHARACTERS:,} characters. Give a matrix instead."
+            )
         statements: list[list[tuple[str, str]]] = [[]]
         for token in self._tokens(text):
             if token[0] in ",;":
                 statements.append([])
             else:
                 statements[-1].append(token)
-        found = [np.zeros((0, self.layout.size + 1))]
+        forms = [np.zeros((0, self.layout.size + 1))]
         for tokens in filter(None, statements):
             kind, word = tokens[0]
             if kind == "name" and tokens[1:] in ([], [("=", "="), ("number", "0")]):
-                found.append(self.forms(word))
+                forms.append(self.forms(word))
             else:
-                found.append(_Reader(self, text, tokens[::-1]).statement())
-        return np.concatenate(found)
+                forms.append(_Reader(self, text, tokens[::-1]).statement())
+        return np.concatenate(forms)
 
     def _tokens(self, text: str) -> Iterator[tuple[str, str]]:
         """Names may hold any character, so the longest known one goes first."""
@@ -149,11 +155,12 @@ class _Names:
         known = "|".join(map(re.escape, sorted(present, key=len, reverse=True)))
         pattern = (
             rf"(?P<name>{known or '(?!)'})(?![\w.\[:|])|`(?P<quoted>[^`]*)`|(?P<number>{_NUMBER})(?![\w|])"
-            rf"|(?P<sign>==?|[-+*/,;()])|(?P<stranger>{_STRANGER})"
+            rf"|(?P<sign>==?|[-+*/,;()])|(?P<unknown>{_UNKNOWN_NAME})"
         )
         for match in re.finditer(pattern, text):
-            kind, word = match.lastgroup, match[match.lastgroup or 0]
-            if kind == "stranger" and re.search("[<>!]", word.partition("[")[0]):
+            kind = match.lastgroup
+            word = match[kind or 0]
+            if kind == "unknown" and re.search("[<>!]", word.partition("[")[0]):
                 raise OddsmithError(f"{text!r} is not an equation. {_EXAMPLE}")
             yield (word[0], word[0]) if kind == "sign" else ("number" if kind == "number" else "name", word)
 
@@ -167,6 +174,7 @@ class _Reader:
     tokens: list[tuple[str, str]]
 
     def statement(self) -> Array:
+        """The forms that the statement sets to 0: a = b = c gives a - b and b - c."""
         sides = [self._sum(0)]
         while self._take("="):
             sides.append(self._sum(0))
@@ -203,7 +211,7 @@ class _Reader:
             return sign * self.names.form(word)
         if word := self._take("number"):
             return np.append(np.zeros(self.names.layout.size), sign * float(word))
-        if depth < _DEEPEST and self._take("("):
+        if depth < _MOST_NESTING and self._take("("):
             inner = self._sum(depth + 1)
             if self._take(")"):
                 return sign * inner

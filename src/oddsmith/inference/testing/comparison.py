@@ -12,11 +12,7 @@ from oddsmith.estimators.objective import Estimate
 from oddsmith.families import Continuous
 from oddsmith.fitting.common_approximation import on_common_approximation
 from oddsmith.fitting.fitted import Fitted
-from oddsmith.inference.likelihood_ratios import (
-    Baseline,
-    ChiSquared,
-    boundary_tail,
-)
+from oddsmith.inference.likelihood_ratios import Baseline, ChiSquared, boundary_tail
 from oddsmith.inference.testing.hypotheses import prefers_wald, wald_test
 from oddsmith.inference.testing.nesting import Nesting, nesting, require_same_rows
 from oddsmith.inference.testing.variance_tests import allowing_for_overdispersion
@@ -38,7 +34,7 @@ def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
     tests = [{"test": ""}, *(_pair_test(pair, largest) for pair in pairwise(fits))]
     rows = [
         {
-            "model": model_label(fitted.problem, [each.problem for each in fits]),
+            "model": model_label(fitted.problem, [other.problem for other in fits]),
             **_measures(fitted, largest),
         }
         | test
@@ -118,6 +114,7 @@ def _require_same_kind(one: Fitted, other: Fitted) -> None:
 
 
 def _pair_test(pair: Sequence[Fitted], largest: Fitted) -> dict[str, Any]:
+    """The test of the smaller of two fits against the larger, or why there is none."""
     small, large = sorted(pair, key=_size)
     within = nesting(small.problem, large.problem)
     if within is None:
@@ -136,7 +133,12 @@ def needs_constraints(fitted: Fitted) -> bool:
 
 
 def nested_test(small: Fitted, large: Fitted, within: Nesting, scaled_by: Fitted) -> dict[str, Any]:
-    """The test that the larger fit's method and covariance call for, as a row of a table."""
+    """The test that the larger fit's method and covariance call for, as a row of a table.
+
+    The likelihood ratio is 2 (loglik of `large` - loglik of `small`), a χ² on the difference of their sizes.
+    At a boundary, it is a mixture of χ²s (Self and Liang, 1987). Under quasi-likelihood, it is divided by the
+    dispersion of `scaled_by`.
+    """
     df = _size(large) - _size(small)
     trusts_likelihood = large.problem.assumptions.include(Assumption.LIKELIHOOD)
     is_penalised = large.procedure.estimator.penalty is not None

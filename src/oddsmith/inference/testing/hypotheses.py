@@ -19,6 +19,12 @@ from oddsmith.uncertainty.wald import two_sided, wald_columns
 
 # A combination whose variance, given the earlier ones, is below this share of its own has none.
 _LEAST_PIVOT = 1e-11
+# A combination is finite if the cosine of its angle with every null direction is below this.
+_ORTHOGONAL = 1e-8
+# A hypothesis of length 1 follows from the others if less than this is left of it beyond their span.
+_DEPENDENT = 1e-10
+# It contradicts them if the value that they imply differs by more than this share of the largest value.
+_CONSISTENT = 1e-6
 
 
 def _padded(fitted: Fitted, rows: Array) -> Array:
@@ -33,7 +39,7 @@ def _is_finite(fitted: Fitted, rows: Array) -> Array:
         return np.ones(len(rows), bool)
     null_directions = null_directions[: rows.shape[1]]
     sizes = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(null_directions, axis=0))
-    return (np.abs(rows @ null_directions) <= 1e-8 * sizes).all(axis=1)
+    return (np.abs(rows @ null_directions) <= _ORTHOGONAL * sizes).all(axis=1)
 
 
 def prefers_wald(fitted: Fitted) -> bool:
@@ -92,11 +98,12 @@ def joint_test(fitted: Fitted, hypotheses: Hypotheses) -> ChiSquared:
     layout = fitted.model.layout
     scaled = hypotheses.rows * layout.scales
     lengths = np.linalg.norm(scaled, axis=1)
-    scaled, values = scaled / lengths[:, None], hypotheses.values / lengths
+    scaled = scaled / lengths[:, None]
+    values = hypotheses.values / lengths
     triangle, order = scipy.linalg.qr(scaled.T, mode="r", pivoting=True)
-    kept = order[: (np.abs(triangle.diagonal()) > 1e-10).sum()]
+    kept = order[: (np.abs(triangle.diagonal()) > _DEPENDENT).sum()]
     implied = scaled @ np.linalg.lstsq(scaled[kept], values[kept])[0]
-    if np.abs(implied - values).max() > 1e-6 * np.abs(values).max():
+    if np.abs(implied - values).max() > _CONSISTENT * np.abs(values).max():
         raise OddsmithError("The hypotheses contradict each other. Remove or correct one.")
     return wald_test(fitted, layout.working_combinations(hypotheses.rows[kept]), hypotheses.values[kept])
 
@@ -105,9 +112,11 @@ def combination_table(
     fitted: Fitted, hypotheses: Hypotheses, level: float, exponentiate: bool
 ) -> pd.DataFrame:
     """Each combination's estimate and interval, and its test against its own `value`."""
-    layout, covariance = fitted.model.layout, fitted.covariance
+    layout = fitted.model.layout
+    covariance = fitted.covariance
     working = layout.working_combinations(hypotheses.rows)
-    finite, rows = _is_finite(fitted, working), _padded(fitted, working)
+    finite = _is_finite(fitted, working)
+    rows = _padded(fitted, working)
     df = covariance.df.each(rows)
     with np.errstate(all="ignore"):
         limits = np.where(hypotheses.rows != 0, hypotheses.rows * fitted.reported, 0.0).sum(axis=1)

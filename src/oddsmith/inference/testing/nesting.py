@@ -25,6 +25,8 @@ from oddsmith.model.problem import Problem
 
 # The share of a column's sum of squares that rounding error can leave unexplained.
 _ROUNDING = 1e-9
+# Weights that differ by less than this share are the same, read or computed in two ways.
+_SAME_WEIGHT = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,8 @@ class Nesting:
 
 @dataclass(frozen=True, eq=False)
 class _Run:
+    """Consecutive rows of a chunk."""
+
     chunk: Chunk
     start: int
     stop: int
@@ -49,54 +53,61 @@ class _Run:
 def _in_step(one: Problem, other: Problem) -> Iterator[tuple[_Run, _Run]]:
     """Blocks of the same rows of both problems, however each divides them into chunks."""
     size = min(one.model.layout.block_rows, other.model.layout.block_rows)
-    others = other.rows().map(lambda chunk: chunk)
-    theirs, done = next(others), 0
-    for own in one.rows().map(lambda chunk: chunk):
+    other_chunks = other.rows().map(lambda chunk: chunk)
+    other_chunk = next(other_chunks)
+    other_start = 0
+    for chunk in one.rows().map(lambda chunk: chunk):
         start = 0
-        while start < len(own):
-            while done == len(theirs):
-                theirs, done = next(others), 0
-            count = min(size, len(own) - start, len(theirs) - done)
-            yield _Run(own, start, start + count), _Run(theirs, done, done + count)
-            start, done = start + count, done + count
+        while start < len(chunk):
+            while other_start == len(other_chunk):
+                other_chunk = next(other_chunks)
+                other_start = 0
+            count = min(size, len(chunk) - start, len(other_chunk) - other_start)
+            yield _Run(chunk, start, start + count), _Run(other_chunk, other_start, other_start + count)
+            start += count
+            other_start += count
 
 
 def require_same_rows(one: Problem, other: Problem) -> None:
     """Refuse two fits unless their outcomes and weights agree row by row."""
     for problem in (one, other):
         problem.rows("A comparison")
-    mine, theirs = one.sample, other.sample
+    mine = one.sample
+    theirs = other.sample
     remedy = "Drop the rows with a missing value in any of the models' columns, and fit them all to the rest."
     if mine.rows != theirs.rows:
         raise OddsmithError(f"The fits use different rows: {mine.rows:,} and {theirs.rows:,}. {remedy}")
     comparable = mine.given == theirs.given and mine.used is not None and theirs.used is not None
     if comparable and not np.array_equal(mine.used, theirs.used):  # type: ignore[arg-type]
         raise OddsmithError(f"The fits use as many rows, but not the same ones. {remedy}")
-    first, second = one.model.distribution.outcome, other.model.distribution.outcome
+    first = one.model.distribution.outcome
+    second = other.model.distribution.outcome
     for left, right in _in_step(one, other):
         if not np.array_equal(_outcomes(left, first, first), _outcomes(right, second, first)):
             raise OddsmithError(
                 f"The fits' outcomes, {first.name} and {second.name}, differ. Fit the same outcome, to the "
                 "same rows in the same order."
             )
-        if not np.allclose(_weights(left), _weights(right), rtol=1e-12, atol=0):
+        if not np.allclose(_weights(left), _weights(right), rtol=_SAME_WEIGHT, atol=0):
             raise OddsmithError("The fits weight the rows differently. Give them the same weights.")
 
 
-def _outcomes(run: _Run, own: Outcome, standard: Outcome) -> Array:
-    """The outcomes, coded as `standard` codes them."""
+def _outcomes(run: _Run, outcome: Outcome, standard: Outcome) -> Array:
+    """The run's values of `outcome`, coded as `standard` codes them."""
     y = run.chunk.y[:, run.start : run.stop]
     y = y if len(y) > 1 else y[0]
-    if own.levels and set(own.levels) == set(standard.levels):
-        indices = np.array([standard.levels.index(level) for level in own.levels])
-        return y[np.argsort(indices)] if own.grouped else indices[y.astype(np.intp)]
-    if own.grouped or bool(own.levels) == bool(standard.levels):
+    if outcome.levels and set(outcome.levels) == set(standard.levels):
+        indices = np.array([standard.levels.index(level) for level in outcome.levels])
+        return y[np.argsort(indices)] if outcome.grouped else indices[y.astype(np.intp)]
+    if outcome.grouped or bool(outcome.levels) == bool(standard.levels):
         return y
-    levels = [np.nan if isinstance(level, str) else level for level in own.levels or standard.levels]
-    matches = y[:, None] == np.array(levels)
-    return (
-        np.array(levels)[y.astype(np.intp)] if own.levels else np.where(matches.any(1), matches.argmax(1), -1)
-    )
+    # One model takes the outcome as levels, and the other as numbers.
+    levels = outcome.levels or standard.levels
+    numbers = np.array([np.nan if isinstance(level, str) else level for level in levels])
+    if outcome.levels:
+        return numbers[y.astype(np.intp)]
+    matches = y[:, None] == numbers
+    return np.where(matches.any(axis=1), matches.argmax(axis=1), -1)
 
 
 def _weights(run: _Run) -> Array | float:
@@ -105,34 +116,54 @@ def _weights(run: _Run) -> Array | float:
 
 def nesting(small: Problem, large: Problem) -> Nesting | None:
     """How `small` lies within `large`, or None if it does not. They have the same rows."""
-    inner, outer = small.model.layout, large.model.layout
-    special = is_special_case(small.model.distribution, large.model.distribution)
-    groups, larger_groups = small.formula.right.groups, large.formula.right.groups
-    varying = all(any(_effects(own) <= _effects(other) for other in larger_groups) for own in groups)
-    if not (varying and (special or are_kin(small.model.distribution, large.model.distribution))):
+    inner = small.model.distribution
+    outer = large.model.distribution
+    groups = small.formula.right.groups
+    larger_groups = large.formula.right.groups
+    is_special = is_special_case(inner, outer)
+    if not (is_special or are_kin(inner, outer)):
         return None
+    if not all(any(_effects(group) <= _effects(other) for other in larger_groups) for group in groups):
+        return None
+    embedding = _embedding(small, large, is_special)
+    if embedding is None:
+        return None
+    names = {part.name for part in inner.parts}
+    new_part = any(part.remarks.boundary for part in outer.parts if part.name not in names)
+    new_variance = set().union(*map(_effects, larger_groups)) > set().union(*map(_effects, groups))
+    if is_special or new_part or new_variance or set(groups) != set(larger_groups):
+        return Nesting(boundary=new_part or new_variance)
+    # The constraints span the orthogonal complement of the smaller model.
+    rows = np.linalg.qr(embedding[:, :-1], mode="complete")[0][:, small.model.layout.size :].T
+    return Nesting(False, rows, rows @ embedding[:, -1])
+
+
+def _embedding(small: Problem, large: Problem, is_special: bool) -> Array | None:
+    """[A, a] such that the larger model at A b + a is the smaller at b, or None if there is none.
+
+    Where one family is a special case of the other the map is not linear, and the result is left at 0.
+    """
+    inner = small.model.layout
+    outer = large.model.layout
     hosts = {section.part.name: section for section in outer.sections}
-    # The larger model's coefficients as a function of the smaller's, and last their origin.
     embedding = np.zeros((outer.size, inner.size + 1))
     for section in inner.sections:
-        if special and section.part.parameter:
+        if is_special and section.part.parameter:
             continue
-        host = outer.sections[0] if special else hosts.get(section.part.name)
-        targets = [] if host is None else [host, *([hosts[host.part.beside]] if host.part.beside else [])]
-        loadings = _regressed(small, section, large, targets) if targets else None
+        host = outer.sections[0] if is_special else hosts.get(section.part.name)
+        if host is None:
+            return None
+        targets = [host, hosts[host.part.beside]] if host.part.beside else [host]
+        loadings = _regressed(small, section, large, targets)
         if loadings is None:
             return None
-        for target, loading in () if special else zip(targets, loadings, strict=True):
+        if is_special:
+            continue
+        for target, loading in zip(targets, loadings, strict=True):
             for copy in range(target.part.copies):
-                own = section.indices(copy if target is host else 0)
-                embedding[np.ix_(target.indices(copy), np.append(own, inner.size))] += loading
-    names = {part.name for part in small.model.distribution.parts}
-    new_part = any(part.remarks.boundary for part in large.model.distribution.parts if part.name not in names)
-    new_variance = set().union(*map(_effects, larger_groups)) > set().union(*map(_effects, groups))
-    if special or new_part or new_variance or set(groups) != set(larger_groups):
-        return Nesting(new_part or new_variance)
-    rows = np.linalg.qr(embedding[:, :-1], mode="complete")[0][:, inner.size :].T
-    return Nesting(False, rows, rows @ embedding[:, -1])
+                columns = np.append(section.indices(copy if target is host else 0), inner.size)
+                embedding[np.ix_(target.indices(copy), columns)] += loading
+    return embedding
 
 
 def _effects(group: GroupTerm) -> set[tuple[Key, Key]]:
@@ -153,25 +184,33 @@ def _regressed(
     spare = int(not (part.intercept or part.beside))
     starts = [0, *accumulate([*(target.width for target in targets), spare, section.width, 1])]
     half = np.zeros((starts[-1], starts[-1]))
-    for own, theirs in _in_step(small, large):
-        count = own.stop - own.start
+    for small_run, large_run in _in_step(small, large):
+        count = small_run.stop - small_run.start
         matrices = [
-            *(target.matrix(theirs.chunk.values, theirs.start, theirs.stop) for target in targets),
+            *(target.matrix(large_run.chunk.values, large_run.start, large_run.stop) for target in targets),
             _dense(np.ones((spare, count))),
-            section.matrix(own.chunk.values, own.start, own.stop),
+            section.matrix(small_run.chunk.values, small_run.start, small_run.stop),
             _dense(
-                _offset(small.model.layout, section, own) - _offset(large.model.layout, targets[0], theirs)
+                _offset(small.model.layout, section, small_run)
+                - _offset(large.model.layout, targets[0], large_run)
             ),
         ]
         joined = LinearPredictors(list(zip(matrices, starts, strict=False)), {}, len(half))
         joined.add_half_gram(np.ones((len(matrices), len(matrices), count)), half)
-    gram, known = half + half.T, starts[-3]
+    gram = half + half.T
+    regressors = starts[-3]
     scales = np.sqrt(gram.diagonal()) + (gram.diagonal() == 0)
     gram /= np.outer(scales, scales)
-    loadings = scipy.linalg.cho_solve(scipy.linalg.cho_factor(gram[:known, :known]), gram[:known, known:])
-    if (gram.diagonal()[known:] - np.sum(loadings * gram[:known, known:], axis=0) > _ROUNDING).any():
+    loadings = scipy.linalg.cho_solve(
+        scipy.linalg.cho_factor(gram[:regressors, :regressors]), gram[:regressors, regressors:]
+    )
+    if (
+        gram.diagonal()[regressors:] - np.sum(loadings * gram[:regressors, regressors:], axis=0) > _ROUNDING
+    ).any():
         return None
-    return np.split(loadings * scales[known:] / scales[:known, None], starts[1 : len(targets) + 1])[:-1]
+    return np.split(loadings * scales[regressors:] / scales[:regressors, None], starts[1 : len(targets) + 1])[
+        :-1
+    ]
 
 
 def _offset(layout: Layout, section: Section, run: _Run) -> Array:

@@ -24,7 +24,10 @@ from oddsmith.model.blocks import Block
 from oddsmith.uncertainty.covariance import Basis
 
 OVERALL = "(all terms)"
+# Each cut takes a binary model, and a set of coefficients.
 MOST_LEVELS = 50
+# The size of the tests on which the advice rests.
+_SIGNIFICANCE = 0.05
 
 
 def parallel_lines(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
@@ -76,7 +79,8 @@ def parallel_lines(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame, list[str
 
 def _testable_terms(fitted: Fitted) -> tuple[Term, ...]:
     distribution = fitted.model.distribution
-    terms, count = parallel_terms(distribution), len(distribution.outcome.levels)
+    terms = parallel_terms(distribution)
+    count = len(distribution.outcome.levels)
     if terms is None:
         raise OddsmithError(
             "Proportional odds is an assumption of the cumulative, adjacent and continuation models of the "
@@ -96,7 +100,9 @@ def _testable_terms(fitted: Fitted) -> tuple[Term, ...]:
 
 
 def _freed(fitted: Fitted, batch: Sequence[Term]) -> Fitted:
-    problem, parallel = fitted.problem, parallel_terms(fitted.model.distribution)
+    """The fit in which these terms, too, differ by cut."""
+    problem = fitted.problem
+    parallel = parallel_terms(fitted.model.distribution)
     assert parallel is not None
     varying = [term for term in problem.formula.right.terms if term in batch or term not in parallel]
     return fitted.refit(variant(problem, with_nonparallel(problem.family, varying)))
@@ -119,15 +125,17 @@ def _separate_fits(fitted: Fitted, splits: Splits) -> Fitted:
     if fitted.covariance.basis is Basis.SANDWICH:
         solution = Solution(objective, estimate, ())
         return replace(separate, covariance=fitted.procedure.sandwich.covariance(problem, solution))
-    model, point = limit.model, estimate.parameters
+    model = limit.model
+    point = estimate.parameters
 
     def weights(block: Block) -> Array:
         each_trial = splits.score_covariance(model.linear(block.predictors, point))
         return block.weighted(each_trial * splits.trials(block.y))
 
-    scores, cuts = limit.gram(weights), model.layout.sections[-1]
-    own = np.kron(np.eye(cuts.part.copies), np.ones((cuts.width, cuts.width)))
-    inverse = estimate.space.inverse(scores * own) * (1.0 if estimate.converged else np.nan)
+    scores = limit.gram(weights)
+    cuts = model.layout.sections[-1]
+    within_cut = np.kron(np.eye(cuts.part.copies), np.ones((cuts.width, cuts.width)))
+    inverse = estimate.space.inverse(scores * within_cut) * (1.0 if estimate.converged else np.nan)
     matrix = inverse @ scores @ inverse * fitted.covariance.dispersion
     return replace(separate, covariance=replace(fitted.covariance, matrix=matrix))
 
@@ -154,11 +162,14 @@ def next_step(fitted: Fitted, tests: pd.DataFrame) -> tuple[str | None, str]:
     done = tests[(tests["term"] == OVERALL) & tests["p_value"].notna()]
     if done.empty:
         return None, "No test could be made. Merge rare levels of the outcome, or use fewer terms."
-    if done["p_value"].iloc[-1] >= 0.05:
+    if done["p_value"].iloc[-1] >= _SIGNIFICANCE:
         return None, "There is no evidence, at the 5% level, that the effects differ by cut. Keep this model."
-    own = tests[tests["test"] == done["test"].iloc[-1]].set_index("term")["p_value"].drop(OVERALL).dropna()
-    culprits = set(own.index[own <= max(0.05 / max(len(own), 1), own.min())])
-    terms, parallel = fitted.problem.formula.right.terms, parallel_terms(fitted.model.distribution) or ()
+    p_values = (
+        tests[tests["test"] == done["test"].iloc[-1]].set_index("term")["p_value"].drop(OVERALL).dropna()
+    )
+    culprits = set(p_values.index[p_values <= max(_SIGNIFICANCE / max(len(p_values), 1), p_values.min())])
+    terms = fitted.problem.formula.right.terms
+    parallel = parallel_terms(fitted.model.distribution) or ()
     chosen = [term for term in terms if term.label in culprits or term not in parallel] or terms
     # An interaction that differs by cut takes its main effects along, or the reference levels would matter.
     option = " + ".join(term.text for term in terms if any(other.contains(term) for other in chosen))

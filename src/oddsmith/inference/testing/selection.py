@@ -21,8 +21,11 @@ from oddsmith.inference.testing.variants import variant
 from oddsmith.model.problem import Problem
 
 # The most subsets that are tried unasked, and at all.
-FEW_SUBSETS = 1 << 10
-MOST_SUBSETS = 1 << 16
+_FEW_SUBSETS = 1 << 10
+_MOST_SUBSETS = 1 << 16
+# Criteria that agree to this many decimals are tied, which the solver's tolerance could not tell apart.
+_TIED_DECIMALS = 7
+_TIED = 10.0**-_TIED_DECIMALS
 
 Subset: TypeAlias = frozenset[Key]
 
@@ -36,7 +39,7 @@ def select(
     column = criterion_name(fitted, criterion)
     main = Submodels.of_part(fitted.model.layout, fitted.model.layout.sections[0].part.name)
     models = _Models(fitted, Baseline.of(fitted, "Selection"), main, _kept(fitted, main, keep), column)
-    limit = {"auto": FEW_SUBSETS, "all": MOST_SUBSETS, "stepwise": 0}[search]
+    limit = {"auto": _FEW_SUBSETS, "all": _MOST_SUBSETS, "stepwise": 0}[search]
     subsets = list(islice(models.subsets(), limit + 1))
     if len(subsets) <= limit:
         for subset in subsets:
@@ -46,8 +49,10 @@ def select(
             f'There are more than {limit:,} subsets. Use search="stepwise", or keep some terms.'
         )
     else:
-        models.climb()
-    ranked = sorted(models.rows, key=lambda subset: (round(models.score(subset), 7), len(subset)))
+        models.search_stepwise()
+    ranked = sorted(
+        models.rows, key=lambda subset: (round(models.score(subset), _TIED_DECIMALS), len(subset))
+    )
     table = pd.DataFrame([models.rows[subset] for subset in ranked])
     warn_of_failures(list(table["terms"][table[column].isna()]))
     table["difference"] = np.maximum(table[column] - table[column][0], 0.0)
@@ -79,7 +84,8 @@ class _Models:
 
     def _is_model(self, subset: Subset) -> bool:
         return bool(subset) or (
-            self._side(subset).intercept and not self.fitted.model.distribution.traits.unidentified_at_null
+            self._right_side(subset).intercept
+            and not self.fitted.model.distribution.traits.unidentified_at_null
         )
 
     def _may_add(self, subset: Subset, key: Key) -> bool:
@@ -96,52 +102,64 @@ class _Models:
             larger = (k for k in range(first, len(free)) if self._may_add(subset, free[k]))
             waiting += [(subset | {free[k]}, k + 1) for k in larger]
 
-    def climb(self) -> None:
+    def _may_drop(self, subset: Subset, key: Key) -> bool:
+        return key not in self.kept and not any(key < other for other in subset)
+
+    def _neighbours(self, subset: Subset) -> list[Subset]:
+        """The models with one term more or fewer."""
+        changed = (
+            subset ^ {key}
+            for key in self.main.terms
+            if (self._may_drop(subset, key) if key in subset else self._may_add(subset, key))
+        )
+        return list(filter(self._is_model, changed))
+
+    def search_stepwise(self) -> None:
         """From the whole model, drop or add the term that helps most, until none does."""
-        current, near = frozenset(self.main.terms), self.baseline.estimate
-        while True:
-            moves = [
-                current ^ {key}
-                for key in self.main.terms
-                if (
-                    not any(key < other for other in current)
-                    if key in current
-                    else self._may_add(current, key)
-                )
-                and key not in self.kept
-            ]
-            best = min([current, *filter(self._is_model, moves)], key=lambda subset: self.score(subset, near))
-            # A term that is wholly aliased changes nothing, but can hide the gain from dropping its twin.
-            idle = (m for m in moves if m < current and self.score(m, near) < self.score(current) + 1e-7)
-            if self.score(best) > self.score(current) - 1e-7:
-                best = next(filter(self._is_model, idle), current)
-            if best == current:
-                return
-            current, near = best, self._refit(best, near)[0]
+        current = frozenset(self.main.terms)
+        estimate = self.baseline.estimate
+        while (following := self._step(current, estimate)) != current:
+            current = following
+            estimate, _ = self._refit(current, estimate)
+
+    def _step(self, current: Subset, estimate: Estimate) -> Subset:
+        """The best neighbour if it is better, else a smaller one that is as good, else `current` itself."""
+        scores = {subset: self.score(subset, estimate) for subset in (current, *self._neighbours(current))}
+        best = min(scores, key=scores.__getitem__)
+        if scores[best] <= scores[current] - _TIED:
+            return best
+        # A term that is wholly aliased changes nothing, but can hide the gain from dropping its twin.
+        smaller = (subset for subset in scores if subset < current)
+        return next((subset for subset in smaller if scores[subset] < scores[current] + _TIED), current)
 
     def score(self, subset: Subset, near: Estimate | None = None) -> float:
         """The criterion, or infinity if the model would not converge."""
         if subset not in self.rows:
-            found, size = self._refit(subset, near or self.baseline.estimate)
-            measures = criteria(self.fitted, found.loglik if found.converged else np.nan, size)
-            self.rows[subset] = {"terms": replace(self._side(subset), offsets=(), groups=()).text, **measures}
+            estimate, size = self._refit(subset, near or self.baseline.estimate)
+            measures = criteria(self.fitted, estimate.loglik if estimate.converged else np.nan, size)
+            self.rows[subset] = {
+                "terms": replace(self._right_side(subset), offsets=(), groups=()).text,
+                **measures,
+            }
         return float(np.nan_to_num(self.rows[subset][self.column], nan=np.inf))
 
     def _refit(self, subset: Subset, near: Estimate) -> tuple[Estimate, int]:
         """The maximum, and its number of parameters."""
         if self.fitted.procedure.estimator.penalty:
             # Constraints would keep the whole model's penalty.
-            found = self.fitted.refit(self.problem(subset)).estimate
-            return found, len(found.parameters)
+            estimate = self.fitted.refit(self.problem(subset)).estimate
+            return estimate, len(estimate.parameters)
         rows = self.main.working(self.main.rows(self.main.terms.keys() - subset))
         return self.baseline.restricted(rows, near=near), len(near.parameters) - len(rows)
 
-    def _side(self, subset: Subset) -> RightHandSide:
+    def _right_side(self, subset: Subset) -> RightHandSide:
         right = self.fitted.problem.formula.right
         return replace(right, terms=tuple(term for term in right.terms if key_of(term) in subset))
 
     def problem(self, subset: Subset) -> Problem:
-        problem, right = self.fitted.problem, self._side(subset)
+        """The model of these terms alone, on the same rows."""
+        problem = self.fitted.problem
+        right = self._right_side(subset)
         # A dot in another part stood for the terms that the formula had.
         sides = {option: side.text for option, side in problem.family_sides.items()}
         family = replace(problem.family, **sides)  # type: ignore[type-var]

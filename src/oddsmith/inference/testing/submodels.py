@@ -26,6 +26,9 @@ Key: TypeAlias = frozenset[str]
 # For each set of variables, the atoms over it; an atom is {column of the coding: its coefficient there}.
 Atoms: TypeAlias = dict[frozenset[Variable], list[dict[int, float]]]
 
+# Rows here have entries near 1, so a singular value or a pivot below this is rounding error.
+_RANK_TOLERANCE = 1e-7
+
 
 def key_of(term: Term) -> Key:
     return frozenset(variable.label for variable in term.variables)
@@ -69,41 +72,47 @@ class Submodels:
     def _vanishing(self, section: Section, kept: list[Term]) -> Array:
         """A row over the coding's columns for each atom that the `kept` terms do not span."""
         coding = section.columns.coding
-        spanned, atoms = _spanned(coding, kept), self._atoms[section.part.name]
-        gone = [atom for over in atoms if over not in spanned for atom in atoms[over]]
-        rows = np.zeros((len(gone), len(coding.names)))
-        for row, atom in zip(rows, gone, strict=True):
+        spanned = _spanned(coding, kept)
+        atoms = self._atoms[section.part.name]
+        outside = [atom for over in atoms if over not in spanned for atom in atoms[over]]
+        rows = np.zeros((len(outside), len(coding.names)))
+        for row, atom in zip(rows, outside, strict=True):
             row[list(atom)] = list(atom.values())
         return rows
 
     def _rows(self, host: Section, dropped: Collection[Key]) -> Array:
-        """The constraints on a section, and on the guests whose columns add to each of its predictors."""
+        """The constraints on a section, the `host`, and on any `guests` whose columns add to all its predictors.
+
+        In a partial proportional-odds model, the thresholds and nonparallel terms are the host, and the
+        parallel terms its guest.
+        """
         kept = [term for term in host.part.side.terms if key_of(term) not in dropped]
         guests = [section for section in self.sections if section.part.beside == host.part.name]
-        vanishing, copies = self._vanishing(host, kept), host.part.copies
+        vanishing = self._vanishing(host, kept)
+        copies = host.part.copies
         # Pairs of combinations of the sets, and what must vanish in each.
         if guests:
             # One predictor lies within all the kept terms, and the others differ from it by the host's alone.
-            own = self._vanishing(host, [term for term in kept if host.part.takes(term)])
-            own = own[own[:, [*host.columns.kept, *host.columns.aliased]].any(axis=1)]
-            demands = [
+            shared = self._vanishing(host, [term for term in kept if host.part.takes(term)])
+            shared = shared[shared[:, [*host.columns.kept, *host.columns.aliased]].any(axis=1)]
+            conditions = [
                 (np.eye(1, copies), vanishing),
-                (np.diff(np.eye(copies if len(own) else 1, copies), axis=0), own),
+                (np.diff(np.eye(copies if len(shared) else 1, copies), axis=0), shared),
             ]
         else:
-            demands = [(np.eye(copies) if self.copy is None else np.eye(1, copies, self.copy), vanishing)]
-        on_host = np.concatenate([np.kron(sets, atoms[:, host.columns.kept]) for sets, atoms in demands])
+            conditions = [(np.eye(copies) if self.copy is None else np.eye(1, copies, self.copy), vanishing)]
+        on_host = np.concatenate([np.kron(sets, atoms[:, host.columns.kept]) for sets, atoms in conditions])
         rows = np.zeros((len(on_host), self.layout.size))
         rows[:, host.start : host.stop] = on_host
-        aids = [np.concatenate([np.kron(sets, atoms @ _relations(host)) for sets, atoms in demands])]
+        aliasing = [np.concatenate([np.kron(sets, atoms @ _relations(host)) for sets, atoms in conditions])]
         for guest in guests:
             rows[: len(vanishing), guest.start : guest.stop] = vanishing[:, guest.columns.kept]
-            aids.append(np.pad(vanishing @ _relations(guest), [(0, len(rows) - len(vanishing)), (0, 0)]))
+            aliasing.append(np.pad(vanishing @ _relations(guest), [(0, len(rows) - len(vanishing)), (0, 0)]))
         # Aliased columns are free to help, so only what they cannot change is constrained.
-        if (aid := np.concatenate(aids, axis=1)).size:
-            left, sizes, _ = np.linalg.svd(aid)
-            rows = left[:, (sizes > 1e-7).sum() :].T @ rows
-        return beyond(rows[:0], rows) if guests or aid.size else rows
+        if (relations := np.concatenate(aliasing, axis=1)).size:
+            left, sizes, _ = np.linalg.svd(relations)
+            rows = left[:, (sizes > _RANK_TOLERANCE).sum() :].T @ rows
+        return beyond(rows[:0], rows) if guests or relations.size else rows
 
 
 def beyond(known: Array, rows: Array) -> Array:
@@ -114,9 +123,9 @@ def beyond(known: Array, rows: Array) -> Array:
     if not rows.size:
         return rows
     if sole_indices(rows) is not None:
-        return np.sign(rows[np.abs(rows.sum(axis=1)) > 1e-7])
+        return np.sign(rows[np.abs(rows.sum(axis=1)) > _RANK_TOLERANCE])
     basis, triangle, _ = scipy.linalg.qr(rows.T, mode="economic", pivoting=True)
-    return basis.T[np.abs(triangle.diagonal()) > 1e-7]
+    return basis.T[np.abs(triangle.diagonal()) > _RANK_TOLERANCE]
 
 
 def _relations(section: Section) -> Array:
@@ -126,20 +135,20 @@ def _relations(section: Section) -> Array:
 
 def _expand(coding: Coding) -> Atoms:
     """Write each column in atoms. The indicator of a reference level is 1 minus those of the others."""
-    found: dict[frozenset[tuple[Variable, int]], dict[int, float]] = defaultdict(dict)
+    coefficients: dict[frozenset[tuple[Variable, int]], dict[int, float]] = defaultdict(dict)
     cells = ((subterm, cell) for subterm in coding.subterms for cell in subterm.cells())
     for column, (subterm, cell) in enumerate(cells):
         choices = [
             [(None, 1.0), *(((encoding.variable, other), -1.0) for other in range(1, len(encoding.levels)))]
-            if encoding.levels and not place
-            else [((encoding.variable, place), 1.0)]
-            for (encoding, _), place in zip(subterm.operands, cell, strict=True)
+            if encoding.levels and not level
+            else [((encoding.variable, level), 1.0)]
+            for (encoding, _), level in zip(subterm.operands, cell, strict=True)
         ]
         for chosen in itertools.product(*choices):
             atom = frozenset(operand for operand, _ in chosen if operand)
-            found[atom][column] = float(np.prod([sign for _, sign in chosen]))
+            coefficients[atom][column] = float(np.prod([sign for _, sign in chosen]))
     atoms: Atoms = defaultdict(list)
-    for atom, columns in found.items():
+    for atom, columns in coefficients.items():
         atoms[frozenset(variable for variable, _ in atom)].append(columns)
     return atoms
 
