@@ -6,8 +6,9 @@ themselves, and the Gram matrix is taken again, as in Gram-Schmidt with reorthog
 rounding error is aliased.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -24,6 +25,8 @@ from oddsmith.runtime import stop_if_abandoned
 # A column is nearly collinear if its 1 - R² on the earlier columns, uncentred, is below this. Any other loses at
 # most five of a double's sixteen digits in the information matrix.
 _COLLINEAR = 1e-5
+# A column is faint within groups if less than this share of its mean square lies there.
+_FAINT = 1e-3
 # A residual this small, relative to the columns that made it, is rounding error.
 _ROUNDING = 1e-13
 # A new row obeys a relation if it does so to this share of the relation's terms. The weights are estimated,
@@ -102,12 +105,17 @@ class Columns:
 
     def obeys_relations(self, values: Values) -> Array:
         """Whether each row lies in the row space of the fitted design, where its prediction is estimable."""
+        residual, tolerance = self.relation_values(values)
+        return np.abs(residual) <= tolerance
+
+    def relation_values(self, values: Values) -> tuple[Array, Array]:
+        """In each row, a combination of the relations, and how much of that may be error."""
         # One random combination of the relations is broken, almost surely, when any of them is.
         relation = np.random.default_rng(0).uniform(1, 2, len(self.aliased)) @ self.relations
         magnitudes = Values(np.abs(values.numbers), values.codes)
         (residual,) = self._combinations(relation[None], values, 0, len(values))
         (size,) = self._combinations(np.abs(relation)[None], magnitudes, 0, len(values))
-        return np.abs(residual) <= _RELATION_TOLERANCE * (size + 1)
+        return residual, _RELATION_TOLERANCE * (size + 1)
 
     def gram(self, executor: Executor) -> Array:
         """X'X of the working columns."""
@@ -143,7 +151,45 @@ def condition(coding: Coding, order: Array, executor: Executor, farthest: float 
     gram = columns.gram(executor)
     original_lengths = np.zeros(len(order))
     original_lengths[order] = np.sqrt(gram.diagonal())
-    while True:
+    gram_of = partial(Columns.gram, executor=executor)
+    return _orthogonalised(columns, gram, gram_of, original_lengths, executor.rows, threshold)
+
+
+def condition_within(columns: Columns, gram_of: Callable[[Columns], Array], rows: int) -> Columns:
+    """The same for a model that compares only rows of one group, given the Gram matrix within the groups.
+
+    The relations that this adds are constant within each group, and not 0.
+    """
+    if not len(columns.kept):
+        return columns
+    gram = gram_of(columns)
+    # A number that hardly varies within groups counts as a residual from their means. It is then scaled anew,
+    # or aliased if it varies only by rounding error.
+    is_faint = (gram.diagonal() < _FAINT * rows) & ~columns.coding.is_indicator[columns.kept]
+    is_faint[columns.residualised] = False
+    if is_faint.any():
+        columns = replace(
+            columns,
+            residualised=np.concatenate([columns.residualised, np.flatnonzero(is_faint)]),
+            residual_weights=np.concatenate(
+                [columns.residual_weights, in_coded_columns(columns, _identity_rows(is_faint))]
+            ),
+        )
+    # The coding's columns have a mean square near 1.
+    original_lengths = np.full(len(columns.coding.names), np.sqrt(rows))
+    return _orthogonalised(columns, gram, gram_of, original_lengths, rows, _COLLINEAR)
+
+
+def _orthogonalised(
+    columns: Columns,
+    gram: Array,
+    gram_of: Callable[[Columns], Array],
+    original_lengths: Array,
+    rows: int,
+    threshold: float,
+) -> Columns:
+    """Drop and residualise columns, starting from their `gram`, until the rest are independent."""
+    while len(gram):
         lengths = np.sqrt(gram.diagonal())
         rounding_errors = np.zeros(len(lengths))
         rounding_errors[columns.residualised] = _ROUNDING * (
@@ -157,10 +203,11 @@ def condition(coding: Coding, order: Array, executor: Executor, farthest: float 
         factor, independent = _independent_columns(gram, threshold)
         if independent.all():
             # Like the other columns, the residuals get a mean square of 1.
-            scales = np.sqrt(executor.rows) / lengths[columns.residualised]
+            scales = np.sqrt(rows) / lengths[columns.residualised]
             return _with_scaled_residuals(columns, scales)
         columns = _with_residuals(columns, factor, independent)
-        gram = columns.gram(executor)
+        gram = gram_of(columns)
+    return columns
 
 
 def _independent_columns(gram: Array, threshold: float) -> tuple[Array, Array]:

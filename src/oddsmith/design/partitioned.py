@@ -35,12 +35,15 @@ class Partitioned(Executor):
         self.limit = dataset.limit
         self.several_files = dataset.several_files
 
+    def frame_bytes(self, width: int) -> int:
+        """The memory that `width` numbers for each row take. Each also has its label and its position."""
+        return 8 * (width + 2) * self.given
+
     def indices(self, width: int) -> tuple[Any, Array | None]:
         """All the labels and the positions of the usable rows, if `width` numbers for each fit in memory."""
         from oddsmith.data.origins import joined_labels
 
-        # Each row also has its label and its position.
-        if (size := 8 * (width + 2) * self.given) > self.limit:
+        if (size := self.frame_bytes(width)) > self.limit:
             raise OddsmithError(
                 f"A result for each of {self.given:,} rows would take {in_bytes(size)}, and memory_limit is "
                 f'{in_bytes(self.limit)}. Raise it, or write predictions to a file: predict(to="out.parquet").'

@@ -57,6 +57,8 @@ class Remarks:
     boundary: str | None = None
     # What other coefficients mean once some of the part's columns have been centred.
     centred: str = ""
+    # Where rows are compared only within groups, what follows "it is" for a column that does not vary there.
+    constant: str = ""
 
 
 @dataclass(frozen=True, eq=False)

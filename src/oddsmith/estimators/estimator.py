@@ -33,6 +33,7 @@ class Solution:
     Attributes:
         units_of: The units of a sandwich, if their scores are not those of `likelihood`.
         correlation: That of generalised estimating equations.
+        problem: The one that was solved, if the estimator amended it, as by dropping what it cannot identify.
     """
 
     objective: Objective
@@ -41,6 +42,7 @@ class Solution:
     groups: "GroupEffects | None" = None
     units_of: UnitsOf | None = None
     correlation: "WorkingCorrelation | None" = None
+    problem: Problem | None = None
 
     @property
     def likelihood(self) -> Likelihood:

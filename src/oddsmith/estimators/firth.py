@@ -38,17 +38,21 @@ class JeffreysPenalised(Objective):
 
     def __call__(self, parameters: Array, order: int) -> Evaluation:
         """The information returned is the expected one, which is close to the penalised likelihood's own."""
-        model = self.likelihood.model
-        distribution = model.distribution
         with np.errstate(all="ignore"):
             loglik, information = self.likelihood.expected_information(parameters)
         factor, failed = lapack.dpotrf(information, lower=1)
         if failed or not np.isfinite(loglik + factor.trace()):
             return Evaluation(-np.inf, 0 * parameters, information)
         covariance = Subspace.whole(len(parameters)).inverse(information)
+        score = self._score(parameters, covariance)
+        return Evaluation(loglik + np.log(factor.diagonal()).sum(), score, information)
+
+    def _score(self, parameters: Array, covariance: Array) -> Array:
+        """The score, plus half of trace(J V J' dW/deta) pulled back through J, for the `covariance` V."""
+        model = self.likelihood.model
+        distribution = model.distribution
 
         def of_chunk(chunk: Chunk) -> list[Array]:
-            """The score, plus half of trace(J V J' dW/deta) pulled back through J."""
             score = np.zeros(len(parameters))
             with np.errstate(all="ignore"):
                 for block in model.blocks(chunk):
@@ -62,8 +66,7 @@ class JeffreysPenalised(Objective):
                         predictors.add_transposed(block.weighted(pull), score)
             return [score]
 
-        (score,) = self.likelihood.executor.sum(of_chunk)
-        return Evaluation(loglik + np.log(factor.diagonal()).sum(), score, information)
+        return self.likelihood.executor.sum(of_chunk)[0]
 
     def maximise(
         self, space: Subspace | None = None, start: Array | None = None, guess: Array | None = None

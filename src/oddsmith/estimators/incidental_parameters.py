@@ -35,8 +35,8 @@ def incidental_parameter_notes(problem: Problem) -> Iterator[Note]:
                 (name,),
                 f"{name} has {count:,} levels with about {per_level:.2g} observations in each. A coefficient for "
                 "each biases the other estimates of this model, and more levels do not help: with pairs, a log "
-                f"odds ratio doubles. Write (1 | {name}) instead. Matched sets call for a conditional model, "
-                f"strata({name}), which this version cannot fit yet.",
+                f"odds ratio doubles. Write (1 | {name}) instead or, for matched sets with a binary outcome, "
+                f"strata({name}).",
             )
 
 

@@ -54,6 +54,14 @@ class Estimate:
         return inverse
 
 
+@dataclass(frozen=True)
+class Deviances:
+    residual: float
+    residual_df: float
+    null: float
+    null_df: float
+
+
 @dataclass(frozen=True, eq=False)
 class Objective(ABC):
     """`likelihood` is that of the same rows taken as independent, with the model and the executor."""
@@ -74,6 +82,10 @@ class Objective(ABC):
         self, space: Subspace | None = None, start: Array | None = None, guess: Array | None = None
     ) -> Estimate:
         """The maximum within `space`. `guess` is roughly the information at `start`."""
+
+    def deviances(self, estimate: Estimate) -> Deviances | None:
+        """Those of its maximum and of its null model, unless they are those of independent rows."""
+        return None
 
     def for_tests(self, estimate: Estimate) -> tuple["Objective", Estimate]:
         """The objective whose ratios test coefficients, and its maximum, given this one's."""

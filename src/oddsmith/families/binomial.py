@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from oddsmith.data.columns import Array, Level, Table
-from oddsmith.design.parts import Part
+from oddsmith.design.parts import Part, Remarks
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.families.base import Family, Inequalities, Kernel, Output, Traits
 from oddsmith.families.categorical import Categorical, binary_recession
@@ -26,6 +26,10 @@ from oddsmith.runtime import compiled
 _SLACK = 1e-7
 # The information 1 / (p (1 - p)) of a row on the boundary is infinite, so it is taken this far inside.
 _INSIDE = 1e-9
+_CONSTANT_WITHIN_SETS = (
+    "constant within every set that has both outcomes, and the model compares only the rows of one set. Such a "
+    "predictor is adjusted for already, and can still enter in an interaction."
+)
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,34 @@ class Binomial(Family):
                 f"{outcome.name!r} holds shares with no trials, which have no likelihood for group terms to "
                 "build on. Give the trials as weights, or use cluster in place of the group terms."
             )
+        if right.strata is not None:
+            _require_conditional_logit(link, outcome, right)
+            remarks = Remarks(constant=_CONSTANT_WITHIN_SETS)
+            # Terms are coded as beside an intercept, since each set has one.
+            side = replace(right, intercept=True)
+            part = Part("main", side, intercept=False, ratio=link.ratio, remarks=remarks)
+            return ConditionalBinary(with_event_last(outcome, self.event), (part,), link)
         kind = BoundedBinary if link.is_bounded else Binary
         return kind(with_event_last(outcome, self.event), (Part("main", right, ratio=link.ratio),), link)
+
+
+def _require_conditional_logit(link: Link, outcome: Outcome, right: RightHandSide) -> None:
+    if link.code != LOGIT:
+        raise OddsmithError(
+            f"strata() needs the logit link: with the {link.name} link, a set's number of cases does not remove "
+            "its intercept. Leave out link, or use a group term, such as (1 | set)."
+        )
+    if outcome.is_fractional:
+        raise OddsmithError(
+            f"strata() counts the cases in each set, but {outcome.name!r} holds shares with no trials. Give the "
+            "trials as weights."
+        )
+    if right.groups or right.absorbed:
+        other = "group terms" if right.groups else "absorb()"
+        raise OddsmithError(
+            f"strata() cannot be used with {other}. Any effect that the rows of a set share has dropped out "
+            "already. For sets that are not independent, as when one person makes several choices, give cluster."
+        )
 
 
 def with_event_last(outcome: Outcome, event: Level | None) -> Outcome:
@@ -187,6 +217,18 @@ class Binary(Categorical):
             title = f"Binomial regression, {self.link.name} link"
         meaning = f"{self.link.chance} of {self.outcome.at(self.levels[1])}"
         return Wording(title, lambda part, copy: meaning, [event_fact(self.outcome)], describe_events)
+
+
+class ConditionalBinary(Binary):
+    """The logit model of rows in sets, whose predictor is the log odds given the set's number of cases."""
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits(canonical=True, firth=True, latent_variance=self.link.variance)
+
+    @property
+    def wording(self) -> Wording:
+        return replace(super().wording, title="Conditional logistic regression", describe=lambda seen: None)
 
 
 class BoundedBinary(Binary):

@@ -13,7 +13,7 @@ from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.estimators.incidental_parameters import incidental_parameter_notes
 from oddsmith.estimators.notes import aliasing_notes
 from oddsmith.estimators.null_model import null_deviance
-from oddsmith.estimators.objective import Estimate, Objective
+from oddsmith.estimators.objective import Deviances, Estimate, Objective
 from oddsmith.fitting.procedure import Procedure
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.blocks import Model
@@ -32,14 +32,6 @@ if TYPE_CHECKING:
     from oddsmith.estimators.multilevel.effects import GroupEffects
 
 logger = logging.getLogger("oddsmith.fit")
-
-
-@dataclass(frozen=True)
-class Deviances:
-    residual: float
-    residual_df: float
-    null: float
-    null_df: float
 
 
 @dataclass(frozen=True)
@@ -170,6 +162,8 @@ class Fitted:
     def deviances(self) -> Deviances:
         if self.summaries:
             return self.summaries.deviances
+        if self.objective and (deviances := self.objective.deviances(self.estimate)):
+            return deviances
         problem = self.problem
         null, null_size = null_deviance(problem.likelihood, self.estimate)
         residual = self.likelihood.deviance(self.estimate.parameters)
@@ -183,6 +177,7 @@ def fit_problem(problem: Problem) -> Fitted:
     logger.info("Fitting %s to %d rows by %s", problem.formula.text, problem.sample.rows, procedure.estimator)
     with measuring_effort() as effort:
         solution = procedure.estimator.estimate(problem)
+    problem = solution.problem or problem
     convergence = _convergence(solution.estimate, effort)
     logger.info("%s", convergence)
     covariance = without_fixed_combinations(procedure.variance.covariance(problem, solution), solution)

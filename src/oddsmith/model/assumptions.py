@@ -6,6 +6,7 @@ from enum import Enum
 
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families import Distribution
+from oddsmith.families.binomial import ConditionalBinary
 from oddsmith.formula import Formula
 from oddsmith.model.request import Request
 
@@ -22,6 +23,8 @@ class Assumption(Enum):
     # Given the predictors.
     INDEPENDENCE = "independent rows"
     CONDITIONAL_INDEPENDENCE = "independent rows, given any group effects"
+    # Not only given the other rows of its set.
+    UNCONDITIONAL = "a probability for each row by itself"
     # So that counts of rows are counts of observations.
     EQUAL_SAMPLING = "rows that were equally likely to be sampled"
 
@@ -67,6 +70,12 @@ def _waivers(request: Request, formula: Formula, distribution: Distribution) -> 
             (Assumption.MAXIMUM, Assumption.DISTRIBUTION, Assumption.LIKELIHOOD),
             "GEE models only the mean, and has no likelihood",
             "Use Wald tests and QIC, or a group term in place of cluster and correlation.",
+        )
+    if isinstance(distribution, ConditionalBinary):
+        yield Waiver(
+            (Assumption.UNCONDITIONAL, Assumption.INDEPENDENCE, Assumption.CONDITIONAL_INDEPENDENCE),
+            "with strata() the model only says which rows of a set are its cases",
+            "predict, margins and residuals work within the sets.",
         )
     if distribution.traits.quasi_likelihood:
         yield Waiver(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.data.partitions import Dataset
@@ -28,6 +29,9 @@ from oddsmith.model.sample_design import SampleDesign
 from oddsmith.model.slips import refuse_slips
 from oddsmith.model.survey import Survey
 
+if TYPE_CHECKING:
+    from oddsmith.design.sets import MatchedSets
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -44,6 +48,8 @@ class Problem:
     columns: ColumnTypes = field(default_factory=ColumnTypes)
     # None until `ranges` is asked for, if the rows are in memory: most fits never need them.
     known_ranges: Ranges | None = None
+    # Those of strata(), once a conditional estimator has found them.
+    sets: "MatchedSets | None" = None
 
     def rows(self, purpose: str = "This", remedy: str = "") -> Executor:
         if self.executor is None:

@@ -16,10 +16,8 @@ DISCORDANT_MEANS = "A set is discordant if its cases and controls do not all agr
 def sets_fact(sets: MatchedSets) -> tuple[str, str]:
     counts = sets.counts
     sizes = f"{counts.smallest:,}" + f" to {counts.largest:,}" * (counts.largest > counts.smallest)
-    return (
-        "Sets",
-        f"{amount(counts.total)} by {sets.key.term.label}, of size {sizes}; {amount(counts.discordant)} discordant",
-    )
+    which = f"{amount(counts.total)} by {sets.key.term.label}"
+    return "Sets", f"{which}, of size {sizes}; {amount(counts.discordant)} discordant"
 
 
 def discordant_sets(problem: Problem, variable: Variable) -> Array:

@@ -16,6 +16,7 @@ from oddsmith.model.conditions import condition_facts
 from oddsmith.model.problem import Problem
 from oddsmith.present import gee
 from oddsmith.present.document import Document, Facts, Grid, amount, note_paragraphs, number
+from oddsmith.present.sets import sets_fact
 
 _TITLES = {
     "main": "",
@@ -47,7 +48,8 @@ def model_facts(problem: Problem) -> list[tuple[str, str]]:
     if sample.rows < sample.eligible:
         rows += f" ({sample.eligible - sample.rows:,} of {sample.eligible:,} rows dropped; see the notes)"
     facts += condition_facts(sample.given, sample.conditions)
-    return [*facts, ("Observations", rows)]
+    facts.append(("Observations", rows))
+    return facts if problem.sets is None else [*facts, sets_fact(problem.sets)]
 
 
 def _reference_levels(layout: Layout) -> list[str]:

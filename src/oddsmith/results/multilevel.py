@@ -24,6 +24,10 @@ class Multilevel(Predictions):
 
     def _forecast(self, groups: str) -> Predictor:
         fitted = self._fitted
+        if fitted.problem.sets is not None:
+            from oddsmith.inference.prediction.within_sets import SetPredictor
+
+            return SetPredictor.within(fitted.problem.sets, fitted)
         if fitted.groups is None or groups == "typical":
             return Predictor.of(fitted)
         from oddsmith.inference.prediction.random_effects import EstimatedEffects

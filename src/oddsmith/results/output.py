@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
 from oddsmith.present.conventions import Conventions
 from oddsmith.results.predictions import Predictions
@@ -71,6 +72,9 @@ class Output(Predictions):
         from oddsmith.present.plots import KINDS, drawing, plot_named, show
 
         draw, level, view = plot_named(KINDS, kind, options), require_level(level), self._subject(labels)
+        if kind != "forest":
+            remedy = 'The "forest" plot shows the odds ratios.'
+            view.problem.assumptions.require(f"The {kind} plot", Assumption.UNCONDITIONAL, remedy=remedy)
         view = view if data is None else view.on(data)
         return show(drawing(draw, view, level, options), ax, to, view.problem.inputs)
 

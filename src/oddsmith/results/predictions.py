@@ -107,6 +107,9 @@ class Predictions(Result):
         target = target_of(predictor.model, kind, counts)
         if kind in ("zero", "count"):
             self._problem.assumptions.require("The probability of a count", Assumption.DISTRIBUTION)
+        if kind == "class":
+            remedy = "Take the likeliest rows of each set from the probabilities."
+            self._problem.assumptions.require("A class", Assumption.UNCONDITIONAL, remedy=remedy)
         if threshold is not None and kind != "class":
             raise OddsmithError('threshold decides between classes. Add kind="class".')
         cut = require_threshold(predictor.model, threshold)
@@ -169,6 +172,7 @@ class Predictions(Result):
         """
         from oddsmith.inference.checks.classification import measures, roc_table, score
 
+        self._problem.assumptions.require("Classification", Assumption.UNCONDITIONAL)
         predictor = self._forecast_for(groups)
         level = require_level(level)
         distribution = predictor.model.distribution
@@ -213,7 +217,7 @@ class Predictions(Result):
         from oddsmith.inference.prediction.simulation import simulate
 
         predictor = self._forecast_for(groups)
-        self._problem.assumptions.require("Simulation", Assumption.DISTRIBUTION)
+        self._problem.assumptions.require("Simulation", Assumption.DISTRIBUTION, Assumption.UNCONDITIONAL)
         # Rows of one group share its new effects.
         extra = self._problem.formula.right.columns if groups == "population" else ()
         counted = predictor.model.distribution.outcome.grouped
@@ -254,6 +258,7 @@ class Predictions(Result):
         """
         from oddsmith.inference.prediction.doses import effective_dose
 
+        self._problem.assumptions.require("An effective dose", Assumption.UNCONDITIONAL)
         return effective_dose(
             self._problem, self._forecast_for(groups), term, p, at, data, require_level(level)
         )

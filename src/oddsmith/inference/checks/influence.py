@@ -96,6 +96,7 @@ def influence(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame]:
             "Leverage and Cook's distance assume independent rows. With group terms, use group_effects."
         )
     problem.assumptions.require("influence", Assumption.MAXIMUM, remedy="Leave out correlation.")
+    problem.assumptions.require("influence", Assumption.UNCONDITIONAL)
     fitted.require_converged("influence")
     rows = _Contributions(
         model, fitted.estimate.parameters, not problem.assumptions.include(Assumption.EQUAL_SAMPLING)

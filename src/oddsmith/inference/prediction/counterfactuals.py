@@ -78,7 +78,7 @@ def _as_number(text: str) -> Level:
 def with_values(schema: Schema, rows: Rows, setting: Setting) -> Rows:
     """The rows with each named column set to one value."""
     changed = {name: _constant_column(schema, rows, name, value) for name, value in setting.items()}
-    return _with_columns(schema, rows, changed) if changed else rows
+    return with_columns(schema, rows, changed) if changed else rows
 
 
 def _constant_column(schema: Schema, rows: Rows, name: str, value: Level) -> Column:
@@ -103,12 +103,12 @@ def at_level(schema: Schema, rows: Rows, variable: FocalVariable, index: int) ->
 
 
 def increased(schema: Schema, rows: Rows, name: str, amount: float) -> Rows:
-    return _with_columns(
+    return with_columns(
         schema, rows, {name: as_numbers(rows.table.columns[name], name, "its values") + amount}
     )
 
 
-def _with_columns(schema: Schema, rows: Rows, changed: Mapping[str, Column]) -> Rows:
+def with_columns(schema: Schema, rows: Rows, changed: Mapping[str, Column]) -> Rows:
     """The rows with other raw columns, and every variable that uses those worked out again."""
     rows = _with_new_numbers(schema, rows, changed)
     codes = rows.values.codes.copy()
@@ -126,7 +126,7 @@ def _with_columns(schema: Schema, rows: Rows, changed: Mapping[str, Column]) -> 
 
 
 def _with_new_numbers(schema: Schema, rows: Rows, changed: Mapping[str, Column]) -> Rows:
-    """As `_with_columns`, but each row keeps its factors' levels, and a number may be undefined."""
+    """As `with_columns`, but each row keeps its factors' levels, and a number may be undefined."""
     table = replace(rows.table, columns={**rows.table.columns, **changed})
     numbers = rows.values.numbers.copy()
     for variable, encoding in schema.encodings.items():

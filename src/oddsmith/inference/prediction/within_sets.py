@@ -167,7 +167,8 @@ class SetSource(Source):
         if self.varying.isdisjoint(columns) and self.varying.isdisjoint(by):
             return (
                 f"{name!r} is constant within each set, so it only moves probability between a set's rows, and "
-                "its average effect is zero. Give by a column that tells those rows apart, such as the alternative."
+                "its average effect is zero. Give by a column that tells those rows apart, such as the "
+                "alternative."
             )
         return None
 
@@ -227,7 +228,7 @@ def _ranks(drift: Array, starts: Array, cases: Array) -> tuple[Array, Array]:
     """
     sizes = np.diff(starts)
     order = np.lexsort((-drift, np.repeat(np.arange(len(sizes)), sizes)))
-    sorted_ranks = -np.cumsum(np.diff(drift[order], prepend=0) < -STILL)
+    sorted_ranks = -np.cumsum(np.diff(drift[order], prepend=0) < -STILL, dtype=np.intp)
     last_case = np.repeat(sorted_ranks[starts[:-1] + np.maximum(cases - 1, 0)], sizes)
     first_control = np.repeat(sorted_ranks[starts[:-1] + np.minimum(cases, sizes - 1)], sizes)
     ranks = np.empty(len(drift))

@@ -175,7 +175,7 @@ def _curves(view: FitView, effects: list[Effect]) -> Iterator[dict[str, str]]:
 
 
 def _fitted_values(view: FitView, effects: list[Effect], settings: Settings) -> Iterator[Block]:
-    if not (view.has_rows and effects):
+    if not (view.has_rows and effects and view.assumes(Assumption.UNCONDITIONAL)):
         return
     # For a linear model of whole effects, these would repeat the coefficients.
     if view.distribution.linear_model is None or not all(map(is_whole, effects)):
@@ -263,6 +263,8 @@ def _checks(view: FitView, settings: Settings) -> Iterator[Block]:
         return
     if view.has_tests and not _is_large(view):
         yield from _attempt("tests of fit", lambda: _goodness(view))
+    if not view.assumes(Assumption.UNCONDITIONAL):
+        return
     levels = view.outcome_levels
     if levels:
         # Estimated group effects would flatter the model, and would be unknown for a new group.

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from oddsmith.design.parts import Ratio
 from oddsmith.diagnostics import listing
+from oddsmith.model.assumptions import Assumption
 from oddsmith.present.effects import Effect, columns_of
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.report.page import Block, Points, Text
@@ -66,7 +67,7 @@ def _sentence(view: FitView, effect: Effect, level: float) -> str:
 
 def _unread(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
     """Why some predictors have no sentence."""
-    curve = "curves" if view.has_rows else "predictions"
+    curve = "curves" if view.has_rows and view.assumes(Assumption.UNCONDITIONAL) else "predictions"
     for effect in effects:
         term = effect.term
         names = [view.name(name) for variable in term.variables for name in variable.columns]
@@ -88,6 +89,11 @@ def _unread(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
 def _caveats(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
     if len({columns_of(effect.term) for effect in effects}) > 1:
         yield "Each comparison holds the model's other predictors fixed."
+    if (sets := view.problem.sets) is not None:
+        yield (
+            f"The estimates compare rows within one set of {view.name(sets.key.term.label)}, and so are adjusted "
+            "for whatever those rows share."
+        )
     if view.is_multilevel:
         groups = view.problem.formula.right.groups
         names = " and ".join(dict.fromkeys(view.name(group.label) for group in groups))

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import groupby
 
 import numpy as np
 import pandas as pd
 
+from oddsmith.data.columns import Array
 from oddsmith.design.parts import Ratio
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.formula import Variable
@@ -26,6 +28,7 @@ from oddsmith.present.effects import (
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import Observed, Split, observe
 from oddsmith.present.rounding import NO_FIGURE, percent, rounded, short_p_value, with_interval
+from oddsmith.present.sets import DISCORDANT_MEANS, discordant_sets
 from oddsmith.present.tables.publication import PublicationTable
 from oddsmith.present.tables.sheet import Row, Sheet
 from oddsmith.present.terminal import printable
@@ -63,6 +66,9 @@ def ratio_table(
     columns["Adjusted" if adjusts else "Model" if crude else ""] = {effect.key: effect for effect in effects}
     counts = _Counts.of(view, effects) if view.has_rows else None
     header = [["Term"], *(counts.header if counts else [])]
+    has_sets = view.has_rows and view.problem.sets is not None
+    header += [["Discordant", "sets"]] * has_sets
+    discordant = cache(partial(discordant_sets, view.problem))
     for name in columns:
         header += _estimate_header(name, view, effects, level, view.has_tests)
 
@@ -70,13 +76,16 @@ def ratio_table(
         # An interaction has no crude estimate to be missing.
         blank = "" if len(effect.term.variables) > 1 else NO_FIGURE
         row = counts.cells(effect) if counts else []
+        if has_sets:
+            row.append(_discordant_cell(effect, discordant))
         for column in columns.values():
             row += _cells(column.get(effect.key), digits, view.has_tests, blank)
         return row
 
     notes = [*_model_notes(view, effects), *_reading_notes([view], effects), _interval_note(view, ci)]
+    notes += [DISCORDANT_MEANS] * has_sets
     if crude:
-        kept = " It keeps the group terms." if view.is_multilevel else ""
+        kept = " It keeps the group terms." * view.is_multilevel + " It keeps the sets." * has_sets
         notes.append(f"A crude estimate comes from a model of that predictor alone, on the same rows.{kept}")
     if view.has_rows and not view.assumes(Assumption.EQUAL_SAMPLING):
         notes.append("Counts are unweighted; shares, means and estimates are weighted.")
@@ -89,6 +98,13 @@ def ratio_table(
     )
     frame = _frame({name.lower() or "model": column for name, column in columns.items()})
     return PublicationTable(sheet, frame, view.problem.inputs)
+
+
+def _discordant_cell(effect: Effect, discordant: Callable[[Variable], Array]) -> str:
+    if len(effect.term.variables) > 1 or effect.is_reference:
+        return ""
+    by_level = discordant(effect.term.variables[0])
+    return amount(by_level[effect.code or 0] if len(by_level) > 1 else by_level[0])
 
 
 def _title(view: FitView, effects: Sequence[Effect], crude: bool, adjusts: bool) -> str:
@@ -148,7 +164,7 @@ def _totals(
 ) -> Iterator[tuple[str, list[str]]]:
     """The rows below the estimates: each one's label, and its value in each model."""
     yield "Observations", [amount(view.problem.sample.nobs) for view in views]
-    variations = [_variation(view, digits) for view in views]
+    variations = [_set_counts(view) | _variation(view, digits) for view in views]
     for label in dict.fromkeys(label for variation in variations for label in variation):
         yield label, [variation.get(label, "") for variation in variations]
     for name, criterion in compared.filter(["aic", "bic", "qaic", "qbic", "qic"]).dropna(axis=1).items():
@@ -252,6 +268,12 @@ class _Counts:
         return self._observed[variable]
 
 
+def _set_counts(view: FitView) -> dict[str, str]:
+    if (sets := view.problem.sets) is None:
+        return {}
+    return {"Sets": amount(sets.counts.total), "Discordant sets": amount(sets.counts.discordant)}
+
+
 def _variation(view: FitView, digits: int) -> dict[str, str]:
     """The standard deviations and correlations of any group effects, by label."""
     figures = {}
@@ -269,6 +291,11 @@ def _model_notes(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
         first = effects[0]
         what = f"{first.measure}s are for the" if first.is_ratio else "A positive coefficient means a higher"
         yield f"{what} {first.meaning(view)}."
+    if (sets := view.problem.sets) is not None:
+        yield (
+            f"Rows are compared within {amount(sets.counts.total)} sets of {view.name(sets.key.term.label)}, of "
+            f"which {amount(sets.counts.discordant)} are discordant in some predictor."
+        )
     if view.is_multilevel:
         groups = listing(dict.fromkeys(view.name(group.label) for group in view.problem.formula.right.groups))
         yield f"Estimates are conditional on the effects of {groups}."

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oddsmith.estimators.objective import Estimate
-from oddsmith.fitting.fitted import Deviances, Fitted, RowSummaries
+from oddsmith.estimators.objective import Deviances, Estimate
+from oddsmith.fitting.fitted import Fitted, RowSummaries
 from oddsmith.model.problem import Problem
 from oddsmith.optimize.convergence import Convergence
 from oddsmith.optimize.subspace import Subspace

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from oddsmith.families import Counts
+from oddsmith.families.binomial import ConditionalBinary
 from oddsmith.model.blocks import Model
 from oddsmith.model.estimation_sample import EstimationSample
 from oddsmith.model.problem import Problem
@@ -16,6 +17,7 @@ from oddsmith.results.saved.entries import Entry, labels, number
 from oddsmith.results.saved.family import record_family, record_outcome, restore_family, restore_outcome
 from oddsmith.results.saved.parts import record_layout, restore_layout
 from oddsmith.results.saved.sampling import record_selection, record_survey, restore_selection, restore_survey
+from oddsmith.results.saved.sets import record_sets, restore_sets
 
 _TEXT_OPTIONS = ("method", "weights", "sampling_weights", "vcov", "correlation", "time")
 
@@ -38,6 +40,7 @@ def record_problem(problem: Problem) -> dict[str, Any]:
         "outcome": record_outcome(problem.response, problem.model.distribution),
         "columns": record_columns(problem.columns, problem.ranges),
         **record_layout(layout),
+        **({} if problem.sets is None else {"sets": record_sets(problem.sets)}),
     }
 
 
@@ -65,4 +68,7 @@ def restore_problem(entry: Entry) -> Problem:
     request = replace(request, where=[step.criterion for step in sample.conditions])
     model = Model(distribution, restore_layout(distribution, entry))
     columns, ranges = restore_columns(entry["columns"])
-    return Problem(request, formula, response, model, sample, None, columns=columns, known_ranges=ranges)
+    problem = Problem(request, formula, response, model, sample, None, columns=columns, known_ranges=ranges)
+    if formula.right.strata is not None and isinstance(distribution, ConditionalBinary):
+        problem = replace(problem, sets=restore_sets(formula.right.strata, entry["sets"]))
+    return problem
