@@ -101,7 +101,9 @@ def _with_kept_columns(
 ) -> "pd.DataFrame":
     """The predictions, after the columns to keep. Those that the model does not use stay as they were written."""
     predictors = fit._problem.model.layout.schema.columns
-    names = list(dict.fromkeys([*keep, *predictors, *fit._problem.formula.right.columns]))
+    formula = fit._problem.formula
+    needed = formula.columns if fit._forecast("known").needs_outcome else formula.right.columns
+    names = list(dict.fromkeys([*keep, *predictors, *needed]))
     identifiers = [name for name in keep if name not in predictors]
     selection = replace(fit._problem.columns.selection(names), identifiers=identifiers)
     data = read_selection(file, selection, sheet)

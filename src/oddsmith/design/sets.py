@@ -36,7 +36,9 @@ class SetKey:
 
     def name_of(self, sets: Clusters, index: int) -> str:
         """One of the sets, as in "pair = 17"."""
-        values = (key.levels[key.codes[index]] if isinstance(key, Factor) else key[index] for key in sets.keys)
+        values = (
+            key.levels[key.codes[index]] if isinstance(key, Factor) else key[index] for key in sets.keys
+        )
         return f"{self.term.label} = {':'.join(str(value).removesuffix('.0') for value in values)}"
 
 
@@ -57,7 +59,9 @@ def _key_column(variable: Variable, table: Table, state: State) -> Column:
         return table.columns[variable.columns[0]]
     factor = evaluate_factor(variable, table, state)
     if (factor.codes < 0).any():
-        raise OddsmithError(f"{variable.text} has no value in some rows, which are then in no set. Correct it.")
+        raise OddsmithError(
+            f"{variable.text} has no value in some rows, which are then in no set. Correct it."
+        )
     return factor
 
 

@@ -37,7 +37,9 @@ def discordant_sets(problem: Problem, variable: Variable) -> Array:
         sizes = np.diff(chunk.starts)
         repeats = chunk.set_weights if are_frequencies else np.ones(len(sizes))
         if not levels:
-            varies = np.any([varies_within(column, chunk.starts) for column in chunk.values.numbers[span]], axis=0)
+            varies = np.any(
+                [varies_within(column, chunk.starts) for column in chunk.values.numbers[span]], axis=0
+            )
             return [np.array([repeats @ varies])]
         cells = np.repeat(np.arange(len(sizes)), sizes) * levels + chunk.values.codes[index]
         occupied, rows = np.unique(cells, return_counts=True)

@@ -1,6 +1,7 @@
 """The checks that need a maximum of the likelihood."""
 
 from oddsmith.fitting.fitted import Fitted
+from oddsmith.inference.prediction.sources import source_of
 from oddsmith.present.checks import GoodnessOfFit, Influence
 from oddsmith.results.predictions import Predictions
 from oddsmith.runtime import serial_blas
@@ -23,7 +24,8 @@ class Checks(Predictions):
         predictor = self._forecast("known")
         with serial_blas():
             found = assess(self._fitted, predictor, bins)
-            residuals = residual_quantiles(predictor, self._problem.rows())
+            rows = source_of(self._problem, predictor, None, outcome=True).executor
+            residuals = residual_quantiles(predictor, rows)
         return GoodnessOfFit(found.tests, found.r_squared, found.calibration, residuals, found.notes)
 
     def influence(self) -> Influence:

@@ -79,7 +79,9 @@ class SetBlock:
         lowest_case = np.minimum.reduceat(np.where(is_case, drift, np.inf), self.starts[:-1])
         highest_control = np.maximum.reduceat(np.where(is_case, -np.inf, drift), self.starts[:-1])
         lead = np.where(
-            is_case, drift - np.repeat(highest_control, self.sizes), np.repeat(lowest_case, self.sizes) - drift
+            is_case,
+            drift - np.repeat(highest_control, self.sizes),
+            np.repeat(lowest_case, self.sizes) - drift,
         )
         is_tied = lead <= STILL
         sizes = np.add.reduceat(is_tied, self.starts[:-1], dtype=np.intp)
@@ -103,7 +105,9 @@ class SetBlock:
         for first, last in pairwise(_batch_edges(set_starts(pair_counts), self.design.shape[1])):
             stop_if_abandoned()
             counts = pair_counts[first:last]
-            partners = np.repeat(first_controls[first:last], counts) + within_set_positions(set_starts(counts))
+            partners = np.repeat(first_controls[first:last], counts) + within_set_positions(
+                set_starts(counts)
+            )
             yield self.design[np.repeat(case_rows[first:last], counts)] - self.design[control_rows[partners]]
 
 

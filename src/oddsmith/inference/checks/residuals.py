@@ -151,7 +151,7 @@ def residuals(
 ) -> pd.DataFrame:
     """Quantile residuals take one draw of any group effects. Their estimates would lie too close to the rows."""
     require_choice("kind", kind or KINDS[0], KINDS)
-    source = Source.fitted(problem, "residuals")
+    source = predictor.arranged(Source.fitted(problem, "residuals"), has_outcome=True)
     random = generator(seed, "residuals")
     obstacle = why_no_quantiles(problem)
     if obstacle and kind == "quantile":

@@ -7,6 +7,7 @@ Its `uncertainty` says at which values of the parameters to predict, and turns t
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from oddsmith.model.blocks import Model
 from oddsmith.runtime import in_threads, stop_if_abandoned
 from oddsmith.uncertainty.base import Uncertainty
 from oddsmith.uncertainty.degrees_of_freedom import DegreesOfFreedom
+
+if TYPE_CHECKING:
+    from oddsmith.inference.prediction.sources import Source
 
 # What is predicted from the predictors of every set, (K, n).
 ResponseFunction = Callable[[Array], Iterable[Output]]
@@ -119,6 +123,27 @@ class Predictor:
         weights = np.random.default_rng(0).uniform(1, 2, self.null_directions.shape[1])
         return self.null_directions @ (weights / np.maximum(np.abs(self.null_directions).max(axis=0), _TINY))
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The raw columns, beside the predictors, without which a new row has no prediction."""
+        return ()
+
+    @property
+    def needs_outcome(self) -> bool:
+        """Whether predictions are given something of the outcomes, which new data must then have."""
+        return False
+
+    def arranged(self, source: "Source", has_outcome: bool = False) -> "Source":
+        """The rows in the order and the chunks that it needs. With `has_outcome`, they are to be compared."""
+        return source
+
+    def linear_predictors(self, rows: Rows) -> LinearPredictors:
+        return self.model.layout.predictors(rows.values, 0, len(rows), None)
+
+    def is_estimable(self, rows: Rows) -> Array:
+        """Whether each row's prediction is the same whichever aliased columns were dropped."""
+        return self.model.layout.is_estimable(rows.values)
+
     def spans(self, rows: int, outputs: int) -> Iterator[slice]:
         """Blocks small enough to hold this many outputs for each row."""
         layout = self.model.layout
@@ -136,7 +161,7 @@ class PredictionBlock:
     def __init__(self, predictor: Predictor, rows: Rows) -> None:
         self.predictor = predictor
         self.rows = rows
-        self.predictors = predictor.model.layout.predictors(rows.values, 0, len(rows), None)
+        self.predictors = predictor.linear_predictors(rows)
         self.nodes = predictor.groups.on(rows)
         self._covariances_of = b""
         self._covariances: dict[int, Array] = {}

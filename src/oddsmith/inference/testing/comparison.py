@@ -15,6 +15,7 @@ from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.likelihood_ratios import Baseline, ChiSquared, boundary_tail
 from oddsmith.inference.testing.hypotheses import prefers_wald, wald_test
 from oddsmith.inference.testing.nesting import Nesting, nesting, require_same_rows
+from oddsmith.inference.testing.submodels import key_of
 from oddsmith.inference.testing.variance_tests import allowing_for_overdispersion
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
@@ -96,8 +97,10 @@ def _kind(fitted: Fitted) -> tuple[str, ...]:
     """What must be the same for two likelihoods to be set against each other."""
     distribution = fitted.model.distribution
     has_likelihood = fitted.problem.assumptions.include(Assumption.MAXIMUM)
+    sets = fitted.problem.sets
     return (
         "a likelihood" if has_likelihood else "a working correlation",
+        "no strata()" if sets is None else f"strata({':'.join(sorted(key_of(sets.key.term)))})",
         f'method="{fitted.procedure.estimator.method}"',
         "a density" if isinstance(distribution, Continuous) else "probabilities",
         "a joint likelihood" if distribution.traits.joint else "a sum of separate likelihoods",
