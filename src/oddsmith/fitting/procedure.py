@@ -9,6 +9,7 @@ from oddsmith.model.problem import Problem
 from oddsmith.model.request import Request
 from oddsmith.uncertainty.automatic import Automatic
 from oddsmith.uncertainty.covariance import VarianceEstimator
+from oddsmith.uncertainty.estimated_correlation import WithEstimatedCorrelation
 from oddsmith.uncertainty.information import InverseInformation, QuasiLikelihood
 from oddsmith.uncertainty.sandwich.estimator import Sandwich
 
@@ -68,7 +69,8 @@ def _sandwich(request: Request) -> Sandwich:
     """By default it is bias-reduced. The types that are asked for by name have other programs' df."""
     usual = "CR1" if request.cluster else "HC0"
     kind = {"auto": "CR2", "robust": "CR2", "observed": usual}.get(request.vcov, request.vcov)
-    return Sandwich(
+    allows_for_correlation = request.correlation is not None and kind == "CR2"
+    return (WithEstimatedCorrelation if allows_for_correlation else Sandwich)(
         request.clusterings,
         correction=int(kind[-1]),
         bell_mccaffrey=kind == "CR2",

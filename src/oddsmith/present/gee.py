@@ -17,7 +17,8 @@ def correlation_frame(correlation: WorkingCorrelation) -> pd.DataFrame:
 
 def correlation_facts(correlation: WorkingCorrelation) -> list[tuple[str, str]]:
     sizes = dict.fromkeys([amount(correlation.smallest), amount(correlation.largest)])
-    return [("Cluster sizes", " to ".join(sizes)), ("Working correlation", correlation.description)]
+    clusters = f"{correlation.clusters:,}, of size {' to '.join(sizes)}"
+    return [("Clusters", clusters), ("Working correlation", correlation.description)]
 
 
 def correlation_grids(correlation: WorkingCorrelation) -> list[Grid]:

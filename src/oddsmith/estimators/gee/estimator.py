@@ -7,6 +7,7 @@ import numpy as np
 from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.estimators.estimator import ExtremumEstimator, Solution
 from oddsmith.estimators.gee.equations import Equations
+from oddsmith.estimators.gee.feedback import amplification, feedback_matters
 from oddsmith.estimators.gee.panel import Panel
 from oddsmith.estimators.gee.scoring import Iterate, evaluate, solve
 from oddsmith.estimators.gee.structures import STRUCTURES
@@ -54,7 +55,7 @@ class EstimatingEquations(ExtremumEstimator):
             raise OddsmithError(
                 f"{':'.join(problem.cluster_columns)!r} has only one value, and GEE needs at least two clusters."
             )
-        structure, panel = STRUCTURES[self.correlation].initial(panel, problem.columns)
+        structure, panel = STRUCTURES[self.correlation].initial(panel)
         first = evaluate(Equations(problem.model, _independent_fit(problem).parameters, structure), panel)
         if first is None:
             raise OddsmithError(
@@ -71,8 +72,17 @@ class EstimatingEquations(ExtremumEstimator):
             problem.model.layout.size,
         )
         correlation = WorkingCorrelation(
-            self.correlation, *structure.display(panel), last.dispersion, panel.smallest, panel.largest
+            self.correlation,
+            *structure.display(panel),
+            last.dispersion,
+            panel.count,
+            panel.smallest,
+            panel.largest,
         )
+        if estimate.converged and feedback_matters(structure, panel):
+            amplified = np.eye(len(estimate.parameters))
+            amplified[: equations.width, : equations.width] = amplification(last, panel)
+            correlation = replace(correlation, amplification=amplified)
         return Solution(
             WorkingIndependence(problem.likelihood),
             estimate,

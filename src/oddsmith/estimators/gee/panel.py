@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Level, code_of
+from oddsmith.data.dates import date_label
 from oddsmith.data.partitions import Partitions
-from oddsmith.design.chunks import Chunk, InThreads
+from oddsmith.design.chunks import Chunk, Executor, InThreads
 from oddsmith.design.clusters import Clusters, by_cluster
-from oddsmith.design.column_types import ColumnTypes
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.model.blocks import Block, Model
 from oddsmith.model.problem import Problem
@@ -86,17 +86,18 @@ class TimeScale(NamedTuple):
     column: str
     numbers: Mapping[Level, float]
     is_ordered: bool
+    is_date: bool = False
 
     def of_rows(self, column: Column) -> Array:
         if not isinstance(column, Factor):
             return column.astype(float)
         return np.array([self.numbers.get(level, np.nan) for level in column.levels], float)[column.codes]
 
-    def label(self, time: float, columns: ColumnTypes) -> str:
+    def label(self, time: float) -> str:
         """A time as the data show it."""
         if self.numbers:
             return str(next(level for level, number in self.numbers.items() if number == time))
-        return _shown(columns, self.column, time)
+        return str(date_label(float(time))) if self.is_date else _shown(time)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +115,8 @@ class Panel:
         """A copy of the problem's rows, or an error that names a cluster whose times or weights will not do."""
         names = problem.cluster_columns
         clusters = by_cluster(problem.rows(), partial(_key_columns, names), [time] if time else [])
-        time_scale = None if time is None else _time_scale(clusters, time)
-        arranger = _Arranger(names, problem.columns, time_scale, has_sampling_weights)
+        time_scale = None if time is None else _time_scale(problem.rows(), clusters, time)
+        arranger = _Arranger(names, time_scale, has_sampling_weights)
         parts, summaries = clusters.replaced(arranger)
         counts, smallest, largest = zip(*summaries, strict=True)
         return cls(_threaded(parts), time_scale, sum(counts), min(smallest), max(largest))
@@ -139,11 +140,11 @@ def _key_columns(names: Sequence[str], chunk: Chunk) -> list[Column]:
     return [chunk.table.columns[name] for name in names]
 
 
-def _shown(columns: ColumnTypes, name: str, number: float) -> str:
-    return str(columns.shown(name, int(number) if float(number).is_integer() else float(number)))
+def _shown(number: float) -> str:
+    return str(int(number) if float(number).is_integer() else float(number))
 
 
-def _time_scale(clusters: Partitions[Clusters], name: str) -> TimeScale:
+def _time_scale(rows: Executor, clusters: Partitions[Clusters], name: str) -> TimeScale:
     """Labels that are numbers, or have numeric codes, stand for those. Any others are numbered in their order."""
 
     def labels_in(part: Clusters) -> tuple[Factor, tuple[Level, ...]] | None:
@@ -152,7 +153,8 @@ def _time_scale(clusters: Partitions[Clusters], name: str) -> TimeScale:
 
     by_part = [labels for labels in clusters.map(labels_in) if labels is not None]
     if not by_part:
-        return TimeScale(name, {}, is_ordered=True)
+        is_date = any(rows.map(lambda chunk: chunk.table is not None and name in chunk.table.dates))
+        return TimeScale(name, {}, is_ordered=True, is_date=is_date)
     factor = by_part[0][0]
     if factor.doubt:
         raise OddsmithError(factor.doubt)
@@ -170,7 +172,6 @@ class _Arranger:
     """Makes a part of the panel from some clusters, and gives their number and their least and greatest size."""
 
     cluster_columns: tuple[str, ...]
-    columns: ColumnTypes
     time_scale: TimeScale | None
     has_sampling_weights: bool
 
@@ -181,6 +182,11 @@ class _Arranger:
         if self.time_scale is not None:
             (column,) = _key_columns([self.time_scale.column], clusters.chunk)
             times = self.time_scale.of_rows(column)
+            if len(infinite := np.flatnonzero(np.isinf(times))):
+                raise OddsmithError(
+                    f"{self.time_scale.column} is infinite where {self._cluster_at(clusters, infinite[0])}. "
+                    "Correct or drop the row."
+                )
             membership = replace(membership, times=times)
             if not (membership.gaps > 0).all():
                 order = np.lexsort([times, np.repeat(np.arange(len(clusters)), clusters.sizes)])
@@ -195,14 +201,9 @@ class _Arranger:
         return PanelPart(chunk, membership), (len(clusters), float(sizes.min()), float(sizes.max()))
 
     def _require_distinct_times(self, clusters: Clusters, membership: Membership, scale: TimeScale) -> None:
-        if len(infinite := np.flatnonzero(np.isinf(membership.times))):
-            raise OddsmithError(
-                f"{scale.column} is infinite where {self._cluster_at(clusters, infinite[0])}. "
-                "Correct or drop the row."
-            )
         if len(repeated := membership.later_rows[membership.gaps == 0]):
             raise OddsmithError(
-                f"{scale.column} is {scale.label(membership.times[repeated[0]], self.columns)} in more than one "
+                f"{scale.column} is {scale.label(membership.times[repeated[0]])} in more than one "
                 f"row where {self._cluster_at(clusters, repeated[0])}, but a time can occur only once in a "
                 "cluster. Remove the duplicates or, if the codes start again in each site, give a combination "
                 'such as cluster="site:id".'
@@ -228,5 +229,5 @@ class _Arranger:
             if isinstance(key, Factor):
                 phrases.append(f"{name} is {key.levels[key.codes[cluster]]}")
             else:
-                phrases.append(f"{name} is {_shown(self.columns, name, key[cluster])}")
+                phrases.append(f"{name} is {_shown(key[cluster])}")
         return " and ".join(phrases)

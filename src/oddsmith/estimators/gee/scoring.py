@@ -21,8 +21,9 @@ _ROUNDING = 1e-9
 _MOST_ITERATIONS = 200
 # How often a step may be halved to keep every mean possible.
 _MOST_HALVINGS = 20
-# Steps that overshoot are shortened, down to this share of their length.
+# The range of a step's length, as a multiple of Fisher scoring's own.
 _SHORTEST = 1 / 16
+_LONGEST = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,15 +46,22 @@ class Iterate:
         return replace(self.equations, parameters=parameters)
 
 
+def with_estimated_correlation(equations: Equations, panel: Panel) -> tuple[Equations, float]:
+    """The equations at the correlation of their own residuals, and the mean square of those if it is of use."""
+    residuals = panel.parts.through(equations.residuals)
+    squares, count = residuals.sum(_sum_of_squares)
+    dispersion = squares / count
+    if not 0 < dispersion < np.inf:
+        return equations, np.nan
+    return replace(equations, structure=equations.structure.estimated(residuals, dispersion)), dispersion
+
+
 def evaluate(equations: Equations, panel: Panel) -> Iterate | None:
     """With the correlation estimated anew. None if some mean is impossible, or the information is singular."""
     record_evaluation()
-    residuals = panel.parts.through(equations.residuals)
-    squares, count = residuals.sum(_sum_of_squares)
-    dispersion = float(squares / count)
-    if not 0 < dispersion < np.inf:
+    equations, dispersion = with_estimated_correlation(equations, panel)
+    if np.isnan(dispersion):
         return None
-    equations = replace(equations, structure=equations.structure.estimated(residuals, dispersion))
     (products,) = panel.parts.sum(equations.cross_products)
     if not np.isfinite(products).all():
         if equations.structure.failure:
@@ -68,14 +76,14 @@ def evaluate(equations: Equations, panel: Panel) -> Iterate | None:
 def solve(current: Iterate, panel: Panel) -> tuple[Iterate, Termination]:
     """The last point reached, and why the search ended there.
 
-    There is no objective to search along. Where a step overshoots, so that the next points back and is nearly as
-    long, the later steps are shortened.
+    There is no objective to search along. Instead each step takes the length that would have been best for the one
+    before (Barzilai and Borwein, 1988), which ends the overshooting that few clusters can cause.
     """
-    damping = 1.0
+    best_length = 1.0
     for iteration in range(1, _MOST_ITERATIONS + 1):
         if current.decrement < _TOLERANCE:
             return current, Termination.CONVERGED
-        for length in damping * 0.5 ** np.arange(_MOST_HALVINGS):
+        for length in best_length * 0.5 ** np.arange(_MOST_HALVINGS):
             if following := evaluate(current.moved(length), panel):
                 break
         else:
@@ -83,8 +91,9 @@ def solve(current: Iterate, panel: Panel) -> tuple[Iterate, Termination]:
         record_step("Fisher scoring", iteration, np.nan, current.decrement, length)
         if current.decrement <= following.decrement < _ROUNDING:
             return current, Termination.ROUNDING
-        if following.step @ current.score < -0.5 * (current.step @ current.score):
-            damping = max(damping / 2, _SHORTEST)
+        share_left = (following.step @ current.score) / (current.step @ current.score)
+        if share_left < 1:
+            best_length = float(np.clip(length / (1 - share_left), _SHORTEST, _LONGEST))
         current = following
     return current, Termination.ITERATION_LIMIT
 

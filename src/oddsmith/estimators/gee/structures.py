@@ -14,7 +14,6 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.data.partitions import Partitions
-from oddsmith.design.column_types import ColumnTypes
 from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.estimators.gee import loops
 from oddsmith.estimators.gee.panel import Membership, Panel, PanelPart
@@ -24,7 +23,10 @@ from oddsmith.optimize.roots import find_root
 _HIGHEST = 0.999
 # A negative exchangeable correlation weights a cluster of m rows by 1 / (1 + (m - 1) α), which has a pole.
 # The largest cluster's weight for each row may be at most this many times the smallest's.
-_MOST_WEIGHT_RATIO = 2.0
+_MOST_WEIGHT_RATIO = 10.0
+# Large clusters have most of the pairs, and can drive an exchangeable α to 1 or past it. So 1 - α is at least
+# this part of the share of the variance that lies within clusters. With equal clusters it is all of that share.
+_LEAST_OF_WITHIN = 0.25
 # An unstructured correlation has T (T - 1) / 2 parameters, which for this many times is over a thousand.
 MOST_TIMES = 50
 # A gap that is this near to a multiple of the shortest one differs from it only by rounding.
@@ -57,7 +59,7 @@ class Structure(ABC):
 
     @classmethod
     @abstractmethod
-    def initial(cls, panel: Panel, columns: ColumnTypes) -> tuple[Self, Panel]:
+    def initial(cls, panel: Panel) -> tuple[Self, Panel]:
         """The structure with no correlation yet, and the panel with its times as the structure counts them."""
 
     @abstractmethod
@@ -72,19 +74,24 @@ class Structure(ABC):
     def display(self, panel: Panel) -> Display: ...
 
     @property
+    def parameter_count(self) -> int:
+        return 1
+
+    @property
     def notes(self) -> tuple[Note, ...]:
         return ()
 
 
 @dataclass(frozen=True)
 class Exchangeable(Structure):
-    """One `correlation` for any two rows of a cluster: the `unbounded` estimate, kept above `lowest`."""
+    """One `correlation` for any two rows of a cluster: the `unbounded` estimate, kept within bounds."""
 
     lowest: float
+    highest: float = _HIGHEST
     unbounded: float = 0.0
 
     @classmethod
-    def initial(cls, panel: Panel, columns: ColumnTypes) -> tuple[Self, Panel]:
+    def initial(cls, panel: Panel) -> tuple[Self, Panel]:
         _require_pairs(panel)
         ratio = _MOST_WEIGHT_RATIO
         at_ratio = (ratio - 1) / (ratio * (panel.largest - 1) - (panel.smallest - 1))
@@ -92,11 +99,12 @@ class Exchangeable(Structure):
 
     @property
     def correlation(self) -> float:
-        return min(max(self.unbounded, self.lowest), _HIGHEST)
+        return min(max(self.unbounded, self.lowest), self.highest)
 
     def estimated(self, residuals: Partitions[Residuals], dispersion: float) -> Self:
-        products, pairs = residuals.sum(_ordered_pair_sums)
-        return replace(self, unbounded=float(products / pairs / dispersion))
+        products, pairs, within, squares = residuals.sum(_exchangeable_sums)
+        highest = min(1 - _LEAST_OF_WITHIN * within / squares, _HIGHEST) if squares else _HIGHEST
+        return replace(self, highest=highest, unbounded=products / pairs / dispersion)
 
     def whiten(self, rows: Array, membership: Membership) -> None:
         loops.whiten_exchangeable(rows, membership.starts, membership.repeats, self.correlation)
@@ -121,7 +129,7 @@ class Independence(Structure):
     """No correlation. The estimates are those of maximum likelihood."""
 
     @classmethod
-    def initial(cls, panel: Panel, columns: ColumnTypes) -> tuple[Self, Panel]:
+    def initial(cls, panel: Panel) -> tuple[Self, Panel]:
         return cls(), panel
 
     def estimated(self, residuals: Partitions[Residuals], dispersion: float) -> Self:
@@ -149,7 +157,7 @@ class Autoregressive(Structure):
     correlation: float = 0.0
 
     @classmethod
-    def initial(cls, panel: Panel, columns: ColumnTypes) -> tuple[Self, Panel]:
+    def initial(cls, panel: Panel) -> tuple[Self, Panel]:
         _require_pairs(panel)
         scale = panel.time_scale
         assert scale is not None
@@ -197,9 +205,10 @@ class Autoregressive(Structure):
             units = float(f"{self.usual_gap * self.unit:.1g}") / self.unit
         distance = units * self.unit
         correlation = self.correlation**units
+        unit = (" day" if distance == 1 else " days") * panel.time_scale.is_date
         steps = np.arange(min(int(panel.largest), _ROWS_SHOWN))
         return Display(
-            f"AR(1), {correlation:.4f} between rows {distance:g} apart in {column}",
+            f"AR(1), {correlation:.4f} between rows {distance:g}{unit} apart in {column}",
             correlation ** np.abs(steps[:, None] - steps),
             column,
             tuple(f"+{step * distance:g}" for step in steps),
@@ -230,7 +239,7 @@ class Unstructured(Structure):
     )
 
     @classmethod
-    def initial(cls, panel: Panel, columns: ColumnTypes) -> tuple[Self, Panel]:
+    def initial(cls, panel: Panel) -> tuple[Self, Panel]:
         _require_pairs(panel)
         scale = panel.time_scale
         assert scale is not None
@@ -241,7 +250,7 @@ class Unstructured(Structure):
                 f'correlation="unstructured" takes at most {MOST_TIMES} distinct times, and {scale.column} has '
                 'more. Give the number of the visit as time, or use correlation="ar1".'
             )
-        labels = tuple(scale.label(time, columns) for time in times)
+        labels = tuple(scale.label(time) for time in times)
         return cls(labels, np.eye(len(times))), panel.retimed(partial(_ranks, times))
 
     def estimated(self, residuals: Partitions[Residuals], dispersion: float) -> Self:
@@ -253,6 +262,10 @@ class Unstructured(Structure):
 
     def whiten(self, rows: Array, membership: Membership) -> None:
         loops.whiten_unstructured(rows, membership.starts, membership.times, self.correlations)
+
+    @property
+    def parameter_count(self) -> int:
+        return int(np.isfinite(self.correlations).sum() - len(self.labels)) // 2
 
     def display(self, panel: Panel) -> Display:
         assert panel.time_scale is not None
@@ -283,12 +296,19 @@ def _equal_correlations(description: str, correlation: float, panel: Panel) -> D
     return Display(description, matrix, "row", tuple(str(row + 1) for row in range(size)))
 
 
-def _ordered_pair_sums(residuals: Residuals) -> tuple[float, float]:
-    """Σ r_s r_t = (Σ r)² - Σ r² over the m (m - 1) ordered pairs of each cluster, and the number of pairs."""
+def _exchangeable_sums(residuals: Residuals) -> list[float]:
+    """Four sums over the clusters, each of m rows.
+
+    The first two are Σ r_s r_t = (Σ r)² - Σ r² over ordered pairs, and their number m (m - 1). The others are
+    m times the variance within the cluster, and Σ r², where m is above 1.
+    """
     values, membership = residuals
     sizes = membership.sizes
-    products = membership.sums(values) ** 2 - membership.sums(values**2)
-    return membership.cluster_weights @ products, membership.cluster_weights @ (sizes * (sizes - 1))
+    squares = membership.sums(values**2)
+    products = membership.sums(values) ** 2 - squares
+    weights = membership.cluster_weights * (sizes > 1)
+    within = squares - products / np.maximum(sizes - 1, 1)
+    return [float(weights @ terms) for terms in (products, sizes * (sizes - 1), within, squares)]
 
 
 def _gap_summary(part: PanelPart) -> tuple[float, float, int]:

@@ -16,7 +16,8 @@ class WorkingCorrelation:
             a cluster. Two times that never occur together have NaN.
         axis: What the `labels` of the matrix's rows and columns are.
         dispersion: The mean square of Pearson's residuals.
-        smallest: The fewest rows in any cluster, as `largest` is the most.
+        smallest: The fewest rows in any of the `clusters`, as `largest` is the most.
+        amplification: (P, P) See `feedback`. None where it is negligible, and in a saved model.
     """
 
     structure: str
@@ -25,8 +26,10 @@ class WorkingCorrelation:
     axis: str
     labels: tuple[str, ...]
     dispersion: float
+    clusters: int
     smallest: float
     largest: float
+    amplification: Array | None = None
 
     @property
     def name(self) -> str:

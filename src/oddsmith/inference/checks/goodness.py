@@ -140,5 +140,6 @@ def assess(fitted: Fitted, predictor: Predictor, bins: int) -> Assessment:
         calibration = tests.add_for_levels(predictor, executor, bins)
     elif isinstance(distribution, Counts) and not has_groups:
         tests.add_for_counts(predictor, executor)
-    r_squared = pd.Series({} if has_groups else _r_squared(fitted), dtype=float, name="estimate")
+    has_r_squared = not has_groups and fitted.problem.assumptions.include(Assumption.MAXIMUM)
+    r_squared = pd.Series(_r_squared(fitted) if has_r_squared else {}, dtype=float, name="estimate")
     return Assessment(pd.DataFrame(tests.rows), r_squared, calibration, tuple(tests.notes))

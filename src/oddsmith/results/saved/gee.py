@@ -15,6 +15,7 @@ def record_gee(correlation: WorkingCorrelation, qic: float) -> dict[str, Any]:
         "labels": list(correlation.labels),
         "correlations": array(correlation.matrix),
         "dispersion": number(correlation.dispersion),
+        "clusters": correlation.clusters,
         "cluster_sizes": [number(correlation.smallest), number(correlation.largest)],
         "qic": number(qic),
     }
@@ -23,6 +24,7 @@ def record_gee(correlation: WorkingCorrelation, qic: float) -> dict[str, Any]:
 def restore_gee(fitted: Fitted, structure: str, entry: Entry) -> Fitted:
     assert fitted.summaries is not None
     labels = tuple(label.text() for label in entry["labels"].items())
+    smallest, largest = entry["cluster_sizes"].items(2)
     correlation = WorkingCorrelation(
         structure,
         entry["description"].text(),
@@ -30,7 +32,9 @@ def restore_gee(fitted: Fitted, structure: str, entry: Entry) -> Fitted:
         entry["axis"].text(),
         labels,
         entry["dispersion"].positive(),
-        *(size.positive() for size in entry["cluster_sizes"].items(2)),
+        entry["clusters"].whole(2),
+        smallest.positive(),
+        largest.positive(),
     )
     summaries = replace(fitted.summaries, qic=entry["qic"].number(finite=False))
     return replace(fitted, correlation=correlation, summaries=summaries)
