@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from oddsmith.model.survey import Survey as Survey
     from oddsmith.results.comparison import compare as compare
     from oddsmith.results.fit import Fit as Fit
+    from oddsmith.results.imputations import Imputations as Imputations
+    from oddsmith.results.imputations import imputations as imputations
     from oddsmith.results.loading import load as load
     from oddsmith.results.sampled import SampledFit as SampledFit
     from oddsmith.results.side_by_side import side_by_side as side_by_side
@@ -41,6 +43,7 @@ _LAZY = {
     "Gaussian": "families",
     "HalfNormal": "estimators.bayes.priors",
     "HalfStudentT": "estimators.bayes.priors",
+    "Imputations": "results.imputations",
     "LKJ": "estimators.bayes.priors",
     "Multinomial": "families",
     "NegativeBinomial": "families",
@@ -55,6 +58,7 @@ _LAZY = {
     "crosstab": "standalone.cross_table",
     "fit": "api",
     "growth_curve": "standalone.growth",
+    "imputations": "results.imputations",
     "load": "results.loading",
     "read": "data",
     "sample": "api",

@@ -22,9 +22,13 @@ _FORMULA = re.compile(r"[=+\-@\t\r].", re.DOTALL)
 
 
 def write_frames(
-    frames: Iterable[pd.DataFrame], path: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]]
+    frames: Iterable[pd.DataFrame],
+    path: str | os.PathLike[str],
+    inputs: Iterable[str | os.PathLike[str]],
+    *,
+    index: bool = True,
 ) -> None:
-    """Write the frames end to end, after their index, in the format that the extension names."""
+    """Write the frames end to end, after their `index` if it is wanted, in the format that the extension names."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path).lower().endswith(_FORMATS):
         raise OddsmithError(
             f"Cannot write {str(path)!r}. Give a name that ends in one of: {listing(_FORMATS)}."
@@ -32,7 +36,7 @@ def write_frames(
     is_text = not os.fspath(path).lower().endswith(".parquet")
 
     def write(draft: Path) -> None:
-        tables = (_as_arrow(frame, is_text) for frame in frames)
+        tables = (_as_arrow(frame, is_text, index) for frame in frames)
         first = next(tables)
         with ExitStack() as stack:
             writer = _writer(draft, first.schema, stack)
@@ -58,9 +62,9 @@ def _writer(path: Path, schema: pa.Schema, stack: ExitStack) -> parquet.ParquetW
     return stack.enter_context(csv.CSVWriter(sink, schema, write_options=options))
 
 
-def _as_arrow(frame: pd.DataFrame, is_text: bool) -> pa.Table:
+def _as_arrow(frame: pd.DataFrame, is_text: bool, index: bool) -> pa.Table:
     shown = _inert if is_text else str
-    columns = [*_index_columns(frame.index).items(), *frame.items()]
+    columns = [*(_index_columns(frame.index).items() if index else ()), *frame.items()]
     arrays = [_as_array(values, shown, is_text) for _, values in columns]
     return pa.Table.from_arrays(arrays, [shown(name) for name, _ in columns])
 

@@ -1,0 +1,72 @@
+"""Imputations that were made elsewhere."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import oddsmith as om
+
+ORIGINAL = pd.DataFrame({"x": [1.5, np.nan, 3.0, 7.0], "g": ["a", "b", None, "a"], "y": [0, 1, 1, 0]})
+COPIES = [ORIGINAL.fillna({"x": x, "g": g}) for x, g in [(2.0, "a"), (4.0, "b"), (5.0, "a")]]
+
+
+def stacked(by=".imp", identifier=".id"):
+    frames = [
+        frame.assign(**{by: k, identifier: [1, 2, 3, 4]}) for k, frame in enumerate([ORIGINAL, *COPIES])
+    ]
+    return pd.concat(frames, ignore_index=True)
+
+
+def assert_holds_the_copies(imputed):
+    assert imputed.m == 3
+    assert {name: cells.values.shape for name, cells in imputed.cells.items()} == {"x": (3, 1), "g": (3, 1)}
+    for number, copy in enumerate(COPIES, 1):
+        assert imputed.complete(number)[["x", "g", "y"]].to_numpy().tolist() == copy.to_numpy().tolist()
+    assert imputed.complete(0)[["x", "g"]].isna().sum().tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("names", [(".imp", ".id"), ("_mi_m", "_mi_id"), ("Imputation_", "person")])
+def test_each_program_s_stack(names):
+    assert_holds_the_copies(om.imputations(stacked(*names)))
+
+
+def test_rows_are_matched_by_their_identifier():
+    stack = stacked()
+    assert_holds_the_copies(om.imputations(pd.concat([stack[:4], stack[4:][::-1]])))
+
+
+def test_stata_s_stack_of_the_incomplete_rows_alone():
+    stack = stacked("_mi_m", "_mi_id")
+    assert_holds_the_copies(om.imputations(stack[(stack._mi_m == 0) | stack._mi_id.isin([2, 3])]))
+
+
+def test_a_list_of_frames_is_matched_by_index():
+    assert_holds_the_copies(om.imputations([COPIES[0], COPIES[1][::-1], COPIES[2]]))
+
+
+def test_a_stack_with_row_names_and_no_original(tmp_path):
+    stacked()[4:].to_csv(tmp_path / "long.csv")
+    assert_holds_the_copies(om.imputations(tmp_path / "long.csv"))
+
+
+@pytest.mark.parametrize("name", ["stack.csv", "stack.parquet"])
+def test_a_written_stack_is_read_again(tmp_path, name):
+    om.imputations(stacked()).save(tmp_path / name)
+    assert_holds_the_copies(om.imputations(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (stacked()[:-1], "differ in their rows: number 0 has 4, and number 3 has 3"),
+        (stacked().assign(**{".id": [1, 2, 3, 4] * 3 + [1, 2, 3, 5]}), "same values of '.id'"),
+        (stacked().assign(y=[0, 1, 1, 0] * 3 + [1, 1, 1, 0]), "'y' was observed in row 0"),
+        ([COPIES[0], COPIES[1][:3]], "differ in their rows"),
+        ([COPIES[0], COPIES[1].drop(columns="g")], "only one has g"),
+        (stacked()[:8], "at least two imputations"),
+        (ORIGINAL, "numbers the imputations"),
+    ],
+)
+def test_bad_stacks_are_refused(data, message):
+    with pytest.raises(om.OddsmithError, match=message):
+        om.imputations(data)
