@@ -138,7 +138,7 @@ class _Models:
             estimate, size = self._refit(subset, near or self.baseline.estimate)
             measures = criteria(self.fitted, estimate.loglik if estimate.converged else np.nan, size)
             self.rows[subset] = {
-                "terms": replace(self._right_side(subset), offsets=(), groups=()).text,
+                "terms": replace(self._right_side(subset), offsets=(), groups=(), strata=None).text,
                 **measures,
             }
         return float(np.nan_to_num(self.rows[subset][self.column], nan=np.inf))
