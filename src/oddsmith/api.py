@@ -81,13 +81,13 @@ def fit(
         survey=survey,
     )
     plan = plan_for(data, request.selection(), sheet, memory_limit, scheduler)
-    if plan.way != "memory" and not is_nested(formula):
+    if plan.storage != "memory" and not is_nested(formula):
         require_memory(plan, "A model with crossed group terms", "If they are nested, write (1 | a/b).")
     table = load(plan)
     with serial_blas():
         problem = replace(prepare(request, table), inputs=plan.inputs)
         result = Fit(fit_problem(problem))
-        if plan.way == "cluster":
+        if plan.storage == "cluster":
             # The summary's sums over the rows are taken now: the client may be closed before it is printed.
             result.document()
     warn_of(result.notes)

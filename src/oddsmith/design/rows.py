@@ -48,7 +48,7 @@ def read_weights(table: Table, name: str) -> Array:
 
 def are_whole(weights: Array) -> Array:
     """Whether each is a whole number, but for the rounding of a product or a ratio."""
-    return np.abs(weights - np.rint(weights)) <= 1e-9 * weights
+    return np.abs(weights - np.rint(weights)) <= _WHOLE_TOLERANCE * weights
 
 
 def require_frequencies(weights: Array, table: Table, name: str) -> None:

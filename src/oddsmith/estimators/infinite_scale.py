@@ -23,7 +23,21 @@ _VAGUE_VARIANCE = 16.0
 _MOST_PROFILES = 10
 # The profile's steps in the log scale, and how many it takes at least and at most.
 _STRIDE = 0.5
-_FEWEST_STRIDES, _MOST_STRIDES = 6, 50
+_FEWEST_STRIDES = 6
+_MOST_STRIDES = 50
+# The Newton steps allowed for each, which starts close to its maximum.
+_ITERATIONS = 60
+# A profile is level if it changes by less than this, at one unit of weight a row, plus rounding error.
+_LEVEL = 1e-7
+# A coefficient is running off if its last step exceeds the first of these, on its column's scale, and is at
+# least the second times the step before.
+_LEAST_STEP = 0.05
+_LEAST_STEP_RATIO = 0.8
+# In the tangent, smaller singular values and smaller entries than these are the solver's error.
+_RANK_TOLERANCE = 1e-12
+_NEGLIGIBLE_SLOPE = 1e-6
+# Added to a divisor that may be 0. Its square is still a number.
+_TINY = 1e-150
 
 
 def vague_scales(likelihood: Likelihood, space: Subspace, information: Array | None) -> Array:
@@ -65,7 +79,8 @@ def _level_profile(likelihood: Likelihood, estimate: Estimate, index: int) -> li
     """The fits with the scale held ever further out, if the likelihood levels off without falling."""
     point = estimate.parameters
     highest = estimate.value - likelihood.constant
-    noise = 10 * (1e-8 * likelihood.executor.weight / likelihood.executor.rows + ROUNDING * abs(highest))
+    mean_weight = likelihood.executor.weight / likelihood.executor.rows
+    noise = _LEVEL * mean_weight + 10 * ROUNDING * abs(highest)
     stride = np.copysign(_STRIDE, point[index])
     last_move = 0 * point
     profile: list[Optimum] = []
@@ -75,7 +90,7 @@ def _level_profile(likelihood: Likelihood, estimate: Estimate, index: int) -> li
         growths = (0, np.exp(-_STRIDE), 1, np.exp(_STRIDE))
         starts = [space.entered(point + growth * last_move) for growth in growths]
         start = max(starts, key=lambda start: np.nan_to_num(likelihood(start, 1).value, nan=-np.inf))
-        profile.append(newton(likelihood, start, space, likelihood.tolerance, iterations=60))
+        profile.append(newton(likelihood, start, space, likelihood.tolerance, iterations=_ITERATIONS))
         gain = profile[-1].evaluation.value - highest
         if not gain > -noise:
             return None
@@ -92,7 +107,8 @@ def _limits(layout: Layout, profile: list[Optimum]) -> Array:
     first, second, last = (optimum.point for optimum in profile[-3:])
     earlier = layout.reported(second - first)
     later = layout.reported(last - second)
-    growing = (np.abs(later) > 0.05 * np.abs(layout.scales)) & (later * earlier > 0.8 * earlier**2)
+    is_large = np.abs(later) > _LEAST_STEP * np.abs(layout.scales)
+    growing = is_large & (later * earlier > _LEAST_STEP_RATIO * earlier**2)
     return np.where(growing, np.copysign(np.inf, later), 0.0)
 
 
@@ -101,8 +117,9 @@ def _tangent(optimum: Optimum, space: Subspace, index: int) -> Array:
     information = optimum.evaluation.information
     assert information is not None
     reduced = space.reduced(information)
-    roots = np.sqrt(np.abs(reduced.diagonal())) + 1e-150
+    roots = np.sqrt(np.abs(reduced.diagonal())) + _TINY
     coupling = space.pulled(information[:, index]) / roots
-    tangent = -space.expanded(np.linalg.lstsq(reduced / roots / roots[:, None], coupling, 1e-12)[0] / roots)
+    scaled_tangent = np.linalg.lstsq(reduced / roots / roots[:, None], coupling, _RANK_TOLERANCE)[0]
+    tangent = -space.expanded(scaled_tangent / roots)
     tangent[index] = 1
-    return np.where(np.abs(tangent) < 1e-6, 0.0, tangent)[:, None]
+    return np.where(np.abs(tangent) < _NEGLIGIBLE_SLOPE, 0.0, tangent)[:, None]

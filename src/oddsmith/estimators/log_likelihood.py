@@ -52,7 +52,8 @@ class LogLikelihood(Objective):
             self.likelihood.executor.release_pilot()
         elif guess is not None and (nearby := self._by_gradients(asked, start, guess)):
             return nearby
-        limit, space = self, asked
+        limit = self
+        space = asked
         separation: Separation | None = None
         stop_if_stalled = True
         while True:
@@ -65,7 +66,8 @@ class LogLikelihood(Objective):
             wider = find_separation(self.likelihood, asked, optimum.step if stalled else None, separation)
             if wider is None and not stalled:
                 return limit._with_infinite_parameters(optimum, estimate)
-            start, guess = optimum.point, None
+            start = optimum.point
+            guess = None
             stop_if_stalled = wider is not None
             if wider is not None:
                 separation = wider

@@ -15,13 +15,19 @@ from oddsmith.optimize.subspace import Subspace
 
 # A sample can be separated where the data are not, so its fit gets a ridge of this precision.
 _SAMPLE_RIDGE = 0.3
+# Any other gets only enough to keep its information invertible.
+_LEAST_RIDGE = 1e-8
 # Tolerances for the Newton decrement: to get the first parameters roughly right before the delayed ones are
 # freed, to come within a standard error, and to tell two local maxima apart.
-_ROUGH, _NEAR, _CLOSE = 10.0, 1.0, 1e-4
+_ROUGH = 10.0
+_NEAR = 1.0
+_CLOSE = 1e-4
 # Local maxima whose log-likelihoods differ by less than this are the same one.
 _SAME_MAXIMUM = 1e-3
 # A working score beyond this size may be running off.
 _LARGE_SCORE = 3
+# A constraint that a common shift of the thresholds changes by less than this compares them with each other.
+_UNMOVED = 1e-9
 
 
 def constant_start(likelihood: Likelihood) -> Array:
@@ -37,7 +43,9 @@ def constant_start(likelihood: Likelihood) -> Array:
     return model.layout.with_constants(model.distribution.start(np.array(y), weights, offset))
 
 
-def warm_start(likelihood: Likelihood, space: Subspace, ridge: float = 1e-8) -> tuple[Array, Array | None]:
+def warm_start(
+    likelihood: Likelihood, space: Subspace, ridge: float = _LEAST_RIDGE
+) -> tuple[Array, Array | None]:
     """A point near the highest maximum and, if it comes from a sample, a guess at the information there.
 
     `ridge` is the precision of a pull towards the constants, in units of one row's weight.
@@ -117,7 +125,7 @@ def _entered(model: Model, space: Subspace, point: Array) -> Array:
     if len(space.rows) and any(shift):
         together = model.layout.with_constants(shift)
         effect = space.rows @ together
-        if (np.abs(effect) > 1e-9).any():
+        if (np.abs(effect) > _UNMOVED).any():
             point = point + together * (effect @ (space.values - space.rows @ point)) / (effect @ effect)
     return space.entered(point)
 

@@ -11,7 +11,8 @@ import numpy as np
 from oddsmith.runtime import inlined
 
 # log 2 in two parts, the first so short that its product with an exponent is exact.
-_LOG_TWO_HIGH, _LOG_TWO_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_LOG_TWO_HIGH = 0.6931471803691238
+_LOG_TWO_LOW = 1.9082149292705877e-10
 # Adding this rounds a number to a whole one, which the sum then holds in its lowest bits.
 _ROUNDER = 1.5 * 2.0**52
 _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
@@ -27,10 +28,12 @@ def _power_of_two(exponent: int) -> float:
 @inlined
 def _exponential(x: float) -> tuple[float, float]:
     """exp(x) and exp(x) - 1, from x = k log 2 + r and Taylor's series in r."""
+    # Beyond these the result is 0 or infinite anyway.
     x = -746.0 if x < -746 else 710.0 if x > 710 else x
     rounded = x * (1 / math.log(2)) + _ROUNDER
     whole, k = rounded - _ROUNDER, int(np.float64(rounded).view(np.int64)) - _ROUNDER_BITS
     r = x - whole * _LOG_TWO_HIGH - whole * _LOG_TWO_LOW
+    # The series up to r¹³, grouped by Estrin's scheme so that its parts do not wait for each other.
     square = r * r
     fourth = square * square
     low = 1 / 2 + r * (1 / 6) + square * (1 / 24 + r * (1 / 120))

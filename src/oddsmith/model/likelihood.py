@@ -12,9 +12,20 @@ from oddsmith.design.loops import symmetrised
 from oddsmith.model.blocks import Block, Model
 from oddsmith.optimize.optimum import Evaluation
 
+# The Newton decrement is a squared distance from the maximum, in standard errors. The search ends at the first
+# of these, plus the second for each row, since the gradient's rounding error grows with the rows.
+_DECREMENT = 1e-15
+_DECREMENT_PER_ROW = 1e-17
+
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
+    """l(b) = sum of w_i l_i(eta_i), for weights w and each row's K predictors eta_i = J_i b + offsets.
+
+    By the chain rule, the score is the sum of w_i J_i' g_i and the information that of w_i J_i' H_i J_i, where
+    the family's kernel gives the gradient g_i and minus the Hessian H_i.
+    """
+
     model: Model
     executor: Executor
 
@@ -77,6 +88,7 @@ class Likelihood:
         return float(total), symmetrised(half)
 
     def deviance(self, coefficients: Array) -> float:
+        """Twice the log-likelihood by which the saturated model exceeds this one."""
         model = self.model
 
         def of_chunk(chunk: Chunk) -> list[float]:
@@ -106,4 +118,4 @@ class Likelihood:
     def tolerance(self) -> float:
         """The Newton decrement at which estimates are exact to about eight digits."""
         rows = self.executor.rows
-        return (1e-15 + 1e-17 * rows) * min(self.executor.weight / rows, 1.0)
+        return (_DECREMENT + _DECREMENT_PER_ROW * rows) * min(self.executor.weight / rows, 1.0)

@@ -70,11 +70,10 @@ class Response:
     def _numbers(self, columns: Sequence[Column], table: Table) -> Array:
         numbers = np.empty((len(columns), len(table)))
         for row, variable, column in zip(numbers, self.variables, columns, strict=True):
-            row[:] = (
-                as_numbers(column, variable.label, "this family's outcome")
-                if isinstance(column, Factor)
-                else column
-            )
+            if isinstance(column, Factor):
+                row[:] = as_numbers(column, variable.label, "this family's outcome")
+            else:
+                row[:] = column
             with np.errstate(all="ignore"):
                 if not row @ row < _SAFE_SQUARES:
                     require_finite(row, variable, table)
@@ -147,9 +146,8 @@ class Response:
         """A copy of the outcome in rows with no missing value, as y (R, n)."""
         outcome = distribution.outcome
         if outcome.levels and not outcome.grouped:
-            columns = (
-                Encoding(self.variables[0], self.states[0], outcome.levels).codes(table)[None].astype(float)
-            )
+            encoding = Encoding(self.variables[0], self.states[0], outcome.levels)
+            columns = encoding.codes(table)[None].astype(float)
         else:
             columns = self._numbers(self.columns(table), table)
         if self.trials is not None:

@@ -14,8 +14,9 @@ from oddsmith.optimize.line_search import backtrack, plausible_length
 from oddsmith.optimize.optimum import Function, Optimum, Termination
 from oddsmith.optimize.subspace import Subspace
 
-# A decrement that rises again within this factor of the tolerance is rounding error.
+# A decrement that rises again within this factor of the tolerance is rounding error, if it is below this size.
 _ROUNDING_RANGE = 1e4
+_MOST_ROUNDING = 1e-8
 # An update needs at least this share of the curvature that was expected, to stay positive definite.
 _LEAST_CURVATURE = 1e-8
 
@@ -50,7 +51,7 @@ def bfgs(
         decrement = float(direction @ gradient)
         if decrement <= tolerance:
             return Optimum(Termination.CONVERGED, point, current, step, initial.definite)
-        if least_decrement < decrement < _ROUNDING_RANGE * min(tolerance, 1e-12):
+        if least_decrement < decrement < min(_ROUNDING_RANGE * tolerance, _MOST_ROUNDING):
             return Optimum(Termination.ROUNDING, point, current, step, initial.definite)
         least_decrement = min(least_decrement, decrement)
         length, trial = backtrack(function, point, current, step, plausible_length(point, step), 1)

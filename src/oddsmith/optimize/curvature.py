@@ -13,6 +13,8 @@ _USABLE_PIVOT = 1e-14
 _LEAST_EIGENVALUE = 1e-12
 # A component of the gradient below this share of the largest is rounding error.
 _NEGLIGIBLE_COMPONENT = 1e-13
+# A diagonal entry is scaled as if it were at least this share of the largest, so that noise is not blown up.
+_LEAST_DIAGONAL = 1e-18
 
 
 class Curvature:
@@ -29,7 +31,7 @@ class Curvature:
         self._factor = factor if pivot > _USABLE_PIVOT else None
         if self._factor is None:
             diagonal = np.abs(information.diagonal())
-            self._scales = 1 / np.sqrt(np.maximum(diagonal, 1e-18 * diagonal.max() + 1e-200))
+            self._scales = 1 / np.sqrt(np.maximum(diagonal, _LEAST_DIAGONAL * diagonal.max() + 1e-200))
             scaled = np.nan_to_num(information * self._scales * self._scales[:, None])
             eigenvalues, self._eigenvectors = np.linalg.eigh(scaled)
             self._eigenvalues = np.maximum(np.abs(eigenvalues), _LEAST_EIGENVALUE)

@@ -36,6 +36,8 @@ _ROUNDING_STEPS = 3
 # or one that already reused the matrix.
 _FAST_NEWTON_RATE = 0.05
 _FAST_REUSE_RATE = 1e-3
+# No step with an old matrix is expected to cut the decrement to less than this share.
+_BEST_REUSE_RATE = 1e-6
 
 
 def newton(
@@ -157,7 +159,7 @@ class _Search:
         else:
             is_fast = self._rate < _FAST_NEWTON_RATE
         # A step with old information leaves four times the share of the decrement that Newton's step left.
-        next_decrement = self.decrement * max(4 * self._rate, 1e-6)
+        next_decrement = self.decrement * max(4 * self._rate, _BEST_REUSE_RATE)
         return is_fast and next_decrement > tolerance
 
     def advance(self, longest: float, keep_information: bool) -> None:

@@ -26,7 +26,8 @@ class Result(Printable):
     _why_absent: ClassVar[str]
 
     def __init__(self, problem: Problem, notes: tuple[Note, ...]) -> None:
-        self._problem, self._notes = problem, notes
+        self._problem = problem
+        self._notes = notes
 
     # Hidden from type checkers, which would take any misspelt name for valid.
     if not TYPE_CHECKING:

@@ -23,10 +23,12 @@ class Checks(Predictions):
 
         predictor = self._forecast("known")
         with serial_blas():
-            found = assess(self._fitted, predictor, bins)
+            assessment = assess(self._fitted, predictor, bins)
             rows = source_of(self._problem, predictor, None, outcome=True).executor
             residuals = residual_quantiles(predictor, rows)
-        return GoodnessOfFit(found.tests, found.r_squared, found.calibration, residuals, found.notes)
+        return GoodnessOfFit(
+            assessment.tests, assessment.r_squared, assessment.calibration, residuals, assessment.notes
+        )
 
     def influence(self) -> Influence:
         """Each row's leverage and Cook's distance, and each term's variance inflation."""

@@ -191,12 +191,15 @@ class SampledFit(Output):
 
     def loo(self) -> CrossValidation:
         """How well the model predicts each row from the others, by Pareto-smoothed importance sampling."""
-        found, names = self._left_out, ("elpd", "parameters", "pareto_k")
+        left_out = self._left_out
+        names = ("elpd", "parameters", "pareto_k")
         rows = Source.fitted(self._problem, "loo()").frame(
-            names, [np.array([getattr(found, n) for n in names])]
+            names, [np.array([getattr(left_out, name) for name in names])]
         )
-        notes = (*(note for note in self._notes if note.kind == "convergence"), *reliability_notes(found))
-        return CrossValidation(*found.total(found.elpd), found.total(found.parameters)[0], rows, notes)
+        notes = (*(note for note in self._notes if note.kind == "convergence"), *reliability_notes(left_out))
+        return CrossValidation(
+            *left_out.total(left_out.elpd), left_out.total(left_out.parameters)[0], rows, notes
+        )
 
     @classmethod
     def _compared(cls, fits: Sequence[Self]) -> pd.DataFrame:

@@ -26,7 +26,7 @@ class SideBySide(Printable):
 
     fits: Mapping[str, Output]
 
-    def _subjects(self, labels: Labels) -> "dict[str, FitView]":
+    def _views(self, labels: Labels) -> "dict[str, FitView]":
         return {name: fit._subject(labels) for name, fit in self.fits.items()}
 
     def _inputs(self) -> list[Any]:
@@ -54,9 +54,11 @@ class SideBySide(Printable):
         from oddsmith.present.rounding import require_digits
         from oddsmith.present.tables.ratios import model_table
 
-        subjects, level, digits = self._subjects(labels), require_level(level), require_digits(digits)
-        comparison = self._comparison() if all(view.has_tests for view in subjects.values()) else ""
-        return model_table(subjects, comparison, ci, level, per, digits, p_values, title)
+        views = self._views(labels)
+        level = require_level(level)
+        digits = require_digits(digits)
+        comparison = self._comparison() if all(view.has_tests for view in views.values()) else ""
+        return model_table(views, comparison, ci, level, per, digits, p_values, title)
 
     def plot(
         self,
@@ -71,8 +73,9 @@ class SideBySide(Printable):
         """A forest plot with a colour for each model."""
         from oddsmith.present.plots import KINDS_FOR_MODELS, drawing, plot_named, show
 
-        draw, level = plot_named(KINDS_FOR_MODELS, kind, options), require_level(level)
-        return show(drawing(draw, self._subjects(labels), level, options), ax, to, self._inputs())
+        draw = plot_named(KINDS_FOR_MODELS, kind, options)
+        level = require_level(level)
+        return show(drawing(draw, self._views(labels), level, options), ax, to, self._inputs())
 
     def report(
         self,
@@ -88,8 +91,9 @@ class SideBySide(Printable):
         from oddsmith.present.report import write_report
         from oddsmith.present.report.contents import Settings, of_models
 
-        subjects, settings = self._subjects(labels), Settings(title, ci, require_level(level), per)
-        write_report(path, lambda: of_models(subjects, self._comparison(), settings), self._inputs())
+        views = self._views(labels)
+        settings = Settings(title, ci, require_level(level), per)
+        write_report(path, lambda: of_models(views, self._comparison(), settings), self._inputs())
 
     def document(self) -> Document:
         return self.ratio_table().document()

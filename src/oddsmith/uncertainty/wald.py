@@ -45,12 +45,13 @@ def wald_columns(
 ) -> dict[str, Array]:
     """The usual columns of a table, for tests against zero."""
     with np.errstate(all="ignore"):
-        statistic, reach = estimate / std_error, critical_value(level, df) * std_error
+        statistic = estimate / std_error
+        half_width = critical_value(level, df) * std_error
         return {
             "estimate": estimate,
             "std_error": std_error,
             "statistic": statistic,
             "p_value": two_sided(statistic, df),
-            "conf_low": estimate - reach,
-            "conf_high": estimate + reach,
+            "conf_low": estimate - half_width,
+            "conf_high": estimate + half_width,
         }

@@ -34,7 +34,7 @@ class ReadingPlan:
     `files` is empty if `data` is a table, or one file that is read whole. `limit` is in bytes.
     """
 
-    way: Literal["memory", "disk", "cluster"]
+    storage: Literal["memory", "disk", "cluster"]
     data: Any
     selection: Selection
     sheet: str | int | None = None
@@ -86,7 +86,7 @@ def plan_for(
 
 def load(plan: ReadingPlan) -> Table | Dataset:
     """The planned columns: a table if they are in memory."""
-    if is_dask(plan.data) or plan.way == "cluster":
+    if is_dask(plan.data) or plan.storage == "cluster":
         from oddsmith.data.large import remote
 
         with remote.connected(plan.scheduler) as session:
@@ -99,14 +99,14 @@ def load(plan: ReadingPlan) -> Table | Dataset:
     else:
         return load_selection(plan.data, plan.selection, plan.sheet)
     dataset = replace(dataset, limit=plan.limit, several_files=len(plan.files) > 1)
-    return _as_one_table(dataset) if plan.way == "memory" else dataset
+    return _as_one_table(dataset) if plan.storage == "memory" else dataset
 
 
 def require_memory(plan: ReadingPlan, purpose: str, alternative: str = "") -> None:
     """Refuse, before any row is read, data that will not be in memory."""
-    if plan.way == "memory":
+    if plan.storage == "memory":
         return
-    if plan.files and plan.way == "disk":
+    if plan.files and plan.storage == "disk":
         cause = f"the used columns exceed the memory limit of {in_bytes(plan.limit)}"
         remedy = "If they do fit, read them first with om.read; else take a sample of the rows"
     else:
@@ -131,7 +131,7 @@ def _dask_plan(plan: ReadingPlan, path: Path | None, limit: float, scheduler: An
 
     scheduler = find_scheduler(scheduler)
     plan = replace(plan, files=files, notes=notes, limit=limit, scheduler=scheduler)
-    return replace(plan, way="disk" if scheduler is None else "cluster")
+    return replace(plan, storage="disk" if scheduler is None else "cluster")
 
 
 def _local_plan(plan: ReadingPlan, path: Path, limit: float | None) -> ReadingPlan:
@@ -141,7 +141,7 @@ def _local_plan(plan: ReadingPlan, path: Path, limit: float | None) -> ReadingPl
     files, notes = _files_with_rows(path, plan.selection)
     limit = limit or default_limit()
     if _exceeds(files, plan.selection, limit):
-        return replace(plan, way="disk", files=files, notes=notes, limit=limit)
+        return replace(plan, storage="disk", files=files, notes=notes, limit=limit)
     return replace(plan, files=files if several else (), notes=notes, limit=limit)
 
 
@@ -165,7 +165,7 @@ def _read_files(plan: ReadingPlan) -> Dataset:
     from oddsmith.data.large.spool import OnDisk, Spool
     from oddsmith.progress import tracked
 
-    spool = Spool() if plan.way == "disk" else None
+    spool = Spool() if plan.storage == "disk" else None
     alone = len(plan.files) == 1
 
     def keep(make: "PieceMaker") -> tuple[Any, PieceSummary]:

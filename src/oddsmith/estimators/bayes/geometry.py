@@ -189,7 +189,10 @@ def _eliminate_late(
     if not terms:
         return _LateTerms([], border, square, np.zeros((border.shape[1], border.shape[1])))
     edges = np.cumsum([0, *(term.term.size * term.groups for term in terms)])
-    curvatures, precisions, covariances, links = [], [], [], []
+    curvatures = []
+    precisions = []
+    covariances = []
+    links = []
     remaining = square
     for term, start in reversed(list(zip(terms, edges, strict=False))):
         blocks = _group_blocks(remaining[start:, start:], term)

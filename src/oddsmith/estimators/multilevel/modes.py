@@ -26,6 +26,8 @@ _FIRST_COSTLY_STEP = 3.0
 
 # The error in log det within which a search's last factor of the crossed effects serves for its results.
 _FINAL_SLACK = 1e-9
+# The relative rounding error of a log density that is summed over a group's rows.
+_DENSITY_ROUNDING = 1e-9
 _ITERATIONS = 200
 _BACKTRACKS = 60
 
@@ -208,7 +210,7 @@ def has_converged(length: float, last_length: float) -> bool:
 
 def has_fallen(new: Array | float, old: Array | float) -> Array:
     """Where a log density is undefined, or lower than before by more than rounding error."""
-    return np.logical_not(new >= old - 1e-9 * (1 + np.abs(old)))
+    return np.logical_not(new >= old - _DENSITY_ROUNDING * (1 + np.abs(old)))
 
 
 def concave_part(curvature: Array) -> Array:

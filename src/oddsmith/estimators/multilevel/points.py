@@ -53,7 +53,7 @@ class Ladder:
     def loosened(self, factor: float) -> "Ladder":
         return replace(self, value=self.value * factor, shift=self.shift * factor)
 
-    def climb(self, objective: Marginal, point: Array, covariance: Array) -> tuple[Marginal, float]:
+    def refine(self, objective: Marginal, point: Array, covariance: Array) -> tuple[Marginal, float]:
         """The objective at the first rung that is enough, or else the last, and the last change over its limit."""
         here = objective(point, 1)
         excess = 0.0
@@ -94,12 +94,12 @@ def maximise_with_enough_points(
     excess = 0.0
     if guess is not None:
         looseness = max(structure.groupings[0].count / _GROUPS, 1)
-        loose_ladders = [ladders[0].loosened(looseness), *ladders[1:]]
-        rough, point, guess, excess = _search_while_climbing(rough, space, point, guess, loose_ladders)
+        tolerant_ladders = [ladders[0].loosened(looseness), *ladders[1:]]
+        rough, point, guess, excess = _search_while_refining(rough, space, point, guess, tolerant_ladders)
         accurate = rough
         excess *= looseness
         if excess > 1 and ladders[0].next_rung(structure, rough.points):
-            accurate, excess = ladders[0].climb(rough, point, space.inverse(guess))
+            accurate, excess = ladders[0].refine(rough, point, space.inverse(guess))
 
     fewer = None if rough.points == accurate.points else rough.points
     objective = replace(objective, points=accurate.points, fewer=fewer)
@@ -107,7 +107,7 @@ def maximise_with_enough_points(
     # Where the likelihood is nearly flat, that last stage can travel far from where the rule was judged.
     while estimate.converged and np.linalg.norm(estimate.parameters - point) > _SAME_ERROR:
         point = estimate.parameters
-        finer, new_excess = ladders[0].climb(
+        finer, new_excess = ladders[0].refine(
             objective.towards(direction), point, estimate.inverse_information()
         )
         excess = new_excess or excess
@@ -121,7 +121,7 @@ def maximise_with_enough_points(
     return objective, estimate
 
 
-def _search_while_climbing(
+def _search_while_refining(
     objective: Marginal, space: Subspace, point: Array, guess: Array, ladders: Sequence[Ladder]
 ) -> tuple[Marginal, Array, Array, float]:
     """Add points and move to the maximum in turn, until one of them changes little.
@@ -129,16 +129,16 @@ def _search_while_climbing(
     Returns the objective, the point, a guess at the information, and the first ladder's last excess.
     """
     cheapest = objective
-    objective, excess = _climb_all(objective, point, space.inverse(guess), ladders)
+    objective, excess = _refine_all(objective, point, space.inverse(guess), ladders)
     if objective.points[0] > RUNGS[1] and objective.structure.effects > 2:
-        point, guess = _rehearsed(cheapest, space, point, guess)
+        point, guess = _cheap_maximum(cheapest, space, point, guess)
     while True:
         move = bfgs(objective, point, space, _NEAR, guess, iterations=_ITERATIONS).point - point
         point = point + move
         if not move @ guess @ move > _SAME_ERROR**2:
             break
         points = objective.points
-        objective, new_excess = _climb_all(objective, point, space.inverse(guess), ladders)
+        objective, new_excess = _refine_all(objective, point, space.inverse(guess), ladders)
         # At the top of the ladder there is nothing to compare with, and the earlier excess stands.
         excess = new_excess or excess
         if objective.points == points:
@@ -146,16 +146,16 @@ def _search_while_climbing(
     return objective, point, guess, excess
 
 
-def _climb_all(
+def _refine_all(
     objective: Marginal, point: Array, covariance: Array, ladders: Sequence[Ladder]
 ) -> tuple[Marginal, float]:
-    objective, excess = ladders[0].climb(objective, point, covariance)
+    objective, excess = ladders[0].refine(objective, point, covariance)
     for ladder in ladders[1:]:
-        objective = ladder.climb(objective, point, covariance)[0]
+        objective = ladder.refine(objective, point, covariance)[0]
     return objective, excess
 
 
-def _rehearsed(cheap: Marginal, space: Subspace, point: Array, guess: Array) -> tuple[Array, Array]:
+def _cheap_maximum(cheap: Marginal, space: Subspace, point: Array, guess: Array) -> tuple[Array, Array]:
     """A cheap rule's maximum and the information there, from which a costly rule needs few steps."""
     maximum = bfgs(cheap, point, space, _VERY_NEAR, guess, iterations=_ITERATIONS).point
     information = cheap(maximum, 2).information

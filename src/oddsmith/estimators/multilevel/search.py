@@ -35,6 +35,8 @@ _LOOSEST = 3e-5
 _PARAMETER_ERROR = 1e-4
 # A last Newton step longer than this lies along a flat direction, and is not taken.
 _LONGEST_LAST_STEP = 1e-2
+# A leap is taken back if it loses more log-likelihood than this, the error of a rough evaluation.
+_LEAP_LOSS = 1e-6
 # How often the search may begin again, after a saddle or a failed confirmation.
 _ROUNDS = 6
 # A variance of an estimate, times the number of rows, that only a flat direction has.
@@ -185,7 +187,7 @@ def _bfgs_with_leap(
     if not early.converged:
         return early
     point = early.point + early.step
-    if not objective.rough(point, 2).value > early.evaluation.value - 1e-6:
+    if not objective.rough(point, 2).value > early.evaluation.value - _LEAP_LOSS:
         point = early.point
     return bfgs(objective, point, space, 2 * tolerance, guess, iterations=100)
 

@@ -25,7 +25,10 @@ _LARGEST_DRAWN_MEAN = 1e15
 # A predictor beyond this stands for infinity, where a zero part's factor has long been constant.
 _LARGEST_PREDICTOR = 300.0
 # An endless move of a log mean: enough for its exponential to be 0, unless a truncation divides by it.
-_VANISHING, _NEARLY_VANISHING = 2000.0, 200.0
+_VANISHING = 2000.0
+_NEARLY_VANISHING = 200.0
+# SciPy inverts a tail through 1 - p, so a smaller one would give an infinite count.
+_LEAST_TAIL = 1e-15
 # The likelihood of a mixture can have local maxima.
 MIXTURE_RESTARTS = 3
 _NO_INFLATION = (
@@ -210,7 +213,7 @@ class Counts(Numeric):
         # By inversion of the upper tail, which is the plain count's times the factor.
         tail = (1 - random.random(len(valid))) / np.maximum(self._positive_factor(eta)[0], 1e-300)
         is_positive = (tail < law.sf(0)) | (self.form == TRUNCATED)
-        counts = np.where(is_positive, np.fmax(law.isf(np.clip(tail, 1e-15, 1.0)), 1.0), 0.0)
+        counts = np.where(is_positive, np.fmax(law.isf(np.clip(tail, _LEAST_TAIL, 1.0)), 1.0), 0.0)
         return np.where(valid, counts, np.nan)[None]
 
     def recession(self, y: Array) -> tuple[Array, Array]:

@@ -51,7 +51,8 @@ class Rows:
         return len(self.values)
 
     def span(self, rows: slice) -> "Rows":
-        numbers, codes = self.values.numbers[:, rows], self.values.codes[:, rows]
+        numbers = self.values.numbers[:, rows]
+        codes = self.values.codes[:, rows]
         return Rows(self.table.take(rows), Values(np.ascontiguousarray(numbers), np.ascontiguousarray(codes)))
 
 

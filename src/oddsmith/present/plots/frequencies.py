@@ -117,6 +117,7 @@ def predictive(
     groups: str = "known",
     seed: int = 0,
 ) -> str:
+    """The observed frequencies against those of data sets simulated from the fit (Gelman et al., 1996)."""
     choices.require_distribution(view, "A predictive check")
     distribution = view.distribution
     grouped = distribution.outcome.grouped

@@ -144,7 +144,8 @@ class Entry:
         wanted = " × ".join("n" if size is None else str(size) for size in shape)
         what = f"{wanted} numbers" if shape else "a number"
         if type(self.value) is dict:
-            lengths, values = [item.whole() for item in self["shape"].items(len(shape))], self._bytes()
+            lengths = [item.whole() for item in self["shape"].items(len(shape))]
+            values = self._bytes()
         else:
             lengths, values = self._decimals(shape, what)
         fits = all(size in (None, length) for size, length in zip(shape, lengths, strict=True))

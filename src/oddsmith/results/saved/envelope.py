@@ -50,7 +50,8 @@ def checksum(content: dict[str, Any]) -> str:
 
 def _laid_out(value: Any, indent: str = "") -> str:
     """JSON for people to read: a list or a short object of plain values stays on one line."""
-    is_object, inner = isinstance(value, dict), f"{indent}  "
+    is_object = isinstance(value, dict)
+    inner = f"{indent}  "
     members = value.values() if is_object else value if isinstance(value, list) else ()
     if not any(isinstance(member, dict | list) for member in members) and not (is_object and len(value) > 4):
         return json.dumps(value, allow_nan=False)

@@ -29,7 +29,8 @@ def record_layout(layout: Layout) -> dict[str, Any]:
 
 
 def _record_variables(layout: Layout) -> list[dict[str, Any]]:
-    schema, scales = layout.schema, layout.sections[0].columns.coding.scales
+    schema = layout.schema
+    scales = layout.sections[0].columns.coding.scales
     return [
         record_variable(variable, encoding.state)
         | (

@@ -24,7 +24,9 @@ _MIXING = ("rhat", "ess_bulk", "ess_tail")
 
 
 def record_posterior(posterior: Posterior) -> dict[str, Any]:
-    layout, draws, indices = posterior.problem.model.layout, posterior.draws, posterior.indices
+    layout = posterior.problem.model.layout
+    draws = posterior.draws
+    indices = posterior.indices
     points = draws.points
     terms = [
         {
@@ -59,7 +61,8 @@ def restore_posterior(
     entry.require(problem.model.distribution.traits.joint and layout.size, "absent for this model")
     indices = ParameterIndices(layout.size, structure)
     draws = _restore_draws(indices, entry["draws"])
-    names, supports = [*layout.names, *indices.variance_names], _supports(problem, indices)
+    names = [*layout.names, *indices.variance_names]
+    supports = _supports(problem, indices)
     assignments = tuple(map(_restore_assignment, names, supports, entry["priors"].items(len(names))))
     prior = JointPrior(entry["prior_combinations"].array(layout.size, layout.size), assignments)
     check_coefficients(layout, draws.pooled, entry["coefficients"])
@@ -93,7 +96,8 @@ def _restore_draws(indices: ParameterIndices, entry: Entry) -> Draws:
         points[..., span] = values.reshape(*shape, -1)
     steps = entry["steps"].array(*shape)
     entry["steps"].require((np.abs(steps) < 2**31).all(), "counts of steps")
-    diverging, energy = entry["diverging"].array(*shape), entry["energy"].array(*shape, finite=False)
+    diverging = entry["diverging"].array(*shape)
+    energy = entry["energy"].array(*shape, finite=False)
     return Draws(points, diverging != 0, steps.astype(int), energy)
 
 
@@ -120,7 +124,8 @@ def _record_assignment(assignment: PriorAssignment) -> dict[str, Any]:
 
 def _restore_assignment(name: str, support: str, entry: Entry) -> PriorAssignment:
     entry["parameter"].expect(name)
-    prior, suited = entry["prior"], [key for key, kind in PRIORS.items() if kind.support == support]
+    prior = entry["prior"]
+    suited = [key for key, kind in PRIORS.items() if kind.support == support]
     prior["name"].require(prior["name"].text() in suited, f"one of {listing(suited)}")
     kind = PRIORS[prior["name"].text()]
     arguments = {field.name: prior[field.name].number() for field in fields(kind)}
