@@ -43,6 +43,10 @@ class Source:
     def given(self) -> int:
         return self.executor.given if isinstance(self.executor, Partitioned) else len(self.labels)
 
+    def obstacle(self, name: str, columns: Sequence[str], by: Sequence[str]) -> str | None:
+        """Why a predictor, made of these `columns`, has no average effect in the rows, if it has none."""
+        return None
+
     def frame(self, names: Sequence[str], pieces: Iterable[Array]) -> pd.DataFrame:
         """Runs (columns, n) of the complete rows as a frame with the caller's index, and NaN in the others."""
         labels, used = self.labels, self.used
@@ -95,13 +99,14 @@ def source_of(
     if data is None:
         if problem.executor is None:
             raise OddsmithError("A saved model does not hold the rows that it was fitted to. Give data.")
-        return Source.fitted(problem, "This")
+        return predictor.arranged(Source.fitted(problem, "This"), outcome)
     model = predictor.model
     response = problem.response
     outcome_columns = columns_of((*response.variables, *response.counts))
-    required = (*model.layout.schema.columns, *extra, *(outcome_columns if outcome else ()))
+    with_outcome = outcome or predictor.needs_outcome
+    required = (*model.layout.schema.columns, *predictor.columns, *extra, *outcome_columns * with_outcome)
     weights = problem.request.weight_column if weighted else None
-    counts = response.counts if weighted and not outcome else ()
+    counts = response.counts if weighted and not with_outcome else ()
 
     # New data need not have the weights or the trials, and then each row counts once.
     optional = [names for names in ([weights] if weights else [], columns_of(counts)) if names]
@@ -121,12 +126,13 @@ def source_of(
     encoder = Encoder(
         model.layout.schema,
         model.distribution,
-        response if outcome else None,
+        response if with_outcome else None,
         carried=(*required, *predictor.groups.columns),
         weights=weights,
         counts=counts,
     )
-    return Source(encode_rows(screened, encoder, dataset, len(required)).executor, *screened.positions())
+    executor = encode_rows(screened, encoder, dataset, len(required)).executor
+    return predictor.arranged(Source(executor, *screened.positions()), outcome)
 
 
 def _as_columns(data: Any) -> Any:
