@@ -147,3 +147,14 @@ def test_the_summary_names_remedies_for_overdispersion():
 def test_refusals(name, options, method, message):
     with pytest.raises(om.OddsmithError, match=message):
         getattr(fit(name, **options), method)()
+
+
+def test_the_other_terms_are_tested_where_nonparallel_cuts_touch():
+    z = np.random.default_rng(0).normal(size=120)
+    rows = {"x": np.repeat([0, 1], 60), "z": z, "y": [0, 1, 2] * 20 + [0, 2] * 30}
+    touching = om.fit("y ~ x + z", rows, om.Ordinal(nonparallel="x"))
+    assert [note.kind for note in touching.notes] == ["boundary"]
+    tests = touching.proportional_odds().tests.query("test == 'Brant' and term == 'z'")
+    parallel = om.fit("y ~ x + z", rows, "ordinal").proportional_odds().tests
+    assert_allclose(tests["statistic"], parallel.query("test == 'Brant' and term == 'z'")["statistic"])
+    assert tests["p_value"].notna().tolist() == [True]

@@ -137,7 +137,7 @@ def _separate_fits(fitted: Fitted, splits: Splits) -> Fitted:
     within_cut = np.kron(np.eye(cuts.part.copies), np.ones((cuts.width, cuts.width)))
     inverse = estimate.space.inverse(scores * within_cut) * (1.0 if estimate.converged else np.nan)
     matrix = inverse @ scores @ inverse * fitted.covariance.dispersion
-    return replace(separate, covariance=replace(fitted.covariance, matrix=matrix))
+    return replace(separate, covariance=replace(fitted.covariance, matrix=matrix, unseen_excess=None))
 
 
 def _brant(separate: Fitted, tested: Sequence[Term], assumed: Sequence[Term]) -> dict[str, float]:
