@@ -289,6 +289,6 @@ def require_few_coefficients(count: int, schema: Schema) -> None:
         name = largest.variable.label
         cause = (
             f"{name!r} has {len(largest.levels):,} levels. An id column used as a factor is the usual "
-            f"cause: leave it out, or write (1 | {name})."
+            f"cause: leave it out, or write absorb({name}) for a fixed effect of each, or (1 | {name})."
         )
     raise OddsmithError(f"The model would have more than {MOST_COEFFICIENTS:,} coefficients. {cause}")

@@ -89,6 +89,11 @@ class Part:
     ratio: Ratio = Ratio.NONE
     remarks: Remarks = Remarks()
 
+    def __post_init__(self) -> None:
+        # The effects of absorb() and strata() take the place of the intercept.
+        if self.side.nuisance_factors:
+            object.__setattr__(self, "intercept", False)
+
     @property
     def copies(self) -> int:
         """The number of sets of coefficients."""

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from oddsmith.diagnostics import Note
-from oddsmith.estimators.log_likelihood import in_limit
 from oddsmith.estimators.objective import Estimate, Objective
 from oddsmith.estimators.units import UnitsOf
 from oddsmith.model.likelihood import Likelihood
 from oddsmith.model.problem import Problem
 
 if TYPE_CHECKING:
+    from oddsmith.estimators.absorbed.effects import AbsorbedEffects
     from oddsmith.estimators.gee.working_correlation import WorkingCorrelation
     from oddsmith.estimators.multilevel.effects import GroupEffects
 
@@ -34,6 +34,7 @@ class Solution:
         units_of: The units of a sandwich, if their scores are not those of `likelihood`.
         correlation: That of generalised estimating equations.
         problem: The one that was solved, if the estimator amended it, as by dropping what it cannot identify.
+        absorbed: The effects of absorb().
     """
 
     objective: Objective
@@ -42,12 +43,13 @@ class Solution:
     groups: "GroupEffects | None" = None
     units_of: UnitsOf | None = None
     correlation: "WorkingCorrelation | None" = None
+    absorbed: "AbsorbedEffects | None" = None
     problem: Problem | None = None
 
     @property
     def likelihood(self) -> Likelihood:
         """That of the rows taken as independent. Under separation it is the limit's."""
-        return in_limit(self.objective.likelihood, self.estimate.direction)
+        return self.objective.row_likelihood(self.estimate)
 
 
 class ExtremumEstimator(Estimator[Solution]):

@@ -21,7 +21,8 @@ def null_likelihood(likelihood: Likelihood) -> Likelihood:
     parts = []
     for section in layout.sections:
         side = RightHandSide(bool(section.columns.coding.constant.any()), offsets=section.part.side.offsets)
-        parts.append(replace(section.part, side=side, terms=()))
+        has_intercept = section.part.intercept or bool(section.part.side.nuisance_factors)
+        parts.append(replace(section.part, side=side, terms=(), intercept=has_intercept))
     null_layout = lay_out(parts, layout.schema, layout.sections[0].columns.coding.scales, likelihood.executor)
     return Likelihood(
         Model(replace(likelihood.model.distribution, parts=tuple(parts)), null_layout), likelihood.executor

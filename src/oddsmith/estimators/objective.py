@@ -1,7 +1,7 @@
 """The function that an estimator maximises, and its maximum."""
 
 from abc import ABC, abstractmethod
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
@@ -86,6 +86,14 @@ class Objective(ABC):
     def deviances(self, estimate: Estimate) -> Deviances | None:
         """Those of its maximum and of its null model, unless they are those of independent rows."""
         return None
+
+    def row_likelihood(self, estimate: Estimate) -> Likelihood:
+        """That of the rows taken as independent, near its maximum. Under separation it is the limit's."""
+        return replace(self.likelihood, model=replace(self.likelihood.model, direction=estimate.direction))
+
+    def expected_information(self, estimate: Estimate) -> Array:
+        """The mean of the information at its maximum, under the model."""
+        return self.row_likelihood(estimate).expected_information(estimate.parameters)[1]
 
     def for_tests(self, estimate: Estimate) -> tuple["Objective", Estimate]:
         """The objective whose ratios test coefficients, and its maximum, given this one's."""

@@ -25,7 +25,7 @@ class MaximumLikelihood(ExtremumEstimator):
             )
         solution = _solved(LogLikelihood(problem.likelihood))
         if is_linear:
-            return replace(solution, estimate=_with_unbiased_variance(problem, solution.estimate))
+            return replace(solution, estimate=with_unbiased_variance(problem, solution.estimate))
         return solution
 
 
@@ -51,7 +51,7 @@ def _solved(objective: Objective) -> Solution:
     return Solution(objective, estimate, tuple(estimate_notes(objective.likelihood, estimate)))
 
 
-def _with_unbiased_variance(problem: Problem, estimate: Estimate) -> Estimate:
+def with_unbiased_variance(problem: Problem, estimate: Estimate) -> Estimate:
     """sigma² = RSS / (n - k) in place of RSS / n. The log-likelihood stays that of the maximum."""
     share = problem.residual_df / problem.sample.nobs
     parameters = estimate.parameters.copy()

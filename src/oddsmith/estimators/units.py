@@ -78,6 +78,13 @@ class IndependentUnits(ABC):
         """Whether `totals` may add up several parts of one unit. Such units have no repeats."""
         return False
 
+    def for_leverages(self, inverse: Array, power: float) -> tuple["IndependentUnits", Array]:
+        """The units whose scores are to be multiplied by (1 - leverage)^power, with their inverse information.
+
+        They may have further parameters after the estimate's, which were eliminated but still have leverage.
+        """
+        return self, inverse
+
     @abstractmethod
     def sum(self, of_blocks: Callable[[Iterator[UnitBlock]], Sequence[Any]]) -> list[Any]:
         """The sums of what `of_blocks` returns for each partition's blocks, which never cut a unit."""

@@ -28,6 +28,7 @@ from oddsmith.uncertainty.dispersion import overdispersion_advice
 from oddsmith.uncertainty.information import InverseInformation
 
 if TYPE_CHECKING:
+    from oddsmith.estimators.absorbed.effects import AbsorbedEffects
     from oddsmith.estimators.gee.working_correlation import WorkingCorrelation
     from oddsmith.estimators.multilevel.effects import GroupEffects
 
@@ -53,6 +54,7 @@ class Fitted:
         convergence: How the search ended. A model saved in format 1 has no such record.
         groups: The group effects of a multilevel model.
         correlation: The working correlation of generalised estimating equations.
+        absorbed: The effects of absorb().
     """
 
     problem: Problem
@@ -65,6 +67,7 @@ class Fitted:
     groups: "GroupEffects | None" = None
     summaries: RowSummaries | None = None
     correlation: "WorkingCorrelation | None" = None
+    absorbed: "AbsorbedEffects | None" = None
 
     @cached_property
     def procedure(self) -> Procedure:
@@ -96,7 +99,15 @@ class Fitted:
 
     @property
     def likelihood(self) -> Likelihood:
-        return Likelihood(self.model, self.problem.rows())
+        self.problem.rows()
+        assert self.objective is not None
+        return self.objective.row_likelihood(self.estimate)
+
+    @property
+    def parameter_count(self) -> int:
+        """As information criteria count them, with any absorbed effects."""
+        nuisance = self.problem.nuisance
+        return len(self.estimate.parameters) + (nuisance.count if nuisance else 0)
 
     @property
     def is_least_squares(self) -> bool:
@@ -199,6 +210,7 @@ def fit_problem(problem: Problem) -> Fitted:
         convergence,
         solution.groups,
         correlation=solution.correlation,
+        absorbed=solution.absorbed,
     )
 
 

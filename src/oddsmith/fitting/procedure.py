@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.estimator import ExtremumEstimator
 from oddsmith.estimators.single_level import Firth, MaximumLikelihood
+from oddsmith.model.assumptions import absorbed_factors
 from oddsmith.model.problem import Problem
 from oddsmith.model.request import Request
 from oddsmith.uncertainty.automatic import Automatic
@@ -33,12 +34,12 @@ class Procedure:
 
 def _estimator(problem: Problem) -> ExtremumEstimator:
     request = problem.request
+    if absorbed_factors(problem.formula, problem.model.distribution):
+        return _absorbing_estimator(problem)
     if request.correlation is not None:
         from oddsmith.estimators.gee.estimator import EstimatingEquations
 
         return EstimatingEquations(request.correlation, request.time, request.sampling_weights is not None)
-    if problem.formula.right.absorbed:
-        raise OddsmithError("No estimator takes absorb() yet. Enter the factor as a term, with C().")
     if problem.formula.right.strata is not None:
         raise OddsmithError("No estimator takes strata() yet. Use a group term, such as (1 | set).")
     if request.method == "firth":
@@ -48,6 +49,25 @@ def _estimator(problem: Problem) -> ExtremumEstimator:
     from oddsmith.estimators.multilevel.estimator import MarginalMaximumLikelihood
 
     return MarginalMaximumLikelihood(None if request.quadrature == "auto" else int(request.quadrature))
+
+
+def _absorbing_estimator(problem: Problem) -> ExtremumEstimator:
+    request = problem.request
+    name = problem.formula.right.nuisance_factors[0].text
+    clashes = {
+        'method="firth"': request.method == "firth",
+        "correlation": request.correlation is not None,
+        "a survey": request.survey is not None,
+    }
+    for option, is_given in clashes.items():
+        if is_given:
+            raise OddsmithError(
+                f"Absorbed effects cannot be used with {option}. If the levels are few, write C({name}) "
+                "instead. They do take sampling_weights and cluster."
+            )
+    from oddsmith.estimators.absorbed.estimator import AbsorbedMaximumLikelihood
+
+    return AbsorbedMaximumLikelihood()
 
 
 def _variance_estimator(problem: Problem) -> VarianceEstimator:

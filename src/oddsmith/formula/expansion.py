@@ -65,7 +65,8 @@ class Expander:
         total = self.expand(node)
         terms = self.ordered(total.terms, node)
         return RightHandSide(
-            total.intercept is not False,
+            # The effects of absorb() and strata() hold the constant, so factors keep their reference levels.
+            total.intercept is not False or bool(total.absorbed or total.strata),
             terms,
             tuple(total.offsets),
             tuple(total.groups.values()),

@@ -43,7 +43,12 @@ def replicates(fitted: Fitted, predictor: Predictor, count: int, seed: int | Non
     problem = fitted.problem
     distribution = fitted.model.distribution
     require_whole("n, the number of replicates,", count, 2, _MOST_REPLICATES)
-    needed = Assumption.DISTRIBUTION, Assumption.LIKELIHOOD, Assumption.UNCONDITIONAL
+    needed = (
+        Assumption.DISTRIBUTION,
+        Assumption.LIKELIHOOD,
+        Assumption.FEW_PARAMETERS,
+        Assumption.UNCONDITIONAL,
+    )
     problem.assumptions.require("A parametric bootstrap", *needed, remedy="Use table().")
     if not distribution.traits.joint:
         raise OddsmithError("One-against-rest models have no joint distribution to draw from. Use table().")

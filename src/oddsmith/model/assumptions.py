@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 
-from oddsmith.diagnostics import OddsmithError
-from oddsmith.families import Distribution
+from oddsmith.diagnostics import OddsmithError, listing
+from oddsmith.families import Counts, Distribution
 from oddsmith.families.binomial import ConditionalBinary
-from oddsmith.formula import Formula
+from oddsmith.formula import Formula, Term
 from oddsmith.model.request import Request
 
 
@@ -25,6 +25,8 @@ class Assumption(Enum):
     CONDITIONAL_INDEPENDENCE = "independent rows, given any group effects"
     # Not only given the other rows of its set.
     UNCONDITIONAL = "a probability for each row by itself"
+    # So that there are many rows for each, and the usual checks of a fit hold.
+    FEW_PARAMETERS = "a model whose parameters are all among its coefficients"
     # So that counts of rows are counts of observations.
     EQUAL_SAMPLING = "rows that were equally likely to be sampled"
 
@@ -64,6 +66,12 @@ class Assumptions:
             )
 
 
+def absorbed_factors(formula: Formula, distribution: Distribution) -> tuple[Term, ...]:
+    """Those of absorb(). For Poisson counts that of strata() too, since conditioning gives the same estimates."""
+    is_poisson = isinstance(distribution, Counts) and distribution.traits.canonical
+    return formula.right.nuisance_factors if is_poisson else formula.right.absorbed
+
+
 def _waivers(request: Request, formula: Formula, distribution: Distribution) -> Iterator[Waiver]:
     if request.correlation is not None:
         yield Waiver(
@@ -97,6 +105,12 @@ def _waivers(request: Request, formula: Formula, distribution: Distribution) -> 
             ),
             "the rows come from a complex survey",
             "For a rough check that ignores the design, fit without survey.",
+        )
+    if absorbed := absorbed_factors(formula, distribution):
+        yield Waiver(
+            (Assumption.FEW_PARAMETERS,),
+            f"the effects of {listing(factor.label for factor in absorbed)} are absorbed",
+            "If the levels are few, enter them as a term, with C().",
         )
     if request.cluster is not None:
         yield Waiver(

@@ -33,6 +33,18 @@ if TYPE_CHECKING:
     from oddsmith.design.sets import MatchedSets
 
 
+@dataclass(frozen=True)
+class NuisanceEffects:
+    """How many effects were estimated besides the coefficients, without those that are redundant.
+
+    Of the `count`, some are `finite`. The others fit their rows perfectly, leaving `informative` observations.
+    """
+
+    count: int
+    finite: int
+    informative: float
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A model that is ready to fit. The request's family is filled in. A loaded model has no `executor`."""
@@ -48,6 +60,8 @@ class Problem:
     columns: ColumnTypes = field(default_factory=ColumnTypes)
     # None until `ranges` is asked for, if the rows are in memory: most fits never need them.
     known_ranges: Ranges | None = None
+    # Known once an estimator has absorbed them.
+    nuisance: NuisanceEffects | None = None
     # Those of strata(), once a conditional estimator has found them.
     sets: "MatchedSets | None" = None
 
@@ -96,10 +110,15 @@ class Problem:
         return self.sample.nobs * (len(outcome.levels) - 1 if outcome.grouped else 1)
 
     @property
-    def residual_df(self) -> float:
-        """As in R, theta and sigma take no degree of freedom."""
+    def model_df(self) -> int:
+        """The coefficients and any finite absorbed effects. As in R, theta and sigma take no degree of freedom."""
         sections = self.model.layout.sections
-        return self.observed_cells - sum(s.stop - s.start for s in sections if not s.part.logged)
+        effects = self.nuisance.finite if self.nuisance else 0
+        return effects + sum(s.stop - s.start for s in sections if not s.part.logged)
+
+    @property
+    def residual_df(self) -> float:
+        return (self.nuisance.informative if self.nuisance else self.observed_cells) - self.model_df
 
 
 def prepare(request: Request, data: Table | Dataset) -> Problem:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,9 @@ from oddsmith.model.problem import Problem
 from oddsmith.present import gee
 from oddsmith.present.document import Document, Facts, Grid, amount, note_paragraphs, number
 from oddsmith.present.sets import sets_fact
+
+if TYPE_CHECKING:
+    from oddsmith.estimators.absorbed.effects import AbsorbedEffects
 
 _TITLES = {
     "main": "",
@@ -110,6 +114,15 @@ def measure_facts(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str
     return [(name, number(fitted.estimate.loglik)), ("AIC", number(aic, 2)), ("BIC", number(bic, 2))]
 
 
+def _absorbed_fact(problem: Problem, effects: "AbsorbedEffects") -> tuple[str, str]:
+    assert problem.nuisance is not None
+    counts = effects.level_counts
+    factors = (factor.label for factor in problem.formula.right.nuisance_factors)
+    text = listing(f"{name} ({counts[name]:,} levels)" for name in factors)
+    redundant = sum(counts.values()) - problem.nuisance.count
+    return "Absorbed", text + f"; {redundant:,} of these effects redundant" * bool(redundant)
+
+
 def summary(
     fitted: Fitted, aic: float, bic: float, advice: Sequence[Note] = (), level: float = 0.95
 ) -> Document:
@@ -122,6 +135,8 @@ def summary(
     if design := fitted.covariance.design:
         method_facts[:0] = design.facts()
         table.insert(table.columns.get_loc("statistic"), "Deff", design.effects)
+    if fitted.absorbed is not None:
+        method_facts.insert(0, _absorbed_fact(fitted.problem, fitted.absorbed))
     statistic = "z" if pd.Series(fitted.covariance.coefficient_df).eq(float("inf")).all() else "t"
     grids = list(coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level))
     measures = measure_facts(fitted, aic, bic)

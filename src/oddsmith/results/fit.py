@@ -73,7 +73,7 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
         """A quasi-likelihood's criteria have a meaning only within a comparison, which shares one dispersion."""
         if not self._problem.assumptions.include(Assumption.DISTRIBUTION):
             return math.nan, math.nan
-        return self._fitted.information_criteria(self.loglik, len(self._fitted.estimate.parameters))
+        return self._fitted.information_criteria(self.loglik, self._fitted.parameter_count)
 
     @property
     def aic(self) -> float:

@@ -1,4 +1,4 @@
-"""The methods of a fit that concern its group terms, and the bootstrap."""
+"""The methods of a fit that concern its group terms or absorbed effects, and the bootstrap."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from oddsmith.diagnostics import require_choice
+from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.results.predictions import Predictions
@@ -28,6 +28,12 @@ class Multilevel(Predictions):
             from oddsmith.inference.prediction.within_sets import SetPredictor
 
             return SetPredictor.within(fitted.problem.sets, fitted)
+        if fitted.absorbed is not None:
+            from oddsmith.inference.prediction.absorbed_effects import AbsorbedPredictor
+
+            if groups == "typical":
+                raise OddsmithError("Absorbed effects have no typical value. Leave out groups.")
+            return AbsorbedPredictor.with_effects(fitted, fitted.absorbed)
         if fitted.groups is None or groups == "typical":
             return Predictor.of(fitted)
         from oddsmith.inference.prediction.random_effects import EstimatedEffects
@@ -67,6 +73,12 @@ class Multilevel(Predictions):
         from oddsmith.inference.group_tables import effects_table
 
         return effects_table(self._fitted, level)
+
+    def absorbed_effects(self) -> pd.DataFrame:
+        """The effect of each level in `absorb()`. The first factor holds the constant; others start at 0."""
+        from oddsmith.inference.prediction.absorbed_effects import effects_table
+
+        return effects_table(self._fitted)
 
     def intraclass_correlation(self, level: float = 0.95) -> pd.DataFrame:
         """For each grouping, the correlation of two rows of one group, on the scale of the linear predictor."""

@@ -20,6 +20,9 @@ class Automatic(VarianceEstimator):
     information: InverseInformation
 
     def covariance(self, problem: Problem, solution: Solution) -> Covariance:
+        if has_variance_parameters(problem) and solution.absorbed is not None:
+            # Theta is overestimated by a share that more levels do not lessen (Allison and Waterman, 2002).
+            return _robust(problem, solution, 1.0, "since absorbed effects bias theta")
         if has_variance_parameters(problem) and not self.information.expected:
             return AdjustedInformation().covariance(problem, solution)
         if not solution.estimate.converged:

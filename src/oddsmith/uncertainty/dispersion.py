@@ -86,8 +86,8 @@ def scatter(likelihood: Likelihood, coefficients: Array, df: float) -> Scatter:
     rows, sparse, pearson, free, excess, variance, sized_free, sized_excess, sized_variance = sums
     if not (variance > 0 and df > 0):
         return Scatter(pearson, df, sparse / rows, np.nan)
-    # Each coefficient that was estimated has taken 1 from the sum, or less in rows of few trials.
-    excess += model.layout.size * variance / (2 * free)
+    # Each coefficient or absorbed effect has taken 1 from the sum, or less in rows of few trials.
+    excess += max(model.layout.size, free - df) * variance / (2 * free)
     quadratic = sized_excess / sized_variance**0.5, 1 + sized_excess / sized_free
     return Scatter(pearson, df, sparse / rows, excess / variance**0.5, *quadratic)
 

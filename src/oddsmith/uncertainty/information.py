@@ -35,7 +35,7 @@ class InverseInformation(VarianceEstimator):
             return generalised_least_squares(solution)
         estimate = solution.estimate
         if self.expected and not distribution.traits.canonical:
-            information = solution.likelihood.expected_information(estimate.parameters)[1]
+            information = solution.objective.expected_information(estimate)
             estimate = replace(estimate, information=information)
         matrix = estimate.inverse_information()
         if not distribution.traits.joint and np.isfinite(matrix).all():

@@ -6,19 +6,21 @@ from typing import TYPE_CHECKING
 from oddsmith.cli.flags import panel
 from oddsmith.cli.flags.output import OutputOptions
 from oddsmith.cli.printing import Sections
+from oddsmith.diagnostics import OddsmithError
 from oddsmith.results.fit import Fit
 
 if TYPE_CHECKING:
     from oddsmith.results.sampled import SampledFit
 
 
-@panel("Group terms")
+@panel("Group terms and absorbed effects")
 @dataclass(frozen=True, kw_only=True)
 class GroupOptions:
     """
     Args:
         variances: Give the standard deviations and correlations of the group effects, with intervals as --ci says.
         group_effects: Give each group's own effects.
+        absorbed_effects: Give the effect of each level in absorb().
         icc: Give the intraclass correlation of each grouping.
         median_odds_ratio: Give the median odds ratio between two groups.
         r_squared: Give the marginal and conditional R².
@@ -26,6 +28,7 @@ class GroupOptions:
 
     variances: bool = False
     group_effects: bool = False
+    absorbed_effects: bool = False
     icc: bool = False
     median_odds_ratio: bool = False
     r_squared: bool = False
@@ -36,6 +39,10 @@ class GroupOptions:
             sections["variances"] = fit.variances(output.ci, output.level)
         if self.group_effects:
             sections["group_effects"] = fit.group_effects(**output.intervals())
+        if self.absorbed_effects:
+            if not isinstance(fit, Fit):
+                raise OddsmithError("--absorbed-effects is for oddsmith fit. Use --group-effects here.")
+            sections["absorbed_effects"] = fit.absorbed_effects()
         if self.icc:
             sections["intraclass_correlation"] = fit.intraclass_correlation(**output.intervals())
         if self.median_odds_ratio:

@@ -55,7 +55,7 @@ def group_rows(problem: Problem) -> GroupedRows:
     columns = {name: joined([_table(part).columns[name] for part in chunks]) for name in names}
     table = Table(columns, range(len(chunk)), codebook=problem.columns.codebook)
     groupings = _groupings(problem, table, Listed([Usable(table, None, chunk.weights)]))
-    labels, codes = zip(*(Labels.of(_factors(grouping, table)) for grouping in groupings), strict=True)
+    labels, codes = zip(*(Labels.of(grouping.defined_factors(table)) for grouping in groupings), strict=True)
     structure, order = _structure(problem, groupings, labels, lambda a, b: lies_within(codes[a], codes[b]))
     return GroupedRows(structure, chunk, tuple(codes[g] for g in order), tuple(labels[g] for g in order))
 
@@ -127,13 +127,6 @@ def _table(chunk: Chunk) -> Table:
     return chunk.table
 
 
-def _factors(grouping: Grouping, table: Table) -> list[Factor]:
-    factors = grouping.factors(table)
-    if any(factor.codes.min() < 0 for factor in factors):
-        raise OddsmithError(f"The group {grouping.label} is undefined in some rows. Correct or drop them.")
-    return factors
-
-
 def _row_levels(factor: Factor) -> Array:
     """Each row's level itself. Codes differ between partitions, and levels do not."""
     return np.array(factor.levels, object)[factor.codes]
@@ -150,7 +143,7 @@ def _as_factor(row_levels: Array, order: Sequence[Level] = ()) -> Factor:
 
 def _packed(groupings: Sequence[Grouping], count: int, chunk: Chunk, _: None) -> tuple[Parcel, None]:
     """The chunk's arrays and its groups' levels, addressed to one of `count` partitions by outermost group."""
-    factors = [_factors(grouping, _table(chunk)) for grouping in groupings]
+    factors = [grouping.defined_factors(_table(chunk)) for grouping in groupings]
     buckets = sum(buckets_of(factor.levels, count)[factor.codes] for factor in factors[-1]) % count
     weights = np.empty((0, len(chunk))) if chunk.weights is None else chunk.weights[None]
     arrays = [chunk.values.numbers, chunk.values.codes, chunk.outcomes, weights]

@@ -17,6 +17,7 @@ import scipy.linalg
 from oddsmith.data.columns import Array, Factor, Table
 from oddsmith.design.coding import Coding
 from oddsmith.design.variables import Values
+from oddsmith.diagnostics import OddsmithError
 from oddsmith.formula import GroupTerm, State, Term, Variable, evaluate_factor
 
 
@@ -36,6 +37,13 @@ class Grouping:
         """Each of the variables in the table's rows."""
         pairs = zip(self.variables, self.states, strict=True)
         return [evaluate_factor(variable, table, state) for variable, state in pairs]
+
+    def defined_factors(self, table: Table) -> list[Factor]:
+        """The same for fitted rows, each of which must be in a group."""
+        factors = self.factors(table)
+        if any(factor.codes.min() < 0 for factor in factors):
+            raise OddsmithError(f"The group {self.label} is undefined in some rows. Correct or drop them.")
+        return factors
 
 
 @dataclass(frozen=True, eq=False)

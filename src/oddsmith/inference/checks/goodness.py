@@ -75,7 +75,12 @@ def _r_squared(fitted: Fitted) -> dict[str, float]:
 
 def _why_no_reference(fitted: Fitted) -> str | None:
     """Why counts cannot be referred to a χ² distribution, however many there are."""
-    needed = Assumption.INDEPENDENCE, Assumption.EQUAL_SAMPLING, Assumption.DISTRIBUTION
+    needed = (
+        Assumption.INDEPENDENCE,
+        Assumption.EQUAL_SAMPLING,
+        Assumption.DISTRIBUTION,
+        Assumption.FEW_PARAMETERS,
+    )
     if waiver := fitted.problem.assumptions.waiver(*needed):
         return waiver.reason
     if isinstance(fitted.model.distribution, CorrelatedTrials):

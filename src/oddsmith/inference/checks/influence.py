@@ -97,6 +97,7 @@ def influence(fitted: Fitted) -> tuple[pd.DataFrame, pd.DataFrame]:
         )
     problem.assumptions.require("influence", Assumption.MAXIMUM, remedy="Leave out correlation.")
     problem.assumptions.require("influence", Assumption.UNCONDITIONAL)
+    problem.assumptions.require("influence", Assumption.FEW_PARAMETERS)
     fitted.require_converged("influence")
     rows = _Contributions(
         model, fitted.estimate.parameters, not problem.assumptions.include(Assumption.EQUAL_SAMPLING)

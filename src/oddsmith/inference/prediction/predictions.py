@@ -30,7 +30,7 @@ from oddsmith.uncertainty.quantity import Bounded, Quantity, SinglePredictor
 
 KINDS = ("response", "class", "cumulative", "linear", "zero", "count")
 COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
-NOT_ESTIMABLE = "a combination of predictors that the fitted rows lack, so that a dropped column would matter"
+NOT_ESTIMABLE = "a level or a combination of predictors that the fitted rows lack, whose effect is unknown"
 CROSSING = "predictors at which a probability would lie outside 0 to 1, as where non-parallel cuts cross"
 _NO_PREDICTION = "The prediction is NaN there."
 _MOST_COUNTS = 10_000
@@ -201,7 +201,7 @@ def _limits(block: PredictionBlock, target: Target, output: Output, slope: Array
 def unanswerable(block: PredictionBlock) -> dict[str, Array]:
     """Masks of the rows that have no prediction, by the reason."""
     model = block.predictor.model
-    masks: dict[str, Array] = {NOT_ESTIMABLE: ~model.layout.is_estimable(block.rows.values)}
+    masks: dict[str, Array] = {NOT_ESTIMABLE: ~block.predictor.is_estimable(block.rows)}
     if model.distribution.constraints:
         masks[CROSSING] = np.isnan(mean_values(block, model.distribution.responses).sum(axis=0))
     return masks

@@ -80,7 +80,7 @@ def model_label(problem: Problem, problems: Sequence[Problem]) -> str:
 
 
 def _size(fitted: Fitted) -> int:
-    return len(fitted.estimate.parameters)
+    return fitted.parameter_count
 
 
 def _maximum(fitted: Fitted) -> Estimate:
@@ -119,6 +119,9 @@ def _require_same_kind(one: Fitted, other: Fitted) -> None:
 def _pair_test(pair: Sequence[Fitted], largest: Fitted) -> dict[str, Any]:
     """The test of the smaller of two fits against the larger, or why there is none."""
     small, large = sorted(pair, key=_size)
+    if set(small.problem.formula.right.nuisance_factors) != set(large.problem.formula.right.nuisance_factors):
+        # With an effect for each of many small levels, a likelihood ratio is not a χ².
+        return {"test": "none for different absorbed factors"}
     within = nesting(small.problem, large.problem)
     if within is None:
         return {"test": "not nested"}

@@ -40,9 +40,10 @@ def overdispersion(fitted: Fitted) -> pd.DataFrame:
     fitted.require_converged(purpose)
     rows = _moment_tests(fitted, purpose) if by_moments else []
     has_ratio = fitted.procedure.estimator.penalty is None and problem.assumptions.include(
-        Assumption.LIKELIHOOD, Assumption.DISTRIBUTION
+        Assumption.LIKELIHOOD, Assumption.DISTRIBUTION, Assumption.FEW_PARAMETERS
     )
     if pair and (has_ratio or not by_moments):
+        problem.assumptions.require(purpose, Assumption.FEW_PARAMETERS, remedy='Test the "poisson" fit.')
         Baseline.of(fitted, purpose)
         rows.append(_boundary_test(*(_fit(fitted, family) for family in pair)))
     return pd.DataFrame(rows, columns=["test", "dispersion", *_TEST])
@@ -74,7 +75,7 @@ def excess_zeros(fitted: Fitted) -> pd.DataFrame:
     pair = inflation_pair(problem.family)
     if pair is None:
         raise OddsmithError(f'{purpose} is for the "poisson" and "negbin" families, unless truncated.')
-    problem.assumptions.require(purpose, Assumption.DISTRIBUTION)
+    problem.assumptions.require(purpose, Assumption.DISTRIBUTION, Assumption.FEW_PARAMETERS)
     if fitted.procedure.estimator.penalty:
         raise OddsmithError(f"{purpose} needs a plain likelihood. Leave out method.")
     Baseline.of(fitted, purpose)

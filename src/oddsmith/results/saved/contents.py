@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from oddsmith.data.writing import write_atomically
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.fitting.fitted import Fitted
+from oddsmith.model.assumptions import absorbed_factors
 from oddsmith.model.problem import Problem
 from oddsmith.results.saved.entries import Entry
 from oddsmith.results.saved.envelope import damaged, file_name, opened, sealed
@@ -33,6 +34,10 @@ def encode_fitted(fitted: Fitted) -> bytes:
         fit["group_effects"] = record_effects(groups)
     if fitted.correlation is not None:
         fit["gee"] = record_gee(fitted.correlation, fitted.qic)
+    if fitted.absorbed is not None:
+        from oddsmith.results.saved.absorbed import record_absorbed
+
+        fit["absorbed"] = record_absorbed(fitted.absorbed, fitted.problem)
     return sealed({"model": model, "fit": fit})
 
 
@@ -64,6 +69,12 @@ def decode(raw: bytes, name: str, inputs: tuple[Path, ...] = ()) -> "Fitted | Po
 
 
 def _fitted(content: Entry, problem: Problem) -> Fitted:
+    if absorbed_factors(problem.formula, problem.model.distribution):
+        from oddsmith.results.saved.absorbed import restore_absorbed, restore_counts
+
+        entry = content["fit"]["absorbed"]
+        fitted = restore_fitted(restore_counts(problem, entry), content["fit"], None)
+        return replace(fitted, absorbed=restore_absorbed(problem, entry))
     if (correlation := problem.request.correlation) is not None:
         return restore_gee(restore_fitted(problem, content["fit"], None), correlation, content["fit"]["gee"])
     if not problem.formula.right.groups:

@@ -23,9 +23,7 @@ _MOST_CROSSED_NUMBERS = 500_000
 
 def record_structure(structure: Structure, group_labels: Sequence[Labels]) -> dict[str, Any]:
     return {
-        "groupings": [
-            _record_grouping(*pair) for pair in zip(structure.groupings, group_labels, strict=True)
-        ],
+        "groupings": [record_grouping(*pair) for pair in zip(structure.groupings, group_labels, strict=True)],
         "nested": int(structure.nested),
         "within_outermost": bool(structure.divisible),
         "terms": [
@@ -43,7 +41,7 @@ def restore_structure(problem: Problem, entry: Entry) -> tuple[Structure, tuple[
     for grouping in entry["groupings"].items(len(unread)):
         by = grouping["by"]
         by.require(by.text() in unread, "a grouping of the formula, given once")
-        restored.append(_restore_grouping(unread.pop(by.text()), grouping))
+        restored.append(restore_grouping(unread.pop(by.text()), grouping))
     groupings, group_labels = zip(*restored, strict=True)
     blocks = coded_terms(problem.model, terms, groupings)
     whitened = tuple(map(_restore_term, blocks, entry["terms"].items(len(blocks))))
@@ -51,7 +49,7 @@ def restore_structure(problem: Problem, entry: Entry) -> tuple[Structure, tuple[
     return Structure(groupings, whitened, nested, entry["within_outermost"].flag()), group_labels
 
 
-def _record_grouping(grouping: Grouping, groups: Labels) -> dict[str, Any]:
+def record_grouping(grouping: Grouping, groups: Labels) -> dict[str, Any]:
     # Levels that no fitted row has, such as the subjects who were dropped, stay out of the file.
     keys = [key.without_unused() for key in groups.keys]
     variables = [
@@ -63,8 +61,8 @@ def _record_grouping(grouping: Grouping, groups: Labels) -> dict[str, Any]:
     return {"by": Term(grouping.variables).text, "count": int(grouping.count), "variables": variables}
 
 
-def _restore_grouping(by: Term, entry: Entry) -> tuple[Grouping, Labels]:
-    count = entry["count"].whole(2)
+def restore_grouping(by: Term, entry: Entry, fewest: int = 2) -> tuple[Grouping, Labels]:
+    count = entry["count"].whole(fewest)
     variables = entry["variables"].items(len(by.variables))
     keys = []
     for variable in variables:

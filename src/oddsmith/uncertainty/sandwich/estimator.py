@@ -127,12 +127,13 @@ class Sandwich(VarianceEstimator):
         size = len(inverse)
         method: ModuleType
         if self.correction > 1:
-            most = max(min(count, int(cost / size**3)) for count, cost in _WHOLE_LEVERAGES)
-            method = few_units if units.count_if_few(most) else many_units
             power = _POWERS[self.correction]
+            units, inverse = units.for_leverages(inverse, power)
+            most = max(min(count, int(cost / len(inverse) ** 3)) for count, cost in _WHOLE_LEVERAGES)
+            method = few_units if units.count_if_few(most) else many_units
             scatter = method.adjusted_scatter(
                 units, inverse, power, problem.model.layout, max(problem.residual_df, 1)
-            )
+            ).of_first(size)
         else:
             method = (
                 few_units if columns and units.count_if_few(min(_MOST_SCORES // size, 5000)) else many_units
@@ -144,7 +145,7 @@ class Sandwich(VarianceEstimator):
             )
         if self.correction != 1:
             return scatter
-        used = 1 if columns else problem.observed_cells - problem.residual_df
+        used = 1 if columns else problem.model_df
         factor = scatter.count / (scatter.count - used) if scatter.count > used else np.nan
         return replace(scatter, matrix=scatter.matrix * factor)
 

@@ -6,13 +6,14 @@ plain sandwich is too small. Multiplying by (1 - M_g)^-½ removes that bias (Bel
 (1 - M_g)⁻¹ gives the jackknife. For a single row of a GLM, M_g's one eigenvalue is the usual hat value.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.uncertainty.degrees_of_freedom import DegreesOfFreedom
+from oddsmith.uncertainty.sandwich.bell_mccaffrey import BellMcCaffrey
 
 # A leverage this close to 1 belongs to a direction that only its unit informs, where no residual is left.
 _FULL_LEVERAGE = 1 - 1e-8
@@ -37,6 +38,12 @@ class ScoreScatter:
     count: float
     unseen: Array | None = None
     df: DegreesOfFreedom | None = None
+
+    def of_first(self, size: int) -> "ScoreScatter":
+        """That of the first `size` parameters."""
+        unseen = None if self.unseen is None else self.unseen[:size, :size]
+        df = replace(self.df, root=self.df.root[:size]) if isinstance(self.df, BellMcCaffrey) else self.df
+        return ScoreScatter(self.matrix[:size, :size], self.count, unseen, df)
 
 
 class Adjustment(NamedTuple):
