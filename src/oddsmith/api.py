@@ -9,7 +9,7 @@ from oddsmith.data.large.sources import load, load_in_memory, plan_for, require_
 from oddsmith.diagnostics import Note, OddsmithWarning
 from oddsmith.families import Family, named_family
 from oddsmith.fitting.fitted import fit_problem
-from oddsmith.formula import is_nested
+from oddsmith.formula import has_absorbed, is_nested
 from oddsmith.model.problem import prepare
 from oddsmith.model.request import Request
 from oddsmith.model.survey import Survey
@@ -83,6 +83,8 @@ def fit(
     plan = plan_for(data, request.selection(), sheet, memory_limit, scheduler)
     if plan.storage != "memory" and not is_nested(formula):
         require_memory(plan, "A model with crossed group terms", "If they are nested, write (1 | a/b).")
+    if has_absorbed(formula):
+        require_memory(plan, "absorb()", "A factor with few levels can be a term, with C().")
     table = load(plan)
     with serial_blas():
         problem = replace(prepare(request, table), inputs=plan.inputs)

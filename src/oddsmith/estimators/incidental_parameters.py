@@ -5,7 +5,7 @@ however many levels there are. In matched pairs, a log odds ratio is doubled (Br
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from oddsmith.diagnostics import Note
 from oddsmith.families import Counts
@@ -18,7 +18,8 @@ _FEW_OBSERVATIONS = 10
 _MANY_LEVELS = 10
 
 
-def incidental_parameter_notes(problem: Problem) -> Iterator[Note]:
+def incidental_parameter_notes(problem: Problem, absorbed: Mapping[Term, int]) -> Iterator[Note]:
+    """`absorbed` has the number of levels of each factor in absorb()."""
     distribution = problem.model.distribution
     # The slopes of linear and Poisson models equal the conditional ones, so they have no such bias.
     is_poisson = distribution.traits.canonical and isinstance(distribution, Counts)
@@ -26,7 +27,7 @@ def incidental_parameter_notes(problem: Problem) -> Iterator[Note]:
         return
     # With grouped counts, each trial is an observation.
     observations = problem.sample.trials or problem.sample.nobs
-    for term, count in _levels_by_term(problem).items():
+    for term, count in {**_levels_by_term(problem), **absorbed}.items():
         per_level = observations / count
         if count >= _MANY_LEVELS and per_level <= _FEW_OBSERVATIONS and _has_others(problem, term):
             name = term.label

@@ -192,12 +192,13 @@ def fit_problem(problem: Problem) -> Fitted:
     convergence = _convergence(solution.estimate, effort)
     logger.info("%s", convergence)
     covariance = without_fixed_combinations(procedure.variance.covariance(problem, solution), solution)
+    absorbed_levels = solution.absorbed.level_counts if solution.absorbed else {}
     notes = (
         *problem.sample.notes,
         *aliasing_notes(problem.model.layout),
         *solution.notes,
         # A penalty removes most of that bias.
-        *(() if procedure.estimator.penalty else incidental_parameter_notes(problem)),
+        *(() if procedure.estimator.penalty else incidental_parameter_notes(problem, absorbed_levels)),
         *covariance.notes,
     )
     return Fitted(

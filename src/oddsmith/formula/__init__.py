@@ -3,6 +3,7 @@
 from oddsmith.formula.evaluation import Basis, evaluate, evaluate_factor, first_row, learn
 from oddsmith.formula.interpreter import State
 from oddsmith.formula.reading import (
+    has_absorbed,
     is_nested,
     measured_columns,
     mentions,
@@ -26,6 +27,7 @@ __all__ = [
     "evaluate_factor",
     "factor_of",
     "first_row",
+    "has_absorbed",
     "is_nested",
     "learn",
     "measured_columns",

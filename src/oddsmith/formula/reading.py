@@ -64,6 +64,10 @@ def measured_columns(text: str) -> frozenset[str]:
     return _draft(_as_text(text)).formula.measured_columns
 
 
+def has_absorbed(text: str) -> bool:
+    return bool(_draft(_as_text(text)).formula.right.absorbed)
+
+
 def is_nested(text: str) -> bool:
     """Whether the formula itself puts each grouping within the next, as `(1 | a/b)` does, or has at most one."""
     group_terms = _draft(_as_text(text)).formula.right.groups

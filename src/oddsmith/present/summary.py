@@ -117,8 +117,8 @@ def measure_facts(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str
 def _absorbed_fact(problem: Problem, effects: "AbsorbedEffects") -> tuple[str, str]:
     assert problem.nuisance is not None
     counts = effects.level_counts
-    factors = (factor.label for factor in problem.formula.right.nuisance_factors)
-    text = listing(f"{name} ({counts[name]:,} levels)" for name in factors)
+    factors = problem.formula.right.nuisance_factors
+    text = listing(f"{factor.label} ({counts[factor]:,} levels)" for factor in factors)
     redundant = sum(counts.values()) - problem.nuisance.count
     return "Absorbed", text + f"; {redundant:,} of these effects redundant" * bool(redundant)
 

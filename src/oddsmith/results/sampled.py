@@ -45,6 +45,7 @@ class SampledFit(Output):
         "anova select proportional_odds": "Sample the rival models and give them to om.compare.",
         "goodness_of_fit overdispersion excess_zeros": "Compare the data with posterior_predictive().",
         "convergence": "See the columns on mixing in table(), and divergences.",
+        "absorbed_effects": "Use group_effects().",
         "influence": "See pareto_k in loo().rows.",
         "bootstrap": "The draws already give its intervals: see table() and draws().",
     }

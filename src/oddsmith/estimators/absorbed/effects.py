@@ -8,6 +8,7 @@ import numpy as np
 from oddsmith.data.columns import Array, Table
 from oddsmith.estimators.absorbed.dummies import EXACT, Dummies, WeightedDummies
 from oddsmith.estimators.absorbed.rows import AbsorbedFactor
+from oddsmith.formula import Term
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +48,8 @@ class AbsorbedEffects:
         return [slice(end - len(factor.labels), end) for factor, end in zip(self.factors, ends, strict=True)]
 
     @property
-    def level_counts(self) -> dict[str, int]:
-        return {grouping.label: len(labels) for grouping, labels in self.factors}
+    def level_counts(self) -> dict[Term, int]:
+        return {Term(grouping.variables): len(labels) for grouping, labels in self.factors}
 
     @property
     def has_limits(self) -> bool:

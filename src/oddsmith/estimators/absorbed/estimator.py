@@ -67,6 +67,11 @@ class AbsorbedMaximumLikelihood(ExtremumEstimator):
 def _require_suitable(problem: Problem) -> None:
     right = problem.formula.right
     name = right.nuisance_factors[0].text
+    if not problem.rows().chunks.in_memory:
+        raise OddsmithError(
+            f"The effects of {name} are absorbed, which needs all the rows in one machine's memory. If they fit, "
+            "read them first with om.read."
+        )
     if right.groups:
         raise OddsmithError(
             f"absorb() cannot be used with group terms. Write (1 | {name}) or C({name}) in its place, or "

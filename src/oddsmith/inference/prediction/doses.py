@@ -59,7 +59,7 @@ def effective_dose(
         observed = source_of(problem, predictor, data, weighted=True).executor
     dose = _dose_variable(problem, term, settings[0], observed)
     fixes_every_column = {*settings[0], dose.name} >= {*predictor.model.layout.schema.columns}
-    if data is None and fixes_every_column and not predictor.groups.columns:
+    if data is None and fixes_every_column and not (predictor.columns or predictor.groups.columns):
         # Nothing differs between the rows, so one stands for them all.
         data = {name: [value] for name, value in (settings[0] | {dose.name: dose.span[1]}).items()}
     executor = source_of(problem, predictor, data, weighted=True).executor

@@ -76,7 +76,7 @@ def _draws(
                 drawn = distribution.draw(block.linear(point), random, trials)
                 data_sets.append(drawn[1:] / trials if outcome.shares else drawn)
             outcomes = np.concatenate(data_sets)
-            estimable = predictor.model.layout.is_estimable(rows.values)
+            estimable = predictor.is_estimable(rows)
             unanswered[reason] += int(np.isnan(outcomes).any(axis=0).sum())
             unanswered[NOT_ESTIMABLE] += int((~estimable).sum())
             yield np.where(estimable, outcomes, np.nan)

@@ -150,7 +150,7 @@ class _Models:
             estimate = self.fitted.refit(self.problem(subset)).estimate
             return estimate, len(estimate.parameters)
         rows = self.main.working(self.main.rows(self.main.terms.keys() - subset))
-        return self.baseline.restricted(rows, near=near), len(near.parameters) - len(rows)
+        return self.baseline.restricted(rows, near=near), self.fitted.parameter_count - len(rows)
 
     def _right_side(self, subset: Subset) -> RightHandSide:
         right = self.fitted.problem.formula.right
