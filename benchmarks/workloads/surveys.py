@@ -16,7 +16,9 @@ FORMULA = f"y ~ {synthetic.terms(COLUMNS)}"
 REPLICATES = 80
 FAY = 0.5
 # The sum is about 0.2.
-TOLERANCE = 1e-4
+TOLERANCE = 1e-6
+# svy takes the replicates' deviations from their mean, not from the full estimate, and so has smaller errors.
+CENTRING_TOLERANCE = 3e-3
 
 
 def clustered_sample(recipe: Recipe, rows: float, strata: int, clusters: int) -> pd.DataFrame:
@@ -63,16 +65,21 @@ def svy(has_replicates: bool) -> Call:
         else:
             design = svy.Design(wgt="w", stratum="stratum", psu="psu")
         method = "replication" if has_replicates else "taylor"
-        return svy.Sample(frame, design).glm.fit("y", x=synthetic.names(COLUMNS), family="binomial", method=method)
+        return svy.Sample(frame, design).glm.fit(
+            "y", x=synthetic.names(COLUMNS), family="binomial", method=method
+        )
 
     def errors(model: Any, frame: pd.DataFrame) -> float:
         return sum(coefficient.se for coefficient in model.coefs)
 
-    return Call(name="svy", prepare=as_polars, run=run, figure=errors, tolerance=TOLERANCE)
+    tolerance = CENTRING_TOLERANCE if has_replicates else TOLERANCE
+    return Call(name="svy", prepare=as_polars, run=run, figure=errors, tolerance=tolerance)
 
 
 def r_survey(run: str) -> RCall:
-    return RCall(name="R survey", package="survey", run=run, figure="sum(SE(model))", slow=True, tolerance=TOLERANCE)
+    return RCall(
+        name="R survey", package="survey", run=run, figure="sum(SE(model))", slow=True, tolerance=TOLERANCE
+    )
 
 
 WORKLOADS = [

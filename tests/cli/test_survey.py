@@ -11,7 +11,8 @@ from oddsmith.cli import main
 FILE = str(SAMPLE_FILE)
 WHERE = ["--where", DOMAIN[0], "--where", DOMAIN[1]]
 FLAGS = {
-    "two_stages": "--survey-strata region --survey-clusters school --survey-clusters class --fpc schools --fpc classes",
+    "two_stages": "--survey-strata region --survey-clusters school --survey-clusters class "
+    "--fpc schools --fpc classes",
     "fay": "--replicates fay_* --replicate-method brr --fay 0.3",
     "jkn": "--replicates jkn_* --replicate-method jackknife --replicate-scale 0.5",
 }
@@ -46,7 +47,9 @@ def test_compare_keeps_the_design_whole(capsys, design):
 
 def test_crosstab(capsys):
     result = run(capsys, "two_stages", "crosstab", FILE, "g", "grade")
-    np.testing.assert_allclose(result["tests"][0]["p_value"], R["tables"]["two_stages"]["test"]["p_value"], rtol=1e-6)
+    np.testing.assert_allclose(
+        result["tests"][0]["p_value"], R["tables"]["two_stages"]["test"]["p_value"], rtol=1e-6
+    )
 
 
 def test_a_design_needs_its_weights(capsys):

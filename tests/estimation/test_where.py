@@ -21,10 +21,10 @@ AGE, WEIGHT, SMOKES = BIRTHS["age"], BIRTHS["lwt"], BIRTHS["smoke"] == 1
         ("!(age >= 20)", AGE < 20),
         ("age > 25 | smoke == 1", (AGE > 25) | SMOKES),
         ("!(age > 25 & smoke == 1)", (AGE <= 25) | ~SMOKES),
-        ("is.na(age) or age < 30", ~(AGE >= 30)),
+        ("is.na(age) | age < 30", ~(AGE >= 30)),
         ("colour %in% c('white', 'other')", BIRTHS["race"] != 2),
         ("smoke", SMOKES),
-        (["smoke == 0", "center(age) > 0"], ~SMOKES & (AGE > AGE[~SMOKES].mean())),
+        (["smoke == 0", "center(age) > 0"], ~SMOKES & (AGE[~SMOKES].mean() < AGE)),
     ],
 )
 def test_it_is_the_fit_to_those_rows(where, kept):
@@ -60,11 +60,16 @@ def test_a_dot_keeps_the_columns_of_a_condition():
 
 def test_a_cross_table_and_a_posterior():
     table = om.crosstab(BIRTHS, "smoke", "low", where="age >= 20")
-    pd.testing.assert_frame_equal(table.odds_ratios, om.crosstab(BIRTHS[AGE >= 20], "smoke", "low").odds_ratios)
+    pd.testing.assert_frame_equal(
+        table.odds_ratios, om.crosstab(BIRTHS[AGE >= 20], "smoke", "low").odds_ratios
+    )
     assert table.flow["rows"].tolist() == [189, (AGE >= 20).sum()]
     options = {"draws": 20, "chains": 1, "seed": 1}
     with pytest.warns(om.OddsmithWarning):
-        posteriors = om.sample("low ~ smoke", BIRTHS, where="age >= 20", **options), om.sample("low ~ smoke", BIRTHS[AGE >= 20], **options)
+        posteriors = (
+            om.sample("low ~ smoke", BIRTHS, where="age >= 20", **options),
+            om.sample("low ~ smoke", BIRTHS[AGE >= 20], **options),
+        )
     pd.testing.assert_frame_equal(posteriors[0].draws(), posteriors[1].draws())
 
 

@@ -103,8 +103,10 @@ out$families <- list(
 
 # Adjusted means of g. Each row's influence is its own departure from the mean, plus its pull on the coefficients.
 complete <- d[!is.na(d$y), ]
-adjusted <- function(weights) {
-  b <- coef(glm(y ~ x + g, quasibinomial(), cbind(complete, v = weights / mean(weights)), weights = v, control = exact))
+coefficients_with <- function(weights) {
+  coef(glm(y ~ x + g, quasibinomial(), cbind(complete, v = weights / mean(weights)), weights = v, control = exact))
+}
+adjusted <- function(weights, b = coefficients_with(weights)) {
   means <- sapply(list(c(0, 0), c(1, 0), c(0, 1)), function(g) {
     weighted.mean(plogis(b[1] + b[2] * complete$x + sum(b[3:4] * g)), weights)
   })
@@ -121,7 +123,12 @@ influence[!is.na(d$y), ] <- t(sapply(seq_len(nrow(complete)), function(i) {
 out$margins <- lapply(designs[c("clusters", "strata", "three_stages")], function(design) {
   list(estimate = adjusted(complete$w), std_error = sqrt(diag(svyrecvar(influence, design$cluster, design$strata, design$fpc))))
 })
-deviations <- apply(replicates$jk[!is.na(d$y), ], 2, adjusted) - adjusted(complete$w)
+# The delta method, along each replicate's change in the weights and the coefficients.
+full <- coefficients_with(complete$w)
+deviations <- apply(replicates$jk[!is.na(d$y), ], 2, function(weights) {
+  moved <- function(step) adjusted(complete$w + step * (weights - complete$w), full + step * (coefficients_with(weights) - full))
+  (moved(1e-4) - moved(-1e-4)) / 2e-4
+})
 out$margins$jk <- list(estimate = adjusted(complete$w), std_error = sqrt(13 / 14 * rowSums(deviations^2)))
 
 rao_scott <- function(test) list(statistic = unname(test$statistic), df = unname(test$parameter), p_value = unname(test$p.value))

@@ -60,8 +60,7 @@ def test_margins_allow_for_the_sampling_of_the_covariates(name):
     fit = om.fit("y ~ x + g", SAMPLE, survey=DESIGNS[name])
     by_kind = [fit.margins("g", kind=kind) for kind in ("mean", "difference", "ratio")]
     table = pd.concat([*by_kind, fit.margins("x"), fit.margins("x", by="g")])
-    # R works each replicate's average out afresh, where oddsmith takes it as linear in the coefficients.
-    assert_figures(table, R["margins"][name], rtol=0.05 if name == "jk" else 1e-5)
+    assert_figures(table, R["margins"][name])
 
 
 @pytest.mark.parametrize("name", R["tables"])
@@ -73,7 +72,9 @@ def test_a_cross_table(name):
 
 def assert_rao_scott(table, expected):
     found = table.tests[["statistic", "df", "den_df", "p_value"]].iloc[0]
-    np.testing.assert_allclose(found, [expected["statistic"], *expected["df"], expected["p_value"]], rtol=1e-6)
+    np.testing.assert_allclose(
+        found, [expected["statistic"], *expected["df"], expected["p_value"]], rtol=1e-6
+    )
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +86,9 @@ def test_nhanes(cholesterol):
     assert_fit(cholesterol, R["nhanes"] | {"df": 16})
     assert cholesterol.population == pytest.approx(R["nhanes"]["population"])
     predicted = cholesterol.predict({"race": 2, "agecat": "(39,59]", "RIAGENDR": 2})
-    np.testing.assert_allclose(predicted[["estimate", "std_error"]].iloc[0], R["nhanes"]["predicted"], rtol=1e-6)
+    np.testing.assert_allclose(
+        predicted[["estimate", "std_error"]].iloc[0], R["nhanes"]["predicted"], rtol=1e-6
+    )
 
 
 def test_terms_get_the_adjusted_wald_test(cholesterol):
@@ -105,7 +108,9 @@ def test_the_design_effect_of_an_intercept_is_that_of_the_mean():
 def test_the_cross_table_of_nhanes():
     table = om.crosstab(NHANES, "race", "HI_CHOL", survey=NHANES_DESIGN)
     assert_rao_scott(table, R["nhanes"]["table"])
-    assert table.counts.to_numpy().tolist() == pd.crosstab(NHANES["race"], NHANES["HI_CHOL"]).to_numpy().tolist()
+    assert (
+        table.counts.to_numpy().tolist() == pd.crosstab(NHANES["race"], NHANES["HI_CHOL"]).to_numpy().tolist()
+    )
     for name in ("odds_ratios", "risk_ratios"):
         ratios = np.exp(R["nhanes"][name]["estimate"][1:])
         expected = {"estimate": ratios, "std_error": ratios * R["nhanes"][name]["std_error"][1:]}

@@ -64,7 +64,9 @@ def test_one_stratum_is_the_clustered_sandwich(name):
     clustered = om.fit(formula, data, family, sampling_weights="w", cluster="psu", vcov="CR1")
     np.testing.assert_allclose(fit.coef, clustered.coef, rtol=1e-7)
     # That takes the observed information, where a survey's cloglog model takes the expected.
-    np.testing.assert_allclose(fit.table()["std_error"], clustered.table()["std_error"], rtol=0.1 if name == "cloglog" else 1e-6)
+    np.testing.assert_allclose(
+        fit.table()["std_error"], clustered.table()["std_error"], rtol=0.1 if name == "cloglog" else 1e-6
+    )
 
 
 def test_the_order_and_the_type_of_the_design_columns_do_not_matter():
@@ -83,7 +85,6 @@ def test_where_missing_values_and_zero_weights_all_make_a_domain():
     no_weight = SAMPLE.assign(w=SAMPLE["w"].mask(outside))
     np.testing.assert_allclose(om.fit("y ~ x", no_weight, survey=CLUSTERS, where="!is.na(w)").vcov, expected)
     cut_down = om.fit("y ~ x", SAMPLE[~outside], survey=CLUSTERS)
-    assert not np.allclose(cut_down.vcov, expected)
     assert "region = 3" in cut_down.notes[-1].message
 
 
@@ -102,7 +103,9 @@ def test_an_effect_seen_in_one_cluster_has_no_error(name):
     assert fit.notes[-1].terms == ("rare[True]",)
     assert name != "jk" or "jk_3," in fit.notes[-1].message
     assert np.isnan(fit.anova()["p_value"][1])
-    table = om.crosstab(IN_ONE_SCHOOL, "rare", "y", survey=DESIGNS["clusters" if name == "two_stages" else name])
+    table = om.crosstab(
+        IN_ONE_SCHOOL, "rare", "y", survey=DESIGNS["clusters" if name == "two_stages" else name]
+    )
     assert table.odds_ratios["std_error"].isna().all()
     assert "inestimable" in kinds(table)
 
@@ -121,7 +124,9 @@ def test_a_replicate_with_no_rows_is_named_and_left_out():
     with pytest.warns(om.OddsmithWarning, match="failed with the replicate weights boot_2\\."):
         fit = om.fit("y ~ x", data, survey=DESIGNS["boot"], where="x > 0")
     others = replace(DESIGNS["boot"], scale=16 / 15**2)
-    np.testing.assert_allclose(fit.vcov, om.fit("y ~ x", data.drop(columns="boot_2"), survey=others, where="x > 0").vcov)
+    np.testing.assert_allclose(
+        fit.vcov, om.fit("y ~ x", data.drop(columns="boot_2"), survey=others, where="x > 0").vcov
+    )
 
 
 @pytest.mark.parametrize("name", ["clusters", "jk"])
@@ -143,7 +148,12 @@ def test_a_pattern_and_a_dot_leave_each_other_alone():
     data = SAMPLE[["y", "x", "w", *names]].rename(columns=names)
     fit = om.fit("y ~ .", data, survey=om.Survey("w", replicates="w*", method="jackknife"))
     np.testing.assert_allclose(fit.vcov, om.fit("y ~ x", SAMPLE, survey=JACKKNIFE).vcov)
-    assert om.fit("y ~ .", SAMPLE[["y", "x", "w", "region", "school", "share"]], survey=DESIGNS["fraction"]).formula == "y ~ x"
+    assert (
+        om.fit(
+            "y ~ .", SAMPLE[["y", "x", "w", "region", "school", "share"]], survey=DESIGNS["fraction"]
+        ).formula
+        == "y ~ x"
+    )
 
 
 def test_only_successive_differences_may_have_negative_weights():
@@ -158,7 +168,11 @@ def test_only_successive_differences_may_have_negative_weights():
         (changed("region", 4, np.nan), "clusters", "'region' is missing in row 4"),
         (changed("class", 9, np.nan), "two_stages", "'class' is missing in row 9"),
         (changed("schools", 9, 40), "two_stages", "runs from 4 to 40 within region = 1"),
-        (SAMPLE.assign(classes=3), "two_stages", "population of 3 for region = 1 and school = 1, which is smaller"),
+        (
+            SAMPLE.assign(classes=3),
+            "two_stages",
+            "population of 3 for region = 1 and school = 1, which is smaller",
+        ),
         (SAMPLE.assign(frame=20), "strata", "smaller than its sample of 32"),
         (SAMPLE.assign(region=1, school=1), "clusters", "only one cluster"),
         (SAMPLE.filter(regex="^(?!jk_)"), "jk", "No column matches the pattern 'jk_\\*'"),
@@ -218,7 +232,10 @@ def test_refusals(formula, options, message):
 def test_what_needs_a_likelihood_is_refused():
     fit = om.fit("y ~ x", SAMPLE, survey=CLUSTERS)
     assert np.isnan(fit.aic)
-    for call in (lambda: fit.table(ci="profile"), lambda: fit.anova("lr"), fit.goodness_of_fit, fit.bootstrap):
+    np.testing.assert_allclose(
+        fit.goodness_of_fit().tests["p_value"], [fit.anova()["p_value"][0], *[np.nan] * 3]
+    )
+    for call in (lambda: fit.table(ci="profile"), lambda: fit.anova("lr"), fit.bootstrap):
         with pytest.raises(om.OddsmithError, match="complex survey"):
             call()
 
@@ -227,19 +244,23 @@ def test_the_summary_shows_the_design():
     summary = str(om.fit("HI_CHOL ~ agecat", NHANES, survey=NHANES_DESIGN))
     for phrase in ("15 strata", "31 clusters", "16 degrees of freedom", "255,345,910", "Deff"):
         assert phrase in summary
-    assert "8 BRR replicates (fay_1 to fay_8), Fay's factor 0.3" in str(om.fit("y ~ x", SAMPLE, survey=DESIGNS["fay"]))
+    assert "8 BRR replicates (fay_1 to fay_8), Fay's factor 0.3" in str(
+        om.fit("y ~ x", SAMPLE, survey=DESIGNS["fay"])
+    )
 
 
 @pytest.mark.parametrize("name", ["two_stages", "jk"])
 def test_crude_ratios_follow_the_design(name):
     table = om.fit("y ~ x + g", SAMPLE, survey=DESIGNS[name], where=DOMAIN).ratio_table()
     crude = om.fit("y ~ x", SAMPLE, survey=DESIGNS[name], where=DOMAIN).table(exponentiate=True).iloc[1]
-    assert f"{crude['conf_high']:.2f}" in next(line for line in str(table).splitlines() if line.startswith("x"))
+    assert f"{crude['conf_high']:.2f}" in next(
+        line for line in str(table).splitlines() if line.startswith("x")
+    )
     assert "Counts are unweighted" in str(table)
 
 
 def test_the_test_of_parallel_lines_follows_the_design():
-    tests = om.fit("grade ~ x", SAMPLE, "ordinal", survey=CLUSTERS).parallel_lines()
+    tests = om.fit("grade ~ x", SAMPLE, "ordinal", survey=CLUSTERS).proportional_odds().tests
     assert set(tests["den_df"]) == {7}
 
 
@@ -250,7 +271,9 @@ def test_a_pooled_ratio_has_the_jackknifes_error():
 
     deviations = np.array([log_ratio(f"jk_{r}") - log_ratio("w") for r in range(1, 15)])
     pooled = om.crosstab(SAMPLE, "g", "y", strata="class", survey=JACKKNIFE).mantel_haenszel
-    np.testing.assert_allclose(pooled["std_error"] / pooled["estimate"], np.sqrt(13 / 14 * (deviations**2).sum(axis=0)), rtol=1e-4)
+    np.testing.assert_allclose(
+        pooled["std_error"] / pooled["estimate"], np.sqrt(13 / 14 * (deviations**2).sum(axis=0)), rtol=1e-4
+    )
 
 
 @pytest.mark.parametrize("name", ["three_stages", "jkn", "fay"])

@@ -10,9 +10,12 @@ from oddsmith.data.columns import Array, Column, Factor, Level
 
 ClusterLabel: TypeAlias = tuple[Level, ...]
 
+# Whole numbers within this span are told apart by counting, which is several times as fast as hashing.
+_COUNTABLE_SPAN = 1 << 14
+
 
 class ClusterCodes(NamedTuple):
-    """The clusters of some rows, numbered as they appear: each row's in `codes`, and `some_row` of each."""
+    """The clusters of some rows, numbered from 0: each row's in `codes`, and `some_row` of each."""
 
     keys: Sequence[Column]
     codes: Array
@@ -22,9 +25,9 @@ class ClusterCodes(NamedTuple):
     def of(cls, keys: Sequence[Column], rows: int) -> "ClusterCodes":
         """The `keys` have no missing value. With no key, all the rows are one cluster."""
         codes = np.zeros(rows, np.int64)
-        for position, key in enumerate(keys):
-            key_codes, values = pd.factorize(key.codes if isinstance(key, Factor) else key)
-            codes = pd.factorize(codes * len(values) + key_codes)[0] if position else key_codes
+        for key in keys:
+            key_codes = _dense_codes(key.codes if isinstance(key, Factor) else key)
+            codes = _dense_codes(codes * (key_codes.max() + 1) + key_codes) if codes.any() else key_codes
         some_row = np.empty(codes.max(initial=-1) + 1, np.intp)
         some_row[codes] = np.arange(rows)
         return cls(keys, codes, some_row)
@@ -41,3 +44,11 @@ class ClusterCodes(NamedTuple):
             for key in self.keys
         ]
         return list(zip(*by_key, strict=True)) if by_key else [()] * self.size
+
+
+def _dense_codes(values: Array) -> Array:
+    """Numbers from 0 with no gap, which are equal where the values are."""
+    if values.dtype.kind != "i" or not len(values) or int(values.max()) - int(values.min()) > _COUNTABLE_SPAN:
+        return pd.factorize(values)[0]
+    offsets = np.subtract(values, values.min(), dtype=np.intp)
+    return (np.cumsum(np.bincount(offsets) > 0) - 1)[offsets]

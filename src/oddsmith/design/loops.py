@@ -116,9 +116,14 @@ def by_group(
     """out[g, first:] += X' v over the rows of each group g."""
     dense = len(columns)
     for i in range(len(vector)):
-        for slot in range(len(values)):
-            column = columns[slot] if slot < dense else index[slot - dense, i]
-            out[groups[i], first + column] += vector[i] * values[slot, i]
+        # Unsigned subscripts spare each access a test for a negative one.
+        sums = out[groups[i], first:]
+        row = np.uintp(i)
+        factor = vector[row]
+        for slot in range(dense):
+            sums[columns[slot]] += factor * values[slot, row]
+        for slot in range(len(index)):
+            sums[index[slot, row]] += factor * values[dense + slot, row]
 
 
 @vectorised

@@ -26,6 +26,8 @@ from oddsmith.inference.prediction.counterfactuals import (
 from oddsmith.inference.prediction.focal_variables import FocalVariable
 from oddsmith.inference.prediction.predictions import CROSSING, unanswerable
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, Rows
+from oddsmith.inference.prediction.sampled_rows import with_sampled_rows
+from oddsmith.uncertainty.base import Uncertainty
 
 # Shares of the rows that differ by less are equal but for rounding.
 SAME_SHARE = 1e-9
@@ -35,13 +37,17 @@ _PREDICTOR_STEP = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class AverageEffect:
-    """`values` (points, strata, outputs) with their `jacobian`. Those that are `undetermined` have no error."""
+    """`values` (points, strata, outputs) with their `jacobian` in the parameters of `uncertainty`.
+
+    Those that are `undetermined` have no error.
+    """
 
     term: str
     contrast: str
     values: Array
     jacobian: Array
     undetermined: Array
+    uncertainty: Uncertainty
     is_slope: bool = False
 
 
@@ -101,18 +107,24 @@ class CounterfactualPredictions:
 
 @dataclass(frozen=True, eq=False)
 class Standardisation:
-    """The effects of one `kind` over some rows. `reasons` gathers why any of them are NaN."""
+    """The effects of one `kind` over some rows. `reasons` gathers why any of them are NaN.
+
+    If the rows `are_fitted`, a survey's errors allow for their having been sampled.
+    """
 
     predictor: Predictor
     executor: Executor
     strata: Strata
     kind: str
     columns: ColumnTypes
+    are_fitted: bool = False
     reasons: set[str] = field(default_factory=set)
 
     def _averages(self, probes: Sequence[Probe]) -> Averages:
         means = averages(self.predictor, self.executor, self.strata, probes)
         self.reasons.update(means.reasons)
+        if self.are_fitted and self.predictor.uncertainty.samples_rows:
+            return with_sampled_rows(means, self.predictor, self.executor, self.strata, probes)
         return means
 
     def effects(self, variables: Sequence[FocalVariable], setting: Setting) -> Iterator[AverageEffect]:
@@ -120,7 +132,9 @@ class Standardisation:
         predictions = CounterfactualPredictions(self.predictor, setting)
         if not variables:
             means = self._averages([predictions.as_set])
-            yield AverageEffect("", "", means.values[0], means.jacobian[0], _all_at_limit(means)[0])
+            yield AverageEffect(
+                "", "", means.values[0], means.jacobian[0], _all_at_limit(means)[0], means.uncertainty
+            )
         linear_slopes = self._linear_slopes(variables, predictions) if self.kind == "difference" else {}
         for variable in variables:
             name = variable.name
@@ -144,18 +158,19 @@ class Standardisation:
         # Rows that lie at a limit whatever the level add nothing; a level that puts rows there has no error.
         adds_limits = means.share_at_limit > means.share_at_limit.min(axis=0) + SAME_SHARE
         undetermined = adds_limits | _all_at_limit(means)
+        effect = partial(AverageEffect, name, uncertainty=means.uncertainty)
         for k, label in enumerate(labels):
             either = undetermined[k] | undetermined[0]
             if self.kind == "mean":
-                yield AverageEffect(name, label, values[k], jacobian[k], undetermined[k])
+                yield effect(label, values[k], jacobian[k], undetermined[k])
             elif k and self.kind == "difference":
                 contrast = f"{label} - {labels[0]}"
-                yield AverageEffect(name, contrast, values[k] - values[0], jacobian[k] - jacobian[0], either)
+                yield effect(contrast, values[k] - values[0], jacobian[k] - jacobian[0], either)
             elif k:
                 ratios = values[k] / values[0]
                 of_logarithm = jacobian[k] / values[k, 0, ..., None] - jacobian[0] / values[0, 0, ..., None]
                 contrast = f"{label} / {labels[0]}"
-                yield AverageEffect(name, contrast, ratios, ratios[0, ..., None] * of_logarithm, either)
+                yield effect(contrast, ratios, ratios[0, ..., None] * of_logarithm, either)
 
     def _slope(self, variable: FocalVariable, predictions: CounterfactualPredictions) -> AverageEffect:
         means = self._averages([partial(predictions.slope, variable)])
@@ -164,7 +179,9 @@ class Standardisation:
             # An infinite coefficient makes a step, which has no slope.
             values = np.where(means.share_at_limit[0] > 0, np.nan, values)
         undetermined = _all_at_limit(means)[0]
-        return AverageEffect(variable.name, "slope", values, means.jacobian[0], undetermined, is_slope=True)
+        return AverageEffect(
+            variable.name, "slope", values, means.jacobian[0], undetermined, means.uncertainty, is_slope=True
+        )
 
     def _columns_with_infinite_coefficients(self) -> set[str]:
         if self.predictor.null_directions is None:
@@ -214,7 +231,9 @@ class Standardisation:
                     "kso,kp->sop", slopes.values[probes, 0], of_coefficients
                 )
             undetermined = np.zeros(values.shape[1:], bool)
-            effects[name] = AverageEffect(name, "slope", values, jacobian, undetermined, is_slope=True)
+            effects[name] = AverageEffect(
+                name, "slope", values, jacobian, undetermined, slopes.uncertainty, is_slope=True
+            )
         return effects
 
 

@@ -14,6 +14,7 @@ from oddsmith.formula import factor_of
 from oddsmith.inference.prediction.predictions import CROSSING, NOT_ESTIMABLE, unanswerable
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, ResponseFunction, Rows
 from oddsmith.inference.prediction.sources import frequencies, rows_of
+from oddsmith.uncertainty.base import Uncertainty
 from oddsmith.uncertainty.quantity import Bounded
 
 # What to average for a block of rows: a sum of predictions, each of some block and times some factor.
@@ -88,12 +89,14 @@ class Averages:
         jacobian: Their derivatives, (probes, strata, outputs, P). P is 0 if the uncertainty needs none.
         share_at_limit: The share of the rows whose prediction lies at a limit.
         reasons: Why any value is NaN.
+        uncertainty: That of the P parameters.
     """
 
     values: Array
     jacobian: Array
     share_at_limit: Array
     reasons: frozenset[str]
+    uncertainty: Uncertainty
 
 
 class _Totals:
@@ -188,4 +191,5 @@ def averages(predictor: Predictor, executor: Executor, strata: Strata, probes: S
             (jacobian / sizes[:, None]).transpose(0, 2, 1, 3),
             (at_limit / sizes).transpose(0, 2, 1),
             frozenset(reason for reason, fault in zip(REASONS, faults, strict=True) if fault),
+            predictor.uncertainty,
         )

@@ -51,7 +51,9 @@ def margins(
     _require_strata(problem, by, settings[0], has_data=data is not None)
     executor = source_of(problem, predictor, data, weighted=True, extra=by).executor
     variables = _chosen(layout, names_in("terms", terms), kind, settings[0], problem.executor or executor)
-    standardisation = Standardisation(predictor, executor, Strata.of(by, executor), kind, problem.columns)
+    standardisation = Standardisation(
+        predictor, executor, Strata.of(by, executor), kind, problem.columns, are_fitted=data is None
+    )
     table = _table(standardisation, variables, settings, level)
     for reason in sorted(standardisation.reasons):
         message = f"Some of the rows that margins averages have {reason}. Those results are NaN."
@@ -176,4 +178,4 @@ def _figures(predictor: Predictor, effect: AverageEffect, kind: str, level: floa
     gradient = DenseGradient(effect.jacobian.reshape(values.shape[1], effect.jacobian.shape[-1]))
     undetermined = effect.undetermined.ravel()
     quantity = Quantity(values, gradient, scale=scale, undetermined=undetermined, is_skewed=kind == "ratio")
-    return predictor.uncertainty.summarise(quantity, level).columns()
+    return effect.uncertainty.summarise(quantity, level).columns()

@@ -4,21 +4,19 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from oddsmith.data.columns import Array, Column, Factor, Level
+from oddsmith.data.columns import Array, Column
 from oddsmith.design.chunks import Chunk, Executor
+from oddsmith.design.cluster_labels import ClusterCodes, ClusterLabel
 from oddsmith.estimators.units import IndependentUnits, UnitBlock
 from oddsmith.model.blocks import Block, Model
 
 # With more sets of coefficients than this, a row's expected information (K, K) is too costly, and the
 # observed one serves. It needs only the few predictors that the row's own level picks.
 _MOST_EXPECTED_SETS = 30
-
-ClusterLabel: TypeAlias = tuple[Level, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +124,7 @@ class Units(IndependentUnits):
 
     @cached_property
     def _known_labels(self) -> dict[ClusterLabel, None]:
-        """The clusters' labels in their order of appearance, once `count_if_few` has found them few."""
+        """The clusters' labels, once `count_if_few` has found them few."""
         return {}
 
     def _labels(self, most: int) -> dict[ClusterLabel, None] | None:
@@ -147,22 +145,8 @@ def _cluster_codes(
     chunk: Chunk, columns: Sequence[str], most: int
 ) -> tuple[Array, list[ClusterLabel] | None]:
     """Each row's cluster among those of the chunk, and their labels unless there are more than `most`."""
-    keys = _key_columns(columns, chunk)
-    codes = np.zeros(len(chunk), np.int64)
-    for position, key in enumerate(keys):
-        key_codes, values = pd.factorize(key.codes if isinstance(key, Factor) else key)
-        codes = pd.factorize(codes * len(values) + key_codes)[0] if position else key_codes
-    if codes.max() >= most:
-        return codes, None
-    some_row = np.empty(codes.max() + 1, np.intp)
-    some_row[codes] = np.arange(len(codes))
-    labels = (
-        [key.levels[code] for code in key.codes[some_row]]
-        if isinstance(key, Factor)
-        else key[some_row].tolist()
-        for key in keys
-    )
-    return codes, list(zip(*labels, strict=True))
+    clusters = ClusterCodes.of(_key_columns(columns, chunk), len(chunk))
+    return clusters.codes, clusters.labels() if clusters.size <= most else None
 
 
 def _whole_clusters(function: EstimatingFunction, chunk: Chunk, starts: Array) -> Iterator[UnitBlock]:
