@@ -136,8 +136,8 @@ REFUSALS = {
     "at most 50 distinct times": {"correlation": "unstructured", "data": WHOLE, "time": "score"},
     "not a valid correlation matrix": {
         "correlation": "unstructured",
-        "data": GROWING,
-        "formula": "size ~ month",
+        "data": WHOLE.query("subject <= 3"),
+        "formula": "score ~ month",
         "family": "gaussian",
     },
     "Give a correlation too": {"correlation": None},
@@ -175,6 +175,13 @@ REFUSALS = {
 def test_refusals(message):
     with pytest.raises(om.OddsmithError, match=message):
         gee(**REFUSALS[message])
+
+
+def test_a_variance_that_grows_with_time_gives_the_residuals_own_correlations():
+    fit = gee("unstructured", GROWING, "size ~ C(month)", "gaussian")
+    assert [note.kind for note in fit.notes] == ["correlation"]
+    by_month = GROWING.pivot(index="subject", columns="month", values="size")
+    assert_allclose(fit.working_correlation, by_month.corr(), rtol=1e-6)
 
 
 def test_a_search_that_is_cut_short_gives_no_errors(monkeypatch):

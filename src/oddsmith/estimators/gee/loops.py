@@ -108,11 +108,11 @@ def whiten_unstructured(rows: Array, starts: Array, times: Array, correlations: 
 def add_pair_products(
     residuals: Array, starts: Array, times: Array, cluster_weights: Array, products: Array, pairs: Array
 ) -> None:
-    """For each time t and earlier time s, add r_t r_s to products[t, s], and 1 to pairs[t, s]."""
+    """For each time t, and s up to t, add r_t r_s to products[t, s], and 1 to pairs[t, s]."""
     for cluster in range(len(starts) - 1):
         weight = cluster_weights[cluster]
         for later in range(starts[cluster], starts[cluster + 1]):
-            for earlier in range(starts[cluster], later):
+            for earlier in range(starts[cluster], later + 1):
                 t = int(times[later])
                 s = int(times[earlier])
                 products[t, s] += weight * residuals[later] * residuals[earlier]

@@ -6,7 +6,6 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.factorisation import factorised
-from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.gee.equations import Equations
 from oddsmith.estimators.gee.panel import Panel
 from oddsmith.estimators.gee.structures import Residuals
@@ -64,9 +63,8 @@ def evaluate(equations: Equations, panel: Panel) -> Iterate | None:
         return None
     (products,) = panel.parts.sum(equations.cross_products)
     if not np.isfinite(products).all():
-        if equations.structure.failure:
-            raise OddsmithError(equations.structure.failure)
-        return None
+        fallback = equations.structure.fallback()
+        return None if fallback is None else evaluate(replace(equations, structure=fallback), panel)
     information = np.ascontiguousarray(products[:-1, :-1])
     score = np.ascontiguousarray(products[:-1, -1])
     factor = factorised(information)

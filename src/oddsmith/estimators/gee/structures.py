@@ -8,7 +8,7 @@ unstructured kinds, that is the mean product.
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -54,9 +54,6 @@ class Display(NamedTuple):
 class Structure(ABC):
     """A kind of working correlation, with values for its parameters. It holds no rows."""
 
-    # Why the equations are not finite, if this structure can be the cause.
-    failure: ClassVar[str | None] = None
-
     @classmethod
     @abstractmethod
     def initial(cls, panel: Panel) -> tuple[Self, Panel]:
@@ -72,6 +69,10 @@ class Structure(ABC):
 
     @abstractmethod
     def display(self, panel: Panel) -> Display: ...
+
+    def fallback(self) -> Self | None:
+        """What to try if whitening gave no finite rows. None where the structure cannot be the cause."""
+        return None
 
     @property
     def parameter_count(self) -> int:
@@ -227,16 +228,16 @@ class Autoregressive(Structure):
 
 @dataclass(frozen=True, eq=False)
 class Unstructured(Structure):
-    """A correlation for each pair of times, (T, T). It is NaN for two times that never occur together."""
+    """A correlation for each pair of times, (T, T). It is NaN for two times that never occur together.
+
+    Attributes:
+        scaled_by_time: Whether the residuals of each time are scaled by their own mean square, and not by that of
+            all. Where the variance changes with time, only this keeps the correlations below 1.
+    """
 
     labels: tuple[str, ...]
     correlations: Array
-
-    failure = (
-        "The estimated unstructured correlations are not a valid correlation matrix, as happens with few "
-        "clusters at some times, or a variance that changes much over time. "
-        'Use correlation="exchangeable" or "ar1".'
-    )
+    scaled_by_time: bool = False
 
     @classmethod
     def initial(cls, panel: Panel) -> tuple[Self, Panel]:
@@ -256,9 +257,28 @@ class Unstructured(Structure):
     def estimated(self, residuals: Partitions[Residuals], dispersion: float) -> Self:
         products, pairs = residuals.sum(partial(_sums_by_times, len(self.labels)))
         with np.errstate(invalid="ignore"):
-            correlations = (products + products.T) / (pairs + pairs.T) / dispersion
+            covariances = (products + products.T) / (pairs + pairs.T)
+            variances = covariances.diagonal()
+            scale = np.sqrt(np.outer(variances, variances)) if self.scaled_by_time else dispersion
+            correlations = covariances / scale
         np.fill_diagonal(correlations, 1.0)
         return replace(self, correlations=correlations)
+
+    def fallback(self) -> Self:
+        if self.scaled_by_time:
+            raise OddsmithError(
+                "The estimated unstructured correlations are not a valid correlation matrix, as happens with too "
+                'few clusters for so many times. Use correlation="exchangeable" or "ar1".'
+            )
+        return replace(self, scaled_by_time=True)
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        message = (
+            "With one dispersion for all times, the unstructured correlations were not a valid matrix, so each "
+            "time's residuals were scaled by their own. The estimates and their errors remain valid."
+        )
+        return (Note("correlation", (), message),) * self.scaled_by_time
 
     def whiten(self, rows: Array, membership: Membership) -> None:
         loops.whiten_unstructured(rows, membership.starts, membership.times, self.correlations)
