@@ -29,6 +29,7 @@ KINDS = {
     "clustered": ("", "ml rows memory"),
     "quasi": ("poisson", "ml rows memory likelihood independent quasi"),
     "survey": ("", "ml rows memory"),
+    "gee": ("binary -theta | poisson | linear", "ml rows memory quasi gee"),
     "separated": ("", "ml rows memory likelihood independent separated"),
     "multilevel": ("joint -bounded", "ml rows memory likelihood independent groups"),
     "sampled": ("joint", "sampled rows memory"),
@@ -39,7 +40,8 @@ KINDS = {
 # The traits that each method needs: `-` negates one, and `|` separates alternatives.
 NEEDS = {
     "coef vcov table test family formula nobs notes has_groups document save ratio_table report": "",
-    "loglik deviance aic bic": "ml",
+    "loglik deviance aic bic qic": "ml",
+    "working_correlation": "gee",
     "draws divergences seed priors to_arviz prior_draws": "sampled",
     "loo prior_predictive posterior_predictive": "sampled rows",
     "predict residuals": "memory",
@@ -50,7 +52,7 @@ NEEDS = {
     "effective_dose": "rows binary -identity | rows binary -separated",
     "anova": "ml rows | ml linear",
     "goodness_of_fit": "ml rows",
-    "influence": "ml memory -groups",
+    "influence": "ml memory -groups -gee",
     "select": "likelihood",
     "bootstrap": "likelihood joint -quasi",
     "proportional_odds": "ml rows cuts",
@@ -149,6 +151,7 @@ def fitted(kind, entry, rows, folder):
         "clustered": {"cluster": "site"},
         "quasi": {"vcov": "quasi"},
         "survey": {"sampling_weights": "w"},
+        "gee": {"cluster": "site", "correlation": "exchangeable"},
         "streamed": {"memory_limit": 1000},
     }
     fit = om.fit(formula, rows, family, **options.get(kind, {}))
@@ -185,7 +188,7 @@ def assert_sound(result, name, has_limits):
     elif name == "document" or hasattr(result, "document"):
         text = result.text() if name == "document" else str(result)
         assert len(text) > 50 and (has_limits or not re.search(r"\bnan\b", text, re.IGNORECASE))
-    elif name not in ("aic", "bic"):
+    elif name not in ("aic", "bic", "qic"):
         assert result is not None and not (isinstance(result, float) and np.isnan(result))
 
 
@@ -210,6 +213,9 @@ def test_each_method_works_or_refuses(index, kind, tmp_path, request):
     has_limits = any(note.kind in ("separation", "boundary") for note in fit.notes)
     cell, faults = index * len(KINDS) + list(KINDS).index(kind), []
     for number, (name, needs) in enumerate(NEEDS.items()):
+        if name == "loglik" and "gee" in traits:
+            assert np.isnan(fit.loglik)
+            continue
         must_work = meets(traits, needs)
         is_turn = (cell + number) % TURNS.get(name, USUAL_TURN if must_work else 1) == 0
         if not (is_turn or request.config.getoption("whole_grid")):

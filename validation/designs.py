@@ -108,6 +108,25 @@ def clustered_test(random: Generator) -> Analysis:
     )
 
 
+def exchangeable(name: str, groups: int, random: Generator) -> Analysis:
+    data = cluster_trial(TRUTHS[name], groups, 0, 0.7, random)
+    options = {"cluster": "g", "correlation": "exchangeable"}
+    return Analysis("y ~ arm + x", data, TRUTHS[name].family, covering("arm", 0), {"vcov": "CR0"}, options)
+
+
+def repeated_visits(name: str, people: int, correlation: str, random: Generator) -> Analysis:
+    """Five visits, of which a tenth are missed. A person's effect has an SD of 0.8, and is AR(1) with 0.6."""
+    truth = TRUTHS[name]
+    lags = np.abs(np.subtract.outer(np.arange(5), np.arange(5)))
+    effects = random.multivariate_normal(np.zeros(5), 0.8**2 * 0.6**lags, people)
+    person, visit = np.nonzero(random.random(effects.shape) > 0.1)
+    x = random.normal(size=len(person))
+    y = truth.law.draw(random, truth.predictors(x, effects[person, visit]))
+    data = {"person": person, "visit": visit, "arm": person % 2, "x": x, "y": y}
+    options = {"cluster": "person", "time": "visit", "correlation": correlation}
+    return Analysis("y ~ arm + x", data, truth.family, covering("arm", 0), {"vcov": "CR0"}, options)
+
+
 def few_groups(name: str, groups: int, judge: Callable[[om.Fit], float], random: Generator) -> Analysis:
     data = cluster_trial(TRUTHS[name], groups, 0, 0, random)
     family = om.Gaussian(reml=False) if name == "Linear" else TRUTHS[name].family
@@ -164,6 +183,16 @@ STUDIES = {
             "Linear, 5 clusters treated of 50": partial(clustered, "Linear", 50, treated=5),
             "Linear, 1 cluster treated of 30": partial(clustered, "Linear", 30, treated=1),
             "Logit, a test on 4 df, 20 clusters": clustered_test,
+        },
+        replicates=1000,
+    ),
+    "gee": _study(
+        {
+            "Exchangeable, logit, 12 unequal clusters": partial(exchangeable, "Logit", 12),
+            "Exchangeable, linear, 8 unequal clusters": partial(exchangeable, "Linear", 8),
+            "AR(1), logit, 20 people": partial(repeated_visits, "Logit", 20, "ar1"),
+            "AR(1), Poisson, 20 people": partial(repeated_visits, "Poisson", 20, "ar1"),
+            "Unstructured, linear, 25 people": partial(repeated_visits, "Linear", 25, "unstructured"),
         },
         replicates=1000,
     ),

@@ -54,6 +54,7 @@ SINGLE_LEVEL = {
     "poisson-hurdle": fit("visits ~ x + arm", om.Poisson(hurdle=".")),
     "negbin-inflated": fit("visits ~ x + offset(log(time))", om.NegativeBinomial(zero="arm")),
     "negbin-boundary": fit("w ~ x", "negbin"),
+    "gee-quasi-likelihood": fit("visits ~ x + arm", "poisson", cluster="clinic", correlation="exchangeable"),
     "gaussian": fit("scale(score) ~ 0 + arm + x:arm", "gaussian"),
 }
 MULTILEVEL = {
