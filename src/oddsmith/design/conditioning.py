@@ -16,7 +16,7 @@ from scipy.linalg import blas, lapack
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.coding import Coding, MatrixBuilder
-from oddsmith.design.factorisation import diagonal_block, factorised
+from oddsmith.design.factorisation import factorised, tridiagonal_block
 from oddsmith.design.loops import symmetrised
 from oddsmith.design.matrix import Matrix
 from oddsmith.design.variables import Values
@@ -215,7 +215,7 @@ def _independent_columns(gram: Array, threshold: float) -> tuple[Array, Array]:
     floors = gram.diagonal() * threshold
     # Beside a large factor the inverse is cheap. Its diagonal is 1 / the residual sum of squares of each column
     # on all the others, which is no more than that on the earlier ones.
-    quick = factorised(gram) if diagonal_block(gram) else None
+    quick = factorised(gram) if tridiagonal_block(gram) else None
     if quick is not None and (quick.inverse().diagonal() * floors < 1).all():
         return gram[:0], np.ones(len(gram), bool)
     return skipping_cholesky(gram, floors)

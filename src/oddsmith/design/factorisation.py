@@ -1,7 +1,8 @@
 """Solving with a positive definite Gram or information matrix.
 
-No row has two levels of one factor, so the factor's block is diagonal. Eliminating it first leaves a
-Cholesky factorisation of only the other columns, which for a factor of thousands of levels is all but free.
+No row has two levels of one factor, so the factor's block is diagonal. A row of a cumulative model has two
+adjacent thresholds, so theirs is tridiagonal. Eliminating such a block first leaves a Cholesky factorisation of
+only the other columns, which for thousands of levels is all but free.
 """
 
 from dataclasses import dataclass
@@ -40,55 +41,81 @@ class Cholesky:
 
 
 @dataclass(frozen=True, eq=False)
-class BlockCholesky:
-    """[[D, B], [B', C]], with the `diagonal` D at `block` and C at `rest`.
+class Tridiagonal:
+    """A = L D L', with the `pivots` on D's diagonal and the `multipliers` just below L's unit diagonal."""
 
-    `slopes` is D⁻¹B, and `complement` is the factorisation of the Schur complement C - B'D⁻¹B.
+    pivots: Array
+    multipliers: Array
+
+    def solve(self, right: Array) -> Array:
+        return lapack.dpttrs(self.pivots, self.multipliers, right)[0] if right.size else right
+
+    def add_inverse(self, out: Array) -> None:
+        """Row j of A⁻¹, from the diagonal on, is row j + 1 times -multipliers[j] (Takahashi et al., 1973)."""
+        if not self.multipliers.any():
+            out[np.diag_indices(len(out))] += 1 / self.pivots
+            return
+        row = np.zeros(len(out))
+        row[-1] = 1 / self.pivots[-1]
+        out[-1, -1] += row[-1]
+        for j in range(len(out) - 2, -1, -1):
+            row[j + 1 :] *= -self.multipliers[j]
+            row[j] = 1 / self.pivots[j] - self.multipliers[j] * row[j + 1]
+            out[j, j:] += row[j:]
+            out[j + 1 :, j] += row[j + 1 :]
+
+
+@dataclass(frozen=True, eq=False)
+class BlockCholesky:
+    """[[D, B], [B', C]], with the `tridiagonal` D at `block` and C at `rest`.
+
+    `slopes` is D⁻¹B, and `complement` is the factorisation of the Schur complement C - B'D⁻¹B. `pivot` is as
+    in `Cholesky`.
     """
 
     block: slice
     rest: Array
-    diagonal: Array
+    tridiagonal: Tridiagonal
     slopes: Array
     complement: Cholesky
-
-    @property
-    def pivot(self) -> float:
-        return self.complement.pivot
+    pivot: float
 
     def solve(self, vector: Array) -> Array:
         solution = np.empty(len(vector))
         solution[self.rest] = self.complement.solve(vector[self.rest] - vector[self.block] @ self.slopes)
-        solution[self.block] = vector[self.block] / self.diagonal - self.slopes @ solution[self.rest]
+        solution[self.block] = self.tridiagonal.solve(vector[self.block]) - self.slopes @ solution[self.rest]
         return solution
 
     def inverse(self) -> Array:
         """D⁻¹ + R R', where R is [-slopes; I] times the inverse of the complement's upper factor."""
-        size = len(self.rest) + len(self.diagonal)
-        root = np.zeros((size, len(self.rest)))
+        root = np.zeros((len(self.rest) + len(self.slopes), len(self.rest)))
         if len(self.rest):
             inverse_lower, _ = lapack.dtrtri(self.complement.lower, lower=1)
             root[self.rest] = inverse_lower.T
             root[self.block] = -self.slopes @ inverse_lower.T
         inverse = root @ root.T
-        in_block = np.arange(size)[self.block]
-        inverse[in_block, in_block] += 1 / self.diagonal
+        self.tridiagonal.add_inverse(inverse[self.block, self.block])
         return inverse
 
 
 def factorised(matrix: Array) -> Cholesky | BlockCholesky | None:
     """None if the symmetric matrix is not positive definite."""
-    block = diagonal_block(matrix)
+    block = tridiagonal_block(matrix)
     if block is None:
         return _cholesky(matrix, matrix.diagonal())
-    diagonal = matrix.diagonal()[block].copy()
-    rest = np.delete(np.arange(len(matrix)), block)
-    if not (diagonal > 0).all():
+    diagonal = matrix.diagonal()[block]
+    pivots, multipliers, failed = lapack.dpttrf(diagonal, matrix[block, block].diagonal(-1))
+    if failed or np.isnan(pivots).any():
         return None
+    tridiagonal = Tridiagonal(pivots, multipliers)
+    rest = np.delete(np.arange(len(matrix)), block)
     border = matrix[block][:, rest]
-    slopes = border / diagonal[:, None]
+    slopes = tridiagonal.solve(border)
     complement = _cholesky(matrix[np.ix_(rest, rest)] - border.T @ slopes, matrix.diagonal()[rest])
-    return None if complement is None else BlockCholesky(block, rest, diagonal, slopes, complement)
+    if complement is None:
+        return None
+    pivot = min(complement.pivot, (pivots / diagonal).min())
+    return BlockCholesky(block, rest, tridiagonal, slopes, complement, pivot)
 
 
 def _cholesky(matrix: Array, diagonal: Array) -> Cholesky | None:
@@ -97,13 +124,15 @@ def _cholesky(matrix: Array, diagonal: Array) -> Cholesky | None:
     return None if failed else Cholesky(lower, (lower.diagonal() ** 2 / diagonal).min(initial=1.0))
 
 
-def diagonal_block(matrix: Array) -> slice | None:
-    """The adjacent columns whose block is diagonal, if they are most of those of a wide matrix."""
+def tridiagonal_block(matrix: Array) -> slice | None:
+    """The adjacent columns whose block is tridiagonal, if they are most of those of a wide matrix."""
     if len(matrix) <= _WIDE:
         return None
-    # For each row, the column after its last entry to the left of the diagonal. Bytes have the quickest search.
-    after_last_entry = [(row[:index] != 0).tobytes().rfind(1) + 1 for index, row in enumerate(matrix)]
-    # For each row, where the longest diagonal block that ends with it starts.
+    # For each row, the column after its last entry to the left of the band. Bytes have the quickest search.
+    after_last_entry = [
+        (row[: max(index - 1, 0)] != 0).tobytes().rfind(1) + 1 for index, row in enumerate(matrix)
+    ]
+    # For each row, where the longest such block that ends with it starts.
     starts = np.maximum.accumulate(after_last_entry)
     last = int(np.argmax(np.arange(len(matrix)) - starts))
     first = int(starts[last])

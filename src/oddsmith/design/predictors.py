@@ -7,6 +7,9 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.matrix import Matrix
 
+# With fewer predictors, a product for each pair of them costs little.
+_MANY_PREDICTORS = 6
+
 
 @dataclass(frozen=True, eq=False)
 class LinearPredictors:
@@ -64,12 +67,33 @@ class LinearPredictors:
 
     def add_half_gram(self, weights: Array, out: Array) -> None:
         """Add to `out` so that out + out' gains the sum of J' W J, for symmetric weights (K, K, n)."""
-        for k, (matrix, start) in enumerate(self.matrices):
+        constants = self._constants()
+        if len(constants):
+            columns = np.array([self.matrices[k][1] + int(self.matrices[k][0].columns[0]) for k in constants])
+            out[np.ix_(columns, columns)] += weights.sum(axis=2)[np.ix_(constants, constants)] / 2
+        others = [k for k in range(len(self.matrices)) if k not in constants]
+        for position, k in enumerate(others):
+            matrix, start = self.matrices[k]
             matrix.add_square(weights[k, k], start, out)
-            for m, (other, other_start) in enumerate(self.matrices[:k]):
+            for m in (*others[:position], *constants):
                 # Independent predictors have no weights. Others nearly always show one in the first row.
                 if weights[k, m, 0] or weights[k, m].any():
-                    matrix.add_cross(other, weights[k, m], start, other_start, out)
+                    matrix.add_cross(self.matrices[m][0], weights[k, m], start, self.matrices[m][1], out)
+
+    def _constants(self) -> list[int]:
+        """The predictors that are one coefficient each, such as intercepts and scores, if there are many.
+
+        Their block of the Gram matrix is the sum of the weights, and needs no product for each pair.
+        """
+        if len(self.matrices) < _MANY_PREDICTORS:
+            return []
+        distinct = {id(matrix): matrix for matrix, _ in self.matrices}
+        ones = {
+            key
+            for key, m in distinct.items()
+            if len(m.values) == len(m.columns) == 1 and (m.values == 1).all()
+        }
+        return [k for k, (matrix, _) in enumerate(self.matrices) if id(matrix) in ones]
 
     def covariances(self, covariance: Array) -> Array:
         """J V J' of each row, (K, K, n)."""

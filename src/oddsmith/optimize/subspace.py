@@ -45,11 +45,11 @@ class Subspace:
         return self.constrained(1.0 * (indices[:, None] == np.arange(self.rows.shape[1])), values)
 
     @cached_property
-    def _solved(self) -> tuple[Array, Array, Array, Array]:
-        """b[bound] = origin + slopes @ b[free]."""
+    def _solved(self) -> tuple[Array, Array, Array, Array | None]:
+        """`free` and `bound`, with b[bound] = origin + slopes @ b[free]. Held parameters have no slopes."""
         if (indices := sole_indices(self.rows)) is not None:
             free = np.delete(np.arange(self.rows.shape[1]), indices)
-            return free, indices, self.values / self.rows.sum(axis=1), np.zeros((len(indices), len(free)))
+            return free, indices, self.values / self.rows.sum(axis=1), None
         lengths = np.linalg.norm(self.rows, axis=1)
         lengths[lengths == 0] = 1
         q, r, order = qr(self.rows / lengths[:, None], mode="economic", pivoting=True)
@@ -78,7 +78,8 @@ class Subspace:
             return moves
         free, bound, _, slopes = self._solved
         out = np.empty((self.rows.shape[1], *moves.shape[1:]))
-        out[free], out[bound] = moves, slopes @ moves
+        out[free] = moves
+        out[bound] = 0.0 if slopes is None else slopes @ moves
         return out
 
     def pulled(self, gradient: Array) -> Array:
@@ -86,7 +87,7 @@ class Subspace:
         if not len(self.rows):
             return gradient
         free, bound, _, slopes = self._solved
-        return gradient[free] + slopes.T @ gradient[bound]
+        return gradient[free] if slopes is None else gradient[free] + slopes.T @ gradient[bound]
 
     def reduced(self, information: Array) -> Array:
         """B' information B."""
