@@ -32,7 +32,7 @@ def test_a_large_factor_between_numbers(data):
 
 def test_a_large_factor_alone(data):
     data["n"] = np.arange(len(data)) % 9 + 1
-    fit, totals = om.fit("n ~ 0 + C(g)", data, "poisson"), data.groupby("g").n.sum()
+    fit, totals = om.fit("n ~ 0 + C(g)", data, "poisson", vcov="observed"), data.groupby("g").n.sum()
     np.testing.assert_allclose(fit.coef, np.log(totals / 4), atol=1e-8)
     np.testing.assert_allclose(fit.vcov, np.diag(1 / totals), atol=1e-8)
 
@@ -54,3 +54,31 @@ def test_likelihood_ratios_are_those_of_separate_fits(data):
     whole, tests = om.fit("event ~ x + z + C(h)", data), ["z + C(h)", "x + C(h)", "x + z"]
     expected = [2 * (whole.loglik - om.fit(f"event ~ {terms}", data).loglik) for terms in tests]
     np.testing.assert_allclose(whole.anova()["statistic"], expected, atol=1e-8)
+
+
+def test_hundreds_of_thresholds_are_the_logits_of_the_cumulative_shares():
+    counts = np.arange(LEVELS) % 4 + 1
+    fit = om.fit("y ~ 1", {"y": np.repeat(np.arange(LEVELS), counts)}, "ordinal")
+    below = counts.cumsum()[:-1] / counts.sum()
+    np.testing.assert_allclose(fit.coef, np.log(below / (1 - below)), atol=1e-7)
+    # The delta method on the multinomial covariance of the shares, F_j (1 - F_k) / n for j <= k.
+    expected = 1 / (counts.sum() * np.maximum.outer(below, below) * (1 - np.minimum.outer(below, below)))
+    np.testing.assert_allclose(fit.vcov, expected, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+def test_a_long_tail_of_levels_without_events_leaves_the_others_as_they_are():
+    random = np.random.default_rng(3)
+    shares = np.arange(1, 401) ** -1.5
+    data = pd.DataFrame(
+        {"g": random.choice(400, 8000, p=shares / shares.sum()), "x": random.normal(size=8000)}
+    )
+    data["y"] = random.random(8000) < 0.1
+    rates = data.groupby("g").y.mean()
+    fit, mixed = (
+        om.fit("y ~ x + C(g)", data),
+        om.fit("y ~ x + C(g)", data[data.g.map(rates).between(0, 1, "neither")]),
+    )
+    limits = np.select([rates == 0, rates == 1], [-np.inf, np.inf], 0.0)[1:]
+    np.testing.assert_array_equal(np.where(np.isfinite(fit.coef), 0.0, fit.coef)[2:], limits)
+    np.testing.assert_allclose(fit.coef[np.isfinite(fit.coef)], mixed.coef, atol=1e-6)

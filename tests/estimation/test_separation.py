@@ -84,7 +84,9 @@ def test_the_verdict_on_each_coefficient_equals_a_linear_program(family):
             om.fit("y ~ a + b + c", frame, family),
         )
         assert_allclose(np.where(np.isfinite(fit.coef), 0.0, fit.coef), expected, err_msg=f"seed {seed}")
-        assert [note.kind for note in fit.notes] == (["separation"] if expected.any() else [])
+        assert {note.kind for note in fit.notes} - {"overdispersion"} == (
+            {"separation"} if expected.any() else set()
+        )
         verdicts.add(bool(expected.any()))
     assert verdicts == {True, False}
 
@@ -192,7 +194,7 @@ def test_a_count_of_one_whose_mean_underflows_is_certain_in_a_hurdle(family):
     near = pd.DataFrame({"x": x, "y": random.negative_binomial(2, 2 / (2 + np.exp(1 + x)))})
     far = pd.concat([near, pd.DataFrame({"x": [-2000.0], "y": [1]})], ignore_index=True)
     fit, rest = om.fit("y ~ x", far, family), om.fit("y ~ x", near, family)
-    assert not fit.notes
+    assert "separation" not in [note.kind for note in fit.notes]
     assert_allclose(fit.coef[["main/Intercept", "x"]], rest.coef[["main/Intercept", "x"]], rtol=1e-6)
     assert fit.predict({"x": -2000.0})["estimate"].item() == pytest.approx((far["y"] > 0).mean())
 

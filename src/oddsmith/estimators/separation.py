@@ -164,7 +164,7 @@ class _Cone:
         raise _undecided(f"it had not ended after {_MOST_ROUNDS} rounds")
 
     def rules_out(self, aims: Array) -> Array:
-        """For each row of `aims`, whether a known constraint is its exact opposite, so that no program is needed."""
+        """For each row of `aims`, whether a known constraint is its exact opposite, which spares a program."""
 
         def signatures(normals: Array) -> Array:
             return np.round(normals @ self._probe / np.maximum(np.abs(normals).sum(axis=1), 1e-300), 12)
