@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from oddsmith.estimators.absorbed.effects import AbsorbedEffects
     from oddsmith.estimators.gee.working_correlation import WorkingCorrelation
     from oddsmith.estimators.multilevel.effects import GroupEffects
+    from oddsmith.uncertainty.survey.summary import DesignSummary
 
 logger = logging.getLogger("oddsmith.fit")
 
@@ -168,6 +169,16 @@ class Fitted:
         if not (trusts_variance and self.model.distribution.traits.fixed_variance):
             return ()
         return overdispersion_advice(self.likelihood, self.estimate.parameters, self.problem.residual_df)
+
+    @cached_property
+    def design(self) -> "DesignSummary | None":
+        """A survey's design with its design effects, which take a pass over the rows unless they were saved."""
+        design = self.covariance.design
+        if design is None or design.effects is not None:
+            return design
+        from oddsmith.uncertainty.survey.estimators import design_effects
+
+        return replace(design, effects=design_effects(self.likelihood, self.estimate, self.covariance))
 
     @cached_property
     def deviances(self) -> Deviances:

@@ -132,7 +132,7 @@ def summary(
     if np.ndim(fitted.covariance.coefficient_df):
         table.insert(table.columns.get_loc("statistic"), "df", fitted.covariance.coefficient_df)
     method_facts = [("Method", fitted.method), ("Standard errors", fitted.covariance.description)]
-    if design := fitted.covariance.design:
+    if design := fitted.design:
         method_facts[:0] = design.facts()
         table.insert(table.columns.get_loc("statistic"), "Deff", design.effects)
     if fitted.absorbed is not None:

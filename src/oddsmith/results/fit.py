@@ -106,9 +106,9 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
 
     @property
     def _design(self) -> "DesignSummary":
-        if self._fitted.covariance.design is None:
+        if self._fitted.design is None:
             raise AbsentError("That is for a fit with survey= that has converged, and this is none.")
-        return self._fitted.covariance.design
+        return self._fitted.design
 
     @property
     def population(self) -> float:

@@ -11,6 +11,7 @@ import pandas as pd
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, listing
 from oddsmith.families.alternatives import parallel_terms
 from oddsmith.model.assumptions import Assumption
+from oddsmith.model.conditions import condition_facts
 from oddsmith.present.document import Aside, Facts, Grid, NoteParagraph, Paragraph, amount
 from oddsmith.present.effects import Effect, columns_of, effects_of
 from oddsmith.present.fit_view import FitView
@@ -125,7 +126,8 @@ def _data(view: FitView) -> list[Block]:
     used = (
         f"All {sample.rows:,}" if sample.rows == sample.given else f"{sample.rows:,} of the {sample.given:,}"
     )
-    sentences = [f"{used} rows{source} were used.", *(note.message for note in sample.notes)]
+    steps = (f"{label} {left}." for label, left in condition_facts(sample.given, sample.conditions))
+    sentences = [f"{used} rows{source} were used.", *steps, *(note.message for note in sample.notes)]
     return [Text(printable(" ".join(sentences))), sheets.data_sheet(view)]
 
 

@@ -1,5 +1,6 @@
 """The estimates of a maximum-likelihood fit, and their covariance."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def record_fitted(fitted: Fitted) -> dict[str, Any]:
         "parameters": array(estimate.parameters),
         "limit": limit if any(value is not None for value in limit.values()) else None,
         "convergence": _record_convergence(fitted.convergence),
-        "covariance": record_covariance(fitted.covariance),
+        "covariance": record_covariance(replace(fitted.covariance, design=fitted.design)),
     }
 
 

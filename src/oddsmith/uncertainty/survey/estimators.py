@@ -12,6 +12,8 @@ from oddsmith.design.loops import symmetrised
 from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.estimators.estimator import Solution
 from oddsmith.estimators.log_likelihood import LogLikelihood
+from oddsmith.estimators.objective import Estimate
+from oddsmith.model.likelihood import Likelihood
 from oddsmith.model.problem import Problem
 from oddsmith.model.sample_design import SampleDesign
 from oddsmith.model.survey import Survey
@@ -31,7 +33,7 @@ _MOST_OPEN_SHARE = 0.05
 
 @dataclass(frozen=True)
 class DesignBased(VarianceEstimator):
-    """What linearisation and replication share: their refusals, and the design effects."""
+    """What linearisation and replication share: their refusals, and the bread."""
 
     survey: Survey
 
@@ -54,17 +56,10 @@ class DesignBased(VarianceEstimator):
 
     def covariance(self, problem: Problem, solution: Solution) -> Covariance:
         scores = Scores(solution.likelihood.model, solution.estimate.parameters)
-        bread = _bread(solution)
+        bread = _bread(solution.likelihood, solution.estimate)
         if not (np.isfinite(bread).all() and bread.any()):
             return Covariance(bread, "design-based", basis=Basis.SANDWICH)
-        covariance = self._covariance(problem, solution, scores, bread)
-        layout = problem.model.layout
-        simple = _of_simple_random_sample(problem, scores, bread)
-        with np.errstate(all="ignore"):
-            effects = layout.variances(covariance.matrix) / layout.variances(simple)
-        assert covariance.design is not None
-        effects = np.where(covariance.lacks_error(layout), np.nan, effects)
-        return replace(covariance, design=replace(covariance.design, effects=effects))
+        return self._covariance(problem, solution, scores, bread)
 
     @abstractmethod
     def _covariance(
@@ -206,29 +201,33 @@ def _open_note(problem: Problem, covariance: Covariance, replicates: Sequence[st
     return Note("inestimable", names, message)
 
 
-def _bread(solution: Solution) -> Array:
+def _bread(likelihood: Likelihood, estimate: Estimate) -> Array:
     """The inverse information: expected for a generalised linear model, as is usual, and else observed."""
-    estimate = solution.estimate
-    model = solution.likelihood.model
-    has_one_predictor = sum(part.copies for part in model.distribution.parts) == 1
-    if has_one_predictor and not model.distribution.traits.canonical:
-        expected = solution.likelihood.expected_information(estimate.parameters)[1]
-        estimate = replace(estimate, information=expected)
+    distribution = likelihood.model.distribution
+    has_one_predictor = sum(part.copies for part in distribution.parts) == 1
+    if has_one_predictor and not distribution.traits.canonical:
+        estimate = replace(estimate, information=likelihood.expected_information(estimate.parameters)[1])
     return estimate.inverse_information()
 
 
-def _of_simple_random_sample(problem: Problem, scores: Scores, bread: Array) -> Array:
-    """The covariance from as many rows drawn with replacement: V (Σ w u u') V n / (n - 1), with weights of mean 1.
+def design_effects(likelihood: Likelihood, estimate: Estimate, covariance: Covariance) -> Array:
+    """Each reported coefficient's variance over that from as many rows drawn with replacement (Kish, 1965).
 
-    A design effect is a variance over this one (Kish, 1965).
+    The latter is V (Σ w u u') V n / (n - 1), for the scores u and weights w of mean 1.
     """
+    scores = Scores(likelihood.model, estimate.parameters)
+    layout = likelihood.model.layout
 
     def of_chunk(chunk: Chunk) -> list[Array]:
         assert chunk.weights is not None
-        half = np.zeros(bread.shape)
+        half = np.zeros((layout.size, layout.size))
         for part in scores(chunk):
             part.add_squares(chunk.weights[part.rows], half)
         return [half]
 
-    rows = problem.sample.rows
-    return bread @ symmetrised(problem.rows().sum(of_chunk)[0]) @ bread * rows / max(rows - 1, 1)
+    rows = likelihood.executor.rows
+    bread = _bread(likelihood, estimate)
+    simple = bread @ symmetrised(likelihood.executor.sum(of_chunk)[0]) @ bread * rows / max(rows - 1, 1)
+    has_error = ~covariance.lacks_error(layout) & (estimate.limits is None or estimate.limits == 0)
+    with np.errstate(all="ignore"):
+        return np.where(has_error, layout.variances(covariance.matrix) / layout.variances(simple), np.nan)

@@ -25,7 +25,7 @@ class DesignSummary:
     Attributes:
         population: The sum of the weights of the rows that were used.
         strata, clusters: How many the first stage has, in the domain or not. Replicates do not show them.
-        effects: The design effect of each reported coefficient.
+        effects: The design effect of each reported coefficient, once they are known.
     """
 
     survey: Survey
