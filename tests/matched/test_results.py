@@ -122,7 +122,6 @@ def test_margins_with_many_cases_by_listing():
         lambda fit: fit.classification(),
         lambda fit: fit.influence(),
         lambda fit: fit.effective_dose("x"),
-        lambda fit: fit.overdispersion(),
         lambda fit: fit.plot("curve"),
         lambda fit: fit.plot("roc"),
         lambda fit: fit.simulate(),
@@ -141,9 +140,9 @@ def test_tables_count_discordant_sets():
     assert next(line for line in lines if line[:1] == ["1"])[4:6] == ["25", "4.00"]
     assert next(line for line in lines if line[:1] == ["b"])[4] == "13"
     either = (data.groupby("pair")[["exposed", "group"]].nunique() > 1).any(axis=1).sum()
-    rows = [line.split() for line in str(om.model_table({"Matched": fit})).splitlines()]
-    assert ["Sets", "45"] in rows
-    assert ["Discordant", "sets", str(either)] in rows
+    rows = [line.split() for line in str(om.side_by_side(fit, fit).table()).splitlines()]
+    assert ["Sets", "45", "45"] in rows
+    assert ["Discordant", "sets", str(either), str(either)] in rows
 
 
 def test_a_report_has_only_what_holds_within_sets(choice, tmp_path):
