@@ -88,16 +88,22 @@ def test_pairs_give_the_ratio_of_the_discordant_ones():
 
     # Given that a pair is discordant, which member is exposed is a Bernoulli trial.
     def fall(log_odds):
-        return 2 * (stats.binom.logpmf(20, 25, 0.8) - stats.binom.logpmf(20, 25, stats.logistic.cdf(log_odds)))
+        return 2 * (
+            stats.binom.logpmf(20, 25, 0.8) - stats.binom.logpmf(20, 25, stats.logistic.cdf(log_odds))
+        )
 
     bounds = [optimize.brentq(lambda b: fall(b) - stats.chi2.ppf(0.95, 1), np.log(4), end) for end in (-5, 5)]
     profile = fit.table(ci="profile").iloc[0]
-    assert_allclose([profile.conf_low, profile.conf_high, profile.statistic**2], [*bounds, fall(0)], rtol=1e-6)
+    assert_allclose(
+        [profile.conf_low, profile.conf_high, profile.statistic**2], [*bounds, fall(0)], rtol=1e-6
+    )
 
 
 def test_one_large_set_is_the_noncentral_hypergeometric():
     cells = pd.DataFrame({"set": 1, "exposed": [1, 0], "cases": [150, 50], "controls": [250, 550]})
-    rows = pd.DataFrame(np.repeat([[1, 1], [0, 1], [1, 0], [0, 0]], [150, 50, 250, 550], 0), columns=["x", "y"])
+    rows = pd.DataFrame(
+        np.repeat([[1, 1], [0, 1], [1, 0], [0, 0]], [150, 50, 250, 550], 0), columns=["x", "y"]
+    )
     single = om.fit("y ~ x + strata(set)", rows.assign(set=1))
     grouped = om.fit("cbind(cases, controls) ~ exposed + strata(set)", cells)
     for fit in (single, grouped):
@@ -124,7 +130,9 @@ def test_terms_that_do_not_vary_within_sets_are_named():
     # Rounding gives `nearly` two values in most sets, and `shifted` varies there just as `induced` does.
     nearly = (INFERT.age + INFERT.spontaneous / 3) - INFERT.spontaneous / 3
     data = INFERT.assign(nearly=nearly / 7 + INFERT.induced * 0.1 - INFERT.induced / 10 + 1e-16 * INFERT.case)
-    fit = om.fit(f"{FORMULA} + parity + nearly + shifted", data.assign(shifted=INFERT.induced + INFERT.set**2))
+    fit = om.fit(
+        f"{FORMULA} + parity + nearly + shifted", data.assign(shifted=INFERT.induced + INFERT.set**2)
+    )
     assert_allclose(fit.coef, [1.985875517, 1.409011632], rtol=1e-8)
     constant, redundant = (note for note in fit.notes if note.kind == "aliased")
     assert "Dropped parity, nearly: each is constant within every set" in constant.message
@@ -157,7 +165,9 @@ def test_pairs_that_are_discordant_only_one_way():
     assert_allclose(fit.loglik, 7 * np.log(0.5))
     profile = fit.table(ci="profile").iloc[0]
     lowest = stats.logistic.ppf(np.exp(-stats.chi2.ppf(0.95, 1) / 12))
-    assert_allclose([profile.estimate, profile.conf_low, profile.conf_high], [np.inf, lowest, np.inf], rtol=1e-6)
+    assert_allclose(
+        [profile.estimate, profile.conf_low, profile.conf_high], [np.inf, lowest, np.inf], rtol=1e-6
+    )
     # Firth's penalty adds a half to each kind of discordant pair.
     assert_allclose(np.exp(om.fit("case ~ exposed + strata(pair)", data, method="firth").coef), 13, rtol=1e-6)
 

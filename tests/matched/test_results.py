@@ -36,7 +36,9 @@ def with_errors(function, fit):
 
 def utilities(data, b):
     others = [1.0 * (data["mode"] == mode) for mode in ("bus", "car", "train")]
-    design = np.column_stack([*others, data.wait, np.log(data.cost), *(is_it * data.income for is_it in others)])
+    design = np.column_stack(
+        [*others, data.wait, np.log(data.cost), *(is_it * data.income for is_it in others)]
+    )
     return (design @ b).reshape(-1, 4)
 
 
@@ -82,7 +84,9 @@ def test_margins_change_one_row_at_a_time(choice):
         return np.array([(b[3] * shares(TRAVEL, b) * (1 - shares(TRAVEL, b))).mean()])
 
     assert_allclose(figures(choice.margins("wait")), with_errors(slope, choice), rtol=1e-5)
-    at_cost = choice.margins(at={"cost": 50}, by="mode", kind="mean").set_index("mode").loc[TRAVEL["mode"][:4]]
+    at_cost = (
+        choice.margins(at={"cost": 50}, by="mode", kind="mean").set_index("mode").loc[TRAVEL["mode"][:4]]
+    )
     expected = with_errors(lambda b: shares(TRAVEL, b, TRAVEL.assign(cost=50)).mean(axis=0), choice)
     assert_allclose(figures(at_cost), expected, rtol=1e-6)
 
@@ -115,6 +119,15 @@ def test_margins_with_many_cases_by_listing():
     assert_allclose(fit.margins("z")["estimate"], mean_at(1, b) - mean_at(0, b), rtol=1e-8)
 
 
+def test_simulated_sets_keep_their_number_of_cases(mixed, choice):
+    draws = mixed.simulate(2000, seed=1).astype(int)
+    assert draws.groupby(MIXED.set).sum().eq(MIXED.groupby("set").y.sum(), axis=0).all(axis=None)
+    chances = by_listing(MIXED, mixed.coef.to_numpy())[3].clip(0, 1)
+    assert (abs(draws.mean(axis=1) - chances) <= 4.5 * np.sqrt(chances * (1 - chances) / 2000) + 1e-9).all()
+    choices = choice.simulate(3, TRAVEL.drop(columns="chosen"), seed=1) == "yes"
+    assert (choices.groupby(TRAVEL.person).sum() == 1).all(axis=None)
+
+
 @pytest.mark.parametrize(
     "method",
     [
@@ -124,7 +137,6 @@ def test_margins_with_many_cases_by_listing():
         lambda fit: fit.effective_dose("x"),
         lambda fit: fit.plot("curve"),
         lambda fit: fit.plot("roc"),
-        lambda fit: fit.simulate(),
         lambda fit: fit.bootstrap(),
     ],
 )
@@ -140,7 +152,7 @@ def test_tables_count_discordant_sets():
     assert next(line for line in lines if line[:1] == ["1"])[4:6] == ["25", "4.00"]
     assert next(line for line in lines if line[:1] == ["b"])[4] == "13"
     either = (data.groupby("pair")[["exposed", "group"]].nunique() > 1).any(axis=1).sum()
-    rows = [line.split() for line in str(om.side_by_side(fit, fit).table()).splitlines()]
+    rows = [line.split() for line in str(om.side_by_side(fit, fit).ratio_table()).splitlines()]
     assert ["Sets", "45", "45"] in rows
     assert ["Discordant", "sets", str(either), str(either)] in rows
 
@@ -160,20 +172,6 @@ def test_a_saved_model_keeps_its_sets(tmp_path):
     # The age that divides the sets is the fitted rows' mean, and not that of the new ones.
     older = INFERT.age > INFERT.age.mean()
     pd.testing.assert_frame_equal(loaded.predict(INFERT[older]), fit.predict()[older])
-
-
-@pytest.mark.parametrize("options", [{}, {"cluster": "clinic", "weights": "times"}, {"method": "firth"}])
-def test_streamed_rows_give_the_same_fit(options, tmp_path):
-    data = mixed_sets(300).reset_index(drop=True).assign(set=lambda data: "s" + data.set.astype(str))
-    data.loc[5:40, "x"] = np.nan
-    for k in range(3):
-        data[k * 500 : k * 500 + 500].to_parquet(tmp_path / f"{k}.parquet")
-    streamed = om.fit(FORMULA, tmp_path, memory_limit="100kB", **options)
-    held = om.fit(FORMULA, data, **options)
-    assert not streamed._problem.rows().chunks.in_memory
-    assert str(streamed) == str(held)
-    assert_allclose(streamed.predict(), held.predict(), rtol=1e-6)
-    pd.testing.assert_frame_equal(streamed.margins(), held.margins(), rtol=1e-5)
 
 
 def test_the_command_line(mixed, tmp_path, monkeypatch, capsys):

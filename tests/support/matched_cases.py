@@ -44,7 +44,9 @@ def listed(design, y, coefficients):
 def by_listing(data, coefficients, columns=("x", "z")):
     """The first three of `listed` for each set in order, and the probabilities with the data's index."""
     groups = [rows for _, rows in data.groupby("set")]
-    results = [listed(rows[list(columns)].to_numpy(float), rows.y.to_numpy(), coefficients) for rows in groups]
+    results = [
+        listed(rows[list(columns)].to_numpy(float), rows.y.to_numpy(), coefficients) for rows in groups
+    ]
     logliks, scores, informations, chances = zip(*results, strict=True)
     probabilities = pd.Series(np.concatenate(chances), pd.concat(groups).index)[data.index]
     return np.array(logliks), np.array(scores), np.array(informations), probabilities

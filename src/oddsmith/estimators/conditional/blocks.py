@@ -69,6 +69,10 @@ class SetBlock:
         """With the covariances of the columns of `design`, if there is one."""
         return moments(eta, np.empty((len(eta), 0)) if design is None else design, self.starts, self.cases)
 
+    def is_concordant(self) -> Array:
+        """(G,) Whether all the rows of each set agree in every column."""
+        return _is_zero_throughout(self.design, self.starts)
+
     def in_limit(self, direction: Array) -> "SetBlock":
         """The rows whose outcome is still in doubt after an endless move in a separating direction.
 
@@ -159,6 +163,17 @@ def dense_design(matrix: Matrix) -> Array:
     if len(matrix.index) or not np.array_equal(matrix.columns, np.arange(matrix.width)):
         return matrix.dense()
     return matrix.values.T.copy()
+
+
+@compiled
+def _is_zero_throughout(design: Array, starts: Array) -> Array:
+    is_zero = np.ones(len(starts) - 1, np.bool_)
+    for g in range(len(is_zero)):
+        for entry in design[starts[g] + 1 : starts[g + 1]].ravel():
+            if entry != 0:
+                is_zero[g] = False
+                break
+    return is_zero
 
 
 @compiled

@@ -8,7 +8,7 @@ With B_j(k) the sum over the ways to choose k cases among the first j rows,
 The odds that row i is a case are exp(η_i) B₋ᵢ(m - 1) / B₋ᵢ(m), where B₋ᵢ leaves that row out, and so joins the
 recursion over the earlier rows to that over the later ones. A set costs n m P operations, and n m numbers.
 
-Set g has the rows from starts[g] up to starts[g + 1], and 0 < cases[g] < its size.
+Set g has the rows from starts[g] up to starts[g + 1], of which cases[g] are cases.
 """
 
 from typing import NamedTuple
@@ -34,7 +34,7 @@ class Moments(NamedTuple):
 
 
 def moments(eta: Array, design: Array, starts: Array, cases: Array) -> Moments:
-    """For predictors `eta` (n,), and T of the columns of `design` (n, P). P may be 0."""
+    """For predictors `eta` (n,), and T of the columns of `design` (n, P). Every set has a case, and P may be 0."""
     result = Moments(np.empty(len(cases)), np.empty(len(eta)), np.empty(design.shape))
     _single_case_moments(eta, design, starts, cases, *result)
     if (cases > 1).any():
@@ -48,13 +48,40 @@ def conditional_logits(eta: Array, design: Array, starts: Array, cases: Array) -
     Both keep their accuracy however near to 0 or 1 the probability is. A set with no case or no control has
     infinite log odds, which nothing moves.
     """
-    sizes = np.diff(starts)
-    # Choosing the cases is choosing the controls, and the recursion is shorter for whichever are fewer.
-    signs = np.repeat(np.where(2 * cases > sizes, -1.0, 1.0), sizes)
+    signs, fewer = _by_the_fewer(starts, cases)
     logits = np.full(len(eta), -np.inf)
     gradients = np.zeros(design.shape)
-    _logits_of_sets(signs * eta, design, starts, np.minimum(cases, sizes - cases), logits, gradients)
+    _logits_of_sets(signs * eta, design, starts, fewer, logits, gradients)
     return signs * logits, gradients
+
+
+def draw_cases(eta: Array, starts: Array, cases: Array, random: np.random.Generator) -> Array:
+    """Random outcomes (n,) in which each set has its number of cases (Chen and Liu, 1997)."""
+    signs, fewer = _by_the_fewer(starts, cases)
+    is_chosen = np.zeros(len(eta), bool)
+    _choose_rows(signs * eta, starts, fewer, random.logistic(size=len(eta)), is_chosen)
+    return is_chosen == (signs > 0)
+
+
+def _by_the_fewer(starts: Array, cases: Array) -> tuple[Array, Array]:
+    """Choosing the cases is choosing the controls with -η, and the recursion is shorter for the fewer of them.
+
+    The results are each row's sign of η, and each set's number to choose.
+    """
+    sizes = np.diff(starts)
+    return np.repeat(np.where(2 * cases > sizes, -1.0, 1.0), sizes), np.minimum(cases, sizes - cases)
+
+
+@compiled
+def _choose_rows(eta: Array, starts: Array, cases: Array, errors: Array, is_chosen: Array) -> None:
+    """Row by row, given how many are still to be chosen. `errors` are standard logistic."""
+    for g in range(len(cases)):
+        later = _later_totals(eta[starts[g] : starts[g + 1]], cases[g])
+        left = cases[g]
+        for j in range(len(later)):
+            i = starts[g] + j
+            is_chosen[i] = eta[i] + later[j, left] - later[j, left + 1] > errors[i]
+            left -= is_chosen[i]
 
 
 @vectorised
@@ -156,10 +183,7 @@ def _sweep(eta: Array, design: Array, cases: int, logits: Array, shifts: Array) 
     """
     rows, width = design.shape
     shares = np.empty(cases + 2)
-    later = np.full((rows, cases + 2), _IMPOSSIBLE)
-    later[rows - 1, 1] = 0.0
-    for i in range(rows - 1, 0, -1):
-        _add_row(later[i], eta[i], later[i - 1], shares)
+    later = _later_totals(eta, cases)
     earlier = later[rows - 1].copy()
     extended = earlier.copy()
     # The mean of T over the earlier rows, given their number of cases.
@@ -181,6 +205,17 @@ def _sweep(eta: Array, design: Array, cases: int, logits: Array, shifts: Array) 
                 shifts[i, p] += change * means[k + 1, p]
                 means[k + 1, p] += share * (means[k, p] + design[i, p] - means[k + 1, p])
     return earlier[cases + 1]
+
+
+@compiled
+def _later_totals(eta: Array, cases: int) -> Array:
+    """Entry (i, k + 1) is log B(k) of the rows after i."""
+    shares = np.empty(cases + 2)
+    later = np.full((len(eta), cases + 2), _IMPOSSIBLE)
+    later[len(eta) - 1, 1] = 0.0
+    for i in range(len(eta) - 1, 0, -1):
+        _add_row(later[i], eta[i], later[i - 1], shares)
+    return later
 
 
 @vectorised

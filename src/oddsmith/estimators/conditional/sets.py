@@ -199,9 +199,7 @@ def _concordant_sets(model: Model, are_frequencies: bool, chunk: Chunk) -> list[
     """How many sets have rows that all agree in the model's columns."""
     count = 0.0
     for block in design_blocks(model, model.layout.sections[0].columns, chunk):
-        # Each row is a difference from the first of its set, and almost no other has a random projection of 0.
-        projections = block.design @ np.random.default_rng(0).uniform(1, 2, block.design.shape[1])
-        is_concordant = ~varies_within(projections, block.starts)
+        is_concordant = block.is_concordant()
         is_weighted = are_frequencies and block.weights is not None
         count += (is_concordant * block.weights).sum() if is_weighted else is_concordant.sum()
     return [count]

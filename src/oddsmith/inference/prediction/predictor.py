@@ -145,6 +145,12 @@ class Predictor:
         """Whether each row's prediction is the same whichever aliased columns were dropped."""
         return self.model.layout.is_estimable(rows.values)
 
+    def draw(
+        self, block: "PredictionBlock", parameters: Array, random: np.random.Generator, trials: Array | None
+    ) -> Array:
+        """Random outcomes (R, n) for a block's rows."""
+        return self.model.distribution.draw(block.linear(parameters), random, trials)
+
     def spans(self, rows: int, outputs: int) -> Iterator[slice]:
         """Blocks small enough to hold this many outputs for each row."""
         layout = self.model.layout

@@ -21,13 +21,13 @@ from oddsmith.design.predictors import LinearPredictors
 from oddsmith.design.sets import MatchedSets, rebuilt, set_starts, table_of, varies_within
 from oddsmith.diagnostics import OddsmithError, in_bytes
 from oddsmith.estimators.conditional.blocks import dense_design
-from oddsmith.estimators.conditional.recursion import conditional_logits
+from oddsmith.estimators.conditional.recursion import conditional_logits, draw_cases
 from oddsmith.estimators.conditional.sets import cases_and_sizes, require_tractable
 from oddsmith.families.base import STILL
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.formula.terms import columns_of
 from oddsmith.inference.prediction.counterfactuals import with_columns
-from oddsmith.inference.prediction.predictor import Predictor, Rows
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, Rows
 from oddsmith.inference.prediction.sources import Source
 
 # The columns that arranged rows gain. The first is the set's number of cases in its first row, and -1 elsewhere.
@@ -46,6 +46,8 @@ class SetPredictor(Predictor):
 
     @classmethod
     def within(cls, sets: MatchedSets, fitted: Fitted) -> "SetPredictor":
+        # A predictor goes to the partitions, so it must not hold the fitted rows.
+        sets = replace(sets, executor=None)
         return cls(fitted.model, fitted.uncertainty, fitted.estimate.null_directions, sets=sets)
 
     @property
@@ -64,17 +66,16 @@ class SetPredictor(Predictor):
     def arranged(self, source: Source, has_outcome: bool = False) -> Source:
         if has_outcome and self.model.distribution.outcome.grouped:
             raise OddsmithError(
-                "Grouped counts within sets have no residuals. Give each trial a row, or use anova() for tests."
+                "With strata(), residuals and simulated outcomes need a row for each trial, in place of grouped "
+                "counts. For tests, use anova()."
             )
         if not source.executor.rows:
             return source
         table, *_ = source.executor.map(lambda chunk: table_of(chunk).take(slice(0, 0)))
         grouped = self.sets.key.grouped(source.executor, list(table.columns))
         varying = set().union(*grouped.map(_varying_columns), self._with_main_effects())
-        # The function goes to the partitions, so it must not hold the fitted rows.
-        sets = replace(self.sets, executor=None)
         observed = [name for name in self.model.layout.schema.columns if name in varying]
-        build = partial(_arranged_chunk, sets, table, observed, has_outcome or self.needs_outcome)
+        build = partial(_arranged_chunk, self.sets, table, observed, has_outcome or self.needs_outcome)
         executor = Executor(rebuilt(grouped, build), source.executor.rows)
         return SetSource(executor, None, None, source, frozenset(varying), self._with_coefficients())
 
@@ -121,6 +122,19 @@ class SetPredictor(Predictor):
         trials = np.add.reduceat(np.asarray(rows.table.columns[_TRIALS]), starts[:-1])
         is_certain = np.repeat((cases == 0) | (cases == trials), sizes)
         return is_certain | (np.maximum(highest - changed, changed - lowest) <= tolerance)
+
+    def draw(
+        self, block: PredictionBlock, parameters: Array, random: np.random.Generator, trials: Array | None
+    ) -> Array:
+        """Each set keeps its number of cases."""
+        rows = block.rows
+        starts, cases = _sets_of(rows)
+        predictors = self.model.layout.predictors(rows.values, 0, len(rows), None)
+        eta = _less_first(predictors.linear(parameters)[0], starts)
+        if self.model.direction is not None:
+            ranks, _ = _ranks(predictors.product(self.model.direction)[0], starts, cases)
+            eta += _certain_lead(eta, starts) * ranks
+        return draw_cases(eta, starts, cases, random)[None].astype(float)
 
     def _as_observed(self, rows: Rows) -> Rows:
         """The rows without any change to a column that varies within the sets."""
@@ -208,17 +222,26 @@ def _logits(
     first_trials = set_starts(trials)
     rows = np.repeat(np.arange(len(eta)), trials)
     starts = first_trials[starts]
-    first_rows = np.repeat(rows[starts[:-1]], np.diff(starts))
-    eta = eta[rows] - eta[first_rows]
-    design = design[rows] - design[first_rows]
+    eta = _less_first(eta[rows], starts)
+    design = _less_first(design[rows], starts)
     if direction is None:
         logits, gradients = conditional_logits(eta, design, starts, cases)
     else:
-        lead = _CERTAIN_LEAD + 2 * np.repeat(np.maximum.reduceat(np.abs(eta), starts[:-1]), np.diff(starts))
+        lead = _certain_lead(eta, starts)
         ranks, rival_ranks = _ranks(design @ direction, starts, cases)
         logits, gradients = conditional_logits(eta + lead * ranks, design, starts, cases)
         logits -= lead * (ranks - rival_ranks)
     return logits[first_trials[:-1]], gradients[first_trials[:-1]]
+
+
+def _less_first(values: Array, starts: Array) -> Array:
+    """Each row less the first of its set, which changes no probability and loses fewer digits."""
+    return values - np.repeat(values[starts[:-1]], np.diff(starts), axis=0)
+
+
+def _certain_lead(eta: Array, starts: Array) -> Array:
+    """(n,) What puts a row ahead of any other in its set with certainty, when it is added to its predictor."""
+    return _CERTAIN_LEAD + 2 * np.repeat(np.maximum.reduceat(np.abs(eta), starts[:-1]), np.diff(starts))
 
 
 def _ranks(drift: Array, starts: Array, cases: Array) -> tuple[Array, Array]:

@@ -1,0 +1,25 @@
+"""Sets that lie across partitions give the conditional fit of the same rows in memory."""
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import oddsmith as om
+
+
+@pytest.mark.parametrize("options", [{"cluster": "clinic", "weights": "dose"}, {"method": "firth"}])
+def test_sets_across_partitions(large, frame, options):
+    formula = "y ~ x + z + site + strata(clinic:dose)"
+    held = om.fit(formula, frame, **options)
+    spread = om.fit(formula, **large, **options)
+    assert not spread._problem.rows().chunks.in_memory
+    assert str(spread) == str(held)
+    assert str(spread.ratio_table(crude=False)) == str(held.ratio_table(crude=False))
+    pd.testing.assert_frame_equal(spread.margins(), held.margins(), rtol=1e-5)
+    if "memory_limit" in large:
+        with pytest.raises(om.OddsmithError, match="put back in the data's order in memory"):
+            spread.predict()
+        predictions = spread.predict(large["data"], memory_limit="75kB")
+    else:
+        predictions = spread.predict()
+    assert_allclose(predictions, held.predict(), rtol=1e-6)
