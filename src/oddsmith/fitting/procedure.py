@@ -41,7 +41,7 @@ def _estimator(problem: Problem) -> ExtremumEstimator:
 
         return EstimatingEquations(request.correlation, request.time, request.sampling_weights is not None)
     if problem.formula.right.strata is not None:
-        raise OddsmithError("No estimator takes strata() yet. Use a group term, such as (1 | set).")
+        return _conditional(request)
     if request.method == "firth":
         return Firth()
     if not problem.formula.right.groups:
@@ -68,6 +68,17 @@ def _absorbing_estimator(problem: Problem) -> ExtremumEstimator:
     from oddsmith.estimators.absorbed.estimator import AbsorbedMaximumLikelihood
 
     return AbsorbedMaximumLikelihood()
+
+
+def _conditional(request: Request) -> ExtremumEstimator:
+    from oddsmith.estimators.conditional.estimator import ConditionalFirth, ConditionalMaximumLikelihood
+
+    if request.survey is not None:
+        raise OddsmithError(
+            "strata() in a formula is for matched sets, and cannot be used with survey. A survey's strata go in "
+            "Survey(strata=...). For sampled sets, give sampling_weights and cluster."
+        )
+    return ConditionalFirth() if request.method == "firth" else ConditionalMaximumLikelihood()
 
 
 def _variance_estimator(problem: Problem) -> VarianceEstimator:

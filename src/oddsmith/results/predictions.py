@@ -217,7 +217,7 @@ class Predictions(Result):
         from oddsmith.inference.prediction.simulation import simulate
 
         predictor = self._forecast_for(groups)
-        self._problem.assumptions.require("Simulation", Assumption.DISTRIBUTION, Assumption.UNCONDITIONAL)
+        self._problem.assumptions.require("Simulation", Assumption.DISTRIBUTION)
         # Rows of one group share its new effects.
         extra = self._problem.formula.right.columns if groups == "population" else ()
         counted = predictor.model.distribution.outcome.grouped

@@ -141,6 +141,12 @@ def assess(fitted: Fitted, predictor: Predictor, bins: int) -> Assessment:
     has_groups = bool(fitted.problem.formula.right.groups)
     tests = _Tests(fitted, [_against_null(fitted)])
     calibration = None
+    if not fitted.problem.assumptions.include(Assumption.UNCONDITIONAL):
+        # The deviances are -2 log-likelihoods. The other measures would depend on the sizes of the sets.
+        mcfadden = 1 - fitted.deviances.residual / fitted.deviances.null
+        return Assessment(
+            pd.DataFrame(tests.rows), pd.Series({"mcfadden": mcfadden}, name="estimate"), None, ()
+        )
     if distribution.outcome.levels:
         calibration = tests.add_for_levels(predictor, executor, bins)
     elif isinstance(distribution, Counts) and not has_groups:

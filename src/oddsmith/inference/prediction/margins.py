@@ -1,7 +1,7 @@
 """The table of average effects on the response scale: slopes, differences, ratios and adjusted means."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -49,8 +49,15 @@ def margins(
     settings = settings_of(problem, at)
     by = names_in("by", by)
     _require_strata(problem, by, settings[0], has_data=data is not None)
-    executor = source_of(problem, predictor, data, weighted=True, extra=by).executor
-    variables = _chosen(layout, names_in("terms", terms), kind, settings[0], problem.executor or executor)
+    source = source_of(problem, predictor, data, weighted=True, extra=by)
+    executor = source.executor
+
+    def obstacle(variable: FocalVariable) -> str | None:
+        return source.obstacle(variable.name, variable.columns, by) or _obstacle(variable, kind, settings[0])
+
+    variables = _chosen(
+        layout, names_in("terms", terms), kind, settings[0], problem.executor or executor, obstacle
+    )
     standardisation = Standardisation(
         predictor, executor, Strata.of(by, executor), kind, problem.columns, are_fitted=data is None
     )
@@ -77,7 +84,12 @@ def _require_strata(problem: Problem, by: Sequence[str], setting: Setting, has_d
 
 
 def _chosen(
-    layout: Layout, terms: Sequence[str], kind: str, setting: Setting, executor: Executor
+    layout: Layout,
+    terms: Sequence[str],
+    kind: str,
+    setting: Setting,
+    executor: Executor,
+    obstacle_to: Callable[[FocalVariable], str | None],
 ) -> list[FocalVariable]:
     """The variables that the user named or, if none, all that have an effect of this kind."""
     if not terms and kind == "mean" and setting:
@@ -87,7 +99,7 @@ def _chosen(
     chosen = []
     for variable in with_observed_values(wanted, executor):
         variable = in_bands(variable, layout.schema, executor)
-        if obstacle := _obstacle(variable, kind, setting):
+        if obstacle := obstacle_to(variable):
             if terms:
                 raise OddsmithError(obstacle)
         elif kind == "mean" or len(variable.levels) != 1:

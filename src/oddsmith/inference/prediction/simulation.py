@@ -73,7 +73,7 @@ def _draws(
             for point, effects in zip(points, group_effects, strict=True):
                 if effects is not group_effects[0]:
                     block.nodes = effects.on(rows)
-                drawn = distribution.draw(block.linear(point), random, trials)
+                drawn = predictor.draw(block, point, random, trials)
                 data_sets.append(drawn[1:] / trials if outcome.shares else drawn)
             outcomes = np.concatenate(data_sets)
             estimable = predictor.is_estimable(rows)
