@@ -74,7 +74,7 @@ def test_a_choice_needs_no_outcome_and_takes_any_alternatives(choice):
 
 
 def test_a_predictor_that_never_varied_within_a_set_cannot_start_to(choice):
-    with pytest.warns(om.OddsmithWarning, match="4 rows have a combination"):
+    with pytest.warns(om.OddsmithWarning, match="4 rows have .* combination"):
         predictions = choice.predict(TRAVEL[:8].assign(income=[1, 2, 3, 4, 5, 5, 5, 5]))
     assert predictions["estimate"].isna().tolist() == [True] * 4 + [False] * 4
 
