@@ -6,7 +6,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
-from oddsmith.design.layout import Layout
+from oddsmith.design.layout import Layout, Section
 from oddsmith.diagnostics import Note, listing
 from oddsmith.estimators.objective import Estimate
 from oddsmith.estimators.separation import strict
@@ -23,6 +23,11 @@ _NOT_CONVERGED = Note(
 
 def aliasing_notes(layout: Layout) -> Iterator[Note]:
     names = tuple(name if part.name == "main" else f"{part.name}/{name}" for part, name in layout.aliased())
+    if constant := _constant_columns(layout.sections[0]):
+        subject = "it is" if len(constant) == 1 else "each is"
+        reason = layout.sections[0].part.remarks.constant
+        yield Note("aliased", constant, f"Dropped {listing(constant)}: {subject} {reason}")
+        names = tuple(name for name in names if name not in constant)
     if names:
         reason = "it is constant, an empty cell" if len(names) == 1 else "each is constant, an empty cell"
         yield Note(
@@ -32,6 +37,16 @@ def aliasing_notes(layout: Layout) -> Iterator[Note]:
         if far := tuple(layout.names[place] for place in section.indices(0)[section.columns.residualised]):
             message = f"Centred {listing(far)}. {section.part.remarks.centred}"
             yield Note("centred", far, message)
+
+
+def _constant_columns(section: Section) -> tuple[str, ...]:
+    """The aliased columns whose relations hold no other term's, if the part has a remark on those."""
+    if not section.part.remarks.constant:
+        return ()
+    columns = section.columns
+    has_term = np.array([term is not None for term in columns.coding.terms])
+    is_alone = np.count_nonzero(columns.relations[:, has_term], axis=1) == 1
+    return tuple(columns.coding.names[column] for column in np.sort(columns.aliased[is_alone]))
 
 
 def estimate_notes(likelihood: Likelihood, estimate: Estimate) -> Iterator[Note]:

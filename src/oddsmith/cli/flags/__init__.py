@@ -11,7 +11,7 @@ _ORDER = (
     "Tests",
     "Effects and predictions",
     "Checks",
-    "Group terms",
+    "Group terms and absorbed effects",
     "Files for publication",
 )
 PANELS = {title: Group(title, sort_key=rank) for rank, title in enumerate(_ORDER)}
