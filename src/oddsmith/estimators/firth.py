@@ -19,6 +19,10 @@ from oddsmith.optimize.subspace import Subspace
 _STARTING_RIDGE = 0.3
 # A Newton step that is longer than this, summed over the working coefficients, may be heading for infinity.
 _SHORT_STEP = 0.01
+# The Newton decrements at which a start is near enough: tight for the unpenalised maximum, so that its last
+# step shows whether it is finite, and within a third of a standard error for the penalised one.
+_UNPENALISED_TOLERANCE = 1e-4
+_PENALISED_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +65,8 @@ class JeffreysPenalised(Objective):
                     spread = None
                     for y, predictors in model.scenarios(block):
                         if spread is None or predictors is not block.predictors:
-                            eta, spread = predictors.linear(parameters), predictors.covariances(covariance)
+                            eta = predictors.linear(parameters)
+                            spread = predictors.covariances(covariance)
                         pull = distribution.information_slope(y, eta, spread) / 2
                         predictors.add_transposed(block.weighted(pull), score)
             return [score]
@@ -97,8 +102,10 @@ class JeffreysPenalised(Objective):
         if start is None:
             start = warm_start(self.likelihood, space, ridge=_STARTING_RIDGE)[0]
         # The unpenalised maximum, if it is finite, is close by and far cheaper to find.
-        rough = newton(self.likelihood, start, space, 1e-4, stop_if_stalled=True, iterations=8)
+        rough = newton(
+            self.likelihood, start, space, _UNPENALISED_TOLERANCE, stop_if_stalled=True, iterations=8
+        )
         if not rough.converged or np.abs(rough.step).sum() > _SHORT_STEP:
-            rough = newton(self, start, space, 0.1, iterations=30)
+            rough = newton(self, start, space, _PENALISED_TOLERANCE, iterations=30)
         assert rough.evaluation.information is not None
         return rough.point, rough.evaluation.information

@@ -9,11 +9,16 @@ from scipy.linalg import qr
 from oddsmith.data.columns import Array
 from oddsmith.design.factorisation import factorised
 
+# A constraint of length 1 follows from the others if less than this is left of it beyond their span.
+_DEPENDENT = 1e-12
+
 
 def sole_indices(rows: Array) -> Array | None:
     """Each row's one parameter, if each has its own. Thousands do when a factor is dropped, and need no QR."""
-    own, indices = np.nonzero(rows)
-    distinct = np.array_equal(own, np.arange(len(rows))) and len(set(indices.tolist())) == len(indices)
+    row_numbers, indices = np.nonzero(rows)
+    distinct = np.array_equal(row_numbers, np.arange(len(rows))) and len(set(indices.tolist())) == len(
+        indices
+    )
     return indices if distinct else None
 
 
@@ -26,7 +31,11 @@ def orthonormalised(rows: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True, eq=False)
 class Subspace:
-    """The vectors b with rows @ b = values. Some coordinates stay free, and decide the others."""
+    """The vectors b with rows @ b = values. Some coordinates stay free, and decide the others.
+
+    So b = b0 + B b[free], and a solver works on the free coordinates alone: the null-space method by variable
+    reduction (Nocedal and Wright, 2006, section 15.3).
+    """
 
     rows: Array
     values: Array
@@ -53,7 +62,7 @@ class Subspace:
         lengths = np.linalg.norm(self.rows, axis=1)
         lengths[lengths == 0] = 1
         q, r, order = qr(self.rows / lengths[:, None], mode="economic", pivoting=True)
-        rank = int((np.abs(r.diagonal()) > 1e-12).sum())
+        rank = int((np.abs(r.diagonal()) > _DEPENDENT).sum())
         ascending = rank + np.argsort(order[rank:])
         known = np.column_stack([(q.T @ (self.values / lengths))[:rank], -r[:rank, ascending]])
         solution = np.linalg.solve(r[:rank, :rank], known)

@@ -133,7 +133,8 @@ class Fit(Testing, Multilevel, Checks, Output, Result):
     @property
     def vcov(self) -> pd.DataFrame:
         """The covariance of `coef`, of the kind that `om.fit` was asked for."""
-        names, slopes = self._fitted.model.layout.names, natural(self._fitted)[1]
+        names = self._fitted.model.layout.names
+        slopes = natural(self._fitted)[1]
         return pd.DataFrame(self._fitted.reported_covariance * np.outer(slopes, slopes), names, names)
 
     def table(self, exponentiate: bool = False, ci: str = "wald", level: float = 0.95) -> pd.DataFrame:

@@ -34,11 +34,11 @@ class Output(Predictions):
     @abstractmethod
     def _conventions(self) -> Conventions: ...
 
-    def _subject(self, labels: Labels = None) -> "FitView":
+    def _view(self, labels: Labels = None) -> "FitView":
         from oddsmith.present.fit_view import FitView, require_labels
 
         refit = self._refit if self._problem.executor is not None else None
-        again = None if refit is None else lambda problem: refit(problem)._subject(labels)
+        again = None if refit is None else lambda problem: refit(problem)._view(labels)
         variables = (*self._problem.response.variables, *self._problem.model.layout.schema.encodings)
         names = self._problem.columns.reader_labels(variables, require_labels(labels))
         conventions = self._conventions()
@@ -71,7 +71,9 @@ class Output(Predictions):
         """
         from oddsmith.present.plots import KINDS, drawing, plot_named, show
 
-        draw, level, view = plot_named(KINDS, kind, options), require_level(level), self._subject(labels)
+        draw = plot_named(KINDS, kind, options)
+        level = require_level(level)
+        view = self._view(labels)
         if kind != "forest":
             remedy = 'The "forest" plot shows the odds ratios.'
             view.problem.assumptions.require(f"The {kind} plot", Assumption.UNCONDITIONAL, remedy=remedy)
@@ -105,7 +107,7 @@ class Output(Predictions):
 
         with serial_blas():
             return ratio_table(
-                self._subject(labels), crude, ci, require_level(level), per, require_digits(digits), title
+                self._view(labels), crude, ci, require_level(level), per, require_digits(digits), title
             )
 
     def report(
@@ -122,5 +124,6 @@ class Output(Predictions):
         from oddsmith.present.report import write_report
         from oddsmith.present.report.contents import Settings, of_fit
 
-        view, settings = self._subject(labels), Settings(title, ci, require_level(level), per)
+        view = self._view(labels)
+        settings = Settings(title, ci, require_level(level), per)
         write_report(path, lambda: of_fit(view, settings), self._problem.inputs)

@@ -27,7 +27,7 @@ class SideBySide(Printable):
     fits: Mapping[str, Output]
 
     def _views(self, labels: Labels) -> "dict[str, FitView]":
-        return {name: fit._subject(labels) for name, fit in self.fits.items()}
+        return {name: fit._view(labels) for name, fit in self.fits.items()}
 
     def _inputs(self) -> list[Any]:
         return [path for fit in self.fits.values() for path in fit._problem.inputs]

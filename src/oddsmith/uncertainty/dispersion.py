@@ -16,6 +16,9 @@ from oddsmith.uncertainty.wald import one_sided
 HARMLESS_DISPERSION = 1.05
 # The levels at which the two score tests show overdispersion. A false alarm costs only a little efficiency.
 _LEVEL, _QUADRATIC_LEVEL = OVERDISPERSION_LEVELS = 0.05, 0.01
+# Errors that were asked to ignore overdispersion get a note only above this dispersion, and below this p-value.
+_GRAVE_DISPERSION = 1.25
+_BEYOND_DOUBT = 0.001
 # Under separation some cells are certain to be empty. Those with less than this expected say nothing.
 EMPTY_CELL = 1e-200
 # Cochran's rule calls a cell sparse below this expected count.
@@ -146,7 +149,7 @@ def scatter_with_modified_zeros(likelihood: Likelihood, coefficients: Array, df:
 def overdispersion_advice(likelihood: Likelihood, coefficients: Array, df: float) -> tuple[Note, ...]:
     """For errors that were asked to ignore it, a note if the overdispersion is both large and beyond doubt."""
     measured = scatter(likelihood, coefficients, df)
-    if not (measured.dispersion > 1.25 and measured.p_value < 0.001):
+    if not (measured.dispersion > _GRAVE_DISPERSION and measured.p_value < _BEYOND_DOUBT):
         return ()
     consequence = "so these standard errors and p-values are too small. Leave out vcov, or use"
     return (overdispersion_note(likelihood, measured, consequence),)

@@ -23,7 +23,9 @@ _TEXT_OPTIONS = ("method", "weights", "sampling_weights", "vcov", "correlation",
 
 
 def record_problem(problem: Problem) -> dict[str, Any]:
-    request, sample, layout = problem.request, problem.sample, problem.model.layout
+    request = problem.request
+    sample = problem.sample
+    layout = problem.model.layout
     options = {name: getattr(request, name) for name in (*_TEXT_OPTIONS, "cluster", "quadrature")}
     options["survey"] = record_survey(request.survey)
     return {
@@ -45,7 +47,8 @@ def record_problem(problem: Problem) -> dict[str, Any]:
 
 
 def restore_problem(entry: Entry) -> Problem:
-    family, options = restore_family(entry["family"]), entry["options"]
+    family = restore_family(entry["family"])
+    options = entry["options"]
     chosen: dict[str, Any] = {name: options[name].text() for name in _TEXT_OPTIONS if options[name]}
     if options["cluster"]:
         chosen["cluster"] = [way.text() for way in options["cluster"].items()]
@@ -60,7 +63,8 @@ def restore_problem(entry: Entry) -> Problem:
         outcome.levels or bool(entry["outcome"]["range"]) == isinstance(distribution, Counts),
         "given with a range for counts, and with a unit for other numbers",
     )
-    rows, given = entry["rows"], entry["rows"]["given"].whole(1)
+    rows = entry["rows"]
+    given = entry["rows"]["given"].whole(1)
     sample = EstimationSample(given, rows["used"].whole(1, given), rows["observations"].positive(), ())
     if rows["trials"]:
         sample = replace(sample, trials=rows["trials"].positive())
