@@ -14,8 +14,8 @@ from oddsmith.design.layout import Section
 from oddsmith.design.parts import Part, Ratio
 from oddsmith.diagnostics import OddsmithError, unknown
 from oddsmith.formula import RightHandSide, Term, Variable
-from oddsmith.inference.testing.variants import variant
 from oddsmith.model.problem import Problem
+from oddsmith.model.variants import variant
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.reference_values import combinations_at, reference_values
 

@@ -15,8 +15,8 @@ from oddsmith.inference.checks.calibration import SPARSE_SHARE
 from oddsmith.inference.likelihood_ratios import Baseline, ChiSquared
 from oddsmith.inference.testing.comparison import nested_test
 from oddsmith.inference.testing.nesting import Nesting
-from oddsmith.inference.testing.variants import variant
 from oddsmith.model.assumptions import Assumption
+from oddsmith.model.variants import variant
 from oddsmith.uncertainty.dispersion import scatter
 from oddsmith.uncertainty.wald import one_sided
 

@@ -19,8 +19,8 @@ from oddsmith.inference.coefficients import as_frame, wald_table
 from oddsmith.inference.testing.comparison import needs_constraints, nested_test
 from oddsmith.inference.testing.hypotheses import wald_test
 from oddsmith.inference.testing.nesting import Nesting, nesting
-from oddsmith.inference.testing.variants import variant, with_distribution
 from oddsmith.model.blocks import Block
+from oddsmith.model.variants import variant, with_distribution
 from oddsmith.uncertainty.covariance import Basis
 
 OVERALL = "(all terms)"

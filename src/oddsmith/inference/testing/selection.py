@@ -17,8 +17,8 @@ from oddsmith.inference.likelihood_ratios import Baseline, warn_of_failures
 from oddsmith.inference.prediction.sources import names_in
 from oddsmith.inference.testing.comparison import criteria, criterion_name
 from oddsmith.inference.testing.submodels import Key, Submodels, key_of
-from oddsmith.inference.testing.variants import variant
 from oddsmith.model.problem import Problem
+from oddsmith.model.variants import variant
 
 # The most subsets that are tried unasked, and at all.
 _FEW_SUBSETS = 1 << 10

@@ -14,7 +14,7 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.families.alternatives import with_other_links
 from oddsmith.inference.checks.tallies import observed_counts
 from oddsmith.inference.prediction.focal_variables import FocalVariable
-from oddsmith.inference.testing.variants import variant
+from oddsmith.model.variants import variant
 from oddsmith.present.effects import capitalised
 from oddsmith.present.fit_view import FitView, as_list
 from oddsmith.present.observed import Split, cell_codes, observe
