@@ -86,7 +86,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         separated coefficients grow along the one direction that the fit has kept.
         """
         check_is_fitted(self)
-        predictor = self.fit_._forecast("known")
+        predictor = self.fit_._predictor("known")
         source = source_of(self.fit_._problem, predictor, self._columns(X, reset=False))
         if source.used is not None:
             first = np.setdiff1d(np.arange(source.given), source.used)[0]

@@ -46,7 +46,7 @@ def variances_given_parameters(fit, new):
     from oddsmith.inference.prediction.predictor import PredictionBlock
     from oddsmith.inference.prediction.sources import rows_of, source_of
 
-    predictor = fit._forecast("known")
+    predictor = fit._predictor("known")
     (rows,) = source_of(fit._problem, predictor, new).executor.map(rows_of)
     return PredictionBlock(predictor, rows).covariances(np.zeros(1, int), 0 * fit._fitted.covariance.matrix)[
         0, 0

@@ -102,7 +102,7 @@ def _with_kept_columns(
     """The predictions, after the columns to keep. Those that the model does not use stay as they were written."""
     predictors = fit._problem.model.layout.schema.columns
     formula = fit._problem.formula
-    needed = formula.columns if fit._forecast("known").needs_outcome else formula.right.columns
+    needed = formula.columns if fit._predictor("known").needs_outcome else formula.right.columns
     names = list(dict.fromkeys([*keep, *predictors, *needed]))
     identifiers = [name for name in keep if name not in predictors]
     selection = replace(fit._problem.columns.selection(names), identifiers=identifiers)

@@ -1,18 +1,23 @@
 """What a reader must be told about an estimate, in plain words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import Layout, Section
+from oddsmith.design.variables import Encoding, Schema
 from oddsmith.diagnostics import Note, listing
 from oddsmith.estimators.objective import Estimate
 from oddsmith.estimators.separation import strict
 from oddsmith.formula import Term
+from oddsmith.model.blocks import Block
 from oddsmith.model.likelihood import Likelihood
 
+# Each term that is searched for empty cells takes a pass over the rows, and a table with so many cells at most.
+_MOST_TERMS = 8
+_MOST_CELLS = 1_000_000
 _NOT_CONVERGED = Note(
     "convergence",
     (),
@@ -24,19 +29,19 @@ _NOT_CONVERGED = Note(
 def aliasing_notes(layout: Layout) -> Iterator[Note]:
     names = tuple(name if part.name == "main" else f"{part.name}/{name}" for part, name in layout.aliased())
     if constant := _constant_columns(layout.sections[0]):
-        subject = "it is" if len(constant) == 1 else "each is"
+        phrase = "it is" if len(constant) == 1 else "each is"
         reason = layout.sections[0].part.remarks.constant
-        yield Note("aliased", constant, f"Dropped {listing(constant)}: {subject} {reason}")
+        yield Note("aliased", constant, f"Dropped {listing(constant)}: {phrase} {reason}")
         names = tuple(name for name in names if name not in constant)
     if names:
         reason = "it is constant, an empty cell" if len(names) == 1 else "each is constant, an empty cell"
         yield Note(
             "aliased", names, f"Dropped {listing(names)}: {reason}, or a combination of earlier terms."
         )
-    for section in (section for section in layout.sections if section.part.remarks.centred):
-        if far := tuple(layout.names[place] for place in section.indices(0)[section.columns.residualised]):
-            message = f"Centred {listing(far)}. {section.part.remarks.centred}"
-            yield Note("centred", far, message)
+    for section in layout.sections:
+        if section.part.remarks.centred and len(section.columns.residualised):
+            centred = tuple(layout.names[index] for index in section.indices(0)[section.columns.residualised])
+            yield Note("centred", centred, f"Centred {listing(centred)}. {section.part.remarks.centred}")
 
 
 def _constant_columns(section: Section) -> tuple[str, ...]:
@@ -50,91 +55,112 @@ def _constant_columns(section: Section) -> tuple[str, ...]:
 
 
 def estimate_notes(likelihood: Likelihood, estimate: Estimate) -> Iterator[Note]:
+    """The estimate's own notes, and those on a failed search, a boundary and separation."""
     yield from estimate.notes
     if not estimate.converged:
         yield _NOT_CONVERGED
     if estimate.limits is None:
         return
-    layout, diverged = likelihood.model.layout, estimate.limits != 0
-    separated = (
-        np.zeros(layout.size, bool)
-        if estimate.direction is None
-        else layout.reported_directions(estimate.direction) != 0
-    )
+    layout = likelihood.model.layout
+    unexplained = estimate.limits != 0
+    separated = np.zeros(layout.size, bool)
+    if estimate.direction is not None:
+        separated = layout.reported_directions(estimate.direction) != 0
     for section in layout.sections:
-        own = np.arange(section.start, section.stop)[diverged[section.start : section.stop]]
-        at_boundary = (
-            len(own) and not separated[own].any() and section.part.reaches_boundary(estimate.limits[own])
-        )
-        if at_boundary and section.part.remarks.boundary:
-            yield Note("boundary", tuple(layout.names[place] for place in own), section.part.remarks.boundary)
-            diverged[own] = False
-    if diverged.any():
-        yield _separation_note(likelihood, estimate, np.flatnonzero(diverged))
+        infinite = section.start + np.flatnonzero(unexplained[section.start : section.stop])
+        if not len(infinite) or separated[infinite].any():
+            continue
+        if section.part.remarks.boundary and section.part.reaches_boundary(estimate.limits[infinite]):
+            names = tuple(layout.names[index] for index in infinite)
+            yield Note("boundary", names, section.part.remarks.boundary)
+            unexplained[infinite] = False
+    if unexplained.any():
+        yield _separation_note(likelihood, estimate, np.flatnonzero(unexplained))
 
 
 def _separation_note(likelihood: Likelihood, estimate: Estimate, indices: Array) -> Note:
-    layout, distribution = likelihood.model.layout, likelihood.model.distribution
-    direction, others = estimate.direction, "; any others are exact" if estimate.converged else ""
-    names = tuple(layout.names[place] for place in indices)
-    terms = list(dict.fromkeys(filter(None, (layout.coefficients[place].formula_term for place in indices))))
-    causes = [phrase for term in terms[:8] for phrase in _empty_cells(likelihood, direction, term)]
-    if causes:
-        cause = listing(causes, 6)
-    elif direction is None and estimate.limits is not None and np.isnan(estimate.limits[indices]).all():
-        cause = "the data do not identify the whole model"
-    elif direction is None:
-        cause = "the likelihood has no highest point"
-    else:
-        labels = listing(term.label for term in terms) or "the model"
-        cause = f"{distribution.outcome.name} is predicted perfectly, in some or all rows, by {labels}"
-    remedy = (
-        'method="firth"' if distribution.traits.firth and not distribution.main.side.groups else "om.sample"
-    )
+    """On the coefficients at `indices`, which have no finite estimate."""
+    distribution = likelihood.model.distribution
+    names = tuple(likelihood.model.layout.names[index] for index in indices)
+    others = "; any others are exact" if estimate.converged else ""
+    allows_firth = distribution.traits.firth and not distribution.main.side.groups
+    remedy = 'method="firth"' if allows_firth else "om.sample"
     return Note(
         "separation",
         names,
-        f"Separation: {cause}. There is no finite estimate of {listing(names)}{others}. "
-        f"For finite estimates, use {remedy}.",
+        f"Separation: {_cause(likelihood, estimate, indices)}. There is no finite estimate of "
+        f"{listing(names)}{others}. For finite estimates, use {remedy}.",
     )
+
+
+def _cause(likelihood: Likelihood, estimate: Estimate, indices: Array) -> str:
+    """Why those coefficients have no finite estimate, as exactly as can be said."""
+    model = likelihood.model
+    coefficients = model.layout.coefficients
+    terms = list(dict.fromkeys(filter(None, (coefficients[index].formula_term for index in indices))))
+    cells = [
+        phrase
+        for term in terms[:_MOST_TERMS]
+        for phrase in _empty_cells(likelihood, estimate.direction, term)
+    ]
+    if cells:
+        return listing(cells, 6)
+    if estimate.direction is not None:
+        labels = listing(term.label for term in terms) or "the model"
+        return f"{model.distribution.outcome.name} is predicted perfectly, in some or all rows, by {labels}"
+    if estimate.limits is not None and np.isnan(estimate.limits[indices]).all():
+        return "the data do not identify the whole model"
+    return "the likelihood has no highest point"
 
 
 def _empty_cells(likelihood: Likelihood, direction: Array | None, term: Term) -> Iterator[str]:
     """Phrases such as "clinic C has no events", for a term made of factors and 0/1 numbers."""
     model = likelihood.model
-    schema = model.layout.schema
-    encodings = [schema.encodings[variable] for variable in term.variables]
+    encodings = [model.layout.schema.encodings[variable] for variable in term.variables]
     labels = [encoding.levels or ("= 0", "= 1") for encoding in encodings]
+    # The last axis is the outcome: its levels, or for a count 0, 1 and more.
     shape = (*map(len, labels), max(len(model.distribution.outcome.levels), 3))
-    if np.prod(shape, dtype=float) > 1e6 or any(encoding.suffixes for encoding in encodings):
+    if np.prod(shape, dtype=float) > _MOST_CELLS or any(encoding.suffixes for encoding in encodings):
         return
 
-    def of_chunk(chunk: Chunk) -> tuple[Array, Array, int]:
-        seen, separated = np.zeros(shape, bool), np.zeros(shape[:-1], bool)
+    def of_chunk(chunk: Chunk) -> tuple[Array, Array, bool]:
+        """Which outcomes occur in each cell, which cells are separated, and whether a number is not 0 or 1."""
+        occurs = np.zeros(shape, bool)
+        separated = np.zeros(shape[:-1], bool)
         for block in model.blocks(chunk):
-            own = slice(block.start, block.start + len(block))
-            cell = [
-                (block.values.codes if e.levels else block.values.numbers)[schema.indices[e.variable], own]
-                for e in encodings
-            ]
-            if any(x.dtype.kind == "f" and ((x != 0) & (x != 1)).any() for x in cell):
-                return seen, separated, 1
-            cell = [x.astype(np.intp) for x in cell]
+            codes = _cell_codes(block, model.layout.schema, encodings)
+            if codes is None:
+                return occurs, separated, True
             if len(block.y) > 1:
                 levels, rows = np.nonzero(block.y)
-                seen[(*(x[rows] for x in cell), levels)] = True
+                occurs[(*codes[:, rows], levels)] = True
             else:
-                seen[(*cell, np.minimum(np.ceil(block.y[0]), shape[-1] - 1).astype(np.intp))] = True
+                occurs[(*codes, np.minimum(np.ceil(block.y[0]), shape[-1] - 1).astype(np.intp))] = True
             if direction is not None:
-                moved = strict(model, block, [direction])[2].any(axis=0)
-                separated[tuple(x[moved] for x in cell)] = True
-        return seen, separated, 0
+                _, _, is_strict = strict(model, block, [direction])
+                separated[tuple(codes[:, is_strict.any(axis=0)])] = True
+        return occurs, separated, False
 
-    seen, separated, continuous = likelihood.executor.sum(of_chunk)
-    suspects = seen.sum(axis=-1) == 1 if direction is None else separated
-    for cell in () if continuous else np.argwhere(suspects):
-        if phrase := model.distribution.wording.describe(np.flatnonzero(seen[tuple(cell)])):
-            indices = (
-                f"{e.variable.label} {own[k]}" for e, own, k in zip(encodings, labels, cell, strict=True)
+    occurs, separated, is_continuous = likelihood.executor.sum(of_chunk)
+    if is_continuous:
+        return
+    for cell in np.argwhere(occurs.sum(axis=-1) == 1 if direction is None else separated):
+        if phrase := model.distribution.wording.describe(np.flatnonzero(occurs[tuple(cell)])):
+            settings = (
+                f"{encoding.variable.label} {names[code]}"
+                for encoding, names, code in zip(encodings, labels, cell, strict=True)
             )
-            yield f"{' with '.join(indices)} {phrase}"
+            yield f"{' with '.join(settings)} {phrase}"
+
+
+def _cell_codes(block: Block, schema: Schema, encodings: Sequence[Encoding]) -> Array | None:
+    """Each variable's code in each row, (variables, n), or None if one is a number other than 0 or 1."""
+    rows = slice(block.start, block.start + len(block))
+    codes = np.empty((len(encodings), len(block)), np.intp)
+    for position, encoding in enumerate(encodings):
+        stored = block.values.codes if encoding.levels else block.values.numbers
+        column = stored[schema.indices[encoding.variable], rows]
+        if not encoding.levels and ((column != 0) & (column != 1)).any():
+            return None
+        codes[position] = column
+    return codes

@@ -21,7 +21,7 @@ class Checks(Predictions):
         from oddsmith.inference.checks.goodness import assess
         from oddsmith.inference.checks.residuals import residual_quantiles
 
-        predictor = self._forecast("known")
+        predictor = self._predictor("known")
         with serial_blas():
             assessment = assess(self._fitted, predictor, bins)
             rows = source_of(self._problem, predictor, None, outcome=True).executor

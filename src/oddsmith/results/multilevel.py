@@ -22,7 +22,7 @@ class Multilevel(Predictions):
 
     _fitted: Fitted
 
-    def _forecast(self, groups: str) -> Predictor:
+    def _predictor(self, groups: str) -> Predictor:
         fitted = self._fitted
         if fitted.problem.sets is not None:
             from oddsmith.inference.prediction.within_sets import SetPredictor
@@ -45,7 +45,7 @@ class Multilevel(Predictions):
         fitted = self._fitted
         # A saved model has no rows to draw from.
         if fitted.groups is None or fitted.objective is None:
-            return self._forecast("known")
+            return self._predictor("known")
         from oddsmith.estimators.multilevel.draws import with_drawn_effects
         from oddsmith.inference.prediction.random_effects import EstimatedEffects
 
@@ -105,5 +105,5 @@ class Multilevel(Predictions):
 
         level = require_level(level)
         with serial_blas():
-            draws = replicates(self._fitted, self._forecast("population"), n, seed)
+            draws = replicates(self._fitted, self._predictor("population"), n, seed)
         return Bootstrap(percentile_table(self._fitted, draws, level), draws, n - len(draws), level)

@@ -43,7 +43,7 @@ class Output(Predictions):
         names = self._problem.columns.reader_labels(variables, require_labels(labels))
         conventions = self._conventions()
         return FitView(
-            self, self._problem, conventions, self._forecast, self._with_drawn_effects, again, names
+            self, self._problem, conventions, self._predictor, self._with_drawn_effects, again, names
         )
 
     def plot(

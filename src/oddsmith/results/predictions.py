@@ -25,18 +25,18 @@ class Predictions(Result):
     or `"population"` for the average over all groups that there could be."""
 
     @abstractmethod
-    def _forecast(self, groups: str) -> Predictor: ...
+    def _predictor(self, groups: str) -> Predictor: ...
 
     @abstractmethod
     def _with_drawn_effects(self, random: np.random.Generator) -> Predictor:
         """The predictor at one draw of the known groups' effects, given the data."""
 
-    def _forecast_for(self, groups: str) -> Predictor:
+    def _predictor_for(self, groups: str) -> Predictor:
         require_choice("groups", groups, ("known", "typical", "population"))
         for note in self._notes:
             if note.kind == "convergence":
                 warnings.warn(note.message, OddsmithWarning, stacklevel=3)
-        return self._forecast(groups)
+        return self._predictor(groups)
 
     @overload
     def predict(
@@ -103,7 +103,8 @@ class Predictions(Result):
             memory_limit: As in `fit`, for `data`.
             scheduler: As in `fit`, for `data`.
         """
-        predictor, level = self._forecast_for(groups), require_level(level)
+        predictor = self._predictor_for(groups)
+        level = require_level(level)
         target = target_of(predictor.model, kind, counts)
         if kind in ("zero", "count"):
             self._problem.assumptions.require("The probability of a count", Assumption.DISTRIBUTION)
@@ -156,7 +157,7 @@ class Predictions(Result):
         """
         from oddsmith.inference.prediction.margins import margins
 
-        predictor = self._forecast_for(groups)
+        predictor = self._predictor_for(groups)
         return margins(self._problem, predictor, terms, at, by, kind, data, require_level(level))
 
     def classification(
@@ -173,7 +174,7 @@ class Predictions(Result):
         from oddsmith.inference.checks.classification import measures, roc_table, score
 
         self._problem.assumptions.require("Classification", Assumption.UNCONDITIONAL)
-        predictor = self._forecast_for(groups)
+        predictor = self._predictor_for(groups)
         level = require_level(level)
         distribution = predictor.model.distribution
         if not (levels := list(distribution.outcome.levels)):
@@ -182,7 +183,8 @@ class Predictions(Result):
             )
         cut = require_threshold(predictor.model, threshold)
         source = source_of(self._problem, predictor, data, outcome=True, weighted=True)
-        scores, notes = score(predictor, source.executor, cut), []
+        scores = score(predictor, source.executor, cut)
+        notes = []
         if left_out := source.given - source.executor.rows if data is not None else 0:
             notes.append(
                 Note("missing", (), f"Left out {left_out:,} rows with a missing value or no weight.")
@@ -216,7 +218,7 @@ class Predictions(Result):
         """
         from oddsmith.inference.prediction.simulation import simulate
 
-        predictor = self._forecast_for(groups)
+        predictor = self._predictor_for(groups)
         self._problem.assumptions.require("Simulation", Assumption.DISTRIBUTION)
         # Rows of one group share its new effects.
         extra = self._problem.formula.right.columns if groups == "population" else ()
@@ -234,7 +236,7 @@ class Predictions(Result):
         """
         from oddsmith.inference.checks.residuals import residuals
 
-        return residuals(self._problem, self._forecast("known"), self._with_drawn_effects, kind, seed)
+        return residuals(self._problem, self._predictor("known"), self._with_drawn_effects, kind, seed)
 
     def effective_dose(
         self,
@@ -260,5 +262,5 @@ class Predictions(Result):
 
         self._problem.assumptions.require("An effective dose", Assumption.UNCONDITIONAL)
         return effective_dose(
-            self._problem, self._forecast_for(groups), term, p, at, data, require_level(level)
+            self._problem, self._predictor_for(groups), term, p, at, data, require_level(level)
         )

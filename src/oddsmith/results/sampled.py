@@ -72,7 +72,7 @@ class SampledFit(Output):
     def document(self, level: float = 0.95) -> Document:
         return posterior_summary(self._posterior, level)
 
-    def _forecast(self, groups: str) -> Predictor:
+    def _predictor(self, groups: str) -> Predictor:
         posterior = self._posterior
         predictor = Predictor(posterior.model, FromDraws(posterior.draws.pooled))
         if posterior.structure is None or groups == "typical":
@@ -80,7 +80,7 @@ class SampledFit(Output):
         return replace(predictor, groups=SampledEffects.of(posterior, known=groups == "known"))
 
     def _with_drawn_effects(self, random: np.random.Generator) -> Predictor:
-        predictor = self._forecast("known")
+        predictor = self._predictor("known")
         return replace(predictor, uncertainty=FromDraws(random.choice(predictor.points, 1)))
 
     @property
@@ -175,7 +175,7 @@ class SampledFit(Output):
     def prior_predictive(self, n: int = 100, data: Any = None, *, seed: int | None = None) -> pd.DataFrame:
         """As `posterior_predictive`, from the prior alone. The outcomes set only the defaults' scale."""
         points = prior_points(self._posterior, n, generator(seed, "prior"))
-        predictor = replace(self._forecast("known"), uncertainty=FromDraws(points))
+        predictor = replace(self._predictor("known"), uncertainty=FromDraws(points))
         counted = predictor.model.distribution.outcome.grouped
         return simulate(predictor, source_of(self._problem, predictor, data, outcome=counted), n, seed)
 
