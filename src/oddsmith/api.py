@@ -10,6 +10,7 @@ from oddsmith.diagnostics import Note, OddsmithWarning
 from oddsmith.families import Family, named_family
 from oddsmith.fitting.fitted import fit_problem
 from oddsmith.formula import has_absorbed, is_nested
+from oddsmith.imputation.imputed_data import ImputedData
 from oddsmith.model.problem import prepare
 from oddsmith.model.request import Request
 from oddsmith.model.survey import Survey
@@ -44,7 +45,8 @@ def fit(
 
     Args:
         formula: Such as `"low ~ smoke + lwt + C(race)"`.
-        data: A pandas, Polars, Arrow or Dask table, a dict of columns, or a file, folder or pattern.
+        data: A pandas, Polars, Arrow or Dask table, a dict of columns, or a file, folder or pattern. Or the
+            result of `impute` or `imputations`, which gives a `PooledFit`.
         family: An object such as `Ordinal(link="probit")`, or a name such as `"poisson"`. It may be
             left out where the outcome has two values, is an ordered categorical, or is labels.
         where: A condition that rows must meet, such as `"age >= 20"`, or a list of them, which are applied and
@@ -80,6 +82,13 @@ def fit(
         where=where,
         survey=survey,
     )
+    if isinstance(data, ImputedData):
+        from oddsmith.results.pooled import fit_imputations
+
+        with serial_blas():
+            pooled = fit_imputations(request, data)
+        warn_of(pooled.notes)
+        return pooled
     plan = plan_for(data, request.selection(), sheet, memory_limit, scheduler)
     if plan.storage != "memory" and not is_nested(formula):
         require_memory(plan, "A model with crossed group terms", "If they are nested, write (1 | a/b).")
@@ -141,5 +150,11 @@ def sample(
 
 def warn_of(notes: list[Note]) -> None:
     for note in notes:
-        if note.kind in ("separation", "convergence", "prior_conflict", "incidental_parameters"):
+        if note.kind in (
+            "separation",
+            "convergence",
+            "prior_conflict",
+            "incidental_parameters",
+            "not_imputed",
+        ):
             warnings.warn(note.message, OddsmithWarning, stacklevel=3)

@@ -29,6 +29,8 @@ class Assumption(Enum):
     FEW_PARAMETERS = "a model whose parameters are all among its coefficients"
     # So that counts of rows are counts of observations.
     EQUAL_SAMPLING = "rows that were equally likely to be sampled"
+    # So that each row has one outcome, one prediction and one residual.
+    ONE_DATA_SET = "one set of data"
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,11 @@ class Assumptions:
     waivers: tuple[Waiver, ...]
 
     @classmethod
-    def of(cls, request: Request, formula: Formula, distribution: Distribution) -> "Assumptions":
-        return cls(tuple(_waivers(request, formula, distribution)))
+    def of(
+        cls, request: Request, formula: Formula, distribution: Distribution, imputations: int = 0
+    ) -> "Assumptions":
+        waivers = tuple(_waivers(request, formula, distribution))
+        return cls((*waivers, _pooling_waiver(imputations)) if imputations else waivers)
 
     def waiver(self, *needed: Assumption) -> Waiver | None:
         """The first that stands in the way of a method which needs these assumptions."""
@@ -70,6 +75,14 @@ def absorbed_factors(formula: Formula, distribution: Distribution) -> tuple[Term
     """Those of absorb(). For Poisson counts that of strata() too, since conditioning gives the same estimates."""
     is_poisson = isinstance(distribution, Counts) and distribution.traits.canonical
     return formula.right.nuisance_factors if is_poisson else formula.right.absorbed
+
+
+def _pooling_waiver(imputations: int) -> Waiver:
+    return Waiver(
+        (Assumption.ONE_DATA_SET, Assumption.MAXIMUM, Assumption.LIKELIHOOD),
+        f"this fit is pooled over {imputations:,} imputations",
+        "Each imputation's own fit is in fit.fits, as long as the model has not been saved and loaded.",
+    )
 
 
 def _waivers(request: Request, formula: Formula, distribution: Distribution) -> Iterator[Waiver]:

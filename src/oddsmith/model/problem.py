@@ -1,12 +1,13 @@
 """From a request and its data, in memory or in partitions, to a model and its encoded rows."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from oddsmith.data.columns import Array, Table
-from oddsmith.data.partitions import Dataset
+from oddsmith.data.partitions import Dataset, Partitions, Usable
 from oddsmith.design.chunks import Executor
 from oddsmith.design.coding import code_terms, require_few_coefficients
 from oddsmith.design.column_types import ColumnTypes
@@ -15,7 +16,8 @@ from oddsmith.design.variables import LARGEST, Schema
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families import Distribution, Family
 from oddsmith.formula import Formula, RightHandSide, Variable
-from oddsmith.model.assumptions import Assumptions
+from oddsmith.formula.terms import columns_of
+from oddsmith.model.assumptions import Assumption, Assumptions
 from oddsmith.model.blocks import Model
 from oddsmith.model.conditions import learn_conditions
 from oddsmith.model.encoding import Encoder, encode_rows
@@ -64,9 +66,12 @@ class Problem:
     nuisance: NuisanceEffects | None = None
     # Those of strata(), once a conditional estimator has found them.
     sets: "MatchedSets | None" = None
+    # How many imputations a pooled fit stands for. Their own problems hold the rows.
+    imputations: int = 0
 
     def rows(self, purpose: str = "This", remedy: str = "") -> Executor:
         if self.executor is None:
+            self.assumptions.require(purpose, Assumption.ONE_DATA_SET)
             remedy = remedy or "Fit it again."
             raise OddsmithError(
                 f"{purpose} needs the fitted rows, which a saved model does not hold. {remedy}"
@@ -101,7 +106,7 @@ class Problem:
 
     @property
     def assumptions(self) -> Assumptions:
-        return Assumptions.of(self.request, self.formula, self.model.distribution)
+        return Assumptions.of(self.request, self.formula, self.model.distribution, self.imputations)
 
     @property
     def observed_cells(self) -> float:
@@ -121,8 +126,43 @@ class Problem:
         return (self.nuisance.informative if self.nuisance else self.observed_cells) - self.model_df
 
 
+@dataclass(frozen=True, eq=False)
+class ScreenedData:
+    """A request with its formulas parsed, and the rows of `dataset` that it can use."""
+
+    request: Request
+    formula: Formula
+    sides: dict[str, RightHandSide]
+    predictors: tuple[str, ...]
+    dataset: Dataset
+    columns: ColumnTypes
+    template: Table
+    rows: ScreenedRows
+    sample: EstimationSample
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """All that a model learns from its rows before they are encoded. The request's family is filled in."""
+
+    request: Request
+    response: Response
+    distribution: Distribution
+    schema: Schema
+
+
 def prepare(request: Request, data: Table | Dataset) -> Problem:
     """Drop the rows that cannot be used, learn from the others, and encode them where they lie."""
+    screened = screen_data(request, data)
+    return encode_problem(screened, _specify_alone(screened))
+
+
+def _specify_alone(data: ScreenedData) -> Specification:
+    rows = data.rows.nonempty()
+    return specify(data, lambda columns: rows)
+
+
+def screen_data(request: Request, data: Table | Dataset) -> ScreenedData:
     dataset = Dataset.of(data) if isinstance(data, Table) else data
     request = request.with_replicates(tuple(dataset.template.columns))
     formula, sides = request.parse(tuple(dataset.template.columns))
@@ -132,40 +172,70 @@ def prepare(request: Request, data: Table | Dataset) -> Problem:
     names = tuple(dict.fromkeys((*formula.columns, *predictors)))
     columns = ColumnTypes.of(dataset.template, names, request.code_columns())
     template = columns.described(dataset.template)
-    screened = ScreenedRows.of(dataset.tables, columns.described, _screen(request, formula, names, dataset))
-    sample = screened.sample()
+    rows = ScreenedRows.of(dataset.tables, columns.described, _screen(request, formula, names, dataset))
+    sample = rows.sample()
     if request.survey is not None:
-        sample = _with_design(sample, request.survey, screened)
+        sample = _with_design(sample, request.survey, rows)
     sample = replace(sample, notes=(*template.notes, *sample.notes))
+    return ScreenedData(request, formula, sides, predictors, dataset, columns, template, rows, sample)
 
-    rows = screened.nonempty()
-    response = Response.learnt(formula.responses, template, rows)
+
+def specify(data: ScreenedData, rows_for: Callable[[Sequence[str]], Partitions[Usable]]) -> Specification:
+    """Learn the outcome, the levels and the transforms. `rows_for` gives the rows to learn some columns from."""
+    request = data.request
+    formula = data.formula
+    rows = rows_for(columns_of(formula.responses))
+    response = Response.learnt(formula.responses, data.template, rows)
     family, outcome = response.outcome(rows, request.family, bool(formula.right.offsets), request.weights)
     request = replace(request, family=family)
     if outcome.trials is not None:
         # The weights of shares are part of the outcome, and each row occurs once.
         response = replace(response, trials=outcome.trials)
         request = replace(request, weights=None)
-        sample = replace(sample, nobs=sample.rows)
-    distribution = family.bind(outcome, formula.right, sides)
+    distribution = family.bind(outcome, formula.right, data.sides)
     if distribution.traits.quasi_likelihood and request.vcov == "auto" and not request.is_sandwich:
         request = replace(request, vcov="robust")
-    schema = Schema.learnt(schema_variables(distribution), template, rows)
-    refuse_slips(family, distribution, schema, sample)
-    # The raw partitions can be freed one by one as they are encoded, if nothing else holds them.
-    del rows
+    variables = schema_variables(distribution)
+    # Variables that learn from the same rows share a pass over them.
+    sharing: dict[Partitions[Usable], list[Variable]] = {}
+    for variable in variables:
+        sharing.setdefault(rows_for(variable.columns), []).append(variable)
+    encodings = {
+        variable: encoding
+        for shared_rows, learners in sharing.items()
+        for variable, encoding in Schema.learnt(learners, data.template, shared_rows).encodings.items()
+    }
+    schema = Schema.of(encodings[variable] for variable in variables)
+    refuse_slips(family, distribution, schema, _sample_of(data, distribution))
+    return Specification(request, response, distribution, schema)
 
-    encoder = _encoder(request, response, distribution, schema, predictors, screened.total)
+
+def encode_problem(data: ScreenedData, specification: Specification) -> Problem:
+    """Encode the rows, and lay out the coefficients. The raw partitions are freed one by one on the way."""
+    request = specification.request
+    response = specification.response
+    distribution = specification.distribution
+    schema = specification.schema
+    sample = _sample_of(data, distribution)
+    encoder = _encoder(request, response, distribution, schema, data.predictors, data.rows.total)
     width = count_columns(distribution, schema)
     ranged = numeric_predictors(_sides_with_terms(distribution), schema)
-    executor, squares, ranges = encode_rows(screened, encoder, dataset, width, ranged)
-    if not screened.parts.in_memory:
+    executor, squares, ranges = encode_rows(data.rows, encoder, data.dataset, width, ranged)
+    if not data.rows.parts.in_memory:
         # Known already, where finding it again would take a pass over the partitions.
         executor.weight = sample.nobs
-    if outcome.grouped:
+    if distribution.outcome.grouped:
         sample = replace(sample, trials=float(executor.sum(lambda chunk: [chunk.frequencies.sum()])[0]))
     model = build_model(distribution, schema, squares, executor)
-    return Problem(request, formula, response, model, sample, executor, columns=columns, known_ranges=ranges)
+    return Problem(
+        request, data.formula, response, model, sample, executor, columns=data.columns, known_ranges=ranges
+    )
+
+
+def _sample_of(data: ScreenedData, distribution: Distribution) -> EstimationSample:
+    """Where the weights are the trials of shares, each row counts once."""
+    sample = data.sample
+    return sample if distribution.outcome.trials is None else replace(sample, nobs=sample.rows)
 
 
 def _screen(request: Request, formula: Formula, names: tuple[str, ...], dataset: Dataset) -> Screen:

@@ -17,6 +17,7 @@ from oddsmith.uncertainty.degrees_of_freedom import LARGE_SAMPLE, DegreesOfFreed
 from oddsmith.uncertainty.quantity import Gradient
 
 if TYPE_CHECKING:
+    from oddsmith.uncertainty.rubin import Pooling
     from oddsmith.uncertainty.survey.influence import Influence
     from oddsmith.uncertainty.survey.summary import DesignSummary
 
@@ -49,6 +50,7 @@ class Covariance:
         profiled_df: Those that maximum likelihood takes its own variances to have. Only refits need them.
         design: The survey's, if the errors follow one.
         influence: Under a survey, how the parameters vary together with totals over the rows. It is not saved.
+        pooling: For a fit to imputations, the parts of `matrix` within and between them.
         notes: What a reader should know about these errors.
     """
 
@@ -65,11 +67,17 @@ class Covariance:
     profiled_df: DegreesOfFreedom = LARGE_SAMPLE
     design: "DesignSummary | None" = None
     influence: "Influence | None" = None
+    pooling: "Pooling | None" = None
     notes: tuple[Note, ...] = ()
 
     def __post_init__(self) -> None:
         # BLAS adds in another order for column-major arrays, which LAPACK returns and a saved model never has.
         object.__setattr__(self, "matrix", np.ascontiguousarray(self.matrix))
+
+    @property
+    def for_joint_tests(self) -> Array:
+        """The matrix of the Wald statistics that `df.joint` scales and refers to F."""
+        return self.matrix if self.pooling is None else self.pooling.within
 
     def lacks_error(self, layout: Layout) -> Array:
         """Which of the reported coefficients have no standard error, though their estimates are finite."""

@@ -98,6 +98,11 @@ def source_of(
     """
     if data is None:
         if problem.executor is None:
+            if problem.imputations:
+                raise OddsmithError(
+                    f"This needs one set of rows, but the fit is pooled over {problem.imputations:,} imputations. "
+                    "Give data, or use each imputation's own fit in fit.fits, which a saved model does not hold."
+                )
             raise OddsmithError("A saved model does not hold the rows that it was fitted to. Give data.")
         return predictor.arranged(Source.fitted(problem, "This"), outcome)
     model = predictor.model

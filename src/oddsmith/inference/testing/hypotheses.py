@@ -70,7 +70,7 @@ def wald_test(fitted: Fitted, rows: Array, values: Array | None = None, given: i
     departures = basis.T @ fitted.estimate.parameters
     if values is not None:
         departures -= scipy.linalg.solve_triangular(triangle, values, trans="T")
-    variance = _quadratic_form(covariance.matrix, basis)
+    variance = _quadratic_form(covariance.for_joint_tests, basis)
     factor, failed = scipy.linalg.lapack.dpotrf(variance, lower=1)
     has_variance = not failed and (factor.diagonal() ** 2 > _LEAST_PIVOT * variance.diagonal()).all()
     if not (has_variance and _is_finite(fitted, basis.T[:, : rows.shape[1]]).all()):

@@ -1,0 +1,1 @@
+"""Fitting one model to every imputation, and combining the fits."""
