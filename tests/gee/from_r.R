@@ -29,7 +29,7 @@ for (rows in c("whole", "gappy")) for (name in names(models)) for (kind in c("ex
   # With the log and identity links, R's own first guess leads to risks outside 0 to 1.
   if (name %in% c("log", "identity")) family$initialize <- expression(n <- rep(1, nobs), mustart <- rep(mean(y), nobs))
   fit <- if (kind == "unstructured" && rows == "gappy") {
-    # Each pair of rows is told which of the six correlations is its own, since waves mishandles gaps here.
+    # Each pair of rows is told which of the six correlations is its own.
     pairs <- do.call(rbind, lapply(split(d$month, d$subject), function(m) if (length(m) > 1) t(combn(m, 2))))
     zcor <- model.matrix(~ 0 + factor(10 * pairs[, 1] + pairs[, 2]))
     geeglm(formula, family, d, id = subject, corstr = "userdefined", zcor = zcor, control = tight)
