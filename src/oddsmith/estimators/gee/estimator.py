@@ -99,9 +99,9 @@ class EstimatingEquations(ExtremumEstimator):
                 "correlation is for binomial, gaussian and plain Poisson models, and not for this one "
                 f"({distribution.wording.title}). Leave it out: cluster alone gives valid errors for every family."
             )
-        if problem.formula.right.nuisance_factors:
+        if problem.formula.right.strata is not None:
             raise OddsmithError(
-                "correlation cannot be used with absorb() or strata(). Leave it out, or enter the factor with C()."
+                "correlation cannot be used with strata(). Leave it out, or enter the factor with C()."
             )
         if not problem.model.layout.sections[0].stop:
             raise OddsmithError("The model has no coefficients to estimate. Leave out correlation.")
