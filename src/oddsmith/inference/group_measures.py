@@ -14,7 +14,6 @@ from oddsmith.design.parts import Ratio
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.families import Numeric
-from oddsmith.inference.prediction.sources import frequencies
 from oddsmith.model.blocks import Model
 from oddsmith.model.problem import Problem
 
@@ -103,7 +102,7 @@ def _predictor_moments(fitted: Modelled, parameters: Array) -> _Moments:
     model = fitted.model
 
     def of_chunk(chunk: Chunk) -> tuple[float, Array, Array, Array, float]:
-        weights = frequencies(chunk)
+        weights = chunk.frequencies
         predictors = model.layout.predictors(chunk.values, 0, len(chunk), None)
         eta = model.linear(predictors, parameters)
         without_offsets = predictors.product(parameters)

@@ -105,6 +105,11 @@ class Problem:
         return self.request.cluster_columns
 
     @property
+    def weight_column(self) -> str | None:
+        """The column of frequencies or of sampling weights, if there is one."""
+        return self.request.weight_column
+
+    @property
     def assumptions(self) -> Assumptions:
         return Assumptions.of(self.request, self.formula, self.model.distribution, self.imputations)
 

@@ -45,7 +45,7 @@ def model_facts(problem: Problem) -> list[tuple[str, str]]:
     if references := _reference_levels(problem.model.layout):
         facts.append(("References", listing(references)))
     rows = amount(sample.nobs)
-    if weights := problem.request.weight_column:
+    if weights := problem.weight_column:
         are_frequencies = problem.assumptions.include(Assumption.EQUAL_SAMPLING)
         rows += f", from {sample.rows:,} rows weighted by " if are_frequencies else ", with sampling weights "
         rows += weights

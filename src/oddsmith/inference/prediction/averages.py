@@ -13,7 +13,7 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.formula import factor_of
 from oddsmith.inference.prediction.predictions import CROSSING, NOT_ESTIMABLE, unanswerable
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, ResponseFunction, Rows
-from oddsmith.inference.prediction.sources import frequencies, rows_of
+from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.uncertainty.base import Uncertainty
 from oddsmith.uncertainty.quantity import Bounded
 
@@ -64,7 +64,7 @@ class Strata:
     def sizes(self, executor: Executor) -> Array:
         """How many observations each has."""
         return executor.sum(
-            lambda chunk: [np.bincount(self.codes(rows_of(chunk).table), frequencies(chunk), self.count)]
+            lambda chunk: [np.bincount(self.codes(rows_of(chunk).table), chunk.frequencies, self.count)]
         )[0]
 
     def sums(self, codes: Array, values: Array, weights: Array) -> Array | float:
@@ -174,7 +174,7 @@ def averages(predictor: Predictor, executor: Executor, strata: Strata, probes: S
         totals = _Totals(predictor, strata, shape, width)
         sizes = np.zeros(strata.count)
         all_rows = rows_of(chunk)
-        counts = frequencies(chunk)
+        counts = chunk.frequencies
         with np.errstate(all="ignore"):
             for span in predictor.spans(len(all_rows), shape[1]):
                 rows = all_rows.span(span)

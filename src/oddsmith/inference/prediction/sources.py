@@ -66,11 +66,6 @@ def rows_of(chunk: Chunk) -> Rows:
     return Rows(chunk.table, chunk.values)
 
 
-def frequencies(chunk: Chunk) -> Array:
-    """How many observations each row stands for: its weight, times its trials if it holds grouped counts."""
-    return chunk.frequencies
-
-
 def names_in(option: str, given: str | Iterable[str] | None) -> list[str]:
     """One name, several or none, as a list without repeats."""
     if given is None:
@@ -110,7 +105,7 @@ def source_of(
     outcome_columns = columns_of((*response.variables, *response.counts))
     with_outcome = outcome or predictor.needs_outcome
     required = (*model.layout.schema.columns, *predictor.columns, *extra, *outcome_columns * with_outcome)
-    weights = problem.request.weight_column if weighted else None
+    weights = problem.weight_column if weighted else None
     counts = response.counts if weighted and not with_outcome else ()
 
     # New data need not have the weights or the trials, and then each row counts once.
