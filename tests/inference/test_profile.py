@@ -46,9 +46,14 @@ def test_firth_is_penalised():
     # Haldane's correction gives the estimate, and the penalty of a 2 x 2 table is half a count in each cell.
     cells = pd.DataFrame({"y": [1, 0, 1, 0], "x": [0, 0, 1, 1], "n": [0, 9, 4, 3]})
     firth = om.fit("y ~ x", cells, weights="n", method="firth").table(ci="profile")
-    haldane = om.fit("y ~ x", cells.assign(n=cells["n"] + 0.5), weights="n").table(ci="profile")
-    columns = ["estimate", "p_value", "conf_low", "conf_high"]
-    assert_allclose(firth[columns], haldane[columns], rtol=1e-5)
+    # Doubling the corrected counts makes them whole, and doubles every likelihood ratio statistic.
+    level = stats.chi2.cdf(2 * stats.chi2.ppf(0.95, 1), 1)
+    doubled = om.fit("y ~ x", cells.assign(n=2 * cells["n"] + 1), weights="n").table(
+        ci="profile", level=level
+    )
+    columns = ["estimate", "conf_low", "conf_high"]
+    assert_allclose(firth[columns], doubled[columns], rtol=1e-5)
+    assert_allclose(firth["p_value"], stats.chi2.sf(stats.chi2.isf(doubled["p_value"], 1) / 2, 1), rtol=1e-5)
 
 
 def test_separation_gives_one_sided_intervals():

@@ -116,6 +116,7 @@ def test_a_killed_worker_costs_only_time(frame, client, monkeypatch):
     assert len(rounds) > 3
     assert not set(before) <= set(client.nthreads())
     pd.testing.assert_frame_equal(fit.table(), expected.table(), check_exact=True)
+    client.wait_for_workers(2, timeout=60)
 
 
 def test_rows_that_cannot_be_rebuilt_as_they_were(frame, client, tmp_path):
@@ -139,7 +140,7 @@ def test_rows_that_cannot_be_rebuilt_as_they_were(frame, client, tmp_path):
     ]:
         with pytest.raises(om.OddsmithError, match=message):
             fit.margins()
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=60)
 
 
 def test_a_column_named_as_a_reader_might_name_its_own(frame, cluster_client, tmp_path, monkeypatch):

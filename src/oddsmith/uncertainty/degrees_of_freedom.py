@@ -66,6 +66,11 @@ class Constant(DegreesOfFreedom):
 LARGE_SAMPLE = Constant(np.inf)
 
 
+def capped(df: Array, most: float) -> Array:
+    """No more than `most`. Rounding errors are cut off, so that a saved model gives the very same p-values."""
+    return np.fmin(df.round(8), most)
+
+
 def hotelling(count: int, total_variance: float, most: float) -> FReference:
     """The reference for `count` combinations whose estimated covariance has the identity as its mean.
 
@@ -97,7 +102,7 @@ class VarianceMoments(DegreesOfFreedom):
         whitened /= np.abs(whitened).max(axis=1, keepdims=True, initial=1e-300)
         mean = (whitened**2).sum(axis=1)
         with np.errstate(all="ignore"):
-            return np.fmin(2 * mean**2 / self._variances(whitened, whitened), self.most)
+            return capped(2 * mean**2 / self._variances(whitened, whitened), self.most)
 
     def joint(self, contrasts: Array) -> FReference:
         whitened = contrasts @ self.root

@@ -52,7 +52,7 @@ def test_a_slope_follows_its_column_through_every_term(right):
 @pytest.mark.parametrize("name", [*FOUR, "inflated", "linear"])
 def test_plain_numbers_agree_with_the_same_numbers_in_a_transform(name):
     fit = model(name)
-    wrapped = om.fit(fit.formula.replace("age", "I(age)"), BIRTHWT, fit.family)
+    wrapped = om.fit(fit.formula.replace("age", "I(age)"), BIRTHWT, fit.family, vcov="observed")
     assert_allclose(fit.margins()[FIGURES], wrapped.margins()[FIGURES], rtol=1e-6)
 
 

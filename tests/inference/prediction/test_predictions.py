@@ -80,7 +80,11 @@ def test_other_families_match_r():
 
 
 def test_clustered_intervals_use_the_sandwich_and_t():
-    found = om.fit(f"low ~ {RIGHT}", BIRTHWT, cluster="ftv").predict(kind="linear", level=0.9).loc[ROWS]
+    found = (
+        om.fit(f"low ~ {RIGHT}", BIRTHWT, cluster="ftv", vcov="CR1")
+        .predict(kind="linear", level=0.9)
+        .loc[ROWS]
+    )
     assert_allclose(found["std_error"], R["clustered_error"], rtol=1e-6)
     assert_allclose(found["conf_high"] - found["estimate"], stats.t.ppf(0.95, 5) * found["std_error"])
 
@@ -225,8 +229,8 @@ class TestSeparation:
         assert found[["std_error[z]", "conf_high[z]"]].isna().all()
 
     def test_a_boundary_that_does_not_touch_the_mean_leaves_it_alone(self):
-        plain = om.fit("low ~ age", BIRTHWT, "poisson").predict()
-        assert_allclose(om.fit("low ~ age", BIRTHWT, "negbin").predict(), plain, rtol=1e-5)
+        plain = om.fit("low ~ age", BIRTHWT, "poisson", vcov="observed").predict()
+        assert_allclose(om.fit("low ~ age", BIRTHWT, "negbin", vcov="observed").predict(), plain, rtol=1e-5)
 
 
 def test_a_thousand_levels():

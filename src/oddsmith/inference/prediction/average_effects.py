@@ -24,8 +24,9 @@ from oddsmith.inference.prediction.counterfactuals import (
     with_values,
 )
 from oddsmith.inference.prediction.focal_variables import FocalVariable
+from oddsmith.inference.prediction.large_factors import LevelShifts
 from oddsmith.inference.prediction.predictions import CROSSING, unanswerable
-from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, Rows
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, ResponseFunction, Rows
 from oddsmith.inference.prediction.sampled_rows import with_sampled_rows
 from oddsmith.uncertainty.base import Uncertainty
 
@@ -33,6 +34,8 @@ from oddsmith.uncertainty.base import Uncertainty
 SAME_SHARE = 1e-9
 # The step of a central difference in a linear predictor, in its natural units. The error is its square.
 _PREDICTOR_STEP = 1e-4
+# With fewer levels, a pass over the rows for each costs no more than interpolating between them.
+_MANY_LEVELS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,13 +99,22 @@ class CounterfactualPredictions:
     def slope_in_predictor(self, index: int, step: float, rows: Rows) -> Iterator[Addend]:
         """The derivative of the prediction in the linear predictor of this index."""
         block, response, _ = self._prediction(self._at_setting(rows))
-
-        def shifted(amount: float, eta: Array) -> Iterator[Output]:
-            eta[index] += amount
-            yield from response(eta)
-
         for amount in (step, -step):
-            yield block, partial(shifted, amount), 1 / (2 * amount)
+            yield block, partial(_shifted, response, index, amount), 1 / (2 * amount)
+
+    def shifted_from_level(self, variable: FocalVariable, index: int, level: int, amount: float) -> Probe:
+        """The prediction at a level, with an amount added to the linear predictor of this index."""
+
+        def probe(rows: Rows) -> Iterator[Addend]:
+            for block, response, factor in self.at_level(variable, level, rows):
+                yield block, partial(_shifted, response, index, amount), factor
+
+        return probe
+
+
+def _shifted(response: ResponseFunction, index: int, amount: float, eta: Array) -> Iterator[Output]:
+    eta[index] += amount
+    yield from response(eta)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,20 +151,37 @@ class Standardisation:
         for variable in variables:
             name = variable.name
             if variable.levels:
-                probes = [partial(predictions.at_level, variable, k) for k in range(len(variable.levels))]
                 levels = [str(self.columns.shown(name, level)) for level in variable.levels]
-                yield from self._contrasts(name, levels, probes)
+                yield from self._contrasts(name, levels, self._adjusted_means(variable, predictions))
             elif self.kind == "ratio":
                 pair: list[Probe] = [predictions.as_set, partial(predictions.one_unit_more, variable)]
-                yield from self._contrasts(name, [name, f"({name} + 1)"], pair)
+                yield from self._contrasts(name, [name, f"({name} + 1)"], self._averages(pair))
             else:
                 yield linear_slopes.get(name) or self._slope(variable, predictions)
 
-    def _contrasts(
-        self, name: str, labels: Sequence[str], probes: Sequence[Probe]
-    ) -> Iterator[AverageEffect]:
-        """The probes' means, or each later one against the first."""
-        means = self._averages(probes)
+    def _adjusted_means(self, variable: FocalVariable, predictions: CounterfactualPredictions) -> Averages:
+        index = self._shifted_predictor(variable) if len(variable.levels) > _MANY_LEVELS else None
+        if index is not None:
+            unit = _units(self.predictor.model.layout)[index]
+            shifts = LevelShifts.of(self.predictor, self.executor, variable, index, unit)
+            if means := shifts.adjusted_means(
+                partial(predictions.shifted_from_level, variable), self._averages
+            ):
+                return means
+        return self._averages(
+            [partial(predictions.at_level, variable, k) for k in range(len(variable.levels))]
+        )
+
+    def _shifted_predictor(self, variable: FocalVariable) -> int | None:
+        """The index of a linear predictor, if all that the factor does is to shift that one."""
+        model = self.predictor.model
+        if model.distribution.constraints or any(model.layout.aliased()) or len(self.predictor.points) > 1:
+            return None
+        indices = _linear_coefficients(model.layout, [variable.name]).get(variable.name, {})
+        return next(iter(indices)) if len(indices) == 1 and variable.derived is None else None
+
+    def _contrasts(self, name: str, labels: Sequence[str], means: Averages) -> Iterator[AverageEffect]:
+        """The means, or each later one against the first."""
         values = means.values
         jacobian = means.jacobian
         # Rows that lie at a limit whatever the level add nothing; a level that puts rows there has no error.
@@ -212,7 +241,7 @@ class Standardisation:
         used = sorted({k for by_predictor in coefficients.values() for k in by_predictor})
         if not 0 < len(used) <= len(coefficients):
             return {}
-        units = [section.part.unit for section in layout.sections for _ in range(section.part.copies)]
+        units = _units(layout)
         slopes = self._averages(
             [partial(predictions.slope_in_predictor, k, _PREDICTOR_STEP * units[k]) for k in used]
         )
@@ -235,6 +264,11 @@ class Standardisation:
                 name, "slope", values, jacobian, undetermined, slopes.uncertainty, is_slope=True
             )
         return effects
+
+
+def _units(layout: Layout) -> list[float]:
+    """The natural unit of each linear predictor."""
+    return [section.part.unit for section in layout.sections for _ in range(section.part.copies)]
 
 
 def _all_at_limit(means: Averages) -> Array:

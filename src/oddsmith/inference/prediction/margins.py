@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import product
+from itertools import groupby, product
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -168,26 +169,31 @@ def _table(
     figures = []
     with np.errstate(all="ignore"):
         for setting in settings:
-            for effect in standardisation.effects(variables, setting):
-                for *stratum, output in cells:
+            for _, of_term in groupby(standardisation.effects(variables, setting), attrgetter("term")):
+                effects = list(of_term)
+                for effect, (*stratum, output) in product(effects, cells):
                     labels.append((*setting.values(), *stratum, effect.term, effect.contrast, output))
-                figures.append(_figures(predictor, effect, standardisation.kind, level))
+                figures.append(_figures(predictor, effects, standardisation.kind, level))
     keys = [f"{name}_" if name in _LABELS + _FIGURES else name for name in (*settings[0], *strata.levels)]
-    columns = {name: np.concatenate([of_effect[name] for of_effect in figures]) for name in figures[0]}
+    columns = {name: np.concatenate([of_term[name] for of_term in figures]) for name in figures[0]}
     table = pd.DataFrame(labels, columns=[*keys, *_LABELS]).assign(**columns)
-    return table[np.tile(has_rows, len(figures))].reset_index(drop=True)
+    return table[np.resize(has_rows, len(table))].reset_index(drop=True)
 
 
-def _figures(predictor: Predictor, effect: AverageEffect, kind: str, level: float) -> dict[str, Array]:
-    """The columns of an effect's rows: by stratum, then by output."""
-    values = effect.values.reshape(len(effect.values), -1)
+def _figures(
+    predictor: Predictor, effects: Sequence[AverageEffect], kind: str, level: float
+) -> dict[str, Array]:
+    """The columns of one term's rows: by effect, then by stratum, then by output."""
+    first = effects[0]
+    values = np.hstack([effect.values.reshape(len(effect.values), -1) for effect in effects])
     lowest, highest = predictor.model.distribution.bounds
     scale: Scale
     if kind == "difference":
-        scale = Difference(np.inf if effect.is_slope else highest - lowest)
+        scale = Difference(np.inf if first.is_slope else highest - lowest)
     else:
         scale = LogRatio() if kind == "ratio" else Bounded((lowest, highest))
-    gradient = DenseGradient(effect.jacobian.reshape(values.shape[1], effect.jacobian.shape[-1]))
-    undetermined = effect.undetermined.ravel()
+    jacobian = np.array([effect.jacobian for effect in effects])
+    gradient = DenseGradient(jacobian.reshape(values.shape[1], jacobian.shape[-1]))
+    undetermined = np.ravel([effect.undetermined for effect in effects])
     quantity = Quantity(values, gradient, scale=scale, undetermined=undetermined, is_skewed=kind == "ratio")
-    return effect.uncertainty.summarise(quantity, level).columns()
+    return first.uncertainty.summarise(quantity, level).columns()

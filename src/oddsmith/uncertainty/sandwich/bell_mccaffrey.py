@@ -21,6 +21,7 @@ from oddsmith.uncertainty.degrees_of_freedom import (
     DegreesOfFreedom,
     FReference,
     VarianceMoments,
+    capped,
     hotelling,
 )
 from oddsmith.uncertainty.matrices import whitening
@@ -66,7 +67,7 @@ class BellMcCaffrey(DegreesOfFreedom):
         half_variance = (diagonal**2 - squared_lengths**2) @ self.repeats + (products**2).sum(axis=(1, 2))
         mean = (whitened**2).sum(axis=1)
         with np.errstate(all="ignore"):
-            return np.fmin(mean**2 / np.maximum(half_variance, 0), self.most)
+            return capped(mean**2 / np.maximum(half_variance, 0), self.most)
 
     def joint(self, contrasts: Array) -> FReference:
         if len(contrasts) == 1:
