@@ -24,11 +24,16 @@ class ClusterCodes(NamedTuple):
     @classmethod
     def of(cls, keys: Sequence[Column], rows: int) -> "ClusterCodes":
         """The `keys` have no missing value. With no key, all the rows are one cluster."""
-        codes = np.zeros(rows, np.int64)
-        for key in keys:
-            key_codes = _dense_codes(key.codes if isinstance(key, Factor) else key)
-            codes = _dense_codes(codes * (key_codes.max() + 1) + key_codes) if codes.any() else key_codes
-        some_row = np.empty(codes.max(initial=-1) + 1, np.intp)
+        codes = np.zeros(rows, np.intp)
+        span = 1
+        for key in keys if rows else ():
+            if span > _COUNTABLE_SPAN:
+                codes, span = _without_gaps(codes, span)
+            key_codes, key_span = _codes(key.codes if isinstance(key, Factor) else key)
+            codes = codes * key_span + key_codes if span > 1 else key_codes
+            span *= key_span
+        codes, count = _without_gaps(codes, span)
+        some_row = np.empty(count, np.intp)
         some_row[codes] = np.arange(rows)
         return cls(keys, codes, some_row)
 
@@ -46,9 +51,21 @@ class ClusterCodes(NamedTuple):
         return list(zip(*by_key, strict=True)) if by_key else [()] * self.size
 
 
-def _dense_codes(values: Array) -> Array:
-    """Numbers from 0 with no gap, which are equal where the values are."""
-    if values.dtype.kind != "i" or not len(values) or int(values.max()) - int(values.min()) > _COUNTABLE_SPAN:
-        return pd.factorize(values)[0]
-    offsets = np.subtract(values, values.min(), dtype=np.intp)
-    return (np.cumsum(np.bincount(offsets) > 0) - 1)[offsets]
+def _codes(values: Array) -> tuple[Array, int]:
+    """Numbers that are equal where the values are, and run from 0 to below a span, with that span."""
+    if values.dtype.kind == "i":
+        lowest = int(values.min())
+        span = int(values.max()) - lowest + 1
+        if span <= _COUNTABLE_SPAN:
+            return np.subtract(values, lowest, dtype=np.intp), span
+    codes, distinct = pd.factorize(values)
+    return codes, len(distinct)
+
+
+def _without_gaps(codes: Array, span: int) -> tuple[Array, int]:
+    """The codes numbered afresh so that each occurs, and how many there are."""
+    if span > _COUNTABLE_SPAN:
+        codes, distinct = pd.factorize(codes)
+        return codes, len(distinct)
+    occurs = np.bincount(codes, minlength=span) > 0
+    return codes if occurs.all() else (np.cumsum(occurs) - 1)[codes], int(occurs.sum())
