@@ -28,7 +28,8 @@ KINDS = {
     "robust": ("", "ml rows memory independent"),
     "clustered": ("", "ml rows memory"),
     "quasi": ("poisson", "ml rows memory likelihood independent quasi"),
-    "survey": ("", "ml rows memory"),
+    "weighted": ("", "ml rows memory"),
+    "survey": ("", "ml rows memory survey"),
     "gee": ("binary -theta | poisson | linear", "ml rows memory quasi gee"),
     "separated": ("", "ml rows memory likelihood independent separated"),
     "multilevel": ("joint -bounded", "ml rows memory likelihood independent groups"),
@@ -39,8 +40,9 @@ KINDS = {
 }
 # The traits that each method needs: `-` negates one, and `|` separates alternatives.
 NEEDS = {
-    "coef vcov table test family formula nobs notes has_groups document save ratio_table report": "",
+    "coef vcov table test family formula nobs notes flow has_groups document save ratio_table report": "",
     "loglik deviance aic bic qic": "ml",
+    "population design_effects": "survey",
     "working_correlation": "gee",
     "draws divergences seed priors to_arviz prior_draws": "sampled",
     "loo prior_predictive posterior_predictive": "sampled rows",
@@ -150,7 +152,8 @@ def fitted(kind, entry, rows, folder):
         "robust": {"vcov": "robust"},
         "clustered": {"cluster": "site"},
         "quasi": {"vcov": "quasi"},
-        "survey": {"sampling_weights": "w"},
+        "weighted": {"sampling_weights": "w"},
+        "survey": {"survey": om.Survey("w", "arm", "site"), "where": "z > -2.5"},
         "gee": {"cluster": "site", "correlation": "exchangeable"},
         "streamed": {"memory_limit": 1000},
     }
