@@ -41,8 +41,9 @@ KINDS = {
 # The traits that each method needs: `-` negates one, and `|` separates alternatives.
 NEEDS = {
     "coef vcov table test family formula nobs notes flow has_groups document save ratio_table report": "",
-    "loglik deviance aic bic qic": "ml",
+    "loglik deviance aic bic qic convergence": "ml",
     "population design_effects": "survey",
+    "absorbed_effects": "absorbed",
     "working_correlation": "gee",
     "draws divergences seed priors to_arviz prior_draws": "sampled",
     "loo prior_predictive posterior_predictive": "sampled rows",
@@ -153,7 +154,7 @@ def fitted(kind, entry, rows, folder):
         "clustered": {"cluster": "site"},
         "quasi": {"vcov": "quasi"},
         "weighted": {"sampling_weights": "w"},
-        "survey": {"survey": om.Survey("w", "arm", "site"), "where": "z > -2.5"},
+        "survey": {"survey": om.Survey("w", "arm", "site")},
         "gee": {"cluster": "site", "correlation": "exchangeable"},
         "streamed": {"memory_limit": 1000},
     }
