@@ -20,7 +20,7 @@ from oddsmith.inference.prediction.focal_variables import FocalVariable, focal_v
 from oddsmith.inference.prediction.margins import margins, variable_named
 from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.sources import rows_of, source_of
-from oddsmith.model.assumptions import Assumption
+from oddsmith.model.assumptions import Assumption, absorbed_factors
 from oddsmith.model.problem import Problem
 from oddsmith.present.conventions import Conventions, OffersDraws, OffersTests
 from oddsmith.present.document import printable
@@ -66,7 +66,11 @@ class FitView:
 
     def affordable(self, rows: int, saving: float) -> int:
         """`rows`, or `saving` times fewer where each prediction takes many values of the parameters."""
-        return int(rows / saving) if len(self.forecaster("typical").points) > 1 else rows
+        return (
+            int(rows / saving)
+            if len(self.forecaster("population" if self.absorbed else "typical").points) > 1
+            else rows
+        )
 
     @property
     def converged(self) -> bool:
@@ -75,6 +79,13 @@ class FitView:
     @property
     def is_multilevel(self) -> bool:
         return bool(self.problem.formula.right.groups)
+
+    @property
+    def absorbed(self) -> list[str]:
+        """The names of the factors whose effects are absorbed."""
+        return [
+            self.name(factor.label) for factor in absorbed_factors(self.problem.formula, self.distribution)
+        ]
 
     @property
     def has_rows(self) -> bool:

@@ -213,15 +213,15 @@ class WeightedDummies:
             "fewer factors, or merge some levels."
         )
 
-    def variance(self, combination: Array) -> float:
-        """c' (D'W D)⁻ c, for a combination c (L,) of the effects that the rows determine."""
+    def variance(self, combination: Array, beside: float) -> float:
+        """c' (D'W D)⁻ c, for a combination c (L,) that the rows determine, to be added to a variance `beside`."""
         first_size = self.dummies.sizes[0]
         diagonal = combination**2 * self.reciprocals
         if not np.isfinite(diagonal.sum()):
             return np.nan
         by_row = np.repeat((combination * self.reciprocals)[:first_size], self.dummies.run_lengths)
         right_side = (combination - self.dummies.totals(by_row * self.weights))[first_size:]
-        solution = self._solve_complement(right_side, enough=EXACT * diagonal.sum())
+        solution = self._solve_complement(right_side, enough=EXACT * (diagonal.sum() + beside))
         return float(diagonal[:first_size].sum() + right_side @ solution)
 
     @cached_property

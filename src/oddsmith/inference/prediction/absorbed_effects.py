@@ -4,8 +4,8 @@ Let a value have the gradient c in the parameters and d in the effects, and let 
 variance is (c - B d)' V (c - B d) + φ d'(D'W D)⁻ d: the part of the coefficients, which the effects follow, and
 that of the effects given the coefficients. With model-based errors φ is the dispersion, and this is the variance
 that dummy variables would give. A sandwich cannot estimate the second part, since an effect rests on few rows or
-on one cluster. It then takes the coefficients' mean design effect as φ, and serves only where the first part is
-the larger, as it is for most average effects.
+on one cluster, so φ is the coefficients' mean design effect. That serves for averages over independent rows. For
+a single row, or with clusters, there is a standard error only if the first part is the larger.
 """
 
 import warnings
@@ -56,7 +56,9 @@ class AbsorbedPredictor(Predictor):
     @classmethod
     def with_effects(cls, fitted: Fitted, effects: AbsorbedEffects) -> "AbsorbedPredictor":
         parameters = np.concatenate([fitted.estimate.parameters, effects.values, [0.0]])
-        uncertainty = _WithEffects(parameters, fitted.covariance, effects)
+        uncertainty = _WithEffects(
+            parameters, fitted.covariance, effects, bool(fitted.problem.cluster_columns)
+        )
         if not effects.has_limits:
             return cls(fitted.model, uncertainty, effects=effects)
         to_limit = np.zeros(len(parameters))
@@ -127,18 +129,17 @@ class _WithEffects(DeltaMethod):
     """The `covariance` is that of the fit's own parameters alone."""
 
     effects: AbsorbedEffects
+    is_clustered: bool
 
     def summarise(self, quantity: Quantity, level: float) -> Inference:
         assert quantity.gradient is not None
         gradient = self._two_parts(quantity.gradient)
         of_effects = self._dispersion * gradient.rows[:, -1] ** 2
         is_withheld = np.isnan(of_effects)
-        if self.covariance.basis is Basis.SANDWICH:
+        is_average = isinstance(quantity.gradient, DenseGradient)
+        if self.covariance.basis is Basis.SANDWICH and (self.is_clustered or not is_average):
             is_withheld |= 2 * of_effects > gradient.std_error(self._covariance.matrix) ** 2
-        if (
-            isinstance(quantity.gradient, DenseGradient)
-            and np.isfinite(quantity.values[0, is_withheld]).any()
-        ):
+        if is_average and np.isfinite(quantity.values[0, is_withheld]).any():
             self._warn_of_withheld()
         predictor = quantity.predictor and replace(
             quantity.predictor, gradient=self._two_parts(quantity.predictor.gradient)
@@ -154,7 +155,9 @@ class _WithEffects(DeltaMethod):
                 "with several absorbed factors they need the fitted rows, which a saved model does not hold"
             )
         else:
-            reason = "they depend mainly on the absorbed effects, whose variances robust errors cannot show"
+            reason = (
+                "they depend mainly on the absorbed effects, whose variances clustered errors cannot show"
+            )
         warnings.warn(f"Some averages have no standard error: {reason}.", OddsmithWarning, stacklevel=2)
 
     @cached_property
@@ -178,7 +181,9 @@ class _WithEffects(DeltaMethod):
         if isinstance(gradient, DenseGradient):
             of_effects = gradient.rows[:, len(slopes) : -1]
             of_parameters = gradient.rows[:, : len(slopes)] - of_effects @ slopes.T
-            variances = np.array([dummies.variance(row) if dummies else np.nan for row in of_effects])
+            besides = DenseGradient(of_parameters).std_error(self.covariance.matrix) ** 2
+            pairs = zip(of_effects, besides, strict=True)
+            variances = np.array([dummies.variance(*pair) if dummies else np.nan for pair in pairs])
             return _TwoParts(np.column_stack([of_parameters, np.sqrt(np.maximum(variances, 0))]))
         assert isinstance(gradient, RowGradient)
         predictors = gradient.block.predictors

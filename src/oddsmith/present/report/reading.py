@@ -94,6 +94,11 @@ def _caveats(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
             f"The estimates compare rows within one set of {view.name(sets.key.term.label)}, and so are adjusted "
             "for whatever those rows share."
         )
+    if view.absorbed:
+        yield (
+            f"Each level of {' and of '.join(view.absorbed)} has an effect of its own, so the estimates rest on "
+            "differences within the levels, and are adjusted for whatever the rows of a level share."
+        )
     if view.is_multilevel:
         groups = view.problem.formula.right.groups
         names = " and ".join(dict.fromkeys(view.name(group.label) for group in groups))

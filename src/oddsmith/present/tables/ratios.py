@@ -296,6 +296,8 @@ def _model_notes(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
             f"Rows are compared within {amount(sets.counts.total)} sets of {view.name(sets.key.term.label)}, of "
             f"which {amount(sets.counts.discordant)} are discordant in some predictor."
         )
+    if view.absorbed:
+        yield f"All estimates allow for fixed effects of {listing(view.absorbed)}."
     if view.is_multilevel:
         groups = listing(dict.fromkeys(view.name(group.label) for group in view.problem.formula.right.groups))
         yield f"Estimates are conditional on the effects of {groups}."
