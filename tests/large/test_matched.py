@@ -8,7 +8,7 @@ import oddsmith as om
 
 
 @pytest.mark.parametrize("options", [{"cluster": "clinic", "weights": "dose"}, {"method": "firth"}])
-def test_sets_across_partitions(large, frame, options):
+def test_sets_across_partitions(large, frame, options, tmp_path):
     formula = "y ~ x + z + site + strata(clinic:dose)"
     held = om.fit(formula, frame, **options)
     spread = om.fit(formula, **large, **options)
@@ -16,10 +16,8 @@ def test_sets_across_partitions(large, frame, options):
     assert str(spread) == str(held)
     assert str(spread.ratio_table(crude=False)) == str(held.ratio_table(crude=False))
     pd.testing.assert_frame_equal(spread.margins(), held.margins(), rtol=1e-5)
-    if "memory_limit" in large:
-        with pytest.raises(om.OddsmithError, match="put back in the data's order in memory"):
-            spread.predict()
-        predictions = spread.predict(large["data"], memory_limit="75kB")
-    else:
-        predictions = spread.predict()
-    assert_allclose(predictions, held.predict(), rtol=1e-6)
+    spread.predict(to=tmp_path / "predictions.parquet")
+    expected = held.predict()
+    assert_allclose(pd.read_parquet(tmp_path / "predictions.parquet")[list(expected)], expected, rtol=1e-6)
+    if "memory_limit" not in large:
+        assert_allclose(spread.predict(), expected, rtol=1e-6)

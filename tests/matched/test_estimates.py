@@ -234,6 +234,7 @@ def test_a_weight_repeats_its_set(options):
         ("case ~ induced + strata(case)", {}, "case"),
         ("case ~ induced + strata(row)", {}, "same in all the rows of each set"),
         ("cbind(9000 * w, 9000 * w) ~ induced + strata(set)", {}, "too many for the exact"),
+        ("cbind(case, 90000 * w) ~ induced + strata(set)", {}, "up to 20,000,000 trials"),
     ],
 )
 def test_refusals(formula, options, message):

@@ -55,6 +55,7 @@ SINGLE_LEVEL = {
     "negbin-inflated": fit("visits ~ x + offset(log(time))", om.NegativeBinomial(zero="arm")),
     "negbin-boundary": fit("w ~ x", "negbin"),
     "gee-quasi-likelihood": fit("visits ~ x + arm", "poisson", cluster="clinic", correlation="exchangeable"),
+    "conditional": fit("cured ~ x + arm + strata(rater:I(center(age) > 0))"),
     "gaussian": fit("scale(score) ~ 0 + arm + x:arm", "gaussian"),
 }
 MULTILEVEL = {

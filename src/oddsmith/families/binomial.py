@@ -64,9 +64,7 @@ class Binomial(Family):
         if right.strata is not None:
             _require_conditional_logit(link, outcome, right)
             remarks = Remarks(constant=_CONSTANT_WITHIN_SETS)
-            # Terms are coded as beside an intercept, since each set has one.
-            side = replace(right, intercept=True)
-            part = Part("main", side, intercept=False, ratio=link.ratio, remarks=remarks)
+            part = Part("main", right, ratio=link.ratio, remarks=remarks)
             return ConditionalBinary(with_event_last(outcome, self.event), (part,), link)
         kind = BoundedBinary if link.is_bounded else Binary
         return kind(with_event_last(outcome, self.event), (Part("main", right, ratio=link.ratio),), link)

@@ -67,11 +67,9 @@ class ConditionalFirth(ConditionalMaximumLikelihood):
 
 def _uninformative_notes(problem: Problem, sets: MatchedSets) -> Iterator[Note]:
     counts = sets.counts
-    outcome = problem.model.distribution.outcome
-    event = outcome.at(outcome.levels[1])
     reasons = {
-        f"with no {event}": counts.without_cases,
-        f"with only {event}": counts.without_controls,
+        "with no event": counts.without_cases,
+        "with only events": counts.without_controls,
         "whose rows agree in every predictor": counts.concordant,
     }
     if problem.model.layout.size and (count := counts.total - counts.discordant):

@@ -29,8 +29,8 @@ from oddsmith.model.problem import Problem
 # The most for a set's rows times its cases, or its controls if they are fewer. The recursion holds a number
 # for each, so this takes 400 MB and a few seconds in each iteration.
 MOST_RECURSION_CELLS = 50_000_000
-# Grouped trials are taken one by one. This many take 400 MB for each column.
-MOST_TRIALS = 50_000_000
+# Grouped trials are taken one by one. This many take about 300 MB for each column.
+MOST_TRIALS = 20_000_000
 
 
 def with_sets(problem: Problem) -> Problem:
@@ -43,6 +43,8 @@ def with_sets(problem: Problem) -> Problem:
     tallies = list(grouped.map(_Inspector(key, problem.request.weight_column, are_frequencies)))
     rows = sum(tally.informative_trials for tally in tallies)
     _require_informative(rows, key, problem.model.distribution.outcome.name)
+    if problem.model.distribution.outcome.grouped:
+        require_few_trials(rows, key)
     informative = grouped.only([tally.informative_trials > 0 for tally in tallies])
     executor = Executor(rebuilt(informative, partial(_informative_sets, grouped.in_memory)), rows)
     model = _within_sets(problem.model, executor)
@@ -70,12 +72,20 @@ def cases_and_sizes(sets: Clusters) -> tuple[Array, Array]:
 
 def require_tractable(key: SetKey, sets: Clusters, cases: Array, sizes: Array) -> None:
     cells = sizes * np.minimum(cases, sizes - cases).astype(float)
-    if cells.max() > MOST_RECURSION_CELLS or sizes.sum() > MOST_TRIALS:
+    if cells.max() > MOST_RECURSION_CELLS:
         largest = int(cells.argmax())
         raise OddsmithError(
             f"The set {key.name_of(sets, largest)} has {cases[largest]:,} cases among {sizes[largest]:,}, which "
             "is too many for the exact conditional likelihood. In sets this large, a coefficient for each gives "
             f"almost the same estimates: write absorb({key.term.text}) in place of strata()."
+        )
+
+
+def require_few_trials(trials: int, key: SetKey) -> None:
+    if trials > MOST_TRIALS:
+        raise OddsmithError(
+            f"strata() takes grouped counts of up to {MOST_TRIALS:,} trials, and these have {trials:,}. With many "
+            f"trials in each set, absorb({key.term.text}) gives almost the same estimates."
         )
 
 

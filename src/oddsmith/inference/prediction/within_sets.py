@@ -5,6 +5,7 @@ stay as they were observed, which is how `margins` varies a predictor. A predict
 sets, such as a chooser's income, can only change in the whole set at once.
 """
 
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,16 +14,17 @@ import numpy as np
 import pandas as pd
 
 from oddsmith.data.columns import Array, Table
-from oddsmith.design.chunks import Chunk, Executor
+from oddsmith.data.origins import joined_labels
+from oddsmith.design.chunks import Chunk, Executor, InMemory
 from oddsmith.design.clusters import Clusters
 from oddsmith.design.matrix import Matrix
 from oddsmith.design.partitioned import Partitioned
 from oddsmith.design.predictors import LinearPredictors
 from oddsmith.design.sets import MatchedSets, rebuilt, set_starts, table_of, varies_within
-from oddsmith.diagnostics import OddsmithError, in_bytes
+from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.conditional.blocks import dense_design
 from oddsmith.estimators.conditional.recursion import conditional_logits, draw_cases
-from oddsmith.estimators.conditional.sets import cases_and_sizes, require_tractable
+from oddsmith.estimators.conditional.sets import cases_and_sizes, require_few_trials, require_tractable
 from oddsmith.families.base import STILL
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.formula.terms import columns_of
@@ -162,18 +164,34 @@ class SetSource(Source):
 
     def frame(self, names: Sequence[str], pieces: Iterable[Array]) -> pd.DataFrame:
         """From one piece for each chunk."""
+
+        def in_order() -> Iterator[Array]:
+            # As a generator, it allocates nothing until the original source has allowed the memory.
+            yield self._scattered(pieces, np.empty((len(names), self.executor.rows)))
+
+        return self.original.frame(names, in_order())
+
+    def frames(self, names: Sequence[str], pieces: Iterable[Array]) -> Iterator[pd.DataFrame]:
+        """A frame for each partition. The results return to the data's order by way of a temporary file."""
         partitioned = self.original.executor
-        if isinstance(partitioned, Partitioned) and partitioned.frame_bytes(len(names)) > partitioned.limit:
-            raise OddsmithError(
-                "Results within sets are put back in the data's order in memory, which would take "
-                f"{in_bytes(partitioned.frame_bytes(len(names)))}. Raise memory_limit, or give some of the sets "
-                "at a time as data."
-            )
-        positions = list(self.executor.map(lambda chunk: table_of(chunk).row_labels))
-        values = np.empty((len(names), self.executor.rows))
+        if not isinstance(partitioned, Partitioned):
+            yield self.frame(names, pieces)
+            return
+        with tempfile.TemporaryFile(prefix="oddsmith-") as file:
+            values = self._scattered(pieces, np.memmap(file, float, "w+", shape=(len(names), self.executor.rows)))
+            start = 0
+            for labels, used in partitioned.placed.map(lambda part: (part.labels, part.used)):
+                stop = start + len(labels if used is None else used)
+                part = Source(InMemory([]), joined_labels([labels], partitioned.several_files), used)
+                yield part.frame(names, [values[:, start:stop]])
+                start = stop
+
+    def _scattered(self, pieces: Iterable[Array], values: Array) -> Array:
+        """`values` (columns, rows), filled with the pieces at their rows' original positions."""
+        positions = self.executor.map(lambda chunk: table_of(chunk).row_labels)
         for rows, piece in zip(positions, pieces, strict=True):
             values[:, rows] = piece
-        return self.original.frame(names, [values])
+        return values
 
     def obstacle(self, name: str, columns: Sequence[str], by: Sequence[str]) -> str | None:
         if self.estimated.isdisjoint(columns):
@@ -197,6 +215,8 @@ def _arranged_chunk(
 ) -> Chunk:
     cases, sizes = cases_and_sizes(sets) if has_outcome else (np.ones(len(sets), np.intp), sets.sizes)
     require_tractable(matched.key, sets, cases, sizes)
+    if len(sets.chunk.outcomes) > 1:
+        require_few_trials(int(sizes.sum()), matched.key)
     marks = np.full(len(sets.chunk), -1)
     marks[sets.starts[:-1]] = cases
     columns = table_of(sets.chunk).columns
