@@ -160,7 +160,7 @@ def test_tables_count_discordant_sets():
 def test_a_report_has_only_what_holds_within_sets(choice, tmp_path):
     choice.report(tmp_path / "choice.html")
     page = (tmp_path / "choice.html").read_text("utf-8")
-    assert all(text in page for text in ("Discordant", "with the same person", "McFadden"))
+    assert all(text in page for text in ("Discordant", "whatever those rows share", "McFadden"))
     assert not any(text in page for text in ("There is no ", "Hosmer", "AUC"))
 
 

@@ -267,11 +267,14 @@ def predict_in_parts(
     predictor: Predictor, source: Source, target: Target, level: float | None, threshold: float
 ) -> Iterator[pd.DataFrame]:
     """As `predict`, but for partitions a frame at a time."""
+    unanswered = Counter[str]()
     if not isinstance(source.executor, Partitioned):
-        yield predict(predictor, source, target, level, threshold)
+        pieces = _pieces(predictor, source, target, level, threshold, unanswered)
+        for frame in source.frames(_column_names(target, level), pieces):
+            yield _with_classes(frame, predictor.model) if target.kind == "class" else frame
+        warn_unanswered(unanswered, _NO_PREDICTION)
         return
     several_files = source.executor.several_files
-    unanswered = Counter[str]()
 
     def of_part(part: Placed) -> tuple[pd.DataFrame, Counter[str]]:
         chunks = [] if part.chunk is None else [part.chunk]
@@ -287,26 +290,39 @@ def predict_in_parts(
 def _answers(
     predictor: Predictor, source: Source, target: Target, level: float | None, threshold: float
 ) -> tuple[pd.DataFrame, Counter[str]]:
-    level = None if target.kind == "class" else level
     unanswered = Counter[str]()
+    pieces = _pieces(predictor, source, target, level, threshold, unanswered)
+    frame = source.frame(_column_names(target, level), pieces)
+    return _with_classes(frame, predictor.model) if target.kind == "class" else frame, unanswered
 
-    def pieces() -> Iterator[Array]:
-        for piece, counts in source.executor.map(partial(_of_chunk, predictor, target, level, threshold)):
-            unanswered.update(counts)
-            yield piece
 
+def _pieces(
+    predictor: Predictor,
+    source: Source,
+    target: Target,
+    level: float | None,
+    threshold: float,
+    unanswered: Counter[str],
+) -> Iterator[Array]:
+    """Each chunk's predictions (columns, n). Rows that have none add to `unanswered`."""
+    level = None if target.kind == "class" else level
+    for piece, counts in source.executor.map(partial(_of_chunk, predictor, target, level, threshold)):
+        unanswered.update(counts)
+        yield piece
+
+
+def _column_names(target: Target, level: float | None) -> list[str]:
+    if target.kind == "class":
+        return ["class"]
     others = () if level is None else COLUMNS[1:]
-    if target.kind == "class":
-        names = ["class"]
-    elif len(target.labels) == 1 and target.kind in ("response", "linear", "zero"):
-        names = [COLUMNS[0], *others]
-    else:
-        names = [*target.labels, *(f"{column}[{label}]" for column in others for label in target.labels)]
-    frame = source.frame(names, pieces())
-    if target.kind == "class":
-        distribution = predictor.model.distribution
-        codes = frame["class"].fillna(-1).to_numpy(np.intp)
-        frame["class"] = pd.Categorical.from_codes(
-            codes, list(distribution.outcome.levels), distribution.ordered
-        )
-    return frame, unanswered
+    if len(target.labels) == 1 and target.kind in ("response", "linear", "zero"):
+        return [COLUMNS[0], *others]
+    return [*target.labels, *(f"{column}[{label}]" for column in others for label in target.labels)]
+
+
+def _with_classes(frame: pd.DataFrame, model: Model) -> pd.DataFrame:
+    """The frame with the outcome's levels in place of their codes."""
+    distribution = model.distribution
+    codes = frame["class"].fillna(-1).to_numpy(np.intp)
+    frame["class"] = pd.Categorical.from_codes(codes, list(distribution.outcome.levels), distribution.ordered)
+    return frame

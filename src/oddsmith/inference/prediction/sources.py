@@ -1,7 +1,7 @@
 """The rows that a result is asked about: the fitted ones, or new data put in the same form."""
 
 import warnings
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,6 +59,10 @@ class Source:
             values[:, span if used is None else used[span]] = piece
             start = span.stop
         return pd.DataFrame(values.T, labels, list(names), copy=False)
+
+    def frames(self, names: Sequence[str], pieces: Iterable[Array]) -> Iterator[pd.DataFrame]:
+        """The same in consecutive parts, where the whole may not fit in memory."""
+        yield self.frame(names, pieces)
 
 
 def rows_of(chunk: Chunk) -> Rows:

@@ -178,7 +178,9 @@ class SetSource(Source):
             yield self.frame(names, pieces)
             return
         with tempfile.TemporaryFile(prefix="oddsmith-") as file:
-            values = self._scattered(pieces, np.memmap(file, float, "w+", shape=(len(names), self.executor.rows)))
+            values = self._scattered(
+                pieces, np.memmap(file, float, "w+", shape=(len(names), self.executor.rows))
+            )
             start = 0
             for labels, used in partitioned.placed.map(lambda part: (part.labels, part.used)):
                 stop = start + len(labels if used is None else used)
