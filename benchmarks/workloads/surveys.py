@@ -15,8 +15,8 @@ COLUMNS = 20
 FORMULA = f"y ~ {synthetic.terms(COLUMNS)}"
 REPLICATES = 80
 FAY = 0.5
-# The sum is about 0.2.
-TOLERANCE = 1e-6
+# The sum is about 0.2, and R stops its iterations early enough to move it by 1e-6.
+TOLERANCE = 1e-5
 # svy takes the replicates' deviations from their mean, not from the full estimate, and so has smaller errors.
 CENTRING_TOLERANCE = 3e-3
 
