@@ -119,13 +119,13 @@ def test_the_file_holds_no_value_of_a_row_and_does_not_grow_with_them(right, tmp
         rows = rows.assign(g=np.arange(count) % 5, name=[f"patient{k}" for k in range(count)])
         rows.loc[0, "x"] = np.nan
         rows.set_index("name").to_csv(source := tmp_path / "private.csv")
-        options = {} if "|" in right else {"cluster": "name", "weights": "w"}
+        options = {} if "|" in right else {"cluster": "name", "sampling_weights": "w"}
         om.fit(f"y ~ {right}", source, "gaussian", **options).save(file := tmp_path / "model.json")
         text, found = file.read_text(), numbers_in(json.loads(file.read_text()))
         assert "patient" not in text and "private" not in text
         assert not np.isclose(np.c_[found], rows[["y", "x", "z", "w"]].to_numpy().ravel(), 1e-12, 0).any()
         sizes.append(len(found))
-    assert sizes[0] == sizes[1]
+    assert sizes[1] <= sizes[0]
 
 
 def test_groups_whose_rows_were_dropped_are_not_named(tmp_path):

@@ -56,6 +56,9 @@ SINGLE_LEVEL = {
     "negbin-boundary": fit("w ~ x", "negbin"),
     "gee-quasi-likelihood": fit("visits ~ x + arm", "poisson", cluster="clinic", correlation="exchangeable"),
     "conditional": fit("cured ~ x + arm + strata(rater:I(center(age) > 0))"),
+    "beta-binomial": fit("cbind(hits, misses) ~ x + arm", om.BetaBinomial()),
+    "survey": fit("cured ~ x + arm", survey=om.Survey("w", "ward", "clinic"), where="age > 25"),
+    "absorbed": fit("cured ~ x + arm + absorb(clinic)"),
     "gaussian": fit("scale(score) ~ 0 + arm + x:arm", "gaussian"),
 }
 MULTILEVEL = {

@@ -105,6 +105,8 @@ class VarianceMoments(DegreesOfFreedom):
             return capped(2 * mean**2 / self._variances(whitened, whitened), self.most)
 
     def joint(self, contrasts: Array) -> FReference:
+        if len(contrasts) == 1:
+            return FReference(float(self.each(contrasts)[0]))
         whitened = contrasts @ self.root
         whitened = whitening(whitened @ whitened.T) @ whitened
         left, right = np.indices((len(whitened),) * 2).reshape(2, -1)

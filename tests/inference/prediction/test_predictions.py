@@ -185,7 +185,7 @@ def test_the_likeliest_level_keeps_an_exact_lower_end():
 
 def test_rows_that_a_dropped_column_would_affect_are_blank():
     fit = om.fit("low ~ lwt + kilos", BIRTHWT.assign(kilos=BIRTHWT["lwt"] / 2))
-    with pytest.warns(om.OddsmithWarning, match="1 row has a combination"):
+    with pytest.warns(om.OddsmithWarning, match="1 row has a level or a combination"):
         found = fit.predict({"lwt": [100, 100], "kilos": [50, 70]})
     assert_allclose(found.loc[:0], om.fit("low ~ lwt", BIRTHWT).predict({"lwt": [100]}))
     assert found.loc[1].isna().all()
