@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from oddsmith.results.fit import Fit as Fit
     from oddsmith.results.imputations import Imputations as Imputations
     from oddsmith.results.imputations import imputations as imputations
+    from oddsmith.results.imputations import impute as impute
     from oddsmith.results.loading import load as load
     from oddsmith.results.sampled import SampledFit as SampledFit
     from oddsmith.results.side_by_side import side_by_side as side_by_side
@@ -59,6 +60,7 @@ _LAZY = {
     "fit": "api",
     "growth_curve": "standalone.growth",
     "imputations": "results.imputations",
+    "impute": "results.imputations",
     "load": "results.loading",
     "read": "data",
     "sample": "api",

@@ -1,8 +1,10 @@
 """Multiply imputed data as the user holds them."""
 
 import os
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,9 +13,13 @@ from oddsmith.data.columns import Table
 from oddsmith.data.large.sources import load_in_memory, plan_for
 from oddsmith.data.loading import to_frame
 from oddsmith.data.names import Selection
-from oddsmith.diagnostics import require_whole
+from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_whole
+from oddsmith.families import Family, named_family
 from oddsmith.imputation.imputed_data import ImputedData
 from oddsmith.imputation.stacks import from_stack, from_tables
+from oddsmith.model.request import Request
+from oddsmith.model.survey import Survey
+from oddsmith.runtime import serial_blas
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,3 +72,76 @@ def imputations(data: Any, by: str = ".imp", *, sheet: str | int | None = None) 
     tables: list[Table] = [load_in_memory(plan, "Pooling") for plan in plans]
     imputed = from_tables(tables) if is_list else from_stack(tables[0], by)
     return Imputations.of(replace(imputed, inputs=tuple(path for plan in plans for path in plan.inputs)))
+
+
+def impute(
+    formula: str,
+    data: Any,
+    family: Family | str | None = None,
+    *,
+    m: int | None = None,
+    auxiliary: str | Sequence[str] | None = None,
+    where: str | Sequence[str] | None = None,
+    survey: Survey | None = None,
+    sampling_weights: str | None = None,
+    cluster: str | Sequence[str] | None = None,
+    seed: int | None = None,
+    sheet: str | int | None = None,
+) -> Imputations:
+    """Impute the missing values of a model's columns several times, in a way that is compatible with that model.
+
+    Args:
+        formula: The analysis model, with all its interactions, splines and random intercepts. Of several models,
+            give the largest.
+        data: A pandas, Polars or Arrow table, a dict of columns, or a path. The rows must fit in memory.
+        family: As for `fit`.
+        m: How many imputations. By default there are enough for the fraction of missing information, at least 20.
+        auxiliary: Further columns that predict the missing values, or which values are missing.
+        where: As for `fit`. Only the rows that meet the conditions are imputed.
+        survey: As for `fit`. Its weights, strata and clusters enter the imputation model.
+        sampling_weights: As for `fit`. They enter the imputation model.
+        cluster: As for `fit`. The clusters get random intercepts in the imputation model.
+        seed: Gives the same imputations again, on any number of cores.
+        sheet: The sheet of an Excel file, by name or position.
+    """
+    from oddsmith.imputation.sampler import MOST_IMPUTATIONS, impute_table
+
+    if isinstance(data, ImputedData):
+        raise OddsmithError("These data are imputed already. Give the incomplete data, such as .complete(0).")
+    m = None if m is None else require_whole("m", m, 2, MOST_IMPUTATIONS)
+    seed = None if seed is None else require_whole("seed", seed, 0)
+    names = _auxiliary_names(auxiliary)
+    chosen = None if family is None else named_family(family)
+    request = Request(
+        formula, chosen, sampling_weights=sampling_weights, cluster=cluster, where=where, survey=survey
+    )
+    selection = request.selection()
+    needed = replace(selection, wanted=tuple(dict.fromkeys((*selection.wanted, *names))))
+    table, inputs = _all_columns(data, needed, sheet)
+    with serial_blas():
+        imputed = replace(impute_table(request, table, names, m, seed), inputs=inputs)
+    for note in imputed.notes:
+        warnings.warn(note.message, OddsmithWarning, stacklevel=2)
+    return Imputations.of(imputed)
+
+
+def _auxiliary_names(auxiliary: object) -> tuple[str, ...]:
+    names = () if auxiliary is None else (auxiliary,) if isinstance(auxiliary, str) else auxiliary
+    if not (isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)):
+        raise OddsmithError(
+            'auxiliary is the name of a column, or a list of names such as ["income", "age"].'
+        )
+    return tuple(names)
+
+
+def _all_columns(data: Any, needed: Selection, sheet: str | int | None) -> tuple[Table, tuple[Path, ...]]:
+    """Every column, since later fits and tables may name any. If some cannot be read or held, the needed ones."""
+    try:
+        plan = plan_for(data, replace(needed, everything=True), sheet)
+        return load_in_memory(plan, "Imputation"), plan.inputs
+    except OddsmithError as error:
+        plan = plan_for(data, needed, sheet)
+        table = load_in_memory(plan, "Imputation")
+        message = f"The imputations keep only the columns that they use. {error}"
+        warnings.warn(message, OddsmithWarning, stacklevel=3)
+        return table, plan.inputs

@@ -1,0 +1,172 @@
+"""One regression of the imputation model, in any family: its predictors in any rows, and its weak prior."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from oddsmith.data.columns import Array, Column, Table
+from oddsmith.design.layout import Section
+from oddsmith.design.variables import LARGEST, Encoding, Values
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.estimators.starting_values import constant_start
+from oddsmith.formula import Basis, as_factor, evaluate
+from oddsmith.imputation.imputed_data import cells_of
+from oddsmith.imputation.random_intercepts import Grouping, RandomIntercepts
+from oddsmith.imputation.scales import Scale
+from oddsmith.model.blocks import Model
+from oddsmith.model.problem import Problem
+
+# The prior standard deviation of a level's effect, or of a number's over one standard deviation (as in Gelman,
+# Jakulin, Pittau and Su, 2008). It keeps the draws finite under separation.
+_PRIOR_SD = 2.5
+# What an intercept gets, and what keeps a matrix of correlations invertible.
+_LEAST_PRECISION = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """A draw of the working `coefficients` and the `intercepts`, and the `mode` around which it was made."""
+
+    coefficients: Array
+    mode: Array
+    intercepts: tuple[RandomIntercepts, ...] = ()
+
+    def add_intercepts(self, eta: Array, rows: Array) -> Array:
+        for intercepts in self.intercepts:
+            eta[intercepts.predictor] += intercepts.values[intercepts.grouping.codes[rows]]
+        return eta
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnOutcome:
+    """An outcome that is one column, on a scale."""
+
+    name: str
+    scale: Scale
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """A model with a random intercept for each of the `groupings`, and a normal prior on its coefficients.
+
+    Attributes:
+        outcome: A column, or y (R, n) itself where that never changes.
+        counted: Which rows are in its likelihood: all, those whose outcome was observed, or one of each group.
+        centre: The prior's mean, and `precision` its diagonal precision.
+    """
+
+    model: Model
+    outcome: ColumnOutcome | Array
+    counted: Array
+    groupings: tuple[Grouping, ...]
+    centre: Array
+    precision: Array
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        table: Table,
+        outcome: ColumnOutcome | Array,
+        counted: Array,
+        groupings: Sequence[Grouping],
+    ) -> "Regression":
+        """The regression of a problem that was prepared on all the rows of a completed table."""
+        model = problem.model
+        values, _ = model.layout.schema.encode(table)
+        precision = np.concatenate([_prior_precision(section, values) for section in model.layout.sections])
+        return cls(model, outcome, counted, tuple(groupings), constant_start(problem.likelihood), precision)
+
+    @cached_property
+    def rows(self) -> Array:
+        return np.flatnonzero(self.counted)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those of the predictors."""
+        return self.model.layout.schema.columns
+
+    def start(self) -> Parameters:
+        main = self.model.distribution.main
+        intercepts = tuple(
+            RandomIntercepts.zero(grouping, predictor, main.unit)
+            for grouping in self.groupings
+            for predictor in range(main.predictors)
+        )
+        return Parameters(self.centre, self.centre, intercepts)
+
+    def y(self, table: Table, rows: Array) -> Array:
+        """The outcomes (R, n) of these rows."""
+        if isinstance(self.outcome, ColumnOutcome):
+            return self.outcome.scale.encode(cells_of(table.columns[self.outcome.name])[rows])[None]
+        return self.outcome.take(rows, axis=1)
+
+    def values(
+        self, table: Table, rows: Array | None, replaced: Mapping[str, Column] | None = None
+    ) -> tuple[Values, Array]:
+        """The variables in some rows or all, with some columns `replaced`, and in which rows they are defined.
+
+        A proposed cell may leave one undefined, as a negative number does a logarithm. It is then 0.
+        """
+        schema = self.model.layout.schema
+        if rows is not None:
+            kept = {name: table.columns[name][rows] for name in self.columns if name not in (replaced or ())}
+            table = Table({**kept, **(replaced or {})}, range(len(rows)), codebook=table.codebook)
+        encodings = schema.encodings.values()
+        numbers = np.empty((sum(encoding.width for encoding in encodings), len(table)))
+        codes = np.empty((sum(bool(encoding.levels) for encoding in encodings), len(table)), np.int16)
+        defined = np.ones(len(table), bool)
+        for encoding, index in zip(encodings, schema.indices.values(), strict=True):
+            if encoding.levels:
+                codes[index] = _codes(encoding, table)
+                defined &= codes[index] >= 0
+                continue
+            block = numbers[index : index + encoding.width]
+            block[:] = encoding.numbers(table)
+            if not encoding.variable.is_column:
+                defined &= (np.abs(block) < LARGEST).all(axis=0)
+        if not defined.all():
+            numbers[:, ~defined] = 0
+            codes[:, ~defined] = 0
+        return Values(numbers, codes), defined
+
+    def full_predictors(self, table: Table, rows: Array, parameters: Parameters) -> Array:
+        """The predictors (K, n) of these rows, whatever their outcomes."""
+        predictors = self.model.layout.predictors(self.values(table, rows)[0], 0, len(rows), None)
+        return parameters.add_intercepts(predictors.linear(parameters.coefficients), rows)
+
+
+def _codes(encoding: Encoding, table: Table) -> Array:
+    """Each row's level, or -1 where it has none that the model knows."""
+    try:
+        return encoding.codes(table)
+    except OddsmithError:
+        values = evaluate(encoding.variable, table, encoding.state)
+        assert not isinstance(values, Basis)
+        return as_factor(values).recoded(encoding.levels).codes
+
+
+def _prior_precision(section: Section, values: Values) -> Array:
+    """The precision of a section's coefficients, which is the same in any unit and from any origin.
+
+    Each is judged by the part of its column that the others do not explain, so that the large coefficients of
+    collinear terms, such as a square, are not shrunk. Of the constants, only a dispersion or the like is held.
+    """
+    if not section.width:
+        return np.zeros(0)
+    rows = len(values)
+    matrix = section.columns.matrix(values, 0, rows)
+    means = np.zeros(section.width)
+    half = np.zeros((section.width, section.width))
+    matrix.add_transposed(np.full(rows, 1 / rows), means)
+    matrix.add_square(np.full(rows, 1 / rows), 0, half)
+    covariance = half + half.T - np.outer(means, means)
+    unexplained = 1 / np.linalg.inv(covariance + _LEAST_PRECISION * np.eye(section.width)).diagonal()
+    coding = section.columns.coding
+    is_constant = np.array([coding.terms[column] is None for column in section.columns.kept])
+    is_level = coding.is_indicator[section.columns.kept] & ~is_constant
+    unexplained[is_level] /= np.maximum(covariance.diagonal()[is_level], _LEAST_PRECISION)
+    unexplained[is_constant] = section.part.delayed
+    return np.tile(np.maximum(unexplained / _PRIOR_SD**2, _LEAST_PRECISION), section.part.copies)

@@ -1,0 +1,97 @@
+"""How a column's cells become the outcome of a regression, and that regression's draws possible cells again."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from oddsmith.data.columns import Array
+
+
+class Scale(ABC):
+    """Cells are numbers, or a factor's codes. They may have any shape."""
+
+    @abstractmethod
+    def encode(self, cells: Array) -> Array:
+        """The outcomes as the family's kernel takes them."""
+
+    @abstractmethod
+    def decode(self, outcomes: Array, random: np.random.Generator) -> Array:
+        """Cells with these outcomes."""
+
+    def is_possible(self, cells: Array) -> Array:
+        return np.isfinite(cells)
+
+
+@dataclass(frozen=True, eq=False)
+class Categories(Scale):
+    """Each of the `values` is one level of the outcome."""
+
+    values: Array
+
+    @cached_property
+    def _order(self) -> Array:
+        return np.argsort(self.values)
+
+    def encode(self, cells: Array) -> Array:
+        return self._order[np.searchsorted(self.values, cells, sorter=self._order)].astype(float)
+
+    def decode(self, outcomes: Array, random: np.random.Generator) -> Array:
+        return self.values[outcomes.astype(np.intp)]
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals(Scale):
+    """The sorted observed values, the `donors`, cut at the positions `starts` into the levels of an outcome.
+
+    A cumulative model of these levels is a linear model after an unknown monotone transformation (Liu, Shepherd,
+    Li and Harrell, 2017). Within its interval, a cell takes a donor's value.
+    """
+
+    donors: Array
+    starts: Array
+
+    def encode(self, cells: Array) -> Array:
+        return np.searchsorted(self.donors[self.starts[1:]], cells, side="right").astype(float)
+
+    def decode(self, outcomes: Array, random: np.random.Generator) -> Array:
+        levels = outcomes.astype(np.intp)
+        stops = np.append(self.starts[1:], len(self.donors))
+        return self.donors[random.integers(self.starts[levels], stops[levels])]
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers(Scale):
+    """Numbers from `lowest` to `highest`, whose `power` is the outcome; 0 stands for the logarithm.
+
+    They are recorded to so many `decimals`, if that is not None. `spread` is their standard deviation.
+    """
+
+    spread: float
+    power: float = 1.0
+    decimals: int | None = None
+    lowest: float = -np.inf
+    highest: float = np.inf
+
+    def encode(self, cells: Array) -> Array:
+        if self.power == 1:
+            return cells.astype(float, copy=False)
+        return np.power(cells, self.power, dtype=float) if self.power else np.log(cells, dtype=float)
+
+    def decode(self, outcomes: Array, random: np.random.Generator) -> Array:
+        if self.power == 1:
+            return self.rounded(outcomes)
+        if not self.power:
+            return self.rounded(np.exp(outcomes))
+        return self.rounded(np.where(outcomes > 0, outcomes, np.nan) ** (1 / self.power))
+
+    def is_possible(self, cells: Array) -> Array:
+        return np.isfinite(cells) & (cells >= self.lowest) & (cells <= self.highest)
+
+    def rounded(self, cells: Array) -> Array:
+        return cells if self.decimals is None else np.round(cells, self.decimals)
+
+    def log_jacobian(self, cells: Array) -> Array | float:
+        """What turns the outcome's log density into the cell's, up to a constant."""
+        return 0.0 if self.power == 1 else (self.power - 1) * np.log(cells)

@@ -1,0 +1,211 @@
+"""What is to be imputed: the rows, the role of each column, and the groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from oddsmith.data.columns import Array, Column, Factor, Table, is_missing
+from oddsmith.data.partitions import Dataset
+from oddsmith.design.rows import read_weights
+from oddsmith.design.variables import require_finite
+from oddsmith.diagnostics import Note, OddsmithError, listing
+from oddsmith.formula import Formula, RightHandSide, Variable, as_factor, evaluate, evaluate_factor, learn
+from oddsmith.formula.syntax import Name
+from oddsmith.formula.terms import columns_of
+from oddsmith.imputation.imputed_data import cells_of
+from oddsmith.imputation.random_intercepts import Grouping
+from oddsmith.model.conditions import learn_conditions, require_rows_left, rows_meeting
+from oddsmith.model.request import Request
+
+# A column is group-level if so many observed values repeat that of their group, and none departs from it.
+_FEWEST_REPEATS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The `rows` of the data that are imputed, as a `table` of the columns that take part.
+
+    Attributes:
+        covariates: The columns of the analysis model's terms and offsets.
+        groupings: Those of the group terms, then of the clusters, then of a survey's strata.
+        weights: The sampling weights, if they vary.
+    """
+
+    request: Request
+    formula: Formula
+    sides: tuple[RightHandSide, ...]
+    table: Table
+    rows: Array
+    covariates: tuple[str, ...]
+    auxiliary: tuple[str, ...]
+    design: tuple[str, ...]
+    groupings: tuple[Grouping, ...]
+    weights: Array | None
+    notes: tuple[Note, ...]
+
+    @classmethod
+    def of(cls, request: Request, data: Table, auxiliary: Sequence[str]) -> "Study":
+        if not len(data):
+            raise OddsmithError("The data have no rows.")
+        request = request.with_replicates(tuple(data.columns))
+        formula, named_sides = request.parse(tuple(data.columns))
+        _refuse_other_terms(formula.right)
+        sides = tuple(named_sides.values())
+        outcome = columns_of(formula.responses)
+        predictors = columns_of(variable for side in (formula.right, *sides) for variable in side.variables)
+        units = _units(request, formula)
+        weights = () if request.weight_column is None else (request.weight_column,)
+        design = tuple(dict.fromkeys((*columns_of(v for unit in units for v in unit), *weights)))
+        covariates = tuple(name for name in predictors if name not in outcome)
+        auxiliary = tuple(
+            name for name in dict.fromkeys(auxiliary) if name not in (*outcome, *predictors, *design)
+        )
+        names = tuple(dict.fromkeys((*outcome, *covariates, *auxiliary, *design)))
+        _require_observed(data, names, "")
+
+        rows, steps = rows_meeting(learn_conditions(request.conditions, Dataset.of(data)), data)
+        require_rows_left(len(data), steps)
+        # An expression or grouped counts cannot be turned back into their columns.
+        can_impute_outcome = _is_plain(formula.responses) and outcome[0] not in predictors
+        required = design if can_impute_outcome else (*design, *outcome)
+        table = Table({name: data.columns[name] for name in names}, data.row_labels, codebook=data.codebook)
+        rows, notes = _rows_with(required, table, np.arange(len(data)) if rows is None else rows)
+        if weights:
+            rows = rows[read_weights(table.take(rows), weights[0]) > 0]
+        table = table.take(rows)
+        _require_observed(table, names, " in the rows to be imputed")
+        for name in (*covariates, *auxiliary, *outcome):
+            _require_usable(table, name, must_be_sure=name in auxiliary)
+        return cls(
+            request,
+            formula,
+            sides,
+            table,
+            rows,
+            covariates,
+            auxiliary,
+            design,
+            _groupings(units, table),
+            _varying(read_weights(table, weights[0])) if weights else None,
+            notes,
+        )
+
+    @property
+    def outcome(self) -> tuple[str, ...]:
+        return columns_of(self.formula.responses)
+
+    @property
+    def incomplete(self) -> list[str]:
+        return [name for name, column in self.table.columns.items() if is_missing(column).any()]
+
+    def is_code(self, name: str) -> bool:
+        """Whether the model takes the column only as `C(name)`."""
+        sides = (self.formula.right, *self.sides)
+        return name in self.covariates and not any(name in side.measured_columns for side in sides)
+
+    def level_of(self, name: str) -> Grouping | None:
+        """The coarsest groups within which a column's observed values never vary, if there are any."""
+        column = self.table.columns[name]
+        observed = ~is_missing(column)
+        for grouping in sorted(self.groupings, key=lambda grouping: grouping.count):
+            seen = Grouping(grouping.label, _renumbered(grouping.codes[observed]))
+            if observed.sum() - seen.count >= _FEWEST_REPEATS and seen.holds_constant(
+                cells_of(column)[observed]
+            ):
+                return grouping
+        return None
+
+
+def column_variable(name: str) -> Variable:
+    return Variable.of(Name(name))
+
+
+def _is_plain(responses: Sequence[Variable]) -> bool:
+    return len(responses) == 1 and (responses[0].is_column or responses[0].is_column_as_factor)
+
+
+def _refuse_other_terms(right: RightHandSide) -> None:
+    if right.nuisance_factors:
+        factor = right.nuisance_factors[0].text
+        raise OddsmithError(
+            f"Imputation cannot respect absorb() or strata(). In the formula that you impute with, write "
+            f"(1 | {factor}) in its place."
+        )
+    for group in right.groups:
+        if group.effects.terms or not group.effects.intercept:
+            raise OddsmithError(
+                f"Imputation respects random intercepts, but not the random slopes of {group.text}. Impute with "
+                f"(1 | {group.label}), which understates how much the slopes vary, or impute elsewhere."
+            )
+
+
+def _units(request: Request, formula: Formula) -> list[tuple[Variable, ...]]:
+    """The variables whose combinations make each set of groups. A survey's clusters count within their strata."""
+    ways = list(request.clusterings) if request.cluster else []
+    if request.survey is not None and request.survey.stages:
+        first = request.survey.stages[0]
+        strata = () if first.strata is None else (first.strata,)
+        ways += [] if first.clusters is None else [(*strata, first.clusters)]
+        ways += [strata] if strata else []
+    return [group.factors for group in formula.right.groups] + [
+        tuple(map(column_variable, way)) for way in ways
+    ]
+
+
+def _groupings(units: Sequence[Sequence[Variable]], table: Table) -> tuple[Grouping, ...]:
+    """Those that differ from each other, and are neither one group nor single rows."""
+    groupings: list[Grouping] = []
+    for variables in units:
+        codes = np.zeros(len(table), np.intp)
+        for variable in variables:
+            factor = (
+                as_factor(table.columns[variable.columns[0]])
+                if variable.is_column
+                else evaluate_factor(variable, table, learn(variable, table))
+            )
+            codes = _renumbered(codes * (len(factor.levels) + 1) + factor.codes)
+        grouping = Grouping(":".join(variable.label for variable in variables), codes)
+        is_known = any(other.count == grouping.count and other.holds_constant(codes) for other in groupings)
+        if 1 < grouping.count < len(table) and not is_known:
+            groupings.append(grouping)
+    return tuple(groupings)
+
+
+def _renumbered(codes: Array) -> Array:
+    return np.unique(codes, return_inverse=True)[1]
+
+
+def _varying(weights: Array) -> Array | None:
+    return None if np.allclose(weights, weights[0], atol=0) else weights
+
+
+def _require_observed(table: Table, names: Sequence[str], where: str) -> None:
+    for name in names:
+        if is_missing(table.columns[name]).all():
+            raise OddsmithError(
+                f"{name!r} has no observed value{where}, so there is nothing to impute it from. Leave it out."
+            )
+
+
+def _require_usable(table: Table, name: str, must_be_sure: bool) -> None:
+    """Refuse infinite numbers and, if it `must_be_sure`, labels that may be numbers with a stray word."""
+    variable = column_variable(name)
+    column: Column = table.columns[name]
+    if not isinstance(column, Factor):
+        require_finite(np.where(is_missing(column), 0.0, column), variable, table)
+    elif must_be_sure:
+        evaluate(variable, replace(table, columns={name: column}), {})
+
+
+def _rows_with(names: Sequence[str], table: Table, rows: Array) -> tuple[Array, tuple[Note, ...]]:
+    """Those of the rows that have a value in each of these columns, and a note on the others."""
+    blanks = {name: mask for name in names if (mask := is_missing(table.columns[name])[rows]).any()}
+    if not blanks:
+        return rows, ()
+    dropped = np.logical_or.reduce(list(blanks.values()))
+    message = (
+        f"Nothing was imputed in {dropped.sum():,} of {len(rows):,} rows, which lack {listing(blanks)}. "
+        "Groups and weights are never imputed, and an outcome only if it is one column as it stands."
+    )
+    return rows[~dropped], (Note("not_imputed", tuple(blanks), message),)
