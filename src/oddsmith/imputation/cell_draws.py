@@ -10,12 +10,13 @@ always the current value.
 """
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.families import Categorical
-from oddsmith.imputation.imputed_data import cells_of, with_cells
+from oddsmith.imputation.imputed_data import cells_of
 from oddsmith.imputation.parameter_draws import with_intercepts
 from oddsmith.imputation.random_intercepts import Grouping
 from oddsmith.imputation.regression import Parameters, Regression
@@ -30,6 +31,11 @@ _NEARBY_CANDIDATES = 3
 # The distance of those varies between these shares of the column's standard deviation, so that some suit a
 # target of any width.
 _NEARBY_RANGE = (0.02, 1.0)
+# Where this share of the cells take a candidate from their regression, and so many that no one cell matters to the
+# count, nearby candidates serve only a few outlying rows. They are then tried in this share of the rounds.
+_FREELY_MOVING_SHARE = 0.6
+_FREELY_MOVING_CELLS = 200
+_NEARBY_ROUNDS = 0.25
 # The log weight of a value that is kept only if no candidate is possible.
 _LAST_RESORT = -1e300
 
@@ -78,8 +84,11 @@ class CellSampler:
         if isinstance(scale, Categories) and len(scale.values) <= _MOST_ENUMERATED:
             self._draw_among_levels(scale)
         elif self.distribution.linear_model is not None and isinstance(scale, Numbers):
+            before = self.cells[self.column.first_rows]
             self._draw_from_regression(_MEASUREMENT_CANDIDATES)
-            if self.column.dependents:
+            moved = np.count_nonzero(self.cells[self.column.first_rows] != before)
+            moves_freely = moved > max(_FREELY_MOVING_SHARE * len(before), _FREELY_MOVING_CELLS)
+            if self.column.dependents and (not moves_freely or self.random.random() < _NEARBY_ROUNDS):
                 self._draw_nearby(scale)
         else:
             self._draw_from_regression(_CANDIDATES)
@@ -102,6 +111,9 @@ class CellSampler:
             outcomes = np.array(
                 [(below < self.random.random(below.shape[1])).sum(axis=0) for _ in range(count)]
             )
+        elif self.distribution.linear_model is not None:
+            mean, log_sigma = self.full
+            outcomes = mean + np.exp(log_sigma) * self.random.standard_normal((count, len(mean)))
         else:
             outcomes = self.distribution.draw(np.tile(self.full, count), self.random).reshape(count, -1)
         candidates = self._with_current(self.column.scale.decode(outcomes, self.random))
@@ -130,7 +142,10 @@ class CellSampler:
         for regression in column.dependents:
             log_weights += self._log_likelihoods(regression, candidates, shifts)
         log_weights[~is_possible | np.isnan(log_weights)] = -np.inf
-        totals = np.cumsum(np.exp(log_weights - log_weights.max(axis=0)), axis=0)
+        totals = np.exp(log_weights - log_weights.max(axis=0))
+        # Several times as fast as a cumulative sum along so short an axis.
+        for earlier, later in pairwise(totals):
+            later += earlier
         # Where no weight is positive the totals are NaN, and the current value stays.
         chosen = (totals < totals[-1] * self.random.random(totals.shape[1])).sum(axis=0)
         picks = chosen, np.arange(len(chosen))
@@ -154,8 +169,7 @@ class CellSampler:
         parameters = self.parameters[regression]
         rows = np.tile(column.rows, len(candidates))
         cells = candidates if column.grouping is None else candidates[:, column.units]
-        replaced = {column.name: with_cells(self.table.columns[column.name], cells.ravel())}
-        values, defined = regression.values(self.table, rows, replaced)
+        values, defined = regression.values_at(self.table, column.rows, column.name, cells)
         y = np.tile(regression.y(self.table, column.rows), len(candidates))
         eta = regression.model.predictors(values, 0, y).linear(parameters.coefficients)
         parameters.add_intercepts(eta, rows)
@@ -168,7 +182,7 @@ class CellSampler:
                 intercepts = term.values[term.grouping.codes[column.first_rows]] - shift
                 log_priors -= (intercepts / term.sd) ** 2 / 2
         likelihoods = regression.model.distribution.derivatives(y, eta, 1)[0]
-        likelihoods[~regression.counted[rows]] = 0
+        likelihoods.reshape(cells.shape)[:, ~regression.counted[column.rows]] = 0
         likelihoods[~defined] = -np.inf
         return self._by_unit(likelihoods) + log_priors
 

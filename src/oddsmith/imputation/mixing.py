@@ -6,8 +6,8 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 
-# At a lag of a quarter of the rounds. Over all of them, it leaves 0.4⁴ = 3% of the start.
-MOST_AUTOCORRELATION = 0.4
+# At a lag of a quarter of the rounds. Two chains from one start then end with a correlation of 0.55⁸, under 1%.
+MOST_AUTOCORRELATION = 0.55
 # In standard errors. Among a hundred quantities that do not drift, one reaches it in about one run of ten.
 MOST_DRIFT = 4.0
 

@@ -41,7 +41,7 @@ class Posterior:
         self.parameters = parameters
         rows = regression.rows
         self.y = regression.y(table, rows)
-        values, _ = regression.values(table, None if len(rows) == len(table) else rows)
+        values = regression.values(table, None if len(rows) == len(table) else rows)
         self.predictors = regression.model.predictors(values, 0, self.y)
         self.derivatives = partial(regression.model.distribution.derivatives, self.y)
         self._coupled = None if coupled is None else parameters.intercepts[coupled]

@@ -1,18 +1,18 @@
 """One regression of the imputation model, in any family: its predictors in any rows, and its weak prior."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from oddsmith.data.columns import Array, Column, Table
+from oddsmith.data.columns import Array, Table
 from oddsmith.design.layout import Section
 from oddsmith.design.variables import LARGEST, Encoding, Values
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.starting_values import constant_start
 from oddsmith.formula import Basis, as_factor, evaluate
-from oddsmith.imputation.imputed_data import cells_of
+from oddsmith.imputation.imputed_data import cells_of, with_cells
 from oddsmith.imputation.random_intercepts import Grouping, RandomIntercepts
 from oddsmith.imputation.scales import Scale
 from oddsmith.model.blocks import Model
@@ -103,39 +103,60 @@ class Regression:
             return self.outcome.scale.encode(cells_of(table.columns[self.outcome.name])[rows])[None]
         return self.outcome.take(rows, axis=1)
 
-    def values(
-        self, table: Table, rows: Array | None, replaced: Mapping[str, Column] | None = None
-    ) -> tuple[Values, Array]:
-        """The variables in some rows or all, with some columns `replaced`, and in which rows they are defined.
-
-        A proposed cell may leave one undefined, as a negative number does a logarithm. It is then 0.
-        """
+    def values(self, table: Table, rows: Array | None) -> Values:
+        """The variables in some rows, or in all."""
         schema = self.model.layout.schema
-        if rows is not None:
-            kept = {name: table.columns[name][rows] for name in self.columns if name not in (replaced or ())}
-            table = Table({**kept, **(replaced or {})}, range(len(rows)), codebook=table.codebook)
+        table = table if rows is None else _taken(table, self.columns, rows)
         encodings = schema.encodings.values()
-        numbers = np.empty((sum(encoding.width for encoding in encodings), len(table)))
-        codes = np.empty((sum(bool(encoding.levels) for encoding in encodings), len(table)), np.int16)
+        values = Values(
+            np.empty((sum(encoding.width for encoding in encodings), len(table))),
+            np.empty((sum(bool(encoding.levels) for encoding in encodings), len(table)), np.int16),
+        )
+        self._encode(encodings, table, values)
+        return values
+
+    def values_at(self, table: Table, rows: Array, name: str, candidates: Array) -> tuple[Values, Array]:
+        """The variables of k rows, at each of a column's candidates (C, k), and where they are defined."""
+        current = self.values(table, rows)
+        values = Values(np.tile(current.numbers, len(candidates)), np.tile(current.codes, len(candidates)))
+        encodings = self.model.layout.schema.encodings
+        changed = [encoding for variable, encoding in encodings.items() if name in variable.columns]
+        others = {other for encoding in changed for other in encoding.variable.columns} - {name}
+        repeated = _taken(table, others, np.tile(rows, len(candidates)))
+        columns = {**repeated.columns, name: with_cells(table.columns[name], candidates.ravel())}
+        return values, self._encode(changed, replace(repeated, columns=columns), values)
+
+    def _encode(self, encodings: Iterable[Encoding], table: Table, values: Values) -> Array:
+        """Write these variables into `values`, and return in which rows they are all defined.
+
+        A candidate may leave one undefined, as a negative number does a logarithm. It is then 0.
+        """
         defined = np.ones(len(table), bool)
-        for encoding, index in zip(encodings, schema.indices.values(), strict=True):
+        for encoding in encodings:
+            index = self.model.layout.schema.indices[encoding.variable]
             if encoding.levels:
-                codes[index] = _codes(encoding, table)
-                defined &= codes[index] >= 0
+                codes = _codes(encoding, table)
+                defined &= codes >= 0
+                values.codes[index] = np.maximum(codes, 0)
                 continue
-            block = numbers[index : index + encoding.width]
+            block = values.numbers[index : index + encoding.width]
             block[:] = encoding.numbers(table)
             if not encoding.variable.is_column:
-                defined &= (np.abs(block) < LARGEST).all(axis=0)
-        if not defined.all():
-            numbers[:, ~defined] = 0
-            codes[:, ~defined] = 0
-        return Values(numbers, codes), defined
+                is_finite = (np.abs(block) < LARGEST).all(axis=0)
+                block[:, ~is_finite] = 0
+                defined &= is_finite
+        return defined
 
     def full_predictors(self, table: Table, rows: Array, parameters: Parameters) -> Array:
         """The predictors (K, n) of these rows, whatever their outcomes."""
-        predictors = self.model.layout.predictors(self.values(table, rows)[0], 0, len(rows), None)
+        predictors = self.model.layout.predictors(self.values(table, rows), 0, len(rows), None)
         return parameters.add_intercepts(predictors.linear(parameters.coefficients), rows)
+
+
+def _taken(table: Table, names: Iterable[str], rows: Array) -> Table:
+    return Table(
+        {name: table.columns[name][rows] for name in names}, range(len(rows)), codebook=table.codebook
+    )
 
 
 def _codes(encoding: Encoding, table: Table) -> Array:
