@@ -25,6 +25,13 @@ class Matrix:
     index: Array
     width: int
 
+    @classmethod
+    def of_dense(cls, values: Array) -> "Matrix":
+        """From every column, (width, n)."""
+        width, rows = values.shape
+        columns = np.arange(width, dtype=np.uint32)
+        return cls(np.ascontiguousarray(values), columns, np.empty((0, rows), np.uint32), width)
+
     def __len__(self) -> int:
         return self.values.shape[1]
 

@@ -47,11 +47,8 @@ class UnitBlock:
         The rows need not be the data's. Any that add up to each unit's score and information will do: those
         of a cluster after whitening, those of a matched set after centring, or a root of its information.
         """
-        width, rows = design.shape
-        columns = np.arange(width, dtype=np.uint32)
-        matrix = Matrix(np.ascontiguousarray(design), columns, np.empty((0, rows), np.uint32), width)
         return cls(
-            LinearPredictors([(matrix, 0)], {}, width),
+            LinearPredictors([(Matrix.of_dense(design), 0)], {}, len(design)),
             gradients[None],
             information[None, None],
             starts,

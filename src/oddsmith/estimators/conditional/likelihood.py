@@ -13,7 +13,7 @@ from oddsmith.design.sets import SetChunk
 from oddsmith.estimators.conditional.blocks import design_blocks, set_blocks
 from oddsmith.estimators.firth import JeffreysPenalised
 from oddsmith.estimators.log_likelihood import LogLikelihood, in_limit
-from oddsmith.estimators.objective import Deviances, Estimate
+from oddsmith.estimators.objective import Deviances, Estimate, Objective
 from oddsmith.model.blocks import Block, Model
 from oddsmith.model.likelihood import Likelihood
 from oddsmith.optimize.optimum import Evaluation
@@ -27,18 +27,14 @@ class CaseControlPairs(Model):
     """A model of sets, as the search for separation sees it: each case less each control is an event.
 
     A set's likelihood never falls along a direction just when no case loses ground to a control. Those are the
-    directions of recession of a logistic regression on the differences (Jacobsen, 1989).
+    directions of recession of a logistic regression on the differences.
     """
 
     def blocks(self, chunk: Chunk) -> Iterator[Block]:
-        width = self.layout.size
         for sets in design_blocks(self, self.layout.sections[0].columns, chunk):
             for differences in sets.differences():
-                count = len(differences)
-                columns = np.arange(width, dtype=np.uint32)
-                matrix = Matrix(differences.T.copy(), columns, np.empty((0, count), np.uint32), width)
-                predictors = LinearPredictors([(matrix, 0)], {}, width)
-                yield Block(chunk.values, 0, np.ones((1, count)), None, predictors, slice(0))
+                predictors = LinearPredictors([(Matrix.of_dense(differences.T), 0)], {}, self.layout.size)
+                yield Block(chunk.values, 0, np.ones((1, len(differences))), None, predictors, slice(0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +82,18 @@ class ConditionalLikelihood(Likelihood):
     def constant(self) -> float:
         return self.log_multiplicity
 
+
+@dataclass(frozen=True, eq=False)
+class _ConditionalObjective(Objective):
+    """What the objectives with and without a penalty share."""
+
+    def maximise(
+        self, space: Subspace | None = None, start: Array | None = None, guess: Array | None = None
+    ) -> Estimate:
+        """The likelihood is concave and has no intercept, so the search starts from zero."""
+        start = np.zeros(self.likelihood.model.layout.size) if start is None else start
+        return super().maximise(space, start, guess)  # type: ignore[safe-super]
+
     def deviances(self, estimate: Estimate) -> Deviances:
         """The null model has only the offsets. Each set loses a degree of freedom to its total."""
 
@@ -93,48 +101,29 @@ class ConditionalLikelihood(Likelihood):
             assert isinstance(chunk, SetChunk)
             return [chunk.set_weights @ (np.diff(chunk.starts) - 1)]
 
-        (null_df,) = self.executor.sum(free_rows)
-        residual = in_limit(self, estimate.direction).deviance(estimate.parameters)
-        size = self.model.layout.size
-        return Deviances(residual, float(null_df - size), self.deviance(np.zeros(size)), float(null_df))
+        likelihood = self.likelihood
+        size = likelihood.model.layout.size
+        null_df = float(likelihood.executor.sum(free_rows)[0])
+        residual = in_limit(likelihood, estimate.direction).deviance(estimate.parameters)
+        return Deviances(residual, null_df - size, likelihood.deviance(np.zeros(size)), null_df)
 
 
 @dataclass(frozen=True, eq=False)
-class ConditionalLogLikelihood(LogLikelihood):
-    """It is concave, so the search starts from zero."""
-
-    likelihood: ConditionalLikelihood
+class ConditionalLogLikelihood(_ConditionalObjective, LogLikelihood):
+    """The logarithm of a `ConditionalLikelihood`."""
 
     @property
     def kind(self) -> str:
         return "exact conditional likelihood"
 
-    def maximise(
-        self, space: Subspace | None = None, start: Array | None = None, guess: Array | None = None
-    ) -> Estimate:
-        return super().maximise(space, _or_zero(start, self.likelihood), guess)
-
-    def deviances(self, estimate: Estimate) -> Deviances:
-        return self.likelihood.deviances(estimate)
-
 
 @dataclass(frozen=True, eq=False)
-class PenalisedConditional(JeffreysPenalised):
-    """The conditional likelihood with Firth's penalty (Heinze and Puhr, 2010)."""
-
-    likelihood: ConditionalLikelihood
+class PenalisedConditional(_ConditionalObjective, JeffreysPenalised):
+    """The same with Firth's penalty (Heinze and Puhr, 2010)."""
 
     @property
     def kind(self) -> str:
         return "exact conditional likelihood with Firth's penalty"
-
-    def maximise(
-        self, space: Subspace | None = None, start: Array | None = None, guess: Array | None = None
-    ) -> Estimate:
-        return super().maximise(space, _or_zero(start, self.likelihood), guess)
-
-    def deviances(self, estimate: Estimate) -> Deviances:
-        return self.likelihood.deviances(estimate)
 
     def _score(self, parameters: Array, covariance: Array) -> Array:
         """The score plus ½ Σ κ₃(T, u'T, u'T), over the columns u of a root of the covariance.
@@ -159,7 +148,3 @@ class PenalisedConditional(JeffreysPenalised):
             return [score]
 
         return self.likelihood.executor.sum(of_chunk)[0]
-
-
-def _or_zero(start: Array | None, likelihood: Likelihood) -> Array:
-    return np.zeros(likelihood.model.layout.size) if start is None else start

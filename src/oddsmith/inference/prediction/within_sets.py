@@ -106,8 +106,7 @@ class SetPredictor(Predictor):
         logits += changed.linear(point)[0] - eta
         gradients += dense_design(changed.matrices[0][0]) - design
         gradients[is_certain] = 0
-        columns = np.arange(layout.size, dtype=np.uint32)
-        matrix = Matrix(gradients.T.copy(), columns, np.empty((0, len(rows)), np.uint32), layout.size)
+        matrix = Matrix.of_dense(gradients.T)
         return LinearPredictors([(matrix, 0)], {0: logits - gradients @ point}, layout.size)
 
     def is_estimable(self, rows: Rows) -> Array:

@@ -188,9 +188,9 @@ def _regressed(
         count = small_run.stop - small_run.start
         matrices = [
             *(target.matrix(large_run.chunk.values, large_run.start, large_run.stop) for target in targets),
-            _dense(np.ones((spare, count))),
+            Matrix.of_dense(np.ones((spare, count))),
             section.matrix(small_run.chunk.values, small_run.start, small_run.stop),
-            _dense(
+            Matrix.of_dense(
                 _offset(small.model.layout, section, small_run)
                 - _offset(large.model.layout, targets[0], large_run)
             ),
@@ -216,8 +216,3 @@ def _regressed(
 def _offset(layout: Layout, section: Section, run: _Run) -> Array:
     rows = [layout.schema.indices[variable] for variable in section.part.side.offsets]
     return run.chunk.values.numbers[rows, run.start : run.stop].sum(axis=0, keepdims=True)
-
-
-def _dense(values: Array) -> Matrix:
-    columns = np.arange(len(values), dtype=np.uint32)
-    return Matrix(values, columns, np.zeros((0, values.shape[1]), np.uint32), len(values))

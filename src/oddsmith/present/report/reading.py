@@ -91,7 +91,7 @@ def _caveats(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
         yield "Each comparison holds the model's other predictors fixed."
     if (sets := view.problem.sets) is not None:
         yield (
-            f"The estimates compare rows within one set of {view.name(sets.key.term.label)}, and so are adjusted "
+            f"The estimates compare rows with the same {view.name(sets.key.term.label)}, and so are adjusted "
             "for whatever those rows share."
         )
     if view.absorbed:

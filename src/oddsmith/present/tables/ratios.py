@@ -293,7 +293,7 @@ def _model_notes(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
         yield f"{what} {first.meaning(view)}."
     if (sets := view.problem.sets) is not None:
         yield (
-            f"Rows are compared within {amount(sets.counts.total)} sets of {view.name(sets.key.term.label)}, of "
+            f"Rows are compared within {amount(sets.counts.total)} sets (by {view.name(sets.key.term.label)}), of "
             f"which {amount(sets.counts.discordant)} are discordant in some predictor."
         )
     if view.absorbed:
