@@ -49,6 +49,43 @@ def test_a_variance_that_only_large_means_show_is_found():
     assert om.fit("y ~ large", rows, "poisson").table()["std_error"][1] == pytest.approx(truth, rel=0.12)
 
 
+@pytest.mark.parametrize("family", [om.Poisson(hurdle="1"), om.Poisson(zero="1")], ids=["hurdle", "inflated"])
+@pytest.mark.parametrize("dispersion", [1, 2])
+def test_many_zeros_do_not_hide_the_overdispersion_of_the_other_counts(family, dispersion):
+    random = np.random.default_rng(0)
+    x = random.normal(size=1500)
+    is_positive = random.random(1500) < 0.3
+    mean = 30 * np.exp(0.2 * x)
+    counts = random.poisson(mean if dispersion == 1 else random.gamma(mean))
+    fit = om.fit("y ~ x", {"x": x, "y": counts * is_positive}, family)
+    assert [note.kind for note in fit.notes] == ["overdispersion"] * (dispersion > 1)
+    # The quasi-Poisson error from the positive counts, at their true means.
+    design = np.column_stack([np.ones(1500), x])[is_positive]
+    variances = dispersion * np.linalg.inv(design.T * mean[is_positive] @ design)
+    assert fit.table()["std_error"][1] == pytest.approx(np.sqrt(variances[1, 1]), rel=0.12)
+
+
+def test_levels_with_no_events_do_not_hide_overdispersion():
+    random = np.random.default_rng(2)
+    rows = pd.DataFrame({"x": random.normal(size=300), "level": 0})
+    rows["y"] = random.negative_binomial(2 * np.exp(rows["x"]), 2 / 3)
+    padded = pd.concat([rows, rows.assign(level=1, y=0)])
+    alone = om.fit("y ~ x", rows, "poisson")
+    with pytest.warns(om.OddsmithWarning):
+        beside_empty = om.fit("y ~ x + level", padded, "poisson")
+    assert alone.notes[0].kind == "overdispersion" and alone.notes[0] in beside_empty.notes
+    assert beside_empty.table()["std_error"][1] == pytest.approx(alone.table()["std_error"][1])
+
+
+@pytest.mark.parametrize(("family", "options"), [("poisson", {}), ("binomial", {"cluster": "site"})])
+def test_a_robust_error_of_firths_estimate_knows_that_a_level_has_no_events(family, options):
+    row = np.arange(400)
+    rows = {"treated": row % 2, "site": row // 10, "y": 1 * (row % 8 == 0)}
+    fit = om.fit("y ~ treated", rows, family, method="firth", **options)
+    # The penalty gives the empty cell half an event, so its log has the variance 1 / 0.5. The other has 50.
+    assert fit.table()["std_error"][1] == pytest.approx(np.sqrt(1 / 0.5 + 1 / 50), rel=0.02)
+
+
 def test_a_level_with_one_row_takes_the_dispersion_of_the_others():
     rows = QUINE.assign(first=1 * (QUINE.index == 5))
     errors = [

@@ -8,6 +8,7 @@ from scipy.linalg import lapack
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.estimators.log_likelihood import LogLikelihood
 from oddsmith.estimators.objective import Estimate, Objective
 from oddsmith.estimators.starting_values import warm_start
 from oddsmith.optimize.bfgs import bfgs
@@ -96,6 +97,9 @@ class JeffreysPenalised(Objective):
             termination=optimum.termination,
             decrement=optimum.decrement,
         )
+
+    def separated_directions(self) -> Array | None:
+        return LogLikelihood(self.likelihood).maximise().null_directions
 
     def _rough_maximum(self, space: Subspace, start: Array | None) -> tuple[Array, Array]:
         """A point near the maximum, and the information there."""

@@ -95,6 +95,10 @@ class Objective(ABC):
         """The mean of the information at its maximum, under the model."""
         return self.row_likelihood(estimate).expected_information(estimate.parameters)[1]
 
+    def separated_directions(self) -> Array | None:
+        """As columns, the moves of the parameters that the data do not determine, though a penalty does."""
+        return None
+
     def for_tests(self, estimate: Estimate) -> tuple["Objective", Estimate]:
         """The objective whose ratios test coefficients, and its maximum, given this one's."""
         return self, estimate

@@ -168,7 +168,7 @@ class Fitted:
         trusts_variance = isinstance(self.procedure.variance, InverseInformation) and self.groups is None
         if not (trusts_variance and self.model.distribution.traits.fixed_variance):
             return ()
-        return overdispersion_advice(self.likelihood, self.estimate.parameters, self.problem.residual_df)
+        return overdispersion_advice(self.likelihood, self.estimate, self.problem.residual_df)
 
     @cached_property
     def design(self) -> "DesignSummary | None":

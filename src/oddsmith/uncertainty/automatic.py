@@ -8,7 +8,7 @@ from oddsmith.families import Counts
 from oddsmith.model.problem import Problem
 from oddsmith.uncertainty.components.adjusted import AdjustedInformation, has_variance_parameters
 from oddsmith.uncertainty.covariance import Covariance, VarianceEstimator
-from oddsmith.uncertainty.dispersion import Scatter, overdispersion_note, scatter, scatter_with_modified_zeros
+from oddsmith.uncertainty.dispersion import overdispersion_note, scatter, scatter_of_positive_counts
 from oddsmith.uncertainty.information import InverseInformation
 from oddsmith.uncertainty.sandwich.estimator import Sandwich
 
@@ -29,24 +29,22 @@ class Automatic(VarianceEstimator):
             return self.information.covariance(problem, solution)
         if problem.model.distribution.traits.working_variance:
             return _robust(problem, solution, 1.0, "since a 0/1 outcome has no Poisson variance")
-        measured = _scatter(problem, solution)
-        if measured is None or not measured.shows_overdispersion:
+        dispersion = _overdispersion(problem, solution)
+        if dispersion is None:
             return self.information.covariance(problem, solution)
-        covariance = _robust(problem, solution, measured.dispersion, "since the counts are overdispersed")
+        covariance = _robust(problem, solution, dispersion, "since the counts are overdispersed")
         consequence = "so the errors and tests allow for it. To model it, use"
-        return replace(covariance, notes=(overdispersion_note(solution.likelihood, measured, consequence),))
+        return replace(covariance, notes=(overdispersion_note(solution.likelihood, dispersion, consequence),))
 
 
-def _scatter(problem: Problem, solution: Solution) -> Scatter | None:
-    """That of counts whose variance the model takes as known. Other outcomes cannot be overdispersed."""
+def _overdispersion(problem: Problem, solution: Solution) -> float | None:
+    """That of counts whose variance the model takes as known, if they show any. Other outcomes cannot."""
     distribution = problem.model.distribution
-    given = solution.likelihood, solution.estimate.parameters, problem.residual_df
     if distribution.traits.fixed_variance:
-        return scatter(*given)
-    if isinstance(distribution, Counts) and all(
-        part.role is not Role.DISPERSION for part in distribution.parts
-    ):
-        return scatter_with_modified_zeros(*given)
+        return scatter(solution.likelihood, solution.estimate, problem.residual_df).overdispersion
+    has_dispersion = any(part.role is Role.DISPERSION for part in distribution.parts)
+    if isinstance(distribution, Counts) and not has_dispersion:
+        return scatter_of_positive_counts(solution.likelihood, solution.estimate).overdispersion
     return None
 
 
@@ -58,4 +56,6 @@ def _robust(problem: Problem, solution: Solution, dispersion: float, reason: str
     description = (
         f'robust (HC2) with Bell and McCaffrey\'s df, {reason}; vcov="observed" gives the model-based ones'
     )
-    return replace(Sandwich().with_unseen(problem, solution, dispersion), description=description)
+    return replace(
+        Sandwich(assumed_dispersion=dispersion).covariance(problem, solution), description=description
+    )

@@ -1,13 +1,14 @@
 """How widely Poisson counts or grouped counts of levels scatter, against what their means imply."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.diagnostics import Note
-from oddsmith.families import Counts
+from oddsmith.estimators.objective import Estimate
 from oddsmith.model.likelihood import Likelihood
 from oddsmith.runtime import vectorised
 from oddsmith.uncertainty.wald import one_sided
@@ -36,6 +37,7 @@ class Scatter:
         quadratic_z: The same against a variance that grows with the square of the mean or the trials, by which
             it weighs each row (Dean and Lawless, 1989).
         quadratic_dispersion: The dispersion under those weights.
+        informative_df: The df without the cells that are certain to be empty, and their infinite coefficients.
     """
 
     pearson: float
@@ -44,6 +46,7 @@ class Scatter:
     z: float
     quadratic_z: float = np.nan
     quadratic_dispersion: float = np.nan
+    informative_df: float = np.nan
 
     @property
     def dispersion(self) -> float:
@@ -54,22 +57,69 @@ class Scatter:
         return one_sided(self.z)
 
     @property
-    def shows_overdispersion(self) -> bool:
-        """Whether either test finds a dispersion that is large enough to matter."""
-        proportional = self.dispersion > HARMLESS_DISPERSION and self.p_value < _LEVEL
-        quadratic = (
-            self.quadratic_dispersion > HARMLESS_DISPERSION and one_sided(self.quadratic_z) < _QUADRATIC_LEVEL
+    def overdispersion(self) -> float | None:
+        """The dispersion of the first test that finds one large enough to matter, if either does."""
+        dispersion = self.pearson / self.informative_df
+        if dispersion > HARMLESS_DISPERSION and self.p_value < _LEVEL:
+            return dispersion
+        if self.quadratic_dispersion > HARMLESS_DISPERSION and one_sided(self.quadratic_z) < _QUADRATIC_LEVEL:
+            return self.quadratic_dispersion
+        return None
+
+
+class RowScatter(NamedTuple):
+    """Each row's `pearson` χ² on `free` degrees of freedom, (n,).
+
+    `excess` is that less its mean and its regression on y. It then has the variance 2 × free × `visible`,
+    however small the counts are (Dean, 1992).
+    """
+
+    pearson: Array
+    excess: Array
+    free: Array
+    visible: Array | float
+
+
+class _Sums(NamedTuple):
+    """Sums of `RowScatter` over rows. The `sized_` ones weigh each row by its mean or its trials."""
+
+    rows: float
+    sparse_rows: float
+    pearson: float
+    free: float
+    excess: float
+    variance: float
+    sized_free: float
+    sized_excess: float
+    sized_variance: float
+
+    def tested(self, df: float, coefficients: float) -> Scatter:
+        """Given how many finite `coefficients` or absorbed effects were fitted to these rows."""
+        sparse = self.sparse_rows / self.rows
+        informative_df = self.free - coefficients
+        if not (self.variance > 0 and informative_df > 0):
+            return Scatter(self.pearson, df, sparse, np.nan)
+        # Each coefficient has taken 1 from the sum, or less in rows of few trials.
+        excess = self.excess + coefficients * self.variance / (2 * self.free)
+        return Scatter(
+            self.pearson,
+            df,
+            sparse,
+            z=excess / self.variance**0.5,
+            quadratic_z=self.sized_excess / self.sized_variance**0.5,
+            quadratic_dispersion=1 + self.sized_excess / self.sized_free,
+            informative_df=informative_df,
         )
-        return proportional or quadratic
 
 
-def scatter(likelihood: Likelihood, coefficients: Array, df: float) -> Scatter:
+def scatter(likelihood: Likelihood, estimate: Estimate, df: float) -> Scatter:
     """For a family whose mean fixes its variance, with `df` residual degrees of freedom."""
+    coefficients = estimate.parameters
     model = likelihood.model
     grouped = model.distribution.outcome.grouped
 
     def of_chunk(chunk: Chunk) -> list[Array]:
-        totals = np.zeros(9)
+        totals = np.zeros(len(_Sums._fields))
         for block in model.blocks(chunk):
             if model.picks_sets:
                 outputs = model.responses(chunk.values, block.start, block.start + len(block), coefficients)
@@ -85,19 +135,14 @@ def scatter(likelihood: Likelihood, coefficients: Array, df: float) -> Scatter:
             totals += _scatter_sums(block.y, means, weights, grouped)
         return [totals]
 
-    sums = likelihood.executor.sum(of_chunk)[0].tolist()
-    rows, sparse, pearson, free, excess, variance, sized_free, sized_excess, sized_variance = sums
-    if not (variance > 0 and df > 0):
-        return Scatter(pearson, df, sparse / rows, np.nan)
-    # Each coefficient or absorbed effect has taken 1 from the sum, or less in rows of few trials.
-    excess += max(model.layout.size, free - df) * variance / (2 * free)
-    quadratic = sized_excess / sized_variance**0.5, 1 + sized_excess / sized_free
-    return Scatter(pearson, df, sparse / rows, excess / variance**0.5, *quadratic)
+    sums = _Sums(*likelihood.executor.sum(of_chunk)[0].tolist())
+    # Absorbed effects are not among the parameters, but `df` allows for them.
+    return sums.tested(df, max(len(estimate.space.free), sums.free - df))
 
 
 @vectorised
 def _scatter_sums(observed: Array, means: Array, weights: Array, grouped: bool) -> tuple[float, ...]:
-    """The sums that `scatter` names, over counts (cells, n). Grouped counts have probabilities as `means`."""
+    """`_Sums` of counts (cells, n). Grouped counts have probabilities as `means`."""
     cells = len(observed)
     rows = sparse = pearson = free = excess = variance = sized_free = sized_excess = sized_variance = 0.0
     for i in range(len(weights)):
@@ -125,37 +170,56 @@ def _scatter_sums(observed: Array, means: Array, weights: Array, grouped: bool) 
     return rows, sparse, pearson, free, excess, variance, sized_free, sized_excess, sized_variance
 
 
-def scatter_with_modified_zeros(likelihood: Likelihood, coefficients: Array, df: float) -> Scatter:
-    """For Poisson counts whose zeros are inflated or cut off. Pearson's χ² is judged by its terms' own spread."""
+def poisson_scatter(counts: Array, rate: Array, only_positive: bool) -> RowScatter:
+    """That of Poisson counts (n,), or of `only_positive` ones about the mean of the truncated distribution."""
+    mean = variance = rate
+    if only_positive:
+        mean = rate / -np.expm1(-rate)
+        variance = np.where(counts > 0, mean * (1 + rate - mean), 0.0)
+    is_free = variance > EMPTY_CELL
+    error = counts - mean
+    pearson = np.where(is_free, error**2 / variance, 0.0)
+    excess = np.where(is_free, pearson - error / variance - 1, 0.0)
+    return RowScatter(pearson, excess, 1.0 * is_free, 1.0)
+
+
+def scatter_of_positive_counts(likelihood: Likelihood, estimate: Estimate) -> Scatter:
+    """For Poisson counts whose zeros are inflated or cut off.
+
+    In all such models a positive count is a truncated Poisson one. The zeros are left out, since their distance
+    from the other counts makes up most of the variance, and would hide any excess.
+    """
     model = likelihood.model
-    distribution = model.distribution
-    assert isinstance(distribution, Counts)
+    coefficients = estimate.parameters
 
     def of_chunk(chunk: Chunk) -> list[Array]:
-        totals = np.zeros(3)
+        totals = np.zeros(len(_Sums._fields))
         for block in model.blocks(chunk):
-            eta = model.linear(block.predictors, coefficients)
             with np.errstate(all="ignore"):
-                squares = (block.y[0] - distribution.response(0, eta)[0]) ** 2 / distribution.variance(eta)
-            squares = np.where(np.isfinite(squares), squares, 1.0)
-            totals += block.weighted(np.array([np.ones(len(block)), squares, squares**2])).sum(axis=1)
+                rate = np.exp(model.linear(block.predictors, coefficients)[0])
+                pearson, excess, free, _ = poisson_scatter(block.y[0], rate, only_positive=True)
+            size = np.where(free > 0, rate, 0.0)
+            plain = [np.ones(len(block)), rate < _SPARSE_CELL, pearson, free, excess, 2 * free]
+            sized = [size, size * excess, 2 * size**2]
+            totals += block.weighted(np.array([*plain, *sized])).sum(axis=1)
         return [totals]
 
-    rows, pearson, fourth_powers = likelihood.executor.sum(of_chunk)[0].tolist()
-    variance = fourth_powers - pearson**2 / rows
-    return Scatter(pearson, df, np.nan, (pearson - df) / variance**0.5 if variance > 0 else np.nan)
+    sums = _Sums(*likelihood.executor.sum(of_chunk)[0].tolist())
+    count_coefficients = int((estimate.space.free < model.layout.sections[0].stop).sum())
+    return sums.tested(sums.free - count_coefficients, count_coefficients)
 
 
-def overdispersion_advice(likelihood: Likelihood, coefficients: Array, df: float) -> tuple[Note, ...]:
+def overdispersion_advice(likelihood: Likelihood, estimate: Estimate, df: float) -> tuple[Note, ...]:
     """For errors that were asked to ignore it, a note if the overdispersion is both large and beyond doubt."""
-    measured = scatter(likelihood, coefficients, df)
-    if not (measured.dispersion > _GRAVE_DISPERSION and measured.p_value < _BEYOND_DOUBT):
+    measured = scatter(likelihood, estimate, df)
+    dispersion = measured.overdispersion
+    if not (dispersion and dispersion > _GRAVE_DISPERSION and measured.p_value < _BEYOND_DOUBT):
         return ()
     consequence = "so these standard errors and p-values are too small. Leave out vcov, or use"
-    return (overdispersion_note(likelihood, measured, consequence),)
+    return (overdispersion_note(likelihood, dispersion, consequence),)
 
 
-def overdispersion_note(likelihood: Likelihood, measured: Scatter, consequence: str) -> Note:
+def overdispersion_note(likelihood: Likelihood, dispersion: float, consequence: str) -> Note:
     outcome = likelihood.model.distribution.outcome
     if not outcome.grouped:
         alternative = 'the "negbin" family'
@@ -164,7 +228,7 @@ def overdispersion_note(likelihood: Likelihood, measured: Scatter, consequence: 
             'the "betabinomial" family' if len(outcome.levels) == 2 else "a group term such as (1 | row)"
         )
     message = (
-        f"The counts are overdispersed: Pearson's chi-squared over its df is {measured.dispersion:.3g} where the "
-        f"model expects 1, {consequence} {alternative}."
+        f"The counts are overdispersed: they vary {dispersion:.3g} times as much as the model expects, "
+        f"{consequence} {alternative}."
     )
     return Note("overdispersion", (), message)

@@ -68,11 +68,10 @@ class QuasiLikelihood(VarianceEstimator):
 
     def covariance(self, problem: Problem, solution: Solution) -> Covariance:
         df = problem.residual_df
-        parameters = solution.estimate.parameters
         if self.by_deviance:
-            name, statistic = "deviance", solution.likelihood.deviance(parameters)
+            name, statistic = "deviance", solution.likelihood.deviance(solution.estimate.parameters)
         else:
-            name, statistic = "Pearson χ²", scatter(solution.likelihood, parameters, df).pearson
+            name, statistic = "Pearson χ²", scatter(solution.likelihood, solution.estimate, df).pearson
         dispersion = statistic / df
         return Covariance(
             solution.estimate.inverse_information() * dispersion,

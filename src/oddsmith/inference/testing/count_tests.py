@@ -51,7 +51,7 @@ def overdispersion(fitted: Fitted) -> pd.DataFrame:
 
 def _moment_tests(fitted: Fitted, purpose: str) -> list[dict[str, Any]]:
     """Pearson's χ², and the score test of a dispersion of 1, which also holds where counts are small."""
-    moments = scatter(fitted.likelihood, fitted.estimate.parameters, fitted.problem.residual_df)
+    moments = scatter(fitted.likelihood, fitted.estimate, fitted.problem.residual_df)
     if moments.df <= 0:
         raise OddsmithError(f"{purpose} needs more rows than coefficients. Use fewer terms.")
     pearson = ChiSquared(moments.pearson, moments.df).columns()

@@ -5,7 +5,6 @@ Component j adds c_ij W_i⁻¹ to the working variance of row i. Shapes: r compo
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.predictors import LinearPredictors
 from oddsmith.families import Categorical, Counts, Distribution
 from oddsmith.families.base import Dispersed
-from oddsmith.uncertainty.dispersion import EMPTY_CELL
+from oddsmith.uncertainty.dispersion import EMPTY_CELL, RowScatter, poisson_scatter
 
 
 class ResidualComponents(ABC):
@@ -58,19 +57,6 @@ class Dispersion(ResidualComponents):
         return _of_main_predictor(curvature)
 
 
-class RowScatter(NamedTuple):
-    """Each row's `pearson` χ² on `free` degrees of freedom, (n,).
-
-    `excess` is that less its mean and its regression on y. It then has the variance 2 × free × `visible`,
-    however small the counts are (Dean, 1992).
-    """
-
-    pearson: Array
-    excess: Array
-    free: Array
-    visible: Array | float
-
-
 class Overdispersion(ResidualComponents):
     """Components for a family whose variance follows from its mean."""
 
@@ -106,14 +92,7 @@ class _OfPoissonCounts(Overdispersion):
         return 1.0 if self.has_plain_zeros else 1.0 * (y[0] > 0)
 
     def scatter(self, y: Array, eta: Array) -> RowScatter:
-        rate = mean = variance = np.exp(eta[0])
-        if not self.has_plain_zeros:
-            mean = rate / -np.expm1(-rate)
-            variance = mean * (1 + rate - mean)
-        is_free = (variance > EMPTY_CELL) & (self.dimensions(y) > 0)
-        error = y[0] - mean
-        pearson = np.where(is_free, error**2 / variance, 0.0)
-        return RowScatter(pearson, np.where(is_free, pearson - error / variance - 1, 0.0), 1.0 * is_free, 1.0)
+        return poisson_scatter(y[0], np.exp(eta[0]), only_positive=not self.has_plain_zeros)
 
 
 @dataclass(frozen=True, eq=False)

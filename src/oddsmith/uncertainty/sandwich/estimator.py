@@ -42,12 +42,15 @@ class Sandwich(VarianceEstimator):
         correction: 0 for none. 1 multiplies by n / (n - k), or for clusters by G / (G - 1). 2 removes the bias
             under the working model. 3 approximates the jackknife (MacKinnon and White, 1985).
         bell_mccaffrey: Whether each combination of the parameters gets its own degrees of freedom.
+        assumed_dispersion: What a single unit decides has no residual, and so no standard error. Given this,
+            it has this multiple of its model-based variance instead.
     """
 
     clusterings: tuple[tuple[str, ...], ...] = ()
     correction: int = 2
     bell_mccaffrey: bool = True
     has_sampling_weights: bool = False
+    assumed_dispersion: float | None = None
 
     @property
     def kind(self) -> str:
@@ -67,15 +70,13 @@ class Sandwich(VarianceEstimator):
         require_single_level(problem, "cluster" if self.clusterings else "A robust vcov")
 
     def covariance(self, problem: Problem, solution: Solution) -> Covariance:
-        return self.with_unseen(problem, solution, None)
-
-    def with_unseen(self, problem: Problem, solution: Solution, dispersion: float | None) -> Covariance:
-        """Given a `dispersion`, what no residual shows is taken as that times the model's variance."""
         units_of, inverse = self._units_and_bread(problem, solution)
         if not (np.isfinite(inverse).all() and inverse.any()):
             return Covariance(inverse, f"robust ({self.kind})", basis=Basis.SANDWICH)
         ways = [self._scatter(problem, units_of, inverse, columns) for columns in self.clusterings or [()]]
         matrix = ways[0].matrix if len(ways) == 1 else self._multiway(problem, units_of, inverse, ways)
+        if self.bell_mccaffrey:
+            matrix = matrix + (self.assumed_dispersion or 1.0) * _separated_variance(solution)
         df = self._degrees_of_freedom(problem, ways)
         covariance = Covariance(
             matrix,
@@ -87,9 +88,14 @@ class Sandwich(VarianceEstimator):
         unseen_parts = [way.unseen for way in ways if way.unseen is not None]
         if not (unseen_parts and self.bell_mccaffrey):
             return covariance
-        unseen = np.sum(unseen_parts, axis=0)
-        if dispersion is not None:
-            return replace(covariance, matrix=matrix + dispersion * unseen)
+        return self._with_unseen(problem, covariance, np.sum(unseen_parts, axis=0), inverse)
+
+    def _with_unseen(
+        self, problem: Problem, covariance: Covariance, unseen: Array, inverse: Array
+    ) -> Covariance:
+        """Allow for the part of the `inverse` information that is `unseen`, since its leverage is 1."""
+        if self.assumed_dispersion is not None:
+            return replace(covariance, matrix=covariance.matrix + self.assumed_dispersion * unseen)
         covariance = replace(covariance, unseen_excess=unseen - _MOST_UNSEEN_SHARE * inverse)
         coefficient_df = np.where(
             covariance.lacks_error(problem.model.layout), np.nan, covariance.coefficient_df
@@ -167,8 +173,8 @@ class Sandwich(VarianceEstimator):
 
     def _degrees_of_freedom(self, problem: Problem, ways: list[ScoreScatter]) -> DegreesOfFreedom:
         if self.bell_mccaffrey:
-            each = tuple(way.df for way in ways if way.df is not None)
-            return each[0] if len(each) == 1 else Least(each)
+            by_way = tuple(way.df for way in ways if way.df is not None)
+            return by_way[0] if len(by_way) == 1 else Least(by_way)
         if self.clusterings:
             return Constant(min(way.count for way in ways) - 1)
         return Constant(problem.residual_df if problem.model.distribution.linear_model else np.inf)
@@ -202,3 +208,16 @@ class Sandwich(VarianceEstimator):
             f"{unit}s. {remedy}."
         )
         return (Note("inestimable", names, message),)
+
+
+def _separated_variance(solution: Solution) -> Array | float:
+    """N (N' I N)⁻¹ N': the model-based covariance along the directions N that only a penalty keeps finite.
+
+    Separated rows all lie on one side of their fitted values, so their scores hardly scatter. The sandwich alone
+    would call the log rate of a level with no events more precise, the more rows that level has.
+    """
+    directions = solution.objective.separated_directions()
+    if directions is None:
+        return 0.0
+    information = directions.T @ solution.estimate.information @ directions
+    return directions @ np.linalg.solve(information, directions.T)
