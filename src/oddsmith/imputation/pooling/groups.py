@@ -63,7 +63,7 @@ class GroupTerms:
         return [change @ self._structure.root(fitted.estimate.parameters) for change, fitted in pairs]
 
     def root_maps(self) -> Iterator[Array]:
-        """For each fit, M (E, E) from its working effects to the reference's, as for imputed slopes."""
+        """For each fit, the linear map Λ → M Λ Q of its variance parameters, where Q restores the triangle."""
         structure = self._structure
         units = np.array([structure.root(unit) for unit in np.eye(structure.size)])
         rows, columns = structure.entries
