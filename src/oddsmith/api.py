@@ -122,7 +122,8 @@ def sample(
 
     Args:
         formula: Such as `"status ~ treatment + (1 | subject)"`.
-        data: A pandas, Polars or Arrow table, a dict of columns, or a path. The rows must fit in memory.
+        data: A pandas, Polars or Arrow table, a dict of columns, or a path. The rows must fit in memory. With
+            imputations, each is sampled, and their draws are mixed.
         family: As for `fit`.
         where: As for `fit`.
         priors: By name, as in `{"age": Normal(0, 0.1), "sd(subject)": HalfNormal(2)}`. Every other
@@ -139,11 +140,15 @@ def sample(
 
     request = Request(formula, None if family is None else named_family(family), weights=weights, where=where)
     sampler = Sampler.of(priors, draws, chains, seed)
-    plan = plan_for(data, request.selection(), sheet)
-    table = load_in_memory(plan, "Sampling")
     with serial_blas(), announcing_compilation("Compiling for first use, which can take half a minute."):
-        problem = replace(prepare(request, table), inputs=plan.inputs)
-        result = SampledFit(sampler.estimate(problem))
+        if isinstance(data, ImputedData):
+            from oddsmith.results.mixed import sample_imputations
+
+            result = sample_imputations(request, data, sampler)
+        else:
+            plan = plan_for(data, request.selection(), sheet)
+            problem = replace(prepare(request, load_in_memory(plan, "Sampling")), inputs=plan.inputs)
+            result = SampledFit(sampler.estimate(problem))
     warn_of(result.notes)
     return result
 

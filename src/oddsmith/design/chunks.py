@@ -84,6 +84,9 @@ class Executor:
     Such a function may be sent to another process, so it must not refer to the executor.
     """
 
+    # How many versions of each row it holds, as a stack of imputations holds several.
+    copies = 1
+
     def __init__(self, chunks: Partitions[Chunk], rows: int) -> None:
         self.chunks = chunks
         self.rows = rows

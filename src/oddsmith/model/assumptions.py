@@ -81,7 +81,7 @@ def _pooling_waiver(imputations: int) -> Waiver:
     return Waiver(
         (Assumption.ONE_DATA_SET, Assumption.MAXIMUM, Assumption.LIKELIHOOD),
         f"this fit is pooled over {imputations:,} imputations",
-        "Each imputation's own fit is in fit.fits, as long as the model has not been saved and loaded.",
+        "Use a single imputation: om.fit keeps the fit to each in fit.fits.",
     )
 
 

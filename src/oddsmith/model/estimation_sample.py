@@ -46,6 +46,11 @@ class EstimationSample:
         """How many rows meet the conditions."""
         return self.given - sum(step.excluded for step in self.conditions)
 
+    @property
+    def incomplete(self) -> int:
+        """How many of the eligible rows were left out for a missing value."""
+        return sum(step.excluded for step in self.exclusions if step.criterion == _INCOMPLETE.criterion)
+
 
 class Exclusion(NamedTuple):
     """A reason to leave a row out, as in "Dropped 3 rows with no trials", and the columns that it concerns.

@@ -124,6 +124,7 @@ def observe(view: FitView, splits: Sequence[Split]) -> Observed:
     cells = math.prod(split.count for split in splits)
     levels = len(view.distribution.outcome.levels)
     has_sampling_weights = not view.assumes(Assumption.EQUAL_SAMPLING)
+    copies = view.rows.copies
     binned = next((split for split in splits if split.edges is not None), None)
     offsets = [view.problem.model.layout.schema.indices[variable] for variable in view.exposure]
 
@@ -141,7 +142,7 @@ def observe(view: FitView, splits: Sequence[Split]) -> Observed:
     def of_chunk(chunk: Chunk) -> list[Array]:
         codes = cell_codes(splits, chunk)
         weighted = sums(chunk.y, codes, chunk.weights)
-        counted = sums(chunk.y, codes, None) if has_sampling_weights else weighted.copy()
+        counted = sums(chunk.y, codes, None) / copies if has_sampling_weights else weighted.copy()
         binned_sums: Array = np.zeros(cells)
         if binned is not None:
             binned_sums = np.bincount(codes, binned.numbers(chunk) * chunk.frequencies, cells)

@@ -11,7 +11,7 @@ from oddsmith.estimators.bayes.posterior import Posterior
 from oddsmith.inference.posterior_tables import coefficient_table, variance_table
 from oddsmith.present.document import Aside, Document, Facts, Grid, Printable, note_paragraphs, number
 from oddsmith.present.multilevel import conditional_remarks, group_sizes
-from oddsmith.present.summary import coefficient_grids, interval_headings, model_facts
+from oddsmith.present.summary import coefficient_grids, imputation_advice, interval_headings, model_facts
 
 _HEADINGS = {"estimate": "Mean", "std_error": "SD"}
 # In characters. A longer list of parameters is given by its ends.
@@ -76,7 +76,7 @@ def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
             *([] if posterior.structure is None else conditional_remarks(posterior)),
             Grid(priors, "Priors"),
             *([Aside(_CENTRED)] if centred else []),
-            *note_paragraphs(posterior.notes),
+            *note_paragraphs([*posterior.notes, *imputation_advice(problem)]),
         ],
     )
 

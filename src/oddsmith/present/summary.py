@@ -16,7 +16,7 @@ from oddsmith.model.assumptions import Assumption
 from oddsmith.model.conditions import condition_facts
 from oddsmith.model.problem import Problem
 from oddsmith.present import gee
-from oddsmith.present.document import Document, Facts, Grid, amount, note_paragraphs, number
+from oddsmith.present.document import Aside, Document, Facts, Grid, amount, note_paragraphs, number
 from oddsmith.present.sets import sets_fact
 
 if TYPE_CHECKING:
@@ -31,6 +31,21 @@ _TITLES = {
     "intercept": "Intercepts",
     "score": "Scores",
 }
+# Past this share of incomplete rows, readers commonly expect more than an analysis of the complete ones.
+_MANY_INCOMPLETE = 0.1
+_FMI_MEANS = "FMI is the fraction of the information on an estimate that the missing values cost."
+
+
+def imputation_advice(problem: Problem) -> Iterator[Note]:
+    sample = problem.sample
+    share = sample.incomplete / sample.eligible
+    if share > _MANY_INCOMPLETE and not problem.imputations:
+        yield Note(
+            "imputation",
+            (),
+            f"Leaving out the {share:.0%} of rows with a missing value costs precision, and can bias the "
+            "estimates. om.impute keeps them.",
+        )
 
 
 def model_facts(problem: Problem) -> list[tuple[str, str]]:
@@ -53,6 +68,8 @@ def model_facts(problem: Problem) -> list[tuple[str, str]]:
         rows += f" ({sample.eligible - sample.rows:,} of {sample.eligible:,} rows dropped; see the notes)"
     facts += condition_facts(sample.given, sample.conditions)
     facts.append(("Observations", rows))
+    if problem.imputations:
+        facts.append(("Imputations", f"{problem.imputations:,}"))
     return facts if problem.sets is None else [*facts, sets_fact(problem.sets)]
 
 
@@ -137,21 +154,28 @@ def summary(
         table.insert(table.columns.get_loc("statistic"), "Deff", design.effects)
     if fitted.absorbed is not None:
         method_facts.insert(0, _absorbed_fact(fitted.problem, fitted.absorbed))
+    if pooling := fitted.covariance.pooling:
+        method_facts.append(("Pooling", "Rubin's rules, with Barnard and Rubin's df"))
+        table.insert(
+            table.columns.get_loc("statistic"),
+            "FMI",
+            pooling.missing_information(layout, table["df"].to_numpy()),
+        )
     statistic = "z" if pd.Series(fitted.covariance.coefficient_df).eq(float("inf")).all() else "t"
     grids = list(coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level))
-    measures = measure_facts(fitted, aic, bic)
+    measures = [] if pooling else measure_facts(fitted, aic, bic)
     remarks = []
     if fitted.correlation is not None:
         method_facts[1:1] = gee.correlation_facts(fitted.correlation)
         grids += gee.correlation_grids(fitted.correlation)
-        measures = gee.measures(fitted, fitted.correlation)
-    elif fitted.groups is None:
+        measures = [] if pooling else gee.measures(fitted, fitted.correlation)
+    elif fitted.groups is None and not pooling:
         deviances = fitted.deviances
         measures += [
             ("Null deviance", f"{number(deviances.null, 2)} on {amount(deviances.null_df)} df"),
             ("Residual deviance", f"{number(deviances.residual, 2)} on {amount(deviances.residual_df)} df"),
         ]
-    else:
+    elif fitted.groups is not None:
         from oddsmith.present import multilevel
 
         method_facts.insert(0, multilevel.group_sizes(fitted.groups.structure))
@@ -166,8 +190,9 @@ def summary(
         [
             Facts([*model_facts(fitted.problem), *method_facts]),
             *(replace(grid, frame=grid.frame.rename(columns={"statistic": statistic})) for grid in grids),
-            Facts(measures, run_on=("AIC", "BIC")),
+            *([Facts(measures, run_on=("AIC", "BIC"))] if measures else []),
+            *([Aside(_FMI_MEANS)] if pooling else []),
             *remarks,
-            *note_paragraphs([*fitted.notes, *advice]),
+            *note_paragraphs([*fitted.notes, *imputation_advice(fitted.problem), *advice]),
         ],
     )

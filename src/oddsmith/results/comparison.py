@@ -18,6 +18,11 @@ def compare(*fits: Any) -> Comparison:
     if len(fits) < 2 or not all(isinstance(fit, Result) for fit in fits):
         raise OddsmithError("compare takes two or more fits, as in om.compare(smaller, larger).")
     if len({type(fit) for fit in fits}) > 1:
+        if len({bool(fit._problem.imputations) for fit in fits}) > 1:
+            raise OddsmithError(
+                "A fit to imputations cannot be compared with a fit to one set of data. Fit all to the same "
+                "imputations."
+            )
         raise OddsmithError(
             "A sampled fit cannot be compared with one by maximum likelihood. Fit all in one way."
         )

@@ -27,7 +27,11 @@ def from_bytes(raw: bytes, name: str, inputs: tuple[Path, ...] = ()) -> "Fit | S
     """`name` is what errors call the file, and `inputs` are the files that no output may replace."""
     estimates = decode(raw, name, inputs)
     if isinstance(estimates, Fitted):
-        return Fit(estimates)
+        if not estimates.problem.imputations:
+            return Fit(estimates)
+        from oddsmith.results.pooled import PooledFit
+
+        return PooledFit(estimates)
     from oddsmith.results.sampled import SampledFit
 
     return SampledFit(estimates)

@@ -16,10 +16,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from oddsmith.present.fit_view import FitView
+    from oddsmith.present.report.contents import Settings
+    from oddsmith.present.report.page import Report
     from oddsmith.present.tables.publication import PublicationTable
 
 Labels = Mapping[str, str] | None
 Steps = Mapping[str, float] | None
+
+# The plots that set each row's outcome against its prediction.
+_ROW_BY_ROW = ("roc", "calibration", "residuals", "qq", "rootogram", "predictive")
 
 
 class Output(Predictions):
@@ -37,13 +42,13 @@ class Output(Predictions):
     def _view(self, labels: Labels = None) -> "FitView":
         from oddsmith.present.fit_view import FitView, require_labels
 
-        refit = self._refit if self._problem.executor is not None else None
+        refit = self._refit if self._averaged.executor is not None else None
         again = None if refit is None else lambda problem: refit(problem)._view(labels)
         variables = (*self._problem.response.variables, *self._problem.model.layout.schema.encodings)
         names = self._problem.columns.reader_labels(variables, require_labels(labels))
         conventions = self._conventions()
         return FitView(
-            self, self._problem, conventions, self._predictor, self._with_drawn_effects, again, names
+            self, self._averaged, conventions, self._predictor, self._with_drawn_effects, again, names
         )
 
     def plot(
@@ -77,6 +82,8 @@ class Output(Predictions):
         if kind != "forest":
             remedy = 'The "forest" plot shows the odds ratios.'
             view.problem.assumptions.require(f"The {kind} plot", Assumption.UNCONDITIONAL, remedy=remedy)
+        if kind in _ROW_BY_ROW and data is None:
+            view.problem.assumptions.require(f"The {kind} plot", Assumption.ONE_DATA_SET)
         view = view if data is None else view.on(data)
         return show(drawing(draw, view, level, options), ax, to, view.problem.inputs)
 
@@ -122,8 +129,13 @@ class Output(Predictions):
     ) -> None:
         """Write one self-contained .html page or .docx file: the model, data, estimates, tests and checks."""
         from oddsmith.present.report import write_report
-        from oddsmith.present.report.contents import Settings, of_fit
+        from oddsmith.present.report.contents import Settings
 
         view = self._view(labels)
         settings = Settings(title, ci, require_level(level), per)
-        write_report(path, lambda: of_fit(view, settings), self._problem.inputs)
+        write_report(path, lambda: self._report(view, settings), self._problem.inputs)
+
+    def _report(self, view: "FitView", settings: "Settings") -> "Report":
+        from oddsmith.present.report.contents import of_fit
+
+        return of_fit(view, settings)

@@ -15,6 +15,7 @@ from oddsmith.inference.prediction.predictions import predict, predict_in_parts,
 from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.sources import Source, source_of, warn_of_extrapolation
 from oddsmith.model.assumptions import Assumption
+from oddsmith.model.problem import Problem
 from oddsmith.present.checks import Classification
 from oddsmith.results.base import Result
 from oddsmith.uncertainty.wald import require_level
@@ -30,6 +31,11 @@ class Predictions(Result):
     @abstractmethod
     def _with_drawn_effects(self, random: np.random.Generator) -> Predictor:
         """The predictor at one draw of the known groups' effects, given the data."""
+
+    @property
+    def _averaged(self) -> Problem:
+        """The problem with the rows that averages and plots run over."""
+        return self._problem
 
     def _predictor_for(self, groups: str) -> Predictor:
         require_choice("groups", groups, ("known", "typical", "population"))
@@ -158,7 +164,7 @@ class Predictions(Result):
         from oddsmith.inference.prediction.margins import margins
 
         predictor = self._predictor_for(groups)
-        return margins(self._problem, predictor, terms, at, by, kind, data, require_level(level))
+        return margins(self._averaged, predictor, terms, at, by, kind, data, require_level(level))
 
     def classification(
         self, data: Any = None, threshold: float | None = None, *, level: float = 0.95, groups: str = "known"
@@ -236,6 +242,7 @@ class Predictions(Result):
         """
         from oddsmith.inference.checks.residuals import residuals
 
+        self._problem.assumptions.require("A residual", Assumption.ONE_DATA_SET)
         return residuals(self._problem, self._predictor("known"), self._with_drawn_effects, kind, seed)
 
     def effective_dose(
@@ -262,5 +269,5 @@ class Predictions(Result):
 
         self._problem.assumptions.require("An effective dose", Assumption.UNCONDITIONAL)
         return effective_dose(
-            self._problem, self._predictor_for(groups), term, p, at, data, require_level(level)
+            self._averaged, self._predictor_for(groups), term, p, at, data, require_level(level)
         )

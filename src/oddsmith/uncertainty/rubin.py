@@ -98,6 +98,11 @@ class Pooling(DegreesOfFreedom):
         """λ for each reported coefficient: the share of its variance that is due to the missing values."""
         return _share(layout.variances(self.within), layout.variances(self.added))
 
+    def missing_information(self, layout: Layout, df: float | Array) -> Array:
+        """Each reported coefficient's fraction of it, λ + (1 - λ) 2 / (df + 3), given its `df` (Rubin, 1987)."""
+        share = self.shares(layout)
+        return share + (1 - share) * 2 / (df + 3)
+
     def each(self, contrasts: Array) -> Array:
         gradient = DenseGradient(contrasts)
         share = _share(gradient.std_error(self.within) ** 2, gradient.std_error(self.added) ** 2)
@@ -123,6 +128,13 @@ def _share(within: Array, added: Array) -> Array:
     return np.divide(added, total, out=np.zeros(total.shape), where=total != 0)
 
 
-def missing_information(share: Array, df: float | Array) -> Array:
-    """The fraction of missing information, λ + (1 - λ) 2 / (df + 3) (Rubin, 1987, equation 3.1.10)."""
-    return share + (1 - share) * 2 / (df + 3)
+def pooled_values(
+    estimates: Array, std_errors: Array, complete_df: float | Array
+) -> tuple[Array, Array, Array]:
+    """The estimate, standard error and df of values that each imputation has estimated, from arrays (m, ...)."""
+    m = len(estimates)
+    with np.errstate(all="ignore"):
+        within = (std_errors**2).mean(axis=0)
+        added = (1 + 1 / m) * estimates.var(axis=0, ddof=1)
+        df = barnard_rubin(m, _share(within, added), complete_df)
+        return estimates.mean(axis=0), np.sqrt(within + added), df

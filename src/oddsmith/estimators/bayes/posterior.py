@@ -164,6 +164,17 @@ def _posterior(problem: Problem, sampler: Sampler) -> Posterior:
     return Posterior(problem, rows.structure, rows.labels, prior, sampler.seed, draws, mixing, notes)
 
 
+def under_same_prior(posterior: Posterior, problem: Problem, sampler: Sampler) -> Draws:
+    """Draws for other rows of the same model and groups, under the prior that `posterior` has."""
+    rows = AllRows.of(problem)
+    if [labels.names() for labels in rows.labels] != [labels.names() for labels in posterior.labels]:
+        raise OddsmithError("The groups are not the same as in the first, so the draws cannot be mixed.")
+    indices = ParameterIndices(problem.model.layout.size, rows.structure)
+    chunk, codes = merge_equal_rows(rows.chunk, rows.codes)
+    log_posterior = LogPosterior.of(problem.model, indices, posterior.prior, chunk, codes)
+    return _sample(log_posterior, _starting_coefficients(problem), sampler, _seeds(sampler.seed))
+
+
 def _require_room(indices: ParameterIndices, sampler: Sampler) -> None:
     if not indices.coefficients:
         raise OddsmithError("The model has no coefficient to sample. Keep the intercept, or add a term.")

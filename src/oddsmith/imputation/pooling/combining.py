@@ -8,22 +8,28 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.linalg
 
 from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
-from oddsmith.diagnostics import Note
+from oddsmith.diagnostics import Note, OddsmithError
 from oddsmith.estimators.objective import Deviances, Estimate
 from oddsmith.fitting.fitted import Fitted, RowSummaries, fit_problem
-from oddsmith.imputation.pooling.problems import naming_imputation, require_same_coefficients
+from oddsmith.imputation.pooling.problems import naming_imputation, require_same_coefficients, without_rows
 from oddsmith.model.problem import Problem
 from oddsmith.optimize.convergence import Convergence
 from oddsmith.optimize.subspace import Subspace
 from oddsmith.progress import tracked
 from oddsmith.uncertainty.covariance import Covariance
 from oddsmith.uncertainty.rubin import Pooling, added_covariance, barnard_rubin
+
+if TYPE_CHECKING:
+    from oddsmith.estimators.absorbed.effects import AbsorbedEffects
+    from oddsmith.estimators.gee.working_correlation import WorkingCorrelation
+    from oddsmith.uncertainty.survey.summary import DesignSummary
 
 _NO_DEVIANCES = Deviances(math.nan, math.nan, math.nan, math.nan)
 
@@ -52,7 +58,7 @@ def pool(fits: Sequence[Fitted], notes: Sequence[Note] = ()) -> Fitted:
     estimate = _estimate(fits, maps, estimates.mean(axis=0))
     covariance = _covariance(fits, reference, maps, estimates)
     pooled = Fitted(
-        _problem(fits, reference),
+        without_rows(reference.problem, [fitted.problem for fitted in fits]),
         reference.method,
         estimate,
         covariance,
@@ -60,8 +66,8 @@ def pool(fits: Sequence[Fitted], notes: Sequence[Note] = ()) -> Fitted:
         None,
         _convergence(fits),
         summaries=RowSummaries(_NO_DEVIANCES, ()),
-        correlation=reference.correlation,
-        absorbed=reference.absorbed,
+        correlation=_working_correlation(fits, reference),
+        absorbed=_absorbed(fits, reference),
     )
     return pooled if group_terms is None else group_terms.pooled_into(pooled)
 
@@ -80,18 +86,6 @@ def _coefficient_map(source: Layout, target: Layout) -> Array:
     if source is target:
         return identity
     return np.array([target.working(column) for column in source.reported(identity).T]).T
-
-
-def _problem(fits: Sequence[Fitted], reference: Fitted) -> Problem:
-    """The reference's, without its rows, and with the predictors' ranges over all the imputations."""
-    ranges = {
-        name: (
-            min(fitted.problem.ranges[name][0] for fitted in fits),
-            max(fitted.problem.ranges[name][1] for fitted in fits),
-        )
-        for name in reference.problem.ranges
-    }
-    return replace(reference.problem, executor=None, known_ranges=ranges, imputations=len(fits))
 
 
 def _estimate(fits: Sequence[Fitted], maps: Sequence[Array], mean: Array) -> Estimate:
@@ -133,12 +127,6 @@ def _covariance(
             excesses.append(_mapped(to, fitted.covariance.unseen_excess))
     complete = reference.covariance
     pooling = Pooling(m, within, added_covariance(estimates), complete.df)
-    design = complete.design
-    if design is not None and design.effects is not None:
-        effects = [fitted.covariance.design.effects for fitted in fits if fitted.covariance.design]
-        design = replace(
-            design, effects=np.mean([effect for effect in effects if effect is not None], axis=0)
-        )
     return Covariance(
         within + pooling.added,
         complete.description,
@@ -147,9 +135,51 @@ def _covariance(
         coefficient_df=barnard_rubin(m, pooling.shares(reference.model.layout), complete.coefficient_df),
         dispersion=float(np.mean([fitted.covariance.dispersion for fitted in fits])),
         unseen_excess=np.mean(excesses, axis=0) if excesses else None,
-        design=design,
+        design=_design(fits),
         pooling=pooling,
     )
+
+
+def _design(fits: Sequence[Fitted]) -> "DesignSummary | None":
+    """A survey's, with the means of its population and its design effects."""
+    designs = [design for fitted in fits if (design := fitted.design) is not None]
+    if not designs:
+        return None
+    effects = np.mean([np.asarray(design.effects) for design in designs], axis=0)
+    return replace(
+        designs[0], population=float(np.mean([design.population for design in designs])), effects=effects
+    )
+
+
+def _working_correlation(fits: Sequence[Fitted], reference: Fitted) -> "WorkingCorrelation | None":
+    """The mean of those of GEE."""
+    if (correlation := reference.correlation) is None:
+        return None
+    alike = [
+        fitted.correlation
+        for fitted in fits
+        if fitted.correlation and fitted.correlation.labels == correlation.labels
+    ]
+    return replace(
+        correlation,
+        description=f"{correlation.name}, estimated in each imputation",
+        matrix=np.mean([other.matrix for other in alike], axis=0),
+        dispersion=float(np.mean([other.dispersion for other in alike])),
+    )
+
+
+def _absorbed(fits: Sequence[Fitted], reference: Fitted) -> "AbsorbedEffects | None":
+    """The reference's, with the mean of the effects."""
+    if reference.absorbed is None:
+        return None
+    absorbed = [fitted.absorbed for fitted in fits if fitted.absorbed]
+    levels = [[labels.names() for _, labels in effects.factors] for effects in absorbed]
+    if any(names != levels[0] for names in levels):
+        raise OddsmithError(
+            "The absorbed factors have different levels in different imputations, so their effects cannot be "
+            "pooled. Choose the rows by columns that have no imputed values."
+        )
+    return replace(reference.absorbed, values=np.mean([effects.values for effects in absorbed], axis=0))
 
 
 def _mapped(to: Array, covariance: Array) -> Array:

@@ -1,12 +1,14 @@
 """One model for all the imputations: the same levels, knots, centres and columns in each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from oddsmith.data.partitions import Listed, Partitions, Usable
+from oddsmith.design.chunks import Chunk, Executor, InMemory
+from oddsmith.design.rows import missing_values
 from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.imputation.imputed_data import ImputedData
 from oddsmith.model.problem import Problem, ScreenedData, Specification, encode_problem, screen_data, specify
@@ -34,7 +36,7 @@ class ImputedProblems:
         for number, copy in enumerate(copies, 1):
             with naming_imputation(number):
                 problems.append(replace(encode_problem(copy, specification), inputs=data.inputs))
-        return cls(request, data, specification, with_common_layout(problems))
+        return cls(request, data, specification, _with_common_layout(problems))
 
     def complete_cases(self) -> Problem:
         """The same model for the rows in which nothing that it uses was imputed."""
@@ -45,19 +47,89 @@ class ImputedProblems:
         screened = screen_data(self.request, self.data.incomplete_table(self.request.selection()))
         return replace(encode_problem(screened, self.specification), inputs=self.data.inputs)
 
+    def has_same_values(self, other: "ImputedProblems") -> bool:
+        """Whether two models have the same imputed values, in the columns that both their data have."""
+        mine = self.data.cells
+        theirs = other.data.cells
+        return self.data.m == other.data.m and all(
+            np.array_equal(mine[name].values, theirs[name].values, equal_nan=True)
+            for name in mine.keys() & theirs.keys()
+        )
+
     @property
     def notes(self) -> tuple[Note, ...]:
-        """Those of the imputation, and one on any terms of this model that it did not allow for."""
+        """What was imputed, what the imputation noted, and any terms of this model that it did not allow for."""
+        carried = (note for note in self.data.notes if note not in self.problems[0].sample.notes)
+        return (*self._imputed_notes(), *carried, *self._left_out_notes())
+
+    def _imputed_notes(self) -> Iterator[Note]:
+        problem = self.problems[0]
+        table = self.data.incomplete_table(self.request.selection())
+        if problem.sample.used is not None:
+            table = table.take(problem.sample.used)
+        sides = problem.family_sides.values()
+        names = (*problem.formula.columns, *(name for side in sides for name in side.columns))
+        gaps = missing_values(table, dict.fromkeys((*names, *self.request.option_columns)))
+        if gaps:
+            rows = np.logical_or.reduce([*gaps.values()]).sum()
+            by_column = listing(f"{name} {mask.sum():,}" for name, mask in gaps.items())
+            yield Note(
+                "imputed", tuple(gaps), f"{rows:,} of {len(table):,} rows have an imputed value: {by_column}."
+            )
+
+    def _left_out_notes(self) -> Iterator[Note]:
         problem = self.problems[0]
         model = self.data.model
-        absent = [] if model is None else model.left_out(problem.formula, problem.family_sides.values())
-        if not absent:
-            return self.data.notes
-        message = (
-            f"The imputation left out {listing(absent)}, so any association with the imputed columns is biased "
-            "towards zero. Impute again with this model's formula."
+        if model is not None and (absent := model.left_out(problem.formula, problem.family_sides.values())):
+            yield Note(
+                "not_imputed",
+                tuple(absent),
+                f"The imputation left out {listing(absent)}, so any association with the imputed columns is "
+                "biased towards zero. Impute again with this model's formula.",
+            )
+
+
+class Stack(InMemory):
+    """The rows of all the `imputations`, each with 1/m of its weight, so that sums are means over imputations."""
+
+    def __init__(self, imputations: Sequence[Executor]) -> None:
+        self.imputations = imputations
+        self.copies = len(imputations)
+
+        def shared(chunk: Chunk) -> Chunk:
+            weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+            return replace(chunk, weights=weights / len(imputations), cache=None)
+
+        super().__init__([chunk for rows in imputations for chunk in rows.map(shared)])
+
+    def through(self, change: Callable[[Chunk], Chunk]) -> "Stack":
+        return Stack([rows.through(change) for rows in self.imputations])
+
+
+def without_rows(problem: Problem, problems: Sequence[Problem]) -> Problem:
+    """One of the imputations' `problems`, to stand for them all, with the predictors' ranges over all."""
+    ranges = {
+        name: (
+            min(other.ranges[name][0] for other in problems),
+            max(other.ranges[name][1] for other in problems),
         )
-        return (*self.data.notes, Note("not_imputed", tuple(absent), message))
+        for name in problem.ranges
+    }
+    return replace(problem, executor=None, known_ranges=ranges, imputations=len(problems))
+
+
+def stacked(problem: Problem, problems: Sequence[Problem]) -> Problem:
+    """A pooled problem with the rows of all the imputations' `problems`, if they are at hand."""
+    return replace(problem, executor=Stack([other.rows() for other in problems])) if problems else problem
+
+
+def unstacked(variant: Problem, problems: Sequence[Problem]) -> list[Problem]:
+    """A variant of a stacked problem, as a problem for each imputation."""
+    assert isinstance(variant.executor, Stack)
+    return [
+        replace(variant, executor=rows, sample=problem.sample, imputations=0)
+        for rows, problem in zip(variant.executor.imputations, problems, strict=True)
+    ]
 
 
 def _with_imputed_family(request: Request, data: ImputedData) -> Request:
@@ -73,19 +145,19 @@ def _common_specification(copies: Sequence[ScreenedData]) -> Specification:
     parts = [part for copy in copies for part in copy.rows.parts.map(lambda part: part)]
     first = parts[0]
     one: Partitions[Usable] = Listed([first])
-    stacked: Partitions[Usable] = Listed(parts)
+    every: Partitions[Usable] = Listed(parts)
     has_same_rows = all(np.array_equal(np.asarray(part.used), np.asarray(first.used)) for part in parts)
 
     def rows_for(columns: Sequence[str]) -> Partitions[Usable]:
         # Columns with nothing imputed are shared, not copied.
         raw = [copy.dataset.template.columns for copy in copies]
         is_complete = all(raw[0][name] is raw[-1][name] for name in columns)
-        return one if has_same_rows and is_complete else stacked
+        return one if has_same_rows and is_complete else every
 
     return specify(copies[0], rows_for)
 
 
-def with_common_layout(problems: Sequence[Problem]) -> tuple[Problem, ...]:
+def _with_common_layout(problems: Sequence[Problem]) -> tuple[Problem, ...]:
     """The problems with the first one's columns and centres."""
     require_same_coefficients(problems)
     return tuple(replace(problem, model=problems[0].model) for problem in problems)

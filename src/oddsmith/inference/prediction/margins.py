@@ -31,6 +31,8 @@ from oddsmith.uncertainty.quantity import Bounded, DenseGradient, Difference, Lo
 
 _LABELS = "term", "contrast", "outcome"
 _FIGURES = "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"
+# No column of the data, which may label the rows too, is likely to have this name.
+DF_COLUMN = "(degrees of freedom)"
 
 
 def margins(
@@ -42,7 +44,9 @@ def margins(
     kind: str,
     data: Any,
     level: float,
+    with_df: bool = False,
 ) -> pd.DataFrame:
+    """`with_df` adds the column `DF_COLUMN`, which pooling over imputations needs."""
     require_choice("kind", kind, ("difference", "ratio", "mean"))
     if kind == "ratio" and predictor.model.distribution.bounds[0] < 0:
         raise OddsmithError('Ratios are for probabilities and counts. Use kind="difference".')
@@ -68,7 +72,7 @@ def margins(
         warnings.warn(message, OddsmithWarning, stacklevel=3)
     for message in _omitted_jumps(layout.schema, variables) if kind == "difference" else ():
         warnings.warn(message, OddsmithWarning, stacklevel=3)
-    return table
+    return table if with_df else table.drop(columns=DF_COLUMN)
 
 
 def _require_strata(problem: Problem, by: Sequence[str], setting: Setting, has_data: bool) -> None:
@@ -196,4 +200,6 @@ def _figures(
     gradient = DenseGradient(jacobian.reshape(values.shape[1], jacobian.shape[-1]))
     undetermined = np.ravel([effect.undetermined for effect in effects])
     quantity = Quantity(values, gradient, scale=scale, undetermined=undetermined, is_skewed=kind == "ratio")
-    return first.uncertainty.summarise(quantity, level).columns()
+    inference = first.uncertainty.summarise(quantity, level)
+    df = np.inf if inference.df is None else inference.df
+    return inference.columns() | {DF_COLUMN: np.broadcast_to(df, inference.estimate.shape)}

@@ -28,7 +28,7 @@ def anova(fitted: Fitted, test: str, part: str | None) -> pd.DataFrame:
     baseline = None if fitted.is_least_squares else baseline
     rows = [
         labels | row
-        for labels, submodels in _scopes(fitted, part)
+        for labels, submodels in scopes(fitted, part)
         for row in (_wald_rows(fitted, submodels) if baseline is None else _ratio_rows(baseline, submodels))
     ]
     table = pd.DataFrame(rows, columns=None if rows else ["term", "statistic", "df", "p_value"])
@@ -42,7 +42,7 @@ def anova(fitted: Fitted, test: str, part: str | None) -> pd.DataFrame:
     return table
 
 
-def _scopes(fitted: Fitted, part: str | None) -> Iterator[tuple[dict[str, str], Submodels]]:
+def scopes(fitted: Fitted, part: str | None) -> Iterator[tuple[dict[str, str], Submodels]]:
     """Separate models have no joint likelihood, so each gets its own tests."""
     layout = fitted.model.layout
     chosen = Submodels(layout, layout.sections)
@@ -59,7 +59,7 @@ def _scopes(fitted: Fitted, part: str | None) -> Iterator[tuple[dict[str, str], 
             yield {"part": label}, replace(chosen, copy=copy)
 
 
-def _containing(submodels: Submodels, key: Key) -> frozenset[Key]:
+def containing(submodels: Submodels, key: Key) -> frozenset[Key]:
     return frozenset(other for other in submodels.terms if other > key)
 
 
@@ -71,11 +71,11 @@ def _ratio_rows(baseline: Baseline, submodels: Submodels) -> Iterator[dict[str, 
     def without(dropped: frozenset[Key]) -> tuple[Estimate, int]:
         """The maximum without these terms, and how many parameters fewer it has."""
         rows = submodels.working(submodels.rows(dropped))
-        unidentified = traits.unidentified_at_null if _removes_main_part(submodels, rows) else 0
+        unidentified = traits.unidentified_at_null if removes_main_part(submodels, rows) else 0
         return baseline.restricted(rows), len(rows) + unidentified
 
     for key, label in submodels.terms.items():
-        higher = _containing(submodels, key)
+        higher = containing(submodels, key)
         upper, constraints_before = without(higher)
         lower, constraints_after = without(higher | {key})
         rows, given = _hypothesis(submodels, key)
@@ -84,7 +84,7 @@ def _ratio_rows(baseline: Baseline, submodels: Submodels) -> Iterator[dict[str, 
         yield {"term": label, **ChiSquared(calibrated.statistic(lower, upper), df, calibrated.df).columns()}
 
 
-def _removes_main_part(submodels: Submodels, rows: Array) -> bool:
+def removes_main_part(submodels: Submodels, rows: Array) -> bool:
     """Whether these orthonormal constraints hold every coefficient of the main part at 0."""
     width = submodels.layout.sections[0].stop
     # Their squares over that part add up to the number of its dimensions that they remove.
@@ -99,7 +99,7 @@ def _wald_rows(fitted: Fitted, submodels: Submodels) -> Iterator[dict[str, objec
 
 def _hypothesis(submodels: Submodels, key: Key) -> tuple[Array, int]:
     """The constraints that drop a term and those that contain it, and how many of the first are the latter's."""
-    higher = _containing(submodels, key)
+    higher = containing(submodels, key)
     given = submodels.rows(higher)
     tested = beyond(given, submodels.rows(higher | {key}))
     return submodels.working(np.concatenate([given, tested])), len(given)

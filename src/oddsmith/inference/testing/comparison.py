@@ -25,7 +25,7 @@ from oddsmith.uncertainty.covariance import Basis
 def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
     """A row for each fit, with its test against the fit before it."""
     for fitted in fits:
-        _require_same_kind(fits[0], fitted)
+        require_same_kind(fits[0], fitted)
         fitted.require_converged("A comparison")
     for fitted in fits[1:]:
         require_same_rows(fits[0].problem, fitted.problem)
@@ -108,7 +108,7 @@ def _kind(fitted: Fitted) -> tuple[str, ...]:
     )
 
 
-def _require_same_kind(one: Fitted, other: Fitted) -> None:
+def require_same_kind(one: Fitted, other: Fitted) -> None:
     for mine, theirs in zip(_kind(one), _kind(other), strict=True):
         if mine != theirs:
             raise OddsmithError(

@@ -38,7 +38,7 @@ _MOST_FREED = 120
 _FOREST_LEVELS = 15
 _FOREST_LINES = 45
 # The kinds of note that stand at the top of a report.
-_GRAVE = ("convergence", "separation", "prior_conflict", "incidental_parameters")
+_GRAVE = ("convergence", "separation", "prior_conflict", "incidental_parameters", "not_imputed")
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def of_fit(view: FitView, settings: Settings) -> Report:
         Section("Fitted values", list(_fitted_values(view, effects, settings))),
         Section("Groups", list(_groups(view, settings))),
         Section("Tests", list(_tests(view, bool(effects))) if view.has_tests else []),
-        Section("Checks", list(_checks(view, settings))),
+        Section("Checks", list(checks(view, settings))),
         Section("Notes", [Points(notes)] if notes else []),
         Section("All parameters", [*map(_parameters, grids), *asides]),
     ]
@@ -215,7 +215,7 @@ def _tests(view: FitView, has_terms: bool) -> Iterator[Block]:
 
     if has_terms:
         yield from _attempt("tests of the terms", terms)
-    if large or not view.has_rows:
+    if large or not (view.has_rows and view.assumes(Assumption.ONE_DATA_SET)):
         return
     if len(view.outcome_levels) > 2 and parallel_terms(distribution):
         if (len(view.outcome_levels) - 1) * view.problem.model.layout.sections[0].stop > _MOST_FREED:
@@ -258,10 +258,10 @@ def _goodness(view: FitView) -> Iterator[Block]:
     yield from (sheets.sheet_of(block) for block in result.document().blocks if isinstance(block, Facts))
 
 
-def _checks(view: FitView, settings: Settings) -> Iterator[Block]:
+def checks(view: FitView, settings: Settings) -> Iterator[Block]:
     if view.has_draws:
         yield from (_picture(view, settings, kind) for kind in ("trace", "density"))
-    if not view.has_rows:
+    if not (view.has_rows and view.assumes(Assumption.ONE_DATA_SET)):
         return
     if view.has_tests and not _is_large(view):
         yield from _attempt("tests of fit", lambda: _goodness(view))

@@ -19,6 +19,7 @@ from oddsmith.uncertainty.degrees_of_freedom import (
     Least,
     VarianceMoments,
 )
+from oddsmith.uncertainty.rubin import Pooling
 from oddsmith.uncertainty.satterthwaite import InvariantSatterthwaite, Satterthwaite
 from oddsmith.uncertainty.survey.summary import Wishart
 
@@ -47,6 +48,8 @@ def _record_components(components: VarianceComponents | None) -> dict[str, Any] 
 def _record_df(df: DegreesOfFreedom) -> dict[str, Any]:
     """The entry from which any combination's degrees of freedom follow, unless all have the same."""
     match df:
+        case Pooling():
+            return {"pooling": _record_pooling(df)}
         case Satterthwaite():
             return {"information_derivatives": array(df.slopes)}
         case InvariantSatterthwaite():
@@ -68,11 +71,38 @@ def _record_df(df: DegreesOfFreedom) -> dict[str, Any]:
     return {}
 
 
+def _record_pooling(pooling: Pooling) -> dict[str, Any]:
+    complete = pooling.complete
+    return {
+        "imputations": pooling.m,
+        "within": array(pooling.within),
+        "added": array(pooling.added),
+        "complete": {
+            "df": None if complete.constant is None else number(complete.constant),
+            "matrix": array(complete.covariance) if isinstance(complete, Satterthwaite) else None,
+            **_record_df(complete),
+        },
+    }
+
+
+def _restore_pooling(entry: Entry, layout: Layout, size: int, is_survey: bool) -> Pooling:
+    within = entry["within"].array(size, size, finite=False)
+    complete = entry["complete"]
+    matrix = complete["matrix"].array(size, size, finite=False) if complete["matrix"] else within
+    df = _restore_df(complete, layout, matrix)
+    if df is None:
+        df = (Wishart if is_survey else Constant)(complete["df"].positive(finite=False))
+    return Pooling(entry["imputations"].whole(2), within, entry["added"].array(size, size, finite=False), df)
+
+
 def restore_covariance(entry: Entry, layout: Layout, size: int, survey: Survey | None) -> Covariance:
     """That of `size` parameters, of which the first are the layout's coefficients."""
     matrix = entry["matrix"].array(size, size, finite=False)
     design = restore_design(entry["design"], survey, layout.size)
-    df = _restore_df(entry, layout, matrix)
+    pooling = (
+        _restore_pooling(entry["pooling"], layout, size, design is not None) if entry["pooling"] else None
+    )
+    df = pooling or _restore_df(entry, layout, matrix)
     coefficient_df: float | Array
     if df is None:
         coefficient_df = entry["df"].positive(finite=False)
@@ -89,8 +119,11 @@ def restore_covariance(entry: Entry, layout: Layout, size: int, survey: Survey |
         derived_df=entry["derived_df"].positive(finite=False) if entry["derived_df"] else None,
         dispersion=entry["dispersion"].number(finite=False),
         unseen_excess=entry["unseen_excess"].array(size, size) if entry["unseen_excess"] else None,
-        components=_restore_components(entry["variance_components"], size - layout.size, df),
+        components=_restore_components(
+            entry["variance_components"], size - layout.size, pooling.complete if pooling else df
+        ),
         design=design,
+        pooling=pooling,
     )
 
 

@@ -42,6 +42,7 @@ def record_problem(problem: Problem) -> dict[str, Any]:
         "outcome": record_outcome(problem.response, problem.model.distribution),
         "columns": record_columns(problem.columns, problem.ranges),
         **record_layout(layout),
+        **({"imputations": problem.imputations} if problem.imputations else {}),
         **({} if problem.sets is None else {"sets": record_sets(problem.sets)}),
     }
 
@@ -73,6 +74,8 @@ def restore_problem(entry: Entry) -> Problem:
     model = Model(distribution, restore_layout(distribution, entry))
     columns, ranges = restore_columns(entry["columns"])
     problem = Problem(request, formula, response, model, sample, None, columns=columns, known_ranges=ranges)
+    if entry["imputations"]:
+        problem = replace(problem, imputations=entry["imputations"].whole(2))
     if formula.right.strata is not None and isinstance(distribution, ConditionalBinary):
         problem = replace(problem, sets=restore_sets(formula.right.strata, entry["sets"]))
     return problem
