@@ -134,6 +134,7 @@ def test_simulated_sets_keep_their_number_of_cases(mixed, choice):
         lambda fit: fit.predict(kind="class"),
         lambda fit: fit.classification(),
         lambda fit: fit.influence(),
+        lambda fit: fit.margins(kind="ratio"),
         lambda fit: fit.effective_dose("x"),
         lambda fit: fit.plot("curve"),
         lambda fit: fit.plot("roc"),

@@ -26,6 +26,7 @@ from oddsmith.inference.prediction.focal_variables import (
 )
 from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.sources import names_in, source_of
+from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
 from oddsmith.uncertainty.quantity import Bounded, DenseGradient, Difference, LogRatio, Quantity, Scale
 
@@ -50,6 +51,9 @@ def margins(
     require_choice("kind", kind, ("difference", "ratio", "mean"))
     if kind == "ratio" and predictor.model.distribution.bounds[0] < 0:
         raise OddsmithError('Ratios are for probabilities and counts. Use kind="difference".')
+    if kind == "ratio":
+        remedy = 'Use the odds ratios, or kind="mean" for the probabilities within sets.'
+        problem.assumptions.require("A risk ratio", Assumption.UNCONDITIONAL, remedy=remedy)
     layout = predictor.model.layout
     settings = settings_of(problem, at)
     by = names_in("by", by)
