@@ -94,11 +94,11 @@ def test_only_a_lonely_cluster_that_was_sampled_gets_a_note():
     assert not om.fit("score ~ x", data, "gaussian", survey=om.Survey("w", "lonely", "school", "size")).notes
 
 
-@pytest.mark.parametrize("name", ["clusters", "two_stages", "jk", "brr"])
+@pytest.mark.parametrize("name", ["clusters", "fraction", "two_stages", "jk", "brr"])
 def test_an_effect_seen_in_one_cluster_has_no_error(name):
-    fit = om.fit("y ~ x + rare", IN_ONE_SCHOOL, survey=DESIGNS[name])
-    if name == "two_stages":
-        fit = om.fit("y ~ x + rare", IN_ONE_SCHOOL.query("region < 7"), survey=DESIGNS[name])
+    # Region 7 was taken whole.
+    data = IN_ONE_SCHOOL.query("region < 7") if name == "two_stages" else IN_ONE_SCHOOL
+    fit = om.fit("y ~ x + rare", data, survey=DESIGNS[name])
     assert fit.table()["std_error"].isna().tolist() == [False, False, True]
     assert fit.notes[-1].terms == ("rare[True]",)
     assert name != "jk" or "jk_3," in fit.notes[-1].message
@@ -154,6 +154,12 @@ def test_a_pattern_and_a_dot_leave_each_other_alone():
         ).formula
         == "y ~ x"
     )
+
+
+def test_a_pattern_finds_a_files_columns_in_another_case(tmp_path):
+    SAMPLE.rename(columns=str.upper).to_csv(tmp_path / "upper.csv", index=False)
+    fit = om.fit("y ~ x", tmp_path / "upper.csv", survey=JACKKNIFE)
+    np.testing.assert_allclose(fit.vcov, om.fit("y ~ x", SAMPLE, survey=JACKKNIFE).vcov)
 
 
 def test_only_successive_differences_may_have_negative_weights():
@@ -214,7 +220,7 @@ def test_bad_designs(options, message):
     [
         ("y ~ x + (1 | region)", {}, "group terms"),
         ("y ~ x + strata(region)", {}, "strata"),
-        ("y ~ x + absorb(region)", {}, "absorb"),
+        ("y ~ x + absorb(region)", {}, "(?i)absorb"),
         ("y ~ x", {"cluster": "region"}, "Leave out cluster"),
         ("y ~ x", {"cluster": "region", "correlation": "exchangeable"}, "Leave out correlation"),
         ("y ~ x", {"weights": "w"}, "Leave out weights"),
@@ -266,11 +272,15 @@ def test_the_test_of_parallel_lines_follows_the_design():
 
 def test_a_pooled_ratio_has_the_jackknifes_error():
     def log_ratio(weights):
-        data = SAMPLE.assign(n=(SAMPLE[weights] * 13).round())
-        return np.log(om.crosstab(data, "g", "y", weights="n", strata="class").mantel_haenszel["estimate"])
+        """Mantel and Haenszel's odds ratio, from the cells (strata, exposures, outcomes)."""
+        cells = data.groupby(["class", "high", "y"])[weights].sum().to_numpy().reshape(4, 2, 2)
+        concordant, discordant = cells[:, 1, 1] * cells[:, 0, 0], cells[:, 1, 0] * cells[:, 0, 1]
+        sizes = cells.sum(axis=(1, 2))
+        return np.log((concordant / sizes).sum() / (discordant / sizes).sum())
 
+    data = SAMPLE.assign(high=SAMPLE["x"] > 0)
     deviations = np.array([log_ratio(f"jk_{r}") - log_ratio("w") for r in range(1, 15)])
-    pooled = om.crosstab(SAMPLE, "g", "y", strata="class", survey=JACKKNIFE).mantel_haenszel
+    pooled = om.crosstab(data, "high", "y", strata="class", survey=JACKKNIFE).mantel_haenszel.iloc[0]
     np.testing.assert_allclose(
         pooled["std_error"] / pooled["estimate"], np.sqrt(13 / 14 * (deviations**2).sum(axis=0)), rtol=1e-4
     )

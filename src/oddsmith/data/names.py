@@ -1,6 +1,6 @@
 """Which columns of a frame or file are the ones asked for."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import count
@@ -13,6 +13,13 @@ from oddsmith.diagnostics import OddsmithError, listing, unknown
 def folded(name: str) -> str:
     """A name without the differences of case and spacing that exports of one file can have."""
     return " ".join(tidy(name).casefold().split())
+
+
+def matching(pattern: str, names: Iterable[str], taken: Collection[str]) -> list[str]:
+    """The names, other than those `taken`, that match a pattern such as "rep*". Case counts unless none does."""
+    free = [name for name in names if name not in taken]
+    exact = [name for name in free if fnmatchcase(name, pattern)]
+    return exact or [name for name in free if fnmatchcase(folded(name), folded(pattern))]
 
 
 @dataclass(frozen=True)
@@ -41,8 +48,8 @@ class Selection:
         for name in self.wanted:
             if name not in position_of:
                 raise unknown("column", name, position_of)
-        matching = (name for pattern in self.patterns for name in names if fnmatchcase(name, pattern))
-        chosen = names if self.everything else (*self.wanted, *matching)
+        matches = (name for pattern in self.patterns for name in matching(pattern, names, self.wanted))
+        chosen = names if self.everything else (*self.wanted, *matches)
         selected = {name: position_of[name] for name in chosen}
         for position, name in enumerate(names):
             if selected.get(name, position) != position:

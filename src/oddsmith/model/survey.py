@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from fnmatch import fnmatchcase
 from numbers import Real
 from typing import NamedTuple
 
+from oddsmith.data.names import matching
 from oddsmith.diagnostics import OddsmithError, listing, require_choice
 
 METHODS = ("jackknife", "brr", "bootstrap", "sdr")
@@ -132,12 +132,11 @@ class Survey:
             return self
         names = self.replicate_columns
         for pattern in self.patterns:
-            free = (name for name in columns if name != self.weights and name not in taken)
-            names = tuple(name for name in free if fnmatchcase(name, pattern))
+            names = tuple(matching(pattern, columns, {self.weights, *taken}))
             if not names:
                 raise OddsmithError(
                     f"No column matches the pattern {pattern!r} of replicates. In a pattern, * stands for any "
-                    'characters, as in "rep*", and letter case counts.'
+                    'characters, as in "rep*".'
                 )
         if len(names) < 2:
             raise OddsmithError(

@@ -142,6 +142,9 @@ class Crosstab(Printable):
             frame = frame.drop(columns=["std_error", "statistic"], errors="ignore")
             if "method" in frame and (frame["method"] == "wald").all():
                 frame = frame.drop(columns="method")
+        if "population" in frame and frame["population"].sum() >= self.nobs:
+            # Weights that count people, unlike those that add up to 1, need no decimals.
+            frame = frame.assign(population=frame["population"].round().astype("int64"))
         if "measure" in frame:
             frame = frame.assign(measure=frame["measure"].map(_NAMES))
         labels = {"exposure": self.exposure, "outcome": self.outcome, "stratum": ", ".join(self.strata)}

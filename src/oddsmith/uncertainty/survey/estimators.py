@@ -97,17 +97,18 @@ class Linearisation(DesignBased):
 def _may_rest_on_one_cluster(design: SampleDesign, totals: LinearisedTotals, bread: Array) -> bool:
     """Whether the clusters' scores are all zero in some direction, as they are for an effect seen in only one.
 
-    A cluster that was sure to be drawn takes its variance from the later stages, and needs no other.
+    A cluster that was sure to be drawn takes its variance from the later stages, so those then count too.
     """
     first = design.stages[0]
-    if first.fraction.max() == 1:
+    if first.fraction.min() == 1:
         return False
-    if design.clusters_in_domain < 2:
+    has_certainty = first.fraction.max() == 1
+    if design.clusters_in_domain < 2 and not has_certainty:
         raise OddsmithError(
             "All the rows that are used lie in one cluster of the survey, and standard errors need at least two."
         )
     scatter = totals.covariance
-    if first.unit_of_cell is not None:
+    if first.unit_of_cell is not None and not has_certainty:
         by_cluster = sums_by(first.unit_of_cell, totals.by_cell)
         scatter = by_cluster.T @ by_cluster
     eigenvalues, eigenvectors = positive_eigenpairs(bread)
