@@ -20,6 +20,8 @@ from oddsmith.model.survey import StageColumns, Survey
 
 # Within a stratum, an fpc may differ by this share through rounding.
 _FPC_ROUNDING = 1e-6
+# No real survey has so few clusters in all. Public files that number them within strata have two to four codes.
+_MOST_REUSED_CODES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,9 @@ class SampleDesign:
             notes += _lonely_notes(stage, stratum_name)
         if stages[0].sampled.sum() < 2 and stages[0].fraction.max() < 1:
             raise OddsmithError("The survey has only one cluster, and standard errors need at least two.")
+        first = survey.stages[0]
+        if first.clusters and not first.strata and not first.fpc:
+            notes += reused_code_notes(first.clusters, int(stages[0].sampled.sum()))
         return cls(columns, cells, counts.used, tuple(stages), tuple(notes))
 
     def cells_of(self, table: Table) -> tuple[Array, Array]:
@@ -106,6 +111,18 @@ class SampleDesign:
         """
         strata = len(np.unique(self.stages[0].stratum_of_cell[self.used_rows > 0]))
         return self.clusters_in_domain - strata or max(self.clusters_in_domain - 1, 1)
+
+
+def reused_code_notes(column: str, clusters: int) -> tuple[Note, ...]:
+    """For weighted rows whose clusters were named without strata, and are too few to be a survey's own."""
+    if clusters > _MOST_REUSED_CODES:
+        return ()
+    message = (
+        f"{column} has only {clusters} values. If it numbers the clusters within strata, as in most survey files, "
+        f'the errors are wrong until the strata are named too: survey=om.Survey(weights, strata, "{column}"), or '
+        "--survey-strata with --survey-clusters."
+    )
+    return (Note("survey_design", (column,), message),)
 
 
 class _CellCounts(NamedTuple):

@@ -13,6 +13,7 @@ from oddsmith.estimators.estimator import Solution
 from oddsmith.estimators.units import UnitsOf
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
+from oddsmith.model.sample_design import reused_code_notes
 from oddsmith.uncertainty.covariance import Basis, Covariance, VarianceEstimator, require_single_level
 from oddsmith.uncertainty.degrees_of_freedom import Constant, DegreesOfFreedom, Least
 from oddsmith.uncertainty.matrices import positive_part
@@ -84,6 +85,7 @@ class Sandwich(VarianceEstimator):
             basis=Basis.SANDWICH,
             df=df,
             coefficient_df=df.of_coefficients(problem.model.layout),
+            notes=self._design_notes(problem, ways),
         )
         unseen_parts = [way.unseen for way in ways if way.unseen is not None]
         if not (unseen_parts and self.bell_mccaffrey):
@@ -100,9 +102,14 @@ class Sandwich(VarianceEstimator):
         coefficient_df = np.where(
             covariance.lacks_error(problem.model.layout), np.nan, covariance.coefficient_df
         )
-        return replace(
-            covariance, coefficient_df=coefficient_df, notes=self._unseen_notes(problem, covariance)
-        )
+        notes = (*covariance.notes, *self._unseen_notes(problem, covariance))
+        return replace(covariance, coefficient_df=coefficient_df, notes=notes)
+
+    def _design_notes(self, problem: Problem, ways: list[ScoreScatter]) -> tuple[Note, ...]:
+        """Sampling weights with one column of clusters may be a survey whose strata were left out."""
+        if problem.request.sampling_weights is None or [len(way) for way in self.clusterings] != [1]:
+            return ()
+        return reused_code_notes(self._names(), int(ways[0].count))
 
     def _units_and_bread(self, problem: Problem, solution: Solution) -> tuple[UnitsOf, Array]:
         """The estimator's own units, or else those of the likelihood, with the inverse information."""
