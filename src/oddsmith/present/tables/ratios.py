@@ -34,7 +34,7 @@ from oddsmith.present.tables.sheet import Row, Sheet
 from oddsmith.present.terminal import printable
 
 Column = Mapping[tuple[object, ...], Effect]
-_ABBREVIATIONS: dict[str, str] = {Ratio.ODDS: "OR", Ratio.RATE: "RR"}
+_ABBREVIATIONS: dict[str, str] = {Ratio.ODDS: "OR", Ratio.RATE: "RR", Ratio.RISK: "RR"}
 # What a reader of the estimates alone must still be told.
 _FOOTNOTED = (
     "separation",
@@ -44,6 +44,7 @@ _FOOTNOTED = (
     "boundary",
     "approximation",
     "incidental_parameters",
+    "survey_design",
 )
 
 
@@ -228,7 +229,9 @@ class _Counts:
         by_level = bool(levels) and all(effect.section[1] in levels for effect in effects)
         header = [["N"]]
         if any(effect.code is not None for effect in effects):
-            if not levels:
+            if _has_events(view):
+                header.append([f"{view.outcome} = 1", "n (%)"])
+            elif not levels:
                 header.append(["Rate of" if view.exposure else "Mean of", view.outcome])
             elif by_level:
                 header.append(["In that level", "n (%)"])
@@ -248,9 +251,12 @@ class _Counts:
             return [size]
         distribution = self.view.distribution
         levels = [str(level) for level in distribution.outcome.levels]
-        if not levels:
+        if _has_events(self.view):
+            event = 0
+        elif not levels:
             return [size, rounded([observed.rates[effect.code]], 0)[0]]
-        event = levels.index(effect.section[1]) if self.by_level else distribution.outputs[0]
+        else:
+            event = levels.index(effect.section[1]) if self.by_level else distribution.outputs[0]
         cell = event, effect.code
         return [size, f"{amount(observed.tallies[cell])} ({percent(observed.means[cell])})"]
 
@@ -266,6 +272,11 @@ class _Counts:
                 splits.append(Split.of(self.view, focus))
             self._observed[variable] = observe(self.view, splits)
         return self._observed[variable]
+
+
+def _has_events(view: FitView) -> bool:
+    """Whether the outcome of a count model is 0 or 1, so that its total is a number of events."""
+    return view.is_count and view.distribution.main.ratio is Ratio.RISK
 
 
 def _set_counts(view: FitView) -> dict[str, str]:
@@ -286,7 +297,10 @@ def _variation(view: FitView, digits: int) -> dict[str, str]:
 
 
 def _model_notes(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
-    yield f"{view.distribution.wording.title}, {amount(view.problem.sample.nobs)} observations."
+    sample = view.problem.sample
+    conditions = ", and ".join(step.criterion for step in sample.conditions)
+    subgroup = printable(f" where {conditions}") if conditions else ""
+    yield f"{view.distribution.wording.title}, {amount(sample.nobs)} observations{subgroup}."
     if {effect.section for effect in effects} == {MAIN}:
         first = effects[0]
         what = f"{first.measure}s are for the" if first.is_ratio else "A positive coefficient means a higher"
