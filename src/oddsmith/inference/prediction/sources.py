@@ -18,6 +18,8 @@ from oddsmith.design.partitioned import Partitioned
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, UnknownNameError, listing
 from oddsmith.formula.terms import columns_of
 from oddsmith.inference.prediction.predictor import Predictor, Rows
+from oddsmith.model.assumptions import Assumption
+from oddsmith.model.conditions import condition_columns, learn_conditions, rows_meeting
 from oddsmith.model.encoding import Encoder, encode_rows
 from oddsmith.model.estimation_sample import Screen, ScreenedRows
 from oddsmith.model.problem import Problem
@@ -87,13 +89,15 @@ def source_of(
     *,
     outcome: bool = False,
     weighted: bool = False,
+    averaged: bool = False,
     extra: Sequence[str] = (),
     memory_limit: object = None,
     scheduler: Any = None,
 ) -> Source:
     """The fitted rows, or those of `data` that have the predictors, the `extra` columns and any `outcome`.
 
-    If `weighted`, rows count by the model's weights and trials, where the data have those columns.
+    If `weighted`, rows count by the model's weights and trials, where the data have those columns. If they are to
+    be `averaged`, there is a warning where they stand for another population than the fitted rows did.
     """
     if data is None:
         if problem.executor is None:
@@ -115,8 +119,13 @@ def source_of(
     # New data need not have the weights or the trials, and then each row counts once.
     optional = [names for names in ([weights] if weights else [], columns_of(counts)) if names]
     new_data = _NewData(problem.columns, _as_columns(data), memory_limit, scheduler)
-    dataset, present = new_data.load(required, predictor.groups.columns, optional)
-    required = tuple(dict.fromkeys((*required, *present)))
+    conditions = [step.criterion for step in problem.sample.conditions] if averaged else []
+    tested = [condition_columns([condition]) for condition in conditions]
+    dataset, present = new_data.load(required, predictor.groups.columns, [*optional, *tested])
+    if averaged:
+        _warn_of_other_population(problem, dataset, present)
+    weighting = [name for names in optional if set(names) <= set(present) for name in names]
+    required = tuple(dict.fromkeys((*required, *weighting)))
     if weights not in required:
         weights = None
     if not set(columns_of(counts)).issubset(required):
@@ -137,6 +146,34 @@ def source_of(
     )
     executor = encode_rows(screened, encoder, dataset, len(required)).executor
     return predictor.arranged(Source(executor, *screened.positions()), outcome)
+
+
+def _warn_of_other_population(problem: Problem, dataset: Dataset, present: Sequence[str]) -> None:
+    """New rows are neither filtered by `where` nor made to have weights, since they may be a standard population."""
+    for step in problem.sample.conditions:
+        if set(condition_columns([step.criterion])) <= set(present) and _excludes_rows(
+            step.criterion, dataset
+        ):
+            message = (
+                f"The model was fitted where {step.criterion}, but the average is over all the rows of data, and "
+                "some do not meet that. For the fitted population, leave those out of data."
+            )
+            warnings.warn(message, OddsmithWarning, stacklevel=5)
+    if not problem.assumptions.include(Assumption.EQUAL_SAMPLING) and problem.weight_column not in present:
+        message = (
+            f"The model has the sampling weights {problem.weight_column!r}, but data has no such column, so each "
+            "row counts once in the average. Add the column, with 1 in every row if that is meant."
+        )
+        warnings.warn(message, OddsmithWarning, stacklevel=5)
+
+
+def _excludes_rows(condition: str, dataset: Dataset) -> bool:
+    try:
+        learnt = learn_conditions([condition], dataset)
+        return any(list(dataset.tables.map(lambda table: rows_meeting(learnt, table)[0] is not None)))
+    except OddsmithError:
+        # As with a level that these rows lack. They are then plainly not the fitted ones.
+        return False
 
 
 def _as_columns(data: Any) -> Any:
