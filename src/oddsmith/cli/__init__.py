@@ -6,8 +6,9 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from itertools import pairwise
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
 
@@ -32,6 +33,7 @@ _COMMANDS = {
     "crosstab": ("standalone", "Cross-tabulate two columns.", "birthwt.csv smoke low --strata race"),
     "growth": ("standalone", "Fit a growth curve.", "uspop.csv year population"),
 }
+_SWITCHES_WITH_TERMS = ("--margins", "--risk-ratios", "--adjusted")
 _LONG_FLAG = re.compile(r"--[a-z][a-z-]*")
 # A negative number, or an expression such as "-age + sex = 0". No flag begins or goes on like these.
 _NEGATIVE_VALUE = re.compile(r"-[\d.]|-[^-].*[ ,]")
@@ -55,16 +57,16 @@ for _name, (_module, _purpose, _example) in _COMMANDS.items():
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    words = _with_values_attached(sys.argv[1:] if arguments is None else arguments)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", OddsmithWarning)
             warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
-            app(
-                _with_values_attached(sys.argv[1:] if arguments is None else arguments),
-                exit_on_error=False,
-                print_error=False,
-            )
+            app(words, exit_on_error=False, print_error=False)
             sys.stdout.flush()
+    except UnusedCliTokensError as error:
+        _complain("error", _stray_words_message(error.unused_tokens or [], words))
+        return 2
     except (OddsmithError, CycloptsError) as error:
         _complain("error", error)
         return 2
@@ -109,6 +111,17 @@ def _with_values_attached(arguments: Sequence[str]) -> list[str]:
         else:
             attached.append(argument)
     return attached
+
+
+def _stray_words_message(stray: Sequence[str], words: Sequence[str]) -> str:
+    """For words that belong to no argument or flag. What precedes the first one shows the likely slip."""
+    message = f"Did not expect {' '.join(stray)!r}."
+    preceding = {before for before, word in pairwise(words) if word == stray[0]}
+    for switch in sorted(preceding.intersection(_SWITCHES_WITH_TERMS)):
+        return f"{message} {switch} takes no value: write {switch} --term {stray[0]}."
+    return (
+        f"{message} Put quotes around a formula or a value that has spaces, and repeat a flag for each value."
+    )
 
 
 def _complain(kind: str, message: object) -> None:

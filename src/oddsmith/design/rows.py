@@ -18,7 +18,7 @@ _RUN = 50_000
 _WHOLE_TOLERANCE = 1e-9
 
 
-def as_numbers(column: Column, name: str, role: str) -> Array:
+def as_numbers(column: Column, name: str, role: str, remedy: str = "") -> Array:
     """A column that must hold numbers, as floats. True and False count as 1 and 0, as do labels for those."""
     if not isinstance(column, Factor):
         return column.astype(float, copy=False)
@@ -26,7 +26,7 @@ def as_numbers(column: Column, name: str, role: str) -> Array:
         message = f"{name!r} holds labels such as {column.levels[0]!r}, but {role} must be numbers."
         if has_numeric_codes(column):
             message += f" In a formula, as.numeric({name}) gives its codes."
-        raise OddsmithError(column.doubt or message)
+        raise OddsmithError(column.doubt or message + remedy)
     return np.array([*map(code_of, column.levels), np.nan], float)[column.codes]
 
 
@@ -55,7 +55,8 @@ def require_frequencies(weights: Array, table: Table, name: str) -> None:
     """Weights with fractions are most likely a survey's. Taken as counts of rows, they give wrong errors."""
     remedy = (
         "weights say how many times each row occurs, so they are whole numbers. For survey or "
-        "inverse-probability weights, use fit with sampling_weights (--sampling-weights on the command line)."
+        "inverse-probability weights, use fit with sampling_weights (--sampling-weights on the command line), "
+        "or fit or crosstab with survey=om.Survey(…) (--survey-weights)."
     )
     refuse_rows(~are_whole(weights), weights, table, name, remedy)
 

@@ -54,7 +54,7 @@ def _constant_columns(section: Section) -> tuple[str, ...]:
     return tuple(columns.coding.names[column] for column in np.sort(columns.aliased[is_alone]))
 
 
-def estimate_notes(likelihood: Likelihood, estimate: Estimate) -> Iterator[Note]:
+def estimate_notes(likelihood: Likelihood, estimate: Estimate, remedy: str | None = None) -> Iterator[Note]:
     """The estimate's own notes, and those on a failed search, a boundary and separation."""
     yield from estimate.notes
     if not estimate.converged:
@@ -75,21 +75,21 @@ def estimate_notes(likelihood: Likelihood, estimate: Estimate) -> Iterator[Note]
             yield Note("boundary", names, section.part.remarks.boundary)
             unexplained[infinite] = False
     if unexplained.any():
-        yield _separation_note(likelihood, estimate, np.flatnonzero(unexplained))
+        yield _separation_note(likelihood, estimate, np.flatnonzero(unexplained), remedy)
 
 
-def _separation_note(likelihood: Likelihood, estimate: Estimate, indices: Array) -> Note:
-    """On the coefficients at `indices`, which have no finite estimate."""
+def _separation_note(likelihood: Likelihood, estimate: Estimate, indices: Array, remedy: str | None) -> Note:
+    """On the coefficients at `indices`, which have no finite estimate. The usual `remedy` is another method."""
     distribution = likelihood.model.distribution
     names = tuple(likelihood.model.layout.names[index] for index in indices)
     others = "; any others are exact" if estimate.converged else ""
     allows_firth = distribution.traits.firth and not distribution.main.side.groups
-    remedy = 'method="firth"' if allows_firth else "om.sample"
+    remedy = remedy or ('use method="firth"' if allows_firth else "use om.sample")
     return Note(
         "separation",
         names,
         f"Separation: {_cause(likelihood, estimate, indices)}. There is no finite estimate of "
-        f"{listing(names)}{others}. For finite estimates, use {remedy}.",
+        f"{listing(names)}{others}. For finite estimates, {remedy}.",
     )
 
 

@@ -23,7 +23,9 @@ class MaximumLikelihood(ExtremumEstimator):
             raise OddsmithError(
                 "The model has a coefficient for every row, so no error is left. Use fewer terms."
             )
-        solution = _solved(LogLikelihood(problem.likelihood))
+        # Neither Firth's method nor sampling takes a survey.
+        remedy = None if problem.request.survey is None else "merge rare levels or widen the domain"
+        solution = _solved(LogLikelihood(problem.likelihood), remedy)
         if is_linear:
             return replace(solution, estimate=with_unbiased_variance(problem, solution.estimate))
         return solution
@@ -44,11 +46,13 @@ class Firth(ExtremumEstimator):
         return _solved(JeffreysPenalised(problem.likelihood))
 
 
-def _solved(objective: Objective) -> Solution:
+def _solved(objective: Objective, separation_remedy: str | None = None) -> Solution:
     model = objective.likelihood.model
     estimate = objective.maximise()
     model.distribution.check_estimate(model.layout.reported(estimate.parameters))
-    return Solution(objective, estimate, tuple(estimate_notes(objective.likelihood, estimate)))
+    return Solution(
+        objective, estimate, tuple(estimate_notes(objective.likelihood, estimate, separation_remedy))
+    )
 
 
 def with_unbiased_variance(problem: Problem, estimate: Estimate) -> Estimate:

@@ -153,7 +153,7 @@ class _Parser:
             case "~":
                 return "A formula has one ~, between the outcome and the predictors."
             case "=":
-                return "Write ~ between the outcome and the predictors, and == to compare."
+                return "To compare, write ==. Write ~ between a model's outcome and its predictors."
             case ",":
                 return "Join terms with +, not with commas."
             case "[":

@@ -87,8 +87,10 @@ class Request:
             return
         for option in ("weights", "sampling_weights", "correlation", "cluster", "vcov", "method"):
             if getattr(self, option) != getattr(Request, option):
+                instead = ", and name the survey's own clusters in its design (--survey-clusters)"
                 raise OddsmithError(
-                    f"A survey's design decides the weights, the method and the errors. Leave out {option}."
+                    f"A survey's design decides the weights, the method and the errors. Leave out {option}"
+                    f"{instead if option == 'cluster' else ''}."
                 )
 
     def _require_suitable_vcov(self) -> None:

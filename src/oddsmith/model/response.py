@@ -34,6 +34,13 @@ class _Summary(NamedTuple):
     value_labels: Mapping[Code, str] | None = None
 
 
+def _indicator_remedy(variable: Variable, column: Factor) -> str:
+    """How two labels become the 0/1 outcome of a Poisson model of risks, or of a linear one."""
+    if len(column.levels) != 2:
+        return ""
+    return f" For the risk of one of them, write the outcome as I({variable.label} == {column.levels[1]!r})."
+
+
 @dataclass(frozen=True, eq=False)
 class Response:
     """One variable, or several of grouped counts, with what their transforms have learnt.
@@ -71,7 +78,8 @@ class Response:
         numbers = np.empty((len(columns), len(table)))
         for row, variable, column in zip(numbers, self.variables, columns, strict=True):
             if isinstance(column, Factor):
-                row[:] = as_numbers(column, variable.label, "this family's outcome")
+                remedy = _indicator_remedy(variable, column) if len(columns) == 1 else ""
+                row[:] = as_numbers(column, variable.label, "this family's outcome", remedy)
             else:
                 row[:] = column
             with np.errstate(all="ignore"):

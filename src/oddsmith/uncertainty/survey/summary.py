@@ -39,7 +39,7 @@ class DesignSummary:
         """The lines of a summary."""
         design = self._stages() if self.survey.replicates is None else self._replicates()
         return [
-            ("Survey", f"{design}; {self.df:,} degrees of freedom"),
+            ("Survey", f"{design}; {self.df:,} {'degree' if self.df == 1 else 'degrees'} of freedom"),
             (
                 "Population",
                 f"{self.population:,.{0 if self.population >= 100 else 2}f}, the sum of the weights",
