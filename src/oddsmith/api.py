@@ -161,5 +161,6 @@ def warn_of(notes: list[Note]) -> None:
             "prior_conflict",
             "incidental_parameters",
             "not_imputed",
+            "survey_design",
         ):
             warnings.warn(note.message, OddsmithWarning, stacklevel=3)

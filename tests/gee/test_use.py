@@ -34,7 +34,7 @@ def test_tests_and_comparisons_agree_with_the_table():
     assert fit.anova().set_index("term").loc["age", "p_value"] == pytest.approx(p_value)
     fits = [gee("ar1", formula="status ~ treatment + month"), fit, gee()]
     comparison = om.compare(fits)
-    assert list(comparison["test"]) == ["", "Wald", "equivalent"]
+    assert list(comparison["test"]) == ["", "Wald", "same terms"]
     assert comparison["p_value"][1] == pytest.approx(p_value)
     assert list(comparison["qic"]) == [each.qic for each in fits]
     assert list(comparison["correlation"]) == ["ar1", "ar1", "exchangeable"]

@@ -48,7 +48,8 @@ def test_replicates_that_do_not_suit_their_method_are_noted_with_the_harm(name, 
     ],
 )
 def test_clusters_numbered_within_strata_that_were_left_out_are_noted(options):
-    assert "SDMVPSU has only 3 values" in design_notes(om.fit("HI_CHOL ~ RIAGENDR", NHANES, **options))
+    with pytest.warns(om.OddsmithWarning, match="SDMVPSU has only 3 values"):
+        om.fit("HI_CHOL ~ RIAGENDR", NHANES, **options)
 
 
 def test_clusters_crossed_with_their_strata_get_no_note():
@@ -93,3 +94,28 @@ def test_a_labelled_outcome_is_told_how_to_give_risk_ratios():
 def test_habits_from_other_programs_get_their_translation(flags, advice, capsys):
     assert main(["fit", str(NHANES_FILE), "HI_CHOL ~ race", *flags]) == 2
     assert advice in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("error::oddsmith.OddsmithWarning")
+def test_margins_of_a_saved_model_warn_of_rows_that_stand_for_another_population(tmp_path):
+    fit = om.fit("HI_CHOL ~ agecat + C(RIAGENDR)", NHANES_FILE, survey=NHANES_DESIGN, where="race == 3")
+    fit.save(tmp_path / "model.json")
+    saved = om.load(tmp_path / "model.json")
+    domain = NHANES.query("race == 3").dropna()
+    for data in (domain, domain.drop(columns="race")):
+        assert saved.margins("RIAGENDR", data=data)["estimate"][0] == pytest.approx(
+            fit.margins("RIAGENDR")["estimate"][0]
+        )
+    with pytest.warns(om.OddsmithWarning, match="fitted where race == 3"):
+        everybody = saved.margins(
+            "RIAGENDR", data=NHANES.assign(race=NHANES["race"].where(NHANES["race"] > 1))
+        )
+    assert everybody.equals(saved.margins("RIAGENDR", data=NHANES.drop(columns="race")))
+    with pytest.warns(om.OddsmithWarning, match="each row counts once"):
+        saved.margins("RIAGENDR", data=domain.drop(columns="WTMEC2YR"))
+
+
+def test_a_report_does_not_advise_dropping_the_design_for_a_test(tmp_path):
+    om.fit("count ~ x", SAMPLE, "poisson", cluster="region:school").report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "Tests of the terms" in page and "Leave out" not in page

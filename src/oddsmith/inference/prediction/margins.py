@@ -58,7 +58,7 @@ def margins(
     settings = settings_of(problem, at)
     by = names_in("by", by)
     _require_strata(problem, by, settings[0], has_data=data is not None)
-    source = source_of(problem, predictor, data, weighted=True, extra=by)
+    source = source_of(problem, predictor, data, weighted=True, averaged=True, extra=by)
     executor = source.executor
 
     def obstacle(variable: FocalVariable) -> str | None:

@@ -149,7 +149,7 @@ def source_of(
 
 
 def _warn_of_other_population(problem: Problem, dataset: Dataset, present: Sequence[str]) -> None:
-    """New rows are neither filtered by `where` nor made to have weights, since they may be a standard population."""
+    """New rows need not meet `where` or have weights, since they may be a standard population."""
     for step in problem.sample.conditions:
         if set(condition_columns([step.criterion])) <= set(present) and _excludes_rows(
             step.criterion, dataset

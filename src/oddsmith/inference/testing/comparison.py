@@ -126,7 +126,10 @@ def _pair_test(pair: Sequence[Fitted], largest: Fitted) -> dict[str, Any]:
     if within is None:
         return {"test": "not nested"}
     if _size(small) == _size(large):
-        return {"test": "equivalent"}
+        # Without a likelihood, the same terms give other estimates under another working correlation.
+        return {
+            "test": "equivalent" if large.problem.assumptions.include(Assumption.MAXIMUM) else "same terms"
+        }
     if not large.model.distribution.traits.joint:
         return {"test": "none for separate models"}
     return nested_test(small, large, within, largest)

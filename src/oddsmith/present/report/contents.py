@@ -38,7 +38,14 @@ _MOST_FREED = 120
 _FOREST_LEVELS = 15
 _FOREST_LINES = 45
 # The kinds of note that stand at the top of a report.
-_GRAVE = ("convergence", "separation", "prior_conflict", "incidental_parameters", "not_imputed")
+_GRAVE = (
+    "convergence",
+    "separation",
+    "prior_conflict",
+    "incidental_parameters",
+    "not_imputed",
+    "survey_design",
+)
 
 
 @dataclass(frozen=True)
@@ -222,6 +229,9 @@ def _tests(view: FitView, has_terms: bool) -> Iterator[Block]:
             yield Text("The model is too large to test each cut here. proportional_odds() does that.")
         else:
             yield from _attempt("test of proportional odds", proportional_odds)
+    if not view.assumes(Assumption.CONDITIONAL_INDEPENDENCE, Assumption.EQUAL_SAMPLING):
+        # The tests below do not apply, and such a fit's errors do not rest on what they test.
+        return
     if view.is_count or (distribution.traits.fixed_variance and not view.is_multilevel):
         explanation = (
             "A small p-value means more variation than the model without a dispersion parameter allows."
