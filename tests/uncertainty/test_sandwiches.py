@@ -98,6 +98,22 @@ def test_every_quantity_has_its_own_degrees_of_freedom(name, saved, tmp_path):
     assert_allclose(test[["statistic", "den_df", "p_value"]], known["joint"], rtol=1e-7)
 
 
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_rare_reference_level_leaves_the_others_their_degrees_of_freedom(route, saved, tmp_path):
+    level = np.append([0, 0, 0], 1 + np.arange(290) // 10)
+    y = np.random.default_rng(0).normal(size=len(level))
+    fit = om.fit("y ~ C(level)", {"y": y, "level": level}, "gaussian", vcov="robust")
+    if saved:
+        fit.save(tmp_path / "model.json")
+        fit = om.load(tmp_path / "model.json")
+    # A level's mean has Student's interval from its own ten rows.
+    student = stats.ttest_1samp(y[level == 1], 0).confidence_interval()
+    interval = fit.predict({"level": [1]}).iloc[0]
+    assert interval["conf_high"] - interval["conf_low"] == pytest.approx(student.high - student.low, rel=0.01)
+    # The difference of two has 18, of which the approximations claim no more, and at least about one level's 9.
+    assert 8.5 < fit.test({"level[1]": 1, "level[2]": -1}).den_df < 18 + 1e-6
+
+
 def test_margins_of_a_linear_model_agree_with_its_table():
     fit = CASES["chicks"][0]()
     assert_allclose(fit.margins()["p_value"], R["chicks"]["p_value"][1:], rtol=1e-4)

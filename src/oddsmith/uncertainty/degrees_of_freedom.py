@@ -13,6 +13,9 @@ from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
 from oddsmith.uncertainty.matrices import whitening
 
+# With this many degrees of freedom, no number of further ones would narrow a 95% interval by 2.5%.
+AMPLE_DF = 50
+
 
 class FReference(NamedTuple):
     """Wald's χ² for q hypotheses, times `scale` and over q, has the F distribution on q and `df`."""
@@ -120,30 +123,72 @@ class VarianceMoments(DegreesOfFreedom):
 
 
 @dataclass(frozen=True, eq=False)
+class LeverageBound:
+    """1 / df ≤ c'Q c / c'V c for any combination c, whatever the coding. Both matrices are (P, P).
+
+    No unit bears a greater share of a variance than its leverage. So Q is the model-based `covariance` V with
+    each unit's part `weighted` by about h / (1 - h). The bound is attained by the mean of a factor's level.
+    """
+
+    covariance: Array
+    weighted: Array
+
+    def each(self, contrasts: Array) -> Array:
+        """The least df that each combination can have."""
+        contrasts = contrasts[:, : len(self.covariance)]
+        variances = ((contrasts @ self.covariance) * contrasts).sum(axis=1)
+        return variances / ((contrasts @ self.weighted) * contrasts).sum(axis=1)
+
+    def total_variance(self, contrasts: Array) -> float:
+        """The most that `hotelling`'s can be."""
+        contrasts = contrasts[:, : len(self.covariance)]
+        whitened = whitening(contrasts @ self.covariance @ contrasts.T) @ contrasts
+        return 2 * float(((whitened @ self.weighted) * whitened).sum())
+
+
+@dataclass(frozen=True, eq=False)
 class ByCoefficient(DegreesOfFreedom):
     """Each reported coefficient's own `df`, where the variance's whole covariance would be too large to hold.
 
     A combination gets their harmonic mean, weighted by what each coefficient alone adds to its variance.
     `variances` are the coefficients', and no df is above `most`.
+
+    That mean is too low where poorly known parts cancel, as a rare reference level does from the difference
+    of two others. It is then raised to the `bound`, which is needed only if some df is below `AMPLE_DF`.
     """
 
     layout: Layout
     variances: Array
     df: Array
     most: float
+    bound: LeverageBound | None = None
 
     def of_coefficients(self, layout: Layout) -> Array:
         return self.df
 
     def each(self, contrasts: Array) -> Array:
-        shares = self.layout.reported_combinations(contrasts) ** 2 * self.variances
-        with np.errstate(all="ignore"):
-            return np.fmin(shares.sum(axis=1) / (shares @ (1 / self.df)), self.most)
+        df = self._harmonic_means(contrasts)
+        if self.bound is not None:
+            is_low = df < AMPLE_DF
+            with np.errstate(all="ignore"):
+                df[is_low] = np.fmax(df[is_low], self.bound.each(contrasts[is_low]))
+        return np.fmin(df, self.most)
 
     def joint(self, contrasts: Array) -> FReference:
         """The combinations' covariances are taken to be known as well as any can be."""
         count = len(contrasts)
-        return hotelling(count, (2 / self.each(contrasts)).sum() + count * (count - 1) / self.most, self.most)
+        if count == 1:
+            return FReference(float(self.each(contrasts)[0]))
+        df = self._harmonic_means(contrasts)
+        total_variance = (2 / df).sum() + count * (count - 1) / self.most
+        if self.bound is not None and df.min() < AMPLE_DF:
+            total_variance = min(total_variance, self.bound.total_variance(contrasts))
+        return hotelling(count, total_variance, self.most)
+
+    def _harmonic_means(self, contrasts: Array) -> Array:
+        shares = self.layout.reported_combinations(contrasts) ** 2 * self.variances
+        with np.errstate(all="ignore"):
+            return np.fmin(shares.sum(axis=1) / (shares @ (1 / self.df)), self.most)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,4 +205,4 @@ class Least(DegreesOfFreedom):
         return np.min([way.each(contrasts) for way in self.ways], axis=0)
 
     def joint(self, contrasts: Array) -> FReference:
-        return min((way.joint(contrasts) for way in self.ways), key=lambda one: np.nan_to_num(one.df))
+        return min((way.joint(contrasts) for way in self.ways), key=lambda test: np.nan_to_num(test.df))

@@ -17,6 +17,7 @@ from oddsmith.uncertainty.degrees_of_freedom import (
     Constant,
     DegreesOfFreedom,
     Least,
+    LeverageBound,
     VarianceMoments,
 )
 from oddsmith.uncertainty.rubin import Pooling
@@ -63,6 +64,8 @@ def _record_df(df: DegreesOfFreedom) -> dict[str, Any]:
                     "variances": array(df.variances),
                     "df": array(df.df),
                     "most": number(df.most),
+                    "bound": df.bound
+                    and {"covariance": array(df.bound.covariance), "weighted": array(df.bound.weighted)},
                 }
             }
         case Least():
@@ -165,10 +168,19 @@ def _restore_one_way(entry: Entry, layout: Layout, matrix: Array) -> DegreesOfFr
         rank = root.shape[1]
         pairs = rank * (rank + 1) // 2
         return VarianceMoments(root, moments["covariance"].array(pairs, pairs), moments["most"].positive())
-    if each := entry["by_coefficient"]:
-        df = each["df"].array(size)
-        each["df"].require(
-            size == layout.size and bool(np.all(df > 0)), "a positive figure for each coefficient"
-        )
-        return ByCoefficient(layout, each["variances"].array(size), df, each["most"].positive())
+    if by_coefficient := entry["by_coefficient"]:
+        return _restore_by_coefficient(by_coefficient, layout, size)
     return None
+
+
+def _restore_by_coefficient(entry: Entry, layout: Layout, size: int) -> ByCoefficient:
+    df = entry["df"].array(size)
+    entry["df"].require(
+        size == layout.size and bool(np.all(df > 0)), "a positive figure for each coefficient"
+    )
+    bound = None
+    if matrices := entry["bound"]:
+        bound = LeverageBound(
+            matrices["covariance"].array(size, size), matrices["weighted"].array(size, size)
+        )
+    return ByCoefficient(layout, entry["variances"].array(size), df, entry["most"].positive(), bound)

@@ -20,6 +20,7 @@ from oddsmith.uncertainty.degrees_of_freedom import (
     ByCoefficient,
     DegreesOfFreedom,
     FReference,
+    LeverageBound,
     VarianceMoments,
     capped,
     hotelling,
@@ -88,9 +89,7 @@ class BellMcCaffrey(DegreesOfFreedom):
     def portable(self) -> DegreesOfFreedom:
         rank = self.root.shape[1]
         if rank > _MOST_FOR_MOMENTS:
-            variances = self.layout.variances(self.root @ self.root.T)
-            df = self.each(self.layout.working_combinations(np.eye(self.layout.size)))
-            return ByCoefficient(self.layout, variances, df, self.most)
+            return self._by_coefficient()
         # Σ_gh Γ_gh[i, k] Γ_gh[j, l], with the terms of -B_g B_h for g = h taken out again.
         squares = self.between @ self.between
         pairs = self._kronecker_sum(self.between)
@@ -99,6 +98,17 @@ class BellMcCaffrey(DegreesOfFreedom):
         rows, columns = np.tril_indices(rank)
         covariance = (products + products.transpose(0, 1, 3, 2))[rows, columns][:, rows, columns]
         return VarianceMoments(np.ascontiguousarray(self.root), np.ascontiguousarray(covariance), self.most)
+
+    def _by_coefficient(self) -> ByCoefficient:
+        """Its bound is ΣΣ (a'Γ_gh a)² ≤ a'(ΣΣ Γ_gh Γ_hg) a, for a of length 1."""
+        covariance = self.root @ self.root.T
+        df = self.each(self.layout.working_combinations(np.eye(self.layout.size)))
+        squares = self.between @ self.between
+        of_others = np.tensordot(self.repeats, squares, 1) - squares
+        products = self.within @ self.within + self.between @ of_others @ self.between
+        weighted = self.root @ np.tensordot(self.repeats, products, 1) @ self.root.T
+        bound = LeverageBound(covariance, weighted)
+        return ByCoefficient(self.layout, self.layout.variances(covariance), df, self.most, bound)
 
     def _kronecker_sum(self, matrices: Array) -> Array:
         """Σ_g A_g ⊗ A_g, whose entry [(i, j), (k, l)] is Σ_g A_g[i, k] A_g[j, l]."""

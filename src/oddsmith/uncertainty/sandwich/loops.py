@@ -16,7 +16,7 @@ _MOST_TERMS = 400
 # Rows for one matrix product: enough to keep it efficient, few enough to keep its result in the cache.
 _TILE_ROWS = 32
 # A unit with a greater share of some variance than this leaves it about one degree of freedom.
-_GREATEST_SHARE = 0.9
+GREATEST_SHARE = 0.9
 
 # A call for each row would cost more than the row.
 _within_loops = partial(vectorised, forceinline=True)
@@ -252,9 +252,7 @@ def _add_shares(shares: Array, repeats: float, inverse_df: Array) -> float:
     square = 0.0
     for j in range(len(shares)):
         share = shares[j]
-        inverse_df[j] += (
-            repeats * share * share / (1 - (share if share < _GREATEST_SHARE else _GREATEST_SHARE))
-        )
+        inverse_df[j] += repeats * share * share / (1 - (share if share < GREATEST_SHARE else GREATEST_SHARE))
         square += share * share
         shares[j] = 0.0
     return np.sqrt(square)

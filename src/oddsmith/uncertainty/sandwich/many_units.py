@@ -13,10 +13,15 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
 from oddsmith.estimators.units import IndependentUnits, UnitBlock
-from oddsmith.uncertainty.degrees_of_freedom import ByCoefficient
+from oddsmith.uncertainty.degrees_of_freedom import AMPLE_DF, ByCoefficient, LeverageBound
 from oddsmith.uncertainty.matrices import positive_eigenpairs
 from oddsmith.uncertainty.sandwich.leverage import ScoreScatter, adjustment
-from oddsmith.uncertainty.sandwich.loops import Design, add_adjusted_scores, add_variance_shares
+from oddsmith.uncertainty.sandwich.loops import (
+    GREATEST_SHARE,
+    Design,
+    add_adjusted_scores,
+    add_variance_shares,
+)
 
 # A unit that bears this share of some variance may have a leverage near 1, where the series is of no use.
 _INFLUENTIAL_SHARE = 0.1
@@ -51,9 +56,26 @@ def adjusted_scatter(
     unseen_part = inverse @ unseen @ inverse if np.any(unseen) else None
     if unseen_part is not None:
         df[layout.variances(unseen_part) > variances / 2] = most_df
-    return ScoreScatter(
-        inverse @ meat @ inverse, count, unseen_part, ByCoefficient(layout, variances, df, most_df)
-    )
+    bound = _leverage_bound(units, inverse, layout.size) if df.min() < AMPLE_DF else None
+    by_coefficient = ByCoefficient(layout, variances, df, most_df, bound)
+    return ScoreScatter(inverse @ meat @ inverse, count, unseen_part, by_coefficient)
+
+
+def _leverage_bound(units: IndependentUnits, inverse: Array, size: int) -> LeverageBound:
+    """That of the first `size` parameters: ω² / (1 - ω) ≤ ω h / (1 - h), where h is the leverage's trace."""
+
+    def of_blocks(blocks: Iterator[UnitBlock]) -> list[Array]:
+        half = np.zeros(inverse.shape)
+        for block in blocks:
+            assert block.information is not None
+            of_rows = np.einsum("kmn,kmn->n", block.information, block.predictors.covariances(inverse))
+            leverages = np.add.reduceat(of_rows, block.starts[:-1])
+            weights = block.repeats * leverages / (1 - np.minimum(leverages, GREATEST_SHARE))
+            block.predictors.add_half_gram(block.information * weights[block.unit_of_row], half)
+        return [half + half.T]
+
+    (information,) = units.sum(of_blocks)
+    return LeverageBound(inverse[:size, :size].copy(), inverse[:size] @ information @ inverse[:, :size])
 
 
 def _plain_meat(size: int, blocks: Iterator[UnitBlock]) -> tuple[Array, float]:
