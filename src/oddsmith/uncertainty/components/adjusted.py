@@ -5,6 +5,7 @@ and Reid's adjusted profile likelihood mends that. The estimates keep their weig
 linear in the true components: Φ gains the sum of d_i Φ D_i Φ, with no refit. The notation is `working_model`'s.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -14,12 +15,13 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.parts import Role
-from oddsmith.diagnostics import Note, listing
+from oddsmith.diagnostics import Note
 from oddsmith.estimators.estimator import Solution
 from oddsmith.families.base import Dispersed
 from oddsmith.model.blocks import Model
 from oddsmith.model.problem import Problem
 from oddsmith.optimize.subspace import Subspace
+from oddsmith.uncertainty.components import wording
 from oddsmith.uncertainty.components.inflation import Inflation
 from oddsmith.uncertainty.components.residual import (
     Dispersion,
@@ -27,12 +29,19 @@ from oddsmith.uncertainty.components.residual import (
     Overdispersion,
     ResidualComponents,
 )
-from oddsmith.uncertainty.components.scoring import Cone, Step, scoring_step, undetermined_shares
+from oddsmith.uncertainty.components.scoring import (
+    Cone,
+    Step,
+    partial_information,
+    scoring_step,
+    undetermined_shares,
+    with_efficiency,
+)
 from oddsmith.uncertainty.components.summary import VarianceComponents
 from oddsmith.uncertainty.components.working_model import WorkingModel, of_independent_rows
 from oddsmith.uncertainty.covariance import Basis, Covariance, VarianceEstimator
 from oddsmith.uncertainty.information import InverseInformation
-from oddsmith.uncertainty.matrices import matrix_power, whitening
+from oddsmith.uncertainty.matrices import matrix_power
 
 if TYPE_CHECKING:
     from oddsmith.estimators.multilevel.marginal import Marginal
@@ -81,8 +90,8 @@ class _Adjustment:
         working = self._working
         layout = self._model.layout
         df = working.degrees_of_freedom(self._loadings)
-        if self._is_customary:
-            matrix = self._customary_matrix()
+        if self._is_plain_reml:
+            matrix = self._plain_reml_matrix()
         elif self._groups is None:
             matrix = self._observed + np.tensordot(self._step.change, working.slopes, 1)
         else:
@@ -98,22 +107,21 @@ class _Adjustment:
             components=self._summary(),
             profiled_df=working.degrees_of_freedom(self._profiled_loadings()),
         )
-        undetermined = tuple(compress(layout.names, covariance.lacks_error(layout)))
-        return replace(covariance, notes=(*self._overdispersion_notes(), *_undetermined_notes(undetermined)))
+        return replace(covariance, notes=tuple(self._notes(covariance)))
 
     @cached_property
     def _inflation(self) -> Inflation:
         return Inflation.of(self._working, self._step.change, self._loadings)
 
     @property
-    def _is_customary(self) -> bool:
+    def _is_plain_reml(self) -> bool:
         """Whether a REML fit keeps the usual Φ. It does unless estimated correlations make that much too small."""
         if not self._is_restricted or self._groups is None:
             return False
         structure = self._groups.structure
         return structure.size == structure.effects or self._inflation.largest_cost < _HARMLESS_COST
 
-    def _customary_matrix(self) -> Array:
+    def _plain_reml_matrix(self) -> Array:
         """Φ, beside the inverse information for the variances."""
         sigma = self._model.sigma_index
         matrix = self._observed.copy()
@@ -151,8 +159,8 @@ class _Adjustment:
         return GroupEntries(self.solution.groups.structure, self.solution.estimate)
 
     @property
-    def _count(self) -> int:
-        """The number of entries of Σ."""
+    def _group_components(self) -> int:
+        """How many of the components are entries of Σ."""
         return 0 if self._groups is None else self._groups.structure.size
 
     @cached_property
@@ -203,6 +211,7 @@ class _Adjustment:
 
     @cached_property
     def _residual(self) -> ResidualComponents:
+        """The components of single rows: overdispersion, or else the family's theta or sigma, if it has one."""
         distribution = self._model.distribution
         if self._excess is not None:
             return self._excess.components
@@ -253,14 +262,17 @@ class _Adjustment:
         if is_linear or self._has_infinite_theta or not isinstance(residual, Dispersion):
             return working.restricted_information
         observed = self._observed[np.ix_(residual.coefficients, residual.coefficients)]
-        inflation = np.sum(observed * _partial(working.information, self._count)) / len(observed)
+        inflation = np.sum(observed * partial_information(working.information, self._group_components)) / len(
+            observed
+        )
         efficiency = 1 / np.clip(inflation, 1, 1 / _LEAST_EFFICIENCY)
-        return _with_efficiency(working.restricted_information, self._count, efficiency)
+        return with_efficiency(working.restricted_information, self._group_components, efficiency)
 
     @cached_property
     def _step(self) -> Step:
+        """d = I⁻¹u, where u is the score of the adjusted likelihood. It keeps every variance at 0 or above."""
         working = self._working
-        count = self._count
+        count = self._group_components
         start = np.zeros(len(working.information))
         score = working.adjustment.copy()
         matrices = []
@@ -296,7 +308,7 @@ class _Adjustment:
         if self._excess is None:
             return self._step.covariance_root(self._information)
         return self._step.covariance_root(
-            _with_efficiency(self._information, self._count, self._excess.efficiency)
+            with_efficiency(self._information, self._group_components, self._excess.efficiency)
         )
 
     def _profiled_loadings(self) -> Array:
@@ -304,14 +316,14 @@ class _Adjustment:
         if self._excess is None:
             return self._step.covariance_root(self._working.information)
         information = self._working.information.copy()
-        information[self._count :] = information[:, self._count :] = 0
+        information[self._group_components :] = information[:, self._group_components :] = 0
         return self._step.covariance_root(information, on_boundary=False)
 
     def _unseen_excess(self) -> Array | None:
         """`Covariance.unseen_excess`, where the coefficients leave no information on some variance of groups."""
         if self._groups is None:
             return None
-        count = self._count
+        count = self._group_components
         scales = self._step.scales[:count]
         shares = undetermined_shares(self._information[:count, :count], scales)
         rows, columns = self._groups.structure.entries
@@ -331,7 +343,7 @@ class _Adjustment:
         if self._groups is None:
             return None
         working = self._working
-        count = self._count
+        count = self._group_components
         step = self._step
         loadings = self._loadings
         free_root = step.covariance_root(self._information, on_boundary=False)[:count]
@@ -350,59 +362,20 @@ class _Adjustment:
         )
 
     def _description(self) -> str:
-        if self._is_customary:
-            return "(X'V⁻¹X)⁻¹, with Satterthwaite's degrees of freedom"
-        estimated = ["the estimated variances"] * (self._groups is not None)
+        if self._is_plain_reml:
+            return wording.PLAIN_REML
+        has_groups = self._groups is not None
+        adjusted_for = ["the estimated variances"] if has_groups else []
         if self._excess is not None:
-            estimated.append("overdispersion" if self._is_overdispersed else "a 0/1 outcome")
+            adjusted_for.append("overdispersion" if self._is_overdispersed else "a 0/1 outcome")
         elif len(self._dispersion_indices) and self._model.distribution.linear_model is None:
-            estimated.append("the estimated theta" if self._groups is None else "theta")
-        peer = "MASS" if self._groups is None else "lme4"
-        option = "expected" if self._groups is None else "observed"
-        return (
-            f"adjusted for {' and '.join(estimated)}, with Satterthwaite's degrees of freedom "
-            f'(vcov="{option}" gives those of {peer})'
-        )
+            adjusted_for.append("theta" if has_groups else "the estimated theta")
+        return wording.description(adjusted_for, has_groups)
 
-    def _overdispersion_notes(self) -> tuple[Note, ...]:
-        if not self._is_overdispersed:
-            return ()
-        count = self._count
-        factor = 1 + self._working.mean_multipliers @ self._step.change[count:]
-        outcome = self._model.distribution.outcome
-        message = (
-            f"Within groups the counts vary {factor:.3g} times as much as the model expects. The standard errors "
-            "and tests allow for that, but the log-likelihood and the estimated variances do not."
-        )
-        if len(outcome.levels) <= 2:
-            message += f' The "{"betabinomial" if outcome.grouped else "negbin"}" family would model it.'
-        return (Note("overdispersion", (), message),)
-
-
-def _partial(information: Array, count: int) -> Array:
-    """The information of the last components when the first `count` are unknown too."""
-    if not count:
-        return information
-    sizes = np.sqrt(np.maximum(information.diagonal()[:count], 1e-300))
-    explained = (
-        whitening(information[:count, :count] / np.outer(sizes, sizes)) / sizes @ information[:count, count:]
-    )
-    return information[count:, count:] - explained.T @ explained
-
-
-def _with_efficiency(information: Array, count: int, efficiency: float) -> Array:
-    """The information with only this share left of that on the residual components."""
-    reduced = information.copy()
-    reduced[count:, count:] -= (1 - efficiency) * _partial(information, count)
-    return reduced
-
-
-def _undetermined_notes(undetermined: tuple[str, ...]) -> tuple[Note, ...]:
-    if not undetermined:
-        return ()
-    message = (
-        "The fixed terms use up all the differences between the groups, so the data cannot tell how much the "
-        f"groups vary by chance. There is therefore no standard error for {listing(undetermined)}. Use more "
-        "groups, or fewer terms that are constant within them."
-    )
-    return (Note("inestimable", undetermined, message),)
+    def _notes(self, covariance: Covariance) -> Iterator[Note]:
+        if self._is_overdispersed:
+            dispersion = 1 + self._working.mean_multipliers @ self._step.change[self._group_components :]
+            yield wording.overdispersion_note(self._model.distribution, dispersion)
+        layout = self._model.layout
+        if names := tuple(compress(layout.names, covariance.lacks_error(layout))):
+            yield wording.inestimable_note(names)

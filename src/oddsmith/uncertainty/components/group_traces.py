@@ -40,7 +40,7 @@ class _Entries:
     halves: Array
 
     @classmethod
-    def each(cls, structure: Structure) -> Iterator["_Entries"]:
+    def by_grouping(cls, structure: Structure) -> Iterator["_Entries"]:
         for span in structure.grouping_spans:
             indices = structure.parameters_of(span)
             rows, columns = (index[indices] - span.start for index in structure.entries)
@@ -83,9 +83,8 @@ class _ShardRemainder:
         rows = []
         for cross in (*self._group_crosses(entries), *self.residual_crosses):
             pairs = zip(entries, self.effects, strict=True)
-            rows.append(
-                np.concatenate([2 * of.half_traces(cross[span], weighted[span]) for of, span in pairs])
-            )
+            traces = [2 * grouping.half_traces(cross[span], weighted[span]) for grouping, span in pairs]
+            rows.append(np.concatenate(traces))
         return np.array(rows)
 
     def second_order(self, entries: list[_Entries], move: Array) -> Array:
@@ -109,7 +108,7 @@ def of_grouped_rows(
     objective: Marginal, parameters: Array, space: Subspace, components: ResidualComponents
 ) -> WorkingModel | None:
     """The working model at the conditional modes, or None if they cannot be found."""
-    entries = list(_Entries.each(objective.structure))
+    entries = list(_Entries.by_grouping(objective.structure))
     sums = objective.summed(partial(_shard_sums, entries, components), parameters)
     if sums is None:
         return None

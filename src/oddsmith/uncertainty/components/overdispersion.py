@@ -42,9 +42,10 @@ def excess_scatter(objective: Marginal, parameters: Array, components: Overdispe
     with np.errstate(all="ignore"):
         # Each coefficient has taken about one residual's worth from the sum.
         corrected = excess + coefficients * totals / residuals
-        tests = zip(
-            corrected / np.sqrt(variance), 1 + corrected / totals, OVERDISPERSION_LEVELS, strict=False
-        )
+        statistics = corrected / np.sqrt(variance)
+        dispersions = 1 + corrected / totals
+        # Grouped counts have one component, and so only the first test.
+        tests = zip(statistics, dispersions, OVERDISPERSION_LEVELS, strict=False)
         is_shown = residuals > coefficients + 1 and any(
             one_sided(z) < level and dispersion > HARMLESS_DISPERSION for z, dispersion, level in tests
         )
@@ -52,7 +53,10 @@ def excess_scatter(objective: Marginal, parameters: Array, components: Overdispe
 
 
 def _efficiency(weight: float, first: float, second: float, dimensions: float) -> float:
-    """A χ² variable's squared coefficient of variation, over that of the rows' Pearson statistics."""
+    """A χ² variable's squared coefficient of variation, over that of the rows' Pearson statistics.
+
+    The arguments are weighted sums over the rows: of 1, of the statistic, of its square, and of its df.
+    """
     mean = first / weight
     return float(np.fmin(2 * weight / dimensions / (second / weight / mean**2 - 1), 1.0))
 
@@ -60,6 +64,7 @@ def _efficiency(weight: float, first: float, second: float, dimensions: float) -
 def _shard_sums(
     components: Overdispersion, shard: Shard, model: Model, mode: Mode
 ) -> tuple[Array, Array, float, Array, Array]:
+    """Twice the score, its variance, the residual df in all and by component, and `_efficiency`'s sums."""
     y = shard.chunk.y
     weights = np.ones(y.shape[1]) if shard.chunk.weights is None else shard.chunk.weights
     pearson, excess, free, visible = components.scatter(y, mode.eta)

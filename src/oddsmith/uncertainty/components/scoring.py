@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from oddsmith.data.columns import Array
+from oddsmith.uncertainty.matrices import whitening
 
 # With less than this share of maximum likelihood's information, the coefficients have left none.
 _NO_INFORMATION = 1e-7
@@ -45,6 +46,23 @@ def undetermined_shares(information: Array, scales: Array) -> Array:
     """How much of each component lies in directions about which the data tell nothing."""
     eigenvalues, eigenvectors = np.linalg.eigh(information / np.outer(scales, scales))
     return (eigenvectors[:, eigenvalues <= _NO_INFORMATION] ** 2).sum(axis=1)
+
+
+def partial_information(information: Array, count: int) -> Array:
+    """I₂₂ - I₂₁ I₁₁⁻ I₁₂: the information of the last components when the first `count` are unknown too."""
+    if not count:
+        return information
+    sizes = np.sqrt(np.maximum(information.diagonal()[:count], 1e-300))
+    inverse_root = whitening(information[:count, :count] / np.outer(sizes, sizes)) / sizes
+    explained = inverse_root @ information[:count, count:]
+    return information[count:, count:] - explained.T @ explained
+
+
+def with_efficiency(information: Array, count: int, efficiency: float) -> Array:
+    """The information with only this share left of that on the components after the first `count`."""
+    reduced = information.copy()
+    reduced[count:, count:] -= (1 - efficiency) * partial_information(information, count)
+    return reduced
 
 
 @dataclass(frozen=True, eq=False)

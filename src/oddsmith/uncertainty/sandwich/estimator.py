@@ -3,14 +3,13 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
-from types import ModuleType
 
 import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.estimators.estimator import Solution
-from oddsmith.estimators.units import UnitsOf
+from oddsmith.estimators.units import IndependentUnits, UnitsOf
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
 from oddsmith.model.sample_design import reused_code_notes
@@ -21,14 +20,15 @@ from oddsmith.uncertainty.sandwich import few_units, many_units
 from oddsmith.uncertainty.sandwich.leverage import ScoreScatter
 from oddsmith.uncertainty.sandwich.units import EstimatingFunction, Units
 
-# The power of (1 - leverage) by which each type multiplies a score.
-_POWERS = {0: 0.0, 1: 0.0, 2: -0.5, 3: -1.0}
+# The power of (1 - leverage) by which types 2 and 3 multiply a score.
+_POWERS = {2: -0.5, 3: -1.0}
 # Where more than this share of a variance is unseen, a standard error would be too small to report.
 _MOST_UNSEEN_SHARE = 0.05
 # Each unit gets its whole P × P leverage where that is cheap, or where units are so few that it is needed:
 # the most units, and the most for units × P³, in each case.
 _WHOLE_LEVERAGES = ((5000, 4e6), (500, 3e8))
-# Without leverages, few clusters are those whose scores take no more than this many numbers.
+# Without leverages, few clusters are no more than this many, whose scores take no more than this many numbers.
+_MOST_CLUSTERS = 5000
 _MOST_SCORES = 2_000_000
 
 
@@ -137,21 +137,12 @@ class Sandwich(VarianceEstimator):
     ) -> ScoreScatter:
         """The sandwich over the clusters of these columns, or with none over the rows."""
         units = units_of(columns)
-        size = len(inverse)
-        method: ModuleType
         if self.correction > 1:
-            power = _POWERS[self.correction]
-            units, inverse = units.for_leverages(inverse, power)
-            most = max(min(count, int(cost / len(inverse) ** 3)) for count, cost in _WHOLE_LEVERAGES)
-            method = few_units if units.count_if_few(most) else many_units
-            scatter = method.adjusted_scatter(
-                units, inverse, power, problem.model.layout, max(problem.residual_df, 1)
-            ).of_first(size)
+            scatter = _adjusted_scatter(problem, units, inverse, _POWERS[self.correction])
+        elif columns and units.count_if_few(min(_MOST_SCORES // len(inverse), _MOST_CLUSTERS)):
+            scatter = few_units.plain_scatter(units, inverse)
         else:
-            method = (
-                few_units if columns and units.count_if_few(min(_MOST_SCORES // size, 5000)) else many_units
-            )
-            scatter = method.plain_scatter(units, inverse)
+            scatter = many_units.plain_scatter(units, inverse)
         if scatter.count < 2 and columns:
             raise OddsmithError(
                 f"{':'.join(columns)!r} has only one value, and clustered errors need at least two."
@@ -167,7 +158,8 @@ class Sandwich(VarianceEstimator):
     ) -> Array:
         """The sum by inclusion and exclusion, which can have negative variances. Those are raised to zero.
 
-        With bias reduction they are raised further, to the variances that the finest clusters alone give.
+        With bias reduction they are raised further, to the variances that the finest clusters alone give. That
+        errs on the safe side for an effect whose rows are in fact independent.
         """
         matrix = np.sum([way.matrix for way in ways], axis=0)
         for count in range(2, len(ways) + 1):
@@ -215,6 +207,17 @@ class Sandwich(VarianceEstimator):
             f"{unit}s. {remedy}."
         )
         return (Note("inestimable", names, message),)
+
+
+def _adjusted_scatter(
+    problem: Problem, units: IndependentUnits, inverse: Array, power: float
+) -> ScoreScatter:
+    """The sandwich of the scores times (1 - leverage)^power, by the route that the units and the width allow."""
+    size = len(inverse)
+    units, inverse = units.for_leverages(inverse, power)
+    most_units = max(min(count, int(cost / len(inverse) ** 3)) for count, cost in _WHOLE_LEVERAGES)
+    route = few_units.adjusted_scatter if units.count_if_few(most_units) else many_units.adjusted_scatter
+    return route(units, inverse, power, problem.model.layout, max(problem.residual_df, 1)).of_first(size)
 
 
 def _separated_variance(solution: Solution) -> Array | float:

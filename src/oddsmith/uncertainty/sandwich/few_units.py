@@ -49,7 +49,8 @@ def _whitened_terms(root: Array, block: UnitBlock) -> Array:
     """For each unit: its repeats, its score L'u, and its leverage L' I_g L, flattened."""
     assert block.information is not None
     count, rows = block.gradients.shape
-    design = np.zeros((count, rank := root.shape[1], rows))
+    rank = root.shape[1]
+    design = np.zeros((count, rank, rows))
     for whitened, (matrix, start) in zip(design, block.predictors.matrices, strict=True):
         matrix.add_products(root[start:].T, whitened)
     weighted = np.einsum("kmn,mpn->nkp", block.information, design, order="C")

@@ -1,0 +1,33 @@
+"""What a summary and its notes say about errors that are adjusted for estimated variances."""
+
+from oddsmith.diagnostics import Note, listing
+from oddsmith.families import Distribution
+
+PLAIN_REML = "(X'V⁻¹X)⁻¹, with Satterthwaite's degrees of freedom"
+
+
+def description(adjusted_for: list[str], has_groups: bool) -> str:
+    usual = '"observed" gives those of lme4' if has_groups else '"expected" gives those of MASS'
+    return (
+        f"adjusted for {' and '.join(adjusted_for)}, with Satterthwaite's degrees of freedom (vcov={usual})"
+    )
+
+
+def overdispersion_note(distribution: Distribution, dispersion: float) -> Note:
+    outcome = distribution.outcome
+    message = (
+        f"Within groups the counts vary {dispersion:.3g} times as much as the model expects. The standard errors "
+        "and tests allow for that, but the log-likelihood and the estimated variances do not."
+    )
+    if len(outcome.levels) <= 2:
+        message += f' The "{"betabinomial" if outcome.grouped else "negbin"}" family would model it.'
+    return Note("overdispersion", (), message)
+
+
+def inestimable_note(names: tuple[str, ...]) -> Note:
+    message = (
+        "The fixed terms use up all the differences between the groups, so the data cannot tell how much the "
+        f"groups vary by chance. There is therefore no standard error for {listing(names)}. Use more "
+        "groups, or fewer terms that are constant within them."
+    )
+    return Note("inestimable", names, message)
