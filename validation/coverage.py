@@ -14,10 +14,10 @@ import numpy as np
 import pandas as pd
 
 import oddsmith as om
-from validation import designs, studies, surveys
+from validation import designs, panels, studies, surveys
 from validation.studies import Results
 
-STUDIES = designs.STUDIES | studies.STUDIES | surveys.STUDIES
+STUDIES = designs.STUDIES | panels.STUDIES | studies.STUDIES | surveys.STUDIES
 
 
 def replicate(name: str, trial: Callable[[np.random.Generator], Results], numbers: range) -> list[Results]:

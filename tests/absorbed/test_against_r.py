@@ -31,7 +31,8 @@ def test_poisson_is_that_of_fixest(options, errors):
 
 
 def test_negative_binomial():
-    fit = om.fit(COUNTS, ROADS, "negbin")
+    with pytest.warns(om.OddsmithWarning, match="about 7 observations"):
+        fit = om.fit(COUNTS, ROADS, "negbin")
     assert_allclose([*fit.coef, fit.loglik], [-0.21954987, -0.0421426316, 569.445984, -1705.74988], 1e-6)
     assert "bias theta" in str(fit)
 

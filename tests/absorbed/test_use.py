@@ -138,3 +138,15 @@ def test_methods_that_are_refused():
             method()
     with pytest.raises(om.OddsmithError, match=r"\(1 \| state\)"):
         om.sample(FORMULA, ROADS, "poisson")
+
+
+@pytest.mark.parametrize("cluster", [None, "worker"])
+def test_approximate_leverages_leave_no_bias(cluster):
+    """The effects take half the degrees of freedom. With equal variances, the model's own errors are right."""
+    random = np.random.default_rng(1)
+    worker = np.repeat(np.arange(10_000), 4)
+    x, y = random.normal(size=(2, len(worker)))
+    data = {"worker": worker, "firm": random.permutation(worker), "x": x, "y": y}
+    formula = "y ~ x + absorb(worker) + absorb(firm)"
+    robust = om.fit(formula, data, "gaussian", vcov="robust", cluster=cluster).table()["std_error"][0]
+    assert robust == pytest.approx(om.fit(formula, data, "gaussian").table()["std_error"][0], rel=0.03)

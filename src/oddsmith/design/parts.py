@@ -1,12 +1,13 @@
 """How a family asks for its linear predictors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
 
 from oddsmith.data.columns import Array
 from oddsmith.formula import RightHandSide, Term
 
 CONSTANT = RightHandSide(intercept=True)
+_EXPLAINED_BY_EFFECTS = "explained entirely by the absorbed effects, as is anything constant within levels."
 
 
 class Role(Enum):
@@ -93,6 +94,8 @@ class Part:
         # The effects of absorb() and strata() take the place of the intercept.
         if self.side.nuisance_factors:
             object.__setattr__(self, "intercept", False)
+            if not self.remarks.constant:
+                object.__setattr__(self, "remarks", replace(self.remarks, constant=_EXPLAINED_BY_EFFECTS))
 
     @property
     def copies(self) -> int:

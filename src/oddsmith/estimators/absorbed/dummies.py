@@ -28,6 +28,8 @@ _SPARE_STEPS = 1000
 # The Schur complement is formed as a matrix only within these bounds on its multiplications and on its memory.
 _MOST_DENSE_PRODUCTS = 2e9
 _MOST_DENSE_NUMBERS = 2e7
+# An approximation may not raise a leverage above this, since near 1 its error would be multiplied.
+MOST_APPROXIMATE_LEVERAGE = 0.9
 # A pivot below this share of its level's weight belongs to a redundant effect.
 _REDUNDANT_PIVOT = 1e-10
 
@@ -273,10 +275,12 @@ class WeightedDummies:
         """The hat values that the dummies alone give to observations of these `weights` in each row.
 
         Where the factors are too large for the exact ones, the complements 1 - h of each factor alone are
-        multiplied, which is close if their levels are well mixed.
+        multiplied. The results are then scaled to sum to the rank, as the exact ones do.
         """
         levels = self.dummies.levels
         variances = self.row_variances(levels)
         if variances is not None:
             return weights * variances
-        return 1 - np.prod([1 - weights * self.reciprocals[levels[k]] for k in self.dummies.finest], axis=0)
+        rough = 1 - np.prod([1 - weights * self.reciprocals[levels[k]] for k in self.dummies.finest], axis=0)
+        scaled = rough * self.dummies.rank / (rough @ (self.weights / weights))
+        return np.maximum(rough, np.minimum(scaled, MOST_APPROXIMATE_LEVERAGE))

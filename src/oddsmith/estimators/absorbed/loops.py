@@ -190,7 +190,7 @@ def cluster_squares(starts: Array, order: Array, weights: Array, column: Array) 
 def cluster_projections(
     starts: Array, order: Array, codes: Array, weights: Array, reciprocals: Array, column: Array
 ) -> Array:
-    """Each cluster's Σ (Σ w x)² / (the level's whole weight), over its rows in each level of one factor."""
+    """Each cluster's Σ (Σ w x)² / (the level's weight), over its rows in each level of one factor."""
     projections = np.zeros(len(starts) - 1)
     cells = np.zeros(len(reciprocals))
     for cluster in range(len(projections)):
@@ -203,3 +203,20 @@ def cluster_projections(
             cells[codes[row]] = 0.0
         projections[cluster] = total
     return projections
+
+
+@compiled
+def within_weights(starts: Array, order: Array, codes: Array, weights: Array, count: int) -> Array:
+    """The weighted sum of squares of each level's dummy about its means in groups, which are given as clusters."""
+    squares = np.zeros(count)
+    cells = np.zeros(count)
+    for group in range(len(starts) - 1):
+        rows = order[starts[group] : starts[group + 1]]
+        total = 0.0
+        for row in rows:
+            cells[codes[row]] += weights[row]
+            total += weights[row]
+        for row in rows:
+            squares[codes[row]] += cells[codes[row]] * (1 - cells[codes[row]] / total)
+            cells[codes[row]] = 0.0
+    return squares

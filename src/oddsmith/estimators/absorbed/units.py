@@ -23,7 +23,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import InThreads
 from oddsmith.design.conditioning import skipping_cholesky
 from oddsmith.estimators.absorbed import loops
-from oddsmith.estimators.absorbed.dummies import Dummies, WeightedDummies
+from oddsmith.estimators.absorbed.dummies import MOST_APPROXIMATE_LEVERAGE, Dummies, WeightedDummies
 from oddsmith.estimators.absorbed.objective import ProfileLikelihood
 from oddsmith.estimators.absorbed.rows import AbsorbedFactor, chunks_of, raw_column
 from oddsmith.estimators.absorbed.search import Derivatives
@@ -215,10 +215,24 @@ class AbsorbedUnits(IndependentUnits):
         pooling = 1 / np.maximum(squares.sum(axis=1), np.finfo(float).tiny)
         whole = np.maximum(pooling @ squares, np.finfo(float).tiny)
         shares = np.ones(len(whole))
+        nested = next((factor for factor in self._dummies.finest if factor not in crossing), None)
         for factor in crossing:
-            given = *self._sorted, self._dummies.levels[factor], dummies.weights, dummies.reciprocals
-            shares *= 1 - pooling @ _by_column(partial(loops.cluster_projections, *given), within) / whole
-        return np.maximum(shares, _LEAST_RESIDUAL_SHARE)
+            reciprocals = dummies.reciprocals if nested is None else self._within(nested, factor, dummies)
+            given = *self._sorted, self._dummies.levels[factor], dummies.weights, reciprocals
+            leverages = pooling @ _by_column(partial(loops.cluster_projections, *given), within) / whole
+            shares *= np.maximum(1 - leverages, 0)
+        return np.maximum(shares, 1 - MOST_APPROXIMATE_LEVERAGE)
+
+    def _within(self, nested: int, factor: int, dummies: WeightedDummies) -> Array:
+        """The reciprocals of a factor's weights, once its dummies are demeaned by a `nested` factor's levels."""
+        levels = self._dummies.levels
+        if nested == self._own_factor:
+            starts, order = self._sorted
+        else:
+            order, starts = loops.counting_sort(levels[nested], self._dummies.width)
+        weights = loops.within_weights(starts, order, levels[factor], dummies.weights, self._dummies.width)
+        is_informative = weights * dummies.reciprocals > _LEAST_RESIDUAL_SHARE
+        return np.divide(1, weights, out=np.zeros(len(weights)), where=is_informative)
 
 
 def _by_column(function: Callable[[Array], Array], within: WithinColumns) -> Array:

@@ -4,8 +4,8 @@ Let a value have the gradient c in the parameters and d in the effects, and let 
 variance is (c - B d)' V (c - B d) + φ d'(D'W D)⁻ d: the part of the coefficients, which the effects follow, and
 that of the effects given the coefficients. With model-based errors φ is the dispersion, and this is the variance
 that dummy variables would give. A sandwich cannot estimate the second part, since an effect rests on few rows or
-on one cluster, so φ is the coefficients' mean design effect. That serves for averages over independent rows. For
-a single row, or with clusters, there is a standard error only if the first part is the larger.
+on one cluster, so φ is the coefficients' mean design effect. That serves for averages over independent rows. With
+clusters, an average has a standard error only if the first part is the larger. A single row never has one.
 """
 
 import warnings
@@ -137,7 +137,9 @@ class _WithEffects(DeltaMethod):
         of_effects = self._dispersion * gradient.rows[:, -1] ** 2
         is_withheld = np.isnan(of_effects)
         is_average = isinstance(quantity.gradient, DenseGradient)
-        if self.covariance.basis is Basis.SANDWICH and (self.is_clustered or not is_average):
+        if self.covariance.basis is Basis.SANDWICH and not is_average:
+            is_withheld[:] = True
+        elif self.is_clustered:
             is_withheld |= 2 * of_effects > gradient.std_error(self._covariance.matrix) ** 2
         if is_average and np.isfinite(quantity.values[0, is_withheld]).any():
             self._warn_of_withheld()

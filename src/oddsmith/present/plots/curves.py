@@ -299,6 +299,8 @@ def _remark(view: FitView, canvas: Canvas, curves: _Curves, setting: Mapping[str
     if setting:
         held = ", ".join(f"{view.name(name)} = {view.level(name, value)}" for name, value in setting.items())
         canvas.remarks.append(f"With {held}.")
+    if view.absorbed and np.isnan(curves.fitted[1]).any():
+        canvas.remarks.append("There is no interval where the absorbed effects would decide it.")
     if has_points and _averages_exposure(view, curves.sweeps):
         canvas.remarks.append("Fitted and observed counts are for the mean exposure.")
     if len(view.foci) > len(curves.sweeps) + len(setting):

@@ -98,6 +98,8 @@ def boundary(
     threshold: float | None = None,
 ) -> str:
     choices.require_levels(view, "A decision boundary")
+    if view.absorbed:
+        raise OddsmithError('Each absorbed level has a decision boundary of its own. Use the kind "curve".')
     names = view.outcome_levels
     if len(names) > choices.MOST_SERIES:
         raise OddsmithError(
