@@ -29,7 +29,7 @@ plugins:
             show_source: false
 nav:
   - Start: index.md
-  - Guides: [binary.md, multinomial.md, ordinal.md, counts.md, multilevel.md, matched.md, gee.md, surveys.md, bayes.md, translation.md]
+  - Guides: [binary.md, multinomial.md, ordinal.md, counts.md, multilevel.md, fixed-effects.md, matched.md, gee.md, surveys.md, bayes.md, translation.md]
   - Data and models: [data.md, formulas.md, models.md, hard-data.md, large-data.md]
   - After the fit: [standard-errors.md, inference.md, predictions.md, checks.md, output.md, saving.md]
   - Other tools: [crosstab.md, growth.md, sklearn.md]
