@@ -150,3 +150,13 @@ def test_approximate_leverages_leave_no_bias(cluster):
     formula = "y ~ x + absorb(worker) + absorb(firm)"
     robust = om.fit(formula, data, "gaussian", vcov="robust", cluster=cluster).table()["std_error"][0]
     assert robust == pytest.approx(om.fit(formula, data, "gaussian").table()["std_error"][0], rel=0.03)
+
+
+def test_rows_that_threads_share():
+    """In a balanced panel, demeaning by two factors has a closed form."""
+    x, y = np.random.default_rng(1).normal(size=(2, 80_000, 5))
+    unit, time = np.indices(x.shape).reshape(2, -1)
+    data = {"unit": unit, "time": time, "x": x.ravel(), "y": (x + y).ravel()}
+    within = x - x.mean(axis=0) - x.mean(axis=1, keepdims=True) + x.mean()
+    fit = om.fit("y ~ x + absorb(unit) + absorb(time)", data, "gaussian")
+    assert fit.coef["x"] == pytest.approx((within * (x + y)).sum() / (within**2).sum(), rel=1e-9)

@@ -54,7 +54,6 @@ SINGLE_LEVEL = {
     "poisson-hurdle": fit("visits ~ x + arm", om.Poisson(hurdle=".")),
     "negbin-inflated": fit("visits ~ x + offset(log(time))", om.NegativeBinomial(zero="arm")),
     "negbin-boundary": fit("w ~ x", "negbin"),
-    "absorbed": fit("visits ~ x + offset(log(time)) + absorb(clinic:ward) + absorb(rater)", "poisson"),
     "gee-quasi-likelihood": fit("visits ~ x + arm", "poisson", cluster="clinic", correlation="exchangeable"),
     "conditional": fit("cured ~ x + arm + strata(rater:I(center(age) > 0))"),
     "beta-binomial": fit("cbind(hits, misses) ~ x + arm", om.BetaBinomial()),

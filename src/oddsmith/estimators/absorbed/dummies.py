@@ -5,11 +5,11 @@ eliminated exactly. What remains is solved by conjugate gradients with a diagona
 Stiefel, 1952), each step of which is one pass over the codes. So memory is in proportion to rows plus levels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, combinations, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy.linalg
@@ -18,7 +18,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.conditioning import skipping_cholesky
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.absorbed import loops
-from oddsmith.runtime import stop_if_abandoned
+from oddsmith.runtime import in_threads, stop_if_abandoned
 
 # The tolerance that solves to rounding error.
 EXACT = 1e-13
@@ -28,10 +28,16 @@ _SPARE_STEPS = 1000
 # The Schur complement is formed as a matrix only within these bounds on its multiplications and on its memory.
 _MOST_DENSE_PRODUCTS = 2e9
 _MOST_DENSE_NUMBERS = 2e7
+# Threads share a pass in pieces, each with this many rows, and this many for each level of the other factors.
+_ROWS_PER_PIECE = 200_000
+_PIECE_ROWS_PER_LEVEL = 10
+_MOST_PIECES = 8
 # An approximation may not raise a leverage above this, since near 1 its error would be multiplied.
 MOST_APPROXIMATE_LEVERAGE = 0.9
 # A pivot below this share of its level's weight belongs to a redundant effect.
 _REDUNDANT_PIVOT = 1e-10
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,12 +75,32 @@ class Dummies:
         return np.diff(self.starts).astype(np.intp)
 
     @cached_property
+    def longest_run(self) -> int:
+        return int(self.run_lengths.max())
+
+    @cached_property
     def levels(self) -> Array:
         """Each row's level of each factor among all the levels, (F, n)."""
         levels = np.empty((len(self.sizes), len(self)), np.uint32)
         levels[0] = np.repeat(np.arange(self.sizes[0], dtype=np.uint32), self.run_lengths)
         np.add(self.others.T, np.uint32(self.sizes[0]), out=levels[1:])
         return levels
+
+    @cached_property
+    def pieces(self) -> list[slice]:
+        """Runs of the first factor's levels with about equal numbers of rows. Their count is a power of two."""
+        least = max(_ROWS_PER_PIECE, _PIECE_ROWS_PER_LEVEL * (self.width - self.sizes[0]))
+        count = min(1 << (max(len(self) // least, 1).bit_length() - 1), _MOST_PIECES)
+        edges = np.searchsorted(self.starts, np.arange(1, count, dtype=np.uint64) * (len(self) // count))
+        return [slice(first, last) for first, last in pairwise([0, *edges.tolist(), self.sizes[0]])]
+
+    def over_pieces(self, function: Callable[[Array, slice], Result]) -> list[Result]:
+        """The function of each piece's `starts` and levels, on all cores."""
+        return list(
+            in_threads(
+                lambda levels: function(self.starts[levels.start : levels.stop + 1], levels), self.pieces
+            )
+        )
 
     def only(self, kept: Array) -> "Dummies":
         """The rows of a mask."""
@@ -84,13 +110,22 @@ class Dummies:
     def product(self, effects: Array) -> Array:
         """D effects, (n,)."""
         out = np.empty(len(self))
-        loops.row_effects(self.starts, self.others, effects[: self.sizes[0]], effects[self.sizes[0] :], out)
+        rest = effects[self.sizes[0] :]
+        self.over_pieces(
+            lambda starts, levels: loops.row_effects(starts, self.others, effects[levels], rest, out)
+        )
         return out
 
     def totals(self, values: Array) -> Array:
         """D' values, (L,)."""
         totals = np.zeros(self.width)
-        loops.level_totals(self.starts, self.others, values, totals[: self.sizes[0]], totals[self.sizes[0] :])
+
+        def of_piece(starts: Array, levels: slice) -> Array:
+            rest = np.zeros(self.width - self.sizes[0])
+            loops.level_totals(starts, self.others, values, totals[levels], rest)
+            return rest
+
+        totals[self.sizes[0] :] = sum(self.over_pieces(of_piece))
         return totals
 
     @cached_property
@@ -106,10 +141,16 @@ class Dummies:
     def _components(self) -> Array:
         """For two factors, the connected sets of their levels. Each has a constant that either could hold."""
         components = np.diag(self._occurring)
-        for one, other in combinations(range(len(self.sizes)), 2):
-            levels = self._occurring[one] + self._occurring[other]
-            edges = loops.spanning_edges(self.levels[one], self.levels[other], self.width, levels - 1)
-            components[one, other] = components[other, one] = levels - edges
+        pairs = [list(pair) for pair in combinations(range(len(self.sizes)), 2)]
+        levels = self.levels
+
+        def of_pair(pair: list[int]) -> int:
+            count = sum(self._occurring[factor] for factor in pair)
+            return count - loops.spanning_edges(levels[pair[0]], levels[pair[1]], self.width, count - 1)
+
+        counts = (in_threads if len(self.pieces) > 1 else map)(of_pair, pairs)
+        for (one, other), count in zip(pairs, counts, strict=True):
+            components[one, other] = components[other, one] = count
         return components
 
     @cached_property
@@ -157,9 +198,30 @@ class WeightedDummies:
     weights: Array
     reciprocals: Array
 
-    @property
-    def _arrays(self) -> tuple[Array, Array, Array, Array]:
-        return self.dummies.starts, self.dummies.others, self.weights, self.reciprocals
+    def _arrays(self, starts: Array, levels: slice) -> tuple[Array, Array, Array, Array]:
+        """What every loop takes, for a piece of the rows."""
+        return starts, self.dummies.others, self.weights, self.reciprocals[levels]
+
+    def _within_totals(self, column: Array) -> tuple[Array, float, float]:
+        """See `loops.within_totals`."""
+
+        def of_piece(starts: Array, levels: slice) -> tuple[Array, float, float]:
+            totals = np.zeros(self.dummies.width - self.dummies.sizes[0])
+            return totals, *loops.within_totals(*self._arrays(starts, levels), column, totals)
+
+        totals, within, between = zip(*self.dummies.over_pieces(of_piece), strict=True)
+        return np.sum(totals, axis=0), sum(within), sum(between)
+
+    def _complement_times(self, effects: Array) -> Array:
+        """S effects."""
+
+        def of_piece(starts: Array, levels: slice) -> Array:
+            product = np.zeros(len(effects))
+            scratch = np.empty(self.dummies.longest_run)
+            loops.schur_product(*self._arrays(starts, levels), effects, scratch, product)
+            return product
+
+        return np.sum(self.dummies.over_pieces(of_piece), axis=0)
 
     def demean(self, column: Array, tolerance: float, of_fitted: bool = False) -> Array:
         """Replace the column by its residual from the dummies, and return its coefficients (L,) on them.
@@ -169,8 +231,7 @@ class WeightedDummies:
         first_size = self.dummies.sizes[0]
         effects = np.zeros(self.dummies.width)
         if len(self.dummies.sizes) > 1:
-            right_side = np.zeros(len(effects) - first_size)
-            within, between = loops.within_totals(*self._arrays, column, right_side)
+            right_side, within, between = self._within_totals(column)
             fitted_squares = between + right_side**2 @ self.reciprocals[first_size:]
             effects[first_size:] = self._solve_complement(
                 right_side,
@@ -178,7 +239,13 @@ class WeightedDummies:
                 residual_squares=0.0 if of_fitted else within,
                 tolerance=tolerance,
             )
-        loops.subtract_effects(*self._arrays, effects[first_size:], column, effects[:first_size])
+
+        def subtract(starts: Array, levels: slice) -> None:
+            loops.subtract_effects(
+                *self._arrays(starts, levels), effects[first_size:], column, effects[levels]
+            )
+
+        self.dummies.over_pieces(subtract)
         return effects
 
     def _solve_complement(
@@ -190,7 +257,6 @@ class WeightedDummies:
         left of `residual_squares`, from which each step takes its gain.
         """
         reciprocals = self.reciprocals[self.dummies.sizes[0] :]
-        scratch = np.empty(self.dummies.run_lengths.max())
         solution = np.zeros(len(right_side))
         residual = right_side.copy()
         direction = residual * reciprocals
@@ -199,8 +265,7 @@ class WeightedDummies:
             if not square > max(enough, tolerance**2 * residual_squares):
                 return solution
             stop_if_abandoned()
-            product = np.zeros(len(solution))
-            loops.schur_product(*self._arrays, direction, scratch, product)
+            product = self._complement_times(direction)
             curvature = direction @ product
             # Only rounding error is left, which points along redundant effects.
             if not curvature > EXACT * square:

@@ -44,7 +44,7 @@ def without_infinite_levels(rows: SortedRows) -> tuple[SortedRows, Array]:
             break
         # A row can be in several such levels, but then they agree. Together they do not outweigh an earlier one.
         direction = direction * (len(dummies.sizes) + 1) + signs
-        rows = rows.only(~(signs != 0)[dummies.levels].any(axis=0))
+        rows = rows.only(dummies.product(np.abs(signs)) == 0)
     return rows, direction
 
 

@@ -6,7 +6,7 @@ method, under that step's weights (Gaure, 2013; Stammann, 2018).
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -84,8 +84,14 @@ class WithinColumns:
         list(in_threads(fill, list(range(len(chunks)))))
         # Each sorted column goes where only columns that are done with lay, so that there is no second copy.
         columns = unsorted.ravel()[: layout.size * len(rows)].reshape(layout.size, len(rows))
+        in_order = np.empty(len(rows))
+
+        def gather(column: Array, block: slice) -> None:
+            column.take(rows.positions[block], out=in_order[block], mode="clip")
+
         for index in range(layout.size):
-            columns[index] = unsorted[index].take(rows.positions)
+            list(over_blocks(partial(gather, unsorted[index]), len(rows)))
+            columns[index] = in_order
         squares = np.array([column @ column for column in columns]) / len(rows)
         within = cls(columns, np.zeros((layout.size, rows.dummies.width)), main.width, squares)
         return within, 0.0 if offsets is None else offsets[rows.positions]
@@ -101,8 +107,9 @@ class WithinColumns:
         def demean_one(index: int) -> None:
             self.slopes[index] += dummies.demean(self.columns[index], tolerance)
 
-        is_large = self.columns.shape[1] > _THREADED_ROWS
-        list((in_threads if is_large else map)(demean_one, list(range(self.count))))
+        # Threads take a column each, unless they can share the rows of one.
+        by_column = self.columns.shape[1] > _THREADED_ROWS and len(dummies.dummies.pieces) == 1
+        list((in_threads if by_column else map)(demean_one, list(range(self.count))))
 
     def products(self, weights: Array, response: Array | None = None) -> tuple[Array, Array]:
         """X̃'W X̃ and X̃'W response."""
