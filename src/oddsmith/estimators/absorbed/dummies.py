@@ -207,7 +207,8 @@ class WeightedDummies:
 
         def of_piece(starts: Array, levels: slice) -> tuple[Array, float, float]:
             totals = np.zeros(self.dummies.width - self.dummies.sizes[0])
-            return totals, *loops.within_totals(*self._arrays(starts, levels), column, totals)
+            within, between = loops.within_totals(*self._arrays(starts, levels), column, totals)
+            return totals, within, between
 
         totals, within, between = zip(*self.dummies.over_pieces(of_piece), strict=True)
         return np.sum(totals, axis=0), sum(within), sum(between)
