@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from oddsmith.results.imputations import imputations as imputations
     from oddsmith.results.imputations import impute as impute
     from oddsmith.results.loading import load as load
+    from oddsmith.results.pooled import PooledFit as PooledFit
     from oddsmith.results.sampled import SampledFit as SampledFit
     from oddsmith.results.side_by_side import side_by_side as side_by_side
     from oddsmith.standalone.cross_table import crosstab as crosstab
@@ -52,6 +53,7 @@ _LAZY = {
     "OneVsRest": "families",
     "Ordinal": "families",
     "Poisson": "families",
+    "PooledFit": "results.pooled",
     "SampledFit": "results.sampled",
     "StudentT": "estimators.bayes.priors",
     "Survey": "model.survey",

@@ -20,6 +20,11 @@ _COMMANDS = {
         "Sample the posterior of a regression.",
         'birthwt.csv "low ~ smoke + lwt" --prior "smoke=Normal(0, 1)" --seed 1',
     ),
+    "impute": (
+        "impute",
+        "Impute missing values, compatibly with a model.",
+        'pima.csv "diabetes ~ glu + skin + bmi" --seed 1 --output stack.csv',
+    ),
     "compare": (
         "compare",
         "Compare models of the same rows.",

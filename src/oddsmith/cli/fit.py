@@ -14,6 +14,7 @@ from oddsmith.cli.flags import PANELS
 from oddsmith.cli.flags.checks import CheckOptions
 from oddsmith.cli.flags.effects import EffectOptions
 from oddsmith.cli.flags.groups import GroupOptions
+from oddsmith.cli.flags.imputation import ImputationOptions
 from oddsmith.cli.flags.model import FamilyOptions, FitOptions, Formula
 from oddsmith.cli.flags.output import OutputOptions
 from oddsmith.cli.flags.publishing import PublishOptions
@@ -41,6 +42,7 @@ def fit(
     by: Annotated[str | None, Parameter(group=PANELS["Estimation"])] = None,
     family: FamilyOptions = FamilyOptions(),
     options: FitOptions = FitOptions(),
+    missing: ImputationOptions = ImputationOptions(),
     output: OutputOptions = OutputOptions(),
     saving: SaveOptions = SaveOptions(),
     publishing: PublishOptions = PublishOptions(),
@@ -61,6 +63,7 @@ def fit(
         with warnings.catch_warnings():
             # The summary gives the same notes.
             warnings.simplefilter("ignore", OddsmithWarning)
+            data, keywords = missing.applied(formula, data, family.build(), output.seed, keywords)
             fitted = api.fit(formula, data, family.build(), **keywords)
         saving.write(fitted)
         publishing.write(fitted, output)
@@ -73,6 +76,7 @@ def fit(
         )
 
     output.check()
+    missing.check(by)
     saving.check([file, checks.holdout], by)
     publishing.check([file, checks.holdout], by, [saving.save])
     if by is None:

@@ -7,6 +7,7 @@ from oddsmith import api
 from oddsmith.cli.flags.checks import PosteriorChecks
 from oddsmith.cli.flags.effects import EffectOptions
 from oddsmith.cli.flags.groups import GroupOptions
+from oddsmith.cli.flags.imputation import ImputationOptions
 from oddsmith.cli.flags.model import Formula, SampledFamily
 from oddsmith.cli.flags.output import PosteriorOutput
 from oddsmith.cli.flags.publishing import PublishOptions
@@ -25,6 +26,7 @@ def sample(
     *,
     family: SampledFamily = SampledFamily(),
     options: SamplingOptions = SamplingOptions(),
+    missing: ImputationOptions = ImputationOptions(),
     output: PosteriorOutput = PosteriorOutput(),
     saving: SaveOptions = SaveOptions(),
     publishing: PublishOptions = PublishOptions(),
@@ -40,12 +42,14 @@ def sample(
         formula: Such as "outcome ~ age + C(region) + (1 | clinic)". C() marks numbers as categories.
     """
     output.check()
+    missing.check()
     saving.check([file, checks.holdout])
     publishing.check([file, checks.holdout], others=[saving.save])
     with warnings.catch_warnings():
         # The summary gives the same notes.
         warnings.simplefilter("ignore", OddsmithWarning)
-        fit = api.sample(formula, file, family.build(), seed=output.seed, **options.keywords())
+        data, keywords = missing.applied(formula, file, family.build(), output.seed, options.keywords())
+        fit = api.sample(formula, data, family.build(), seed=output.seed, **keywords)
     saving.write(fit)
     publishing.write(fit, output)
     sections = (

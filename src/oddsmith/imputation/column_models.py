@@ -92,6 +92,13 @@ def outcome_numbers(cells: Array) -> Numbers:
     return scale if 10.0 ** -(scale.decimals or 0) < _FINE_UNIT * scale.spread else Numbers(scale.spread)
 
 
+def residuals_of(outcomes: Array, predictors: Array) -> Array:
+    """What least squares on a constant and the predictors (n, p) leaves of the outcomes (n,) or (n, k)."""
+    outcomes = outcomes - outcomes.mean(axis=0)
+    predictors = predictors - predictors.mean(axis=0)
+    return outcomes - predictors @ np.linalg.lstsq(predictors, outcomes, rcond=None)[0]
+
+
 def _model_of_numbers(cells: Array, predictors: Array) -> ColumnModel:
     """A normal model after the best power (Box and Cox, 1964) if it fits, and otherwise a semiparametric one."""
     scale = _bounded(recorded_numbers(cells), cells)
@@ -99,9 +106,7 @@ def _model_of_numbers(cells: Array, predictors: Array) -> ColumnModel:
         return ColumnModel(scale, Gaussian(), _POWERS[1])
     scales = [replace(scale, power=power) for power in _POWERS] if cells.min() > 0 else [scale]
     outcomes = np.column_stack([candidate.encode(cells) for candidate in scales])
-    centred = outcomes - outcomes.mean(axis=0)
-    predictors = predictors - predictors.mean(axis=0)
-    residuals = centred - predictors @ np.linalg.lstsq(predictors, centred, rcond=None)[0]
+    residuals = residuals_of(outcomes, predictors)
     if not residuals.std(axis=0).all():
         return ColumnModel(scale, Gaussian(), _POWERS[1])
     likelihoods = [

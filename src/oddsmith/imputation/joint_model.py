@@ -15,15 +15,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Description, Factor, Table, is_missing
+from oddsmith.diagnostics import OddsmithError
 from oddsmith.families import Counts, Family, Gaussian
 from oddsmith.formula import RightHandSide, Term, parse_side
 from oddsmith.formula.syntax import Name
 from oddsmith.imputation.cell_draws import IncompleteColumn
-from oddsmith.imputation.column_models import choose_model
+from oddsmith.imputation.column_models import choose_model, residuals_of
 from oddsmith.imputation.imputed_data import cells_of, filled
 from oddsmith.imputation.outcome_model import outcome_regression
 from oddsmith.imputation.random_intercepts import Grouping
 from oddsmith.imputation.regression import ColumnOutcome, Regression
+from oddsmith.imputation.scales import Categories
 from oddsmith.imputation.study import Study, column_variable
 from oddsmith.model.problem import prepare
 from oddsmith.model.request import Request
@@ -33,6 +35,9 @@ _GROUPS_PER_TERM = 5
 _ROWS_PER_TERM = 30
 # A factor with more levels gives no means to groups, and is not used to judge another column's shape.
 _MOST_INDICATORS = 12
+# A column is computed from others if they leave this share of its spread, in so many complete rows for each.
+_EXACT = 1e-6
+_ROWS_PER_PREDICTOR = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,6 +252,8 @@ class _Builder:
         rows = np.flatnonzero(is_observed)
         column = self.columns[name]
         choice = choose_model(name, column[rows], self._others(name, rows), self.study.is_code(name))
+        if not isinstance(choice.scale, Categories):
+            self._refuse_computed(name)
         self.methods[name] = choice.method
         y = choice.scale.encode(cells_of(column))
         levels = tuple(range(int(y.max()) + 1)) if not isinstance(choice.family, Gaussian) else ()
@@ -257,6 +264,21 @@ class _Builder:
         formula = f"{Name(name).text} ~ {RightHandSide(True, tuple(terms)).text}"
         problem = prepare(Request(formula, choice.family), table)
         return Regression.of(problem, table, ColumnOutcome(name, choice.scale), counted, groupings)
+
+    def _refuse_computed(self, name: str) -> None:
+        """A measurement that the others reproduce in the complete rows has no distribution given them."""
+        blanks = [is_missing(column) for column in self.study.table.columns.values()]
+        rows = np.flatnonzero(~np.logical_or.reduce(blanks))
+        others = self._others(name, rows) if len(rows) else np.zeros((0, 1))
+        if len(rows) < _ROWS_PER_PREDICTOR * (others.shape[1] + 1):
+            return
+        values = cells_of(self.columns[name])[rows].astype(float)
+        residuals = residuals_of(values, others)
+        if residuals.std() < _EXACT * values.std():
+            raise OddsmithError(
+                f"{name!r} is a linear function of the other columns, such as a total or a copy, so it cannot be "
+                "imputed beside them. Leave it or one of them out, or compute it in the formula, as in I(a + b)."
+            )
 
     def _codebook_without(self, name: str) -> dict[str, Description]:
         return {other: entry for other, entry in self.table.codebook.items() if other != name}

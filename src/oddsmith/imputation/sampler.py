@@ -40,6 +40,9 @@ _FEWEST_CHAINS = 10
 _SHARED_ROUNDS = 12
 # The rounds after which mixing is judged.
 _CHECKS = (8, 12, 20, 32, 48, 72, 108, 160)
+# Once a block of this size has been freed, glibc keeps smaller ones for reuse (see mallopt's manual).
+# Otherwise each round maps its arrays afresh, which can double its time.
+_RETAINED_DOUBLES = 3_000_000
 
 
 def impute_table(
@@ -48,6 +51,7 @@ def impute_table(
     """Imputations of the columns that a model and the `auxiliary` names use. The other columns are kept."""
     seed = secrets.randbits(31) if seed is None else seed
     study = Study.of(request, data, auxiliary)
+    np.empty(_RETAINED_DOUBLES)
     random = _generator(seed, 0)
     with np.errstate(all="ignore"):
         model = JointModel.of(study, random)

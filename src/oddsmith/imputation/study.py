@@ -193,7 +193,7 @@ def _require_usable(table: Table, name: str, must_be_sure: bool) -> None:
     variable = column_variable(name)
     column: Column = table.columns[name]
     if not isinstance(column, Factor):
-        require_finite(np.where(is_missing(column), 0.0, column), variable, table)
+        require_finite(np.where(is_missing(column), 0.0, column.astype(float)), variable, table)
     elif must_be_sure:
         evaluate(variable, replace(table, columns={name: column}), {})
 

@@ -2,12 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
-
-import numpy as np
 
 from oddsmith.data.columns import Table
 from oddsmith.data.large.sources import load_in_memory, plan_for
@@ -16,16 +14,20 @@ from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_whole
 from oddsmith.families import Family, named_family
 from oddsmith.imputation.imputed_data import ImputedData
+from oddsmith.imputation.stack_files import numbered_tables, write_stack
 from oddsmith.imputation.stacks import from_stack, from_tables
 from oddsmith.model.request import Request
 from oddsmith.model.survey import Survey
+from oddsmith.present import missing
+from oddsmith.present.document import Document, Printable
 from oddsmith.runtime import serial_blas
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
-class Imputations(ImputedData):
+class Imputations(ImputedData, Printable):
     """Several completed copies of incomplete data. Pass them as the `data` of `fit` or `sample`."""
 
     @classmethod
@@ -41,20 +43,67 @@ class Imputations(ImputedData):
         """All the copies in one long table, as mice has it: `.imp` is 0 for the original, and `.id` the row."""
         import pandas as pd
 
-        return pd.concat(self._numbered_frames(), ignore_index=True)
+        return pd.concat(map(to_frame, numbered_tables(self)), ignore_index=True)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the stack as .csv, .tsv, .csv.gz or .parquet. `imputations` reads it again."""
-        from oddsmith.data.large.output import write_frames
+        """Write the stack, which `imputations` reads again.
 
-        write_frames(self._numbered_frames(), path, self.inputs, index=False)
+        A .csv, .tsv, .csv.gz or .parquet file has mice's columns, a .sav file SPSS's `Imputation_`, and a .dta
+        file the `_mj` and `_mi` of Stata's `mi import ice`.
+        """
+        write_stack(self, path)
 
-    def _numbered_frames(self) -> Iterator["pd.DataFrame"]:
-        rows = len(self.original)
-        for number in range(0 if self.knows_missing else 1, self.m + 1):
-            table = self.completed_table(number - 1) if number else self.original
-            numbering = {".imp": np.full(rows, number), ".id": np.arange(1, rows + 1)}
-            yield to_frame(replace(table, columns={**numbering, **table.columns, **numbering}))
+    def missing(self) -> "pd.DataFrame":
+        """For each imputed column, how many cells were missing, and the model that imputed them."""
+        return missing.missing_table(self)
+
+    def pattern(self) -> "pd.DataFrame":
+        """Each pattern of missing values, commonest first, with its `rows`. True marks a missing column."""
+        return missing.pattern_table(self)
+
+    def distributions(self) -> "pd.DataFrame":
+        """The observed values beside the imputed ones: the share of each level, or summaries of numbers."""
+        return missing.imputed_table(self)
+
+    def mixing(self) -> "pd.DataFrame":
+        """Whether the chains have mixed, for each column's imputed cells and each of the model's coefficients."""
+        return missing.chains_table(self)
+
+    def tables(self) -> dict[str, "pd.DataFrame"]:
+        import pandas as pd
+
+        seed = None if self.model is None else self.model.seed
+        return {
+            "summary": pd.DataFrame({"m": [self.m], "rows": [len(self.original)], "seed": [seed]}),
+            "missing": self.missing(),
+            "pattern": self.pattern(),
+            "distributions": self.distributions(),
+            **({} if self.chains is None else {"mixing": self.mixing()}),
+        }
+
+    def plot(
+        self,
+        kind: str = "imputed",
+        *,
+        columns: str | Sequence[str] | None = None,
+        ax: Any = None,
+        to: str | os.PathLike[str] | None = None,
+    ) -> "Figure":
+        """Plot the `"pattern"` of missing values, the `"chains"`, or the observed and the `"imputed"` values.
+
+        Args:
+            kind: One of those three.
+            columns: Some of the imputed columns, in place of all.
+            ax: Matplotlib axes to draw on.
+            to: A .png, .svg, .pdf or .tiff file to write.
+        """
+        from oddsmith.present.plots import show
+        from oddsmith.present.plots.missing import missing_drawing
+
+        return show(missing_drawing(self, kind, columns), ax, to, self.inputs)
+
+    def document(self) -> Document:
+        return missing.imputation_document(self)
 
 
 def imputations(data: Any, by: str = ".imp", *, sheet: str | int | None = None) -> Imputations:

@@ -6,6 +6,7 @@ _ORDER = (
     "Family",
     "Estimation",
     "Survey",
+    "Missing data",
     "Sampling",
     "Output",
     "Tests",

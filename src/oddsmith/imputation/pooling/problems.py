@@ -60,7 +60,7 @@ class ImputedProblems:
     def notes(self) -> tuple[Note, ...]:
         """What was imputed, what the imputation noted, and any terms of this model that it did not allow for."""
         carried = (note for note in self.data.notes if note not in self.problems[0].sample.notes)
-        return (*self._imputed_notes(), *carried, *self._left_out_notes())
+        return (*self._imputed_notes(), *carried, *self._left_out_notes(), *self._design_notes())
 
     def _imputed_notes(self) -> Iterator[Note]:
         problem = self.problems[0]
@@ -86,6 +86,31 @@ class ImputedProblems:
                 tuple(absent),
                 f"The imputation left out {listing(absent)}, so any association with the imputed columns is "
                 "biased towards zero. Impute again with this model's formula.",
+            )
+
+    def _design_notes(self) -> Iterator[Note]:
+        """Weights, clusters and rows that the fit has, and that the imputation did not."""
+        model = self.data.model
+        if model is None:
+            return
+        request = self.request
+        first_stages = () if request.survey is None else request.survey.stages[:1]
+        units = (name for stage in first_stages for name in (stage.strata, stage.clusters))
+        design = dict.fromkeys((request.weight_column, *request.cluster_columns, *units))
+        if absent := [name for name in design if name is not None and name not in model.design]:
+            yield Note(
+                "not_imputed",
+                tuple(absent),
+                f"The imputation did not respect {listing(absent)}, so estimates and errors may be off. Give "
+                "impute the same survey, sampling_weights or cluster. Repeat rows that have frequency weights.",
+            )
+        dropped = [condition for condition in model.where if condition not in request.conditions]
+        if dropped and self.problems[0].sample.rows < len(self.data.original):
+            yield Note(
+                "not_imputed",
+                (),
+                f"Only rows where {' and '.join(dropped)} were imputed, and any others enter only if they are "
+                "complete. Give the fit the same where.",
             )
 
 

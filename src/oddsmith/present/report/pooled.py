@@ -5,10 +5,13 @@ from dataclasses import replace
 
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.imputation.imputed_data import ImputedData
+from oddsmith.present.document import Facts, Paragraph
 from oddsmith.present.fit_view import FitView
+from oddsmith.present.missing import imputation_facts, missing_blocks
+from oddsmith.present.plots.missing import missing_drawing
 from oddsmith.present.report import sheets
 from oddsmith.present.report.contents import Settings, checks, of_fit
-from oddsmith.present.report.page import Block, Report, Section, Text
+from oddsmith.present.report.page import Block, Picture, Report, Section, Text
 from oddsmith.present.tables.ratios import model_table
 from oddsmith.present.terminal import printable
 
@@ -31,10 +34,18 @@ def of_pooled_fit(
             else section
         )
         if section.title == "Estimates":
-            sections.append(
-                Section("Missing data", list(_beside_complete_cases(view, complete_cases, settings)))
-            )
+            blocks = [*_beside_complete_cases(view, complete_cases, settings), *_imputation(data)]
+            sections.append(Section("Missing data", blocks))
     return replace(report, sections=sections)
+
+
+def _imputation(data: ImputedData) -> Iterator[Block]:
+    """How the imputations were made, what was missing, and the plots by which they are checked."""
+    for block in (Facts(imputation_facts(data)), *missing_blocks(data)):
+        yield Text(block.content) if isinstance(block, Paragraph) else sheets.sheet_of(block)
+    if data.cells:
+        kinds = ("pattern", "imputed") if data.chains is None else ("pattern", "imputed", "chains")
+        yield from (Picture(kind, missing_drawing(data, kind)) for kind in kinds)
 
 
 def _beside_complete_cases(

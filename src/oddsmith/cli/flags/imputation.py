@@ -1,0 +1,58 @@
+"""The flags that impute a file before it is fitted, or take it as a stack of imputations."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from oddsmith.cli.flags import panel
+from oddsmith.cli.flags.survey import Repeated
+from oddsmith.diagnostics import OddsmithError
+from oddsmith.families import Family
+
+# The keywords of a fit that the imputation shares.
+_SHARED = ("where", "survey", "sampling_weights", "cluster", "sheet")
+
+
+@panel("Missing data")
+@dataclass(frozen=True, kw_only=True)
+class ImputationOptions:
+    """
+    Args:
+        impute: Impute the missing values several times, compatibly with the model, and pool the fits.
+        m: How many imputations. By default enough for the fraction of missing information, and at least 20.
+        auxiliary: A further column that predicts the missing values. Repeat the flag for several.
+        imputed_by: The file is a stack of imputations, which this column numbers: .imp, _mi_m or Imputation_.
+    """
+
+    impute: bool = False
+    m: int | None = None
+    auxiliary: Repeated = None
+    imputed_by: str | None = None
+
+    def check(self, by: str | None = None) -> None:
+        if self.impute and self.imputed_by is not None:
+            raise OddsmithError("--imputed-by is for a file that is imputed already. Leave out --impute.")
+        if not self.impute and (self.m is not None or self.auxiliary):
+            raise OddsmithError("--m and --auxiliary go with --impute.")
+        if by is not None and (self.impute or self.imputed_by is not None):
+            raise OddsmithError("--by does not take imputations. Choose each level in turn with --where.")
+
+    def applied(
+        self, formula: str, data: Any, family: Family | None, seed: int | None, keywords: dict[str, Any]
+    ) -> tuple[Any, dict[str, Any]]:
+        """The data to fit and the fit's keywords, which are as given unless a flag asks for imputations."""
+        if not self.impute and self.imputed_by is None:
+            return data, keywords
+        from oddsmith.results.imputations import imputations, impute
+
+        remaining = keywords | {"sheet": None}
+        if self.imputed_by is not None:
+            return imputations(data, self.imputed_by, sheet=keywords["sheet"]), remaining
+        if keywords["weights"] is not None:
+            raise OddsmithError(
+                "--impute does not take --weights, since each occurrence of a row needs its own imputed values. "
+                "Repeat the rows, or use --sampling-weights."
+            )
+        shared = {name: keywords[name] for name in _SHARED if name in keywords}
+        return impute(
+            formula, data, family, m=self.m, auxiliary=self.auxiliary, seed=seed, **shared
+        ), remaining
