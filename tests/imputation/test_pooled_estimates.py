@@ -107,7 +107,7 @@ def test_a_survey_has_the_designs_degrees_of_freedom():
         [0.560206377, 0.310442724, 21.21370862],
     ]
     assert_allclose(fit.table()[["estimate", "std_error", "df"]], expected, rtol=1e-5)
-    assert fit.ratio_table().text().count("189") == 3
+    assert fit.ratio_table().markdown().count("189") == 2
 
 
 @pytest.mark.parametrize("entry", EVERY_ENTRY, ids=str)
@@ -159,7 +159,7 @@ def test_every_kind_of_fit_follows_rubins_rules(formula, family, options):
 
 def test_knots_and_centres_are_those_of_all_the_imputations():
     weights = BIRTHS.query("`.imp` > 0")["lwt"]
-    given = f"knots={weights.median()}, boundary=[{weights.min()}, {weights.max()}]"
+    given = f"knots={weights.median()}, boundary_knots=[{weights.min()}, {weights.max()}]"
     for learnt, fixed in [("ns(lwt, df=2)", f"ns(lwt, {given})"), ("center(lwt)", f"I(lwt - {weights.mean()})")]:
         coefficients = [om.fit(f"low ~ {fixed} + scale(age)", copy).coef for copy in copies_of(BIRTHS)]
         fit = om.fit(f"low ~ {learnt} + scale(age)", IMPUTED)
@@ -192,7 +192,9 @@ def test_a_level_that_some_imputations_lack_is_refused():
 
 def test_sampling_mixes_the_imputations_posteriors(tmp_path):
     stack = stack_of(BIRTHWT, {"smoke": 2})
-    imputed = om.imputations(stack)
+    # One imputation makes smoking predict the outcome far better than the others do.
+    is_strong = (stack[".imp"] == 3) & (stack.index % len(BIRTHWT) % 4 == 1)
+    imputed = om.imputations(stack.assign(smoke=stack["smoke"].mask(is_strong, stack["low"])))
     mixed = om.sample("low ~ smoke", imputed, draws=1000, chains=2, seed=1)
     fits = om.fit("low ~ smoke", imputed).fits
     estimates = np.array([fit.coef["smoke"] for fit in fits])

@@ -48,7 +48,7 @@ def test_crude_ratios_are_pooled_too(fit):
     crude = table.frame.query("model == 'crude' and term == 'lwt'")
     alone = om.fit("low ~ lwt", IMPUTED).table(exponentiate=True)
     assert_allclose(crude[["estimate", "conf_low"]].iloc[0], alone[["estimate", "conf_low"]].iloc[1], rtol=1e-6)
-    assert f"{BIRTHS.query('`.imp` > 0')['race'].eq(2).sum() / 5:g}" in table.text()
+    assert f"{BIRTHS.query('`.imp` > 0')['race'].eq(2).sum() / 5:g}" in table.markdown()
 
 
 def test_the_report_sets_the_complete_cases_beside_the_pooled_estimates(fit, tmp_path):
