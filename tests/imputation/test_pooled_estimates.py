@@ -71,7 +71,9 @@ def test_margins_are_taken_in_each_imputation():
     columns = ["estimate", "std_error", "conf_low"]
     assert_allclose(fit.margins("smoke")[columns].iloc[0], [0.20719928, 0.07538118, 0.05917721], rtol=1e-5)
     ratio = fit.margins("smoke", kind="ratio").iloc[0]
-    assert_allclose(np.log(ratio[["estimate", "conf_low"]].astype(float)), [0.63245242, 0.18872377], rtol=1e-5)
+    assert_allclose(
+        np.log(ratio[["estimate", "conf_low"]].astype(float)), [0.63245242, 0.18872377], rtol=1e-5
+    )
 
 
 def test_group_terms_agree_with_mitml():
@@ -152,7 +154,9 @@ def test_every_kind_of_fit_follows_rubins_rules(formula, family, options):
         lambda model: model.margins("unemployment"),
     ):
         answers = [question(single) for single in singles]
-        expected = rubin([answer["estimate"] for answer in answers], [answer["std_error"] for answer in answers])
+        expected = rubin(
+            [answer["estimate"] for answer in answers], [answer["std_error"] for answer in answers]
+        )
         assert_allclose(question(fit)[["estimate", "std_error"]].T, expected, rtol=1e-4)
     assert "Rubin" in str(fit)
 
@@ -160,7 +164,10 @@ def test_every_kind_of_fit_follows_rubins_rules(formula, family, options):
 def test_knots_and_centres_are_those_of_all_the_imputations():
     weights = BIRTHS.query("`.imp` > 0")["lwt"]
     given = f"knots={weights.median()}, boundary_knots=[{weights.min()}, {weights.max()}]"
-    for learnt, fixed in [("ns(lwt, df=2)", f"ns(lwt, {given})"), ("center(lwt)", f"I(lwt - {weights.mean()})")]:
+    for learnt, fixed in [
+        ("ns(lwt, df=2)", f"ns(lwt, {given})"),
+        ("center(lwt)", f"I(lwt - {weights.mean()})"),
+    ]:
         coefficients = [om.fit(f"low ~ {fixed} + scale(age)", copy).coef for copy in copies_of(BIRTHS)]
         fit = om.fit(f"low ~ {learnt} + scale(age)", IMPUTED)
         assert_allclose(fit.coef, np.mean(coefficients, axis=0), rtol=1e-5)

@@ -47,7 +47,9 @@ def test_crude_ratios_are_pooled_too(fit):
     table = fit.ratio_table()
     crude = table.frame.query("model == 'crude' and term == 'lwt'")
     alone = om.fit("low ~ lwt", IMPUTED).table(exponentiate=True)
-    assert_allclose(crude[["estimate", "conf_low"]].iloc[0], alone[["estimate", "conf_low"]].iloc[1], rtol=1e-6)
+    assert_allclose(
+        crude[["estimate", "conf_low"]].iloc[0], alone[["estimate", "conf_low"]].iloc[1], rtol=1e-6
+    )
     assert f"{BIRTHS.query('`.imp` > 0')['race'].eq(2).sum() / 5:g}" in table.markdown()
 
 
@@ -55,7 +57,11 @@ def test_the_report_sets_the_complete_cases_beside_the_pooled_estimates(fit, tmp
     assert_frame_equal(fit.complete_cases.table(), om.fit(FORMULA, ORIGINAL).table())
     fit.report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
-    for part in ("Complete cases", f"{np.exp(fit.complete_cases.coef['smoke']):.2f}", "first of the 5 imputations"):
+    for part in (
+        "Complete cases",
+        f"{np.exp(fit.complete_cases.coef['smoke']):.2f}",
+        "first of the 5 imputations",
+    ):
         assert part in page
 
 
@@ -67,7 +73,10 @@ def test_a_list_of_frames_has_no_complete_cases():
 @pytest.mark.parametrize(
     "question",
     [
-        *(lambda fit, name=name: getattr(fit, name)() for name in ("residuals", "influence", "goodness_of_fit")),
+        *(
+            lambda fit, name=name: getattr(fit, name)()
+            for name in ("residuals", "influence", "goodness_of_fit")
+        ),
         *(lambda fit, name=name: getattr(fit, name)() for name in ("select", "bootstrap", "classification")),
         lambda fit: fit.table(ci="profile"),
         lambda fit: fit.plot("roc"),
@@ -90,3 +99,16 @@ def test_only_fits_to_the_same_imputations_are_compared(fit):
 def test_a_fit_that_drops_over_a_tenth_of_its_rows_names_impute(blanks, is_advised):
     data = BIRTHWT.assign(lwt=BIRTHWT["lwt"].mask(BIRTHWT.index < blanks))
     assert ("om.impute" in str(om.fit(FORMULA, data))) == is_advised
+
+
+def test_a_condition_on_an_imputed_column_is_noted():
+    counts = [(copy["lwt"] > 110).sum() for copy in copies_of(BIRTHS)]
+    text = " ".join(note.message for note in om.fit(FORMULA, IMPUTED, where="lwt > 110").notes)
+    assert f"from {min(counts)} to {max(counts)}" in text
+
+
+def test_a_term_that_the_imputation_left_out_is_warned_of():
+    imputed = om.impute("ftv ~ lwt + smoke", ORIGINAL, "poisson", m=3, seed=1)
+    assert om.fit("ftv ~ lwt", imputed).family == om.Poisson()
+    with pytest.warns(om.OddsmithWarning, match="left out lwt:smoke"):
+        om.fit("ftv ~ lwt * smoke", imputed)

@@ -12,7 +12,9 @@ def stack_of(data, gaps, m=5):
     copies = [data.assign(**{name: data[name].mask(mask) for name, mask in masks.items()})]
     for number in range(1, m + 1):
         donors = data.iloc[(rows * (6 * number + 5) + 17 * number) % len(data)].set_axis(data.index)
-        copies.append(data.assign(**{name: data[name].mask(mask, donors[name]) for name, mask in masks.items()}))
+        copies.append(
+            data.assign(**{name: data[name].mask(mask, donors[name]) for name, mask in masks.items()})
+        )
     return pd.concat([copy.assign(**{".imp": k}) for k, copy in enumerate(copies)], ignore_index=True)
 
 

@@ -62,7 +62,7 @@ def pool(fits: Sequence[Fitted], notes: Sequence[Note] = ()) -> Fitted:
         reference.method,
         estimate,
         covariance,
-        (*notes, *merged_notes([fitted.notes for fitted in fits])),
+        (*notes, *_notes_on_rows(fits, reference), *merged_notes([fitted.notes for fitted in fits])),
         None,
         _convergence(fits),
         summaries=RowSummaries(_NO_DEVIANCES, ()),
@@ -197,6 +197,18 @@ def _convergence(fits: Sequence[Fitted]) -> Convergence:
         iterations=sum(record.iterations for record in records),
         evaluations=sum(record.evaluations for record in records),
     )
+
+
+def _notes_on_rows(fits: Sequence[Fitted], reference: Fitted) -> Iterator[Note]:
+    """A condition on an imputed column keeps other rows in each imputation."""
+    counts = [fitted.problem.sample.rows for fitted in fits]
+    if min(counts) < max(counts):
+        yield Note(
+            "imputed",
+            (),
+            f"Which rows are used depends on imputed values: there are from {min(counts):,} to {max(counts):,}. "
+            f"The numbers of observations and of excluded rows are those of imputation {fits.index(reference) + 1}.",
+        )
 
 
 def merged_notes(by_imputation: Sequence[Sequence[Note]]) -> Iterator[Note]:
