@@ -12,6 +12,7 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 from example_data import TESTS
+from imputed import stack_of
 
 import oddsmith as om
 
@@ -29,6 +30,12 @@ NEW.loc[3, "clinic"], NEW.loc[4, "ward"], NEW.loc[6, "rater"] = "c99", 9, "Z"
 
 def fit(formula, family=None, **options):
     return partial(om.fit, formula, TRIAL, family, **options)
+
+
+def pooled(formula, family=None, **options):
+    return lambda: om.fit(
+        formula, om.imputations(stack_of(TRIAL, {"x": 4, "arm": 7}, m=3)), family, **options
+    )
 
 
 def sample(formula, family=None, **options):
@@ -59,12 +66,14 @@ SINGLE_LEVEL = {
     "beta-binomial": fit("cbind(hits, misses) ~ x + arm", om.BetaBinomial()),
     "survey": fit("cured ~ x + arm", survey=om.Survey("w", "ward", "clinic"), where="age > 25"),
     "absorbed": fit("cured ~ x + arm + absorb(clinic)"),
+    "pooled": pooled("cured ~ ns(x, df=2) + arm", survey=om.Survey("w", "ward", "clinic")),
     "gaussian": fit("scale(score) ~ 0 + arm + x:arm", "gaussian"),
 }
 MULTILEVEL = {
     "multilevel-slopes": fit("cured ~ x + arm + (1 + x | clinic)"),
     "multilevel-nested": fit("grade ~ x + (1 | clinic/ward)"),
     "multilevel-crossed": fit("visits ~ x + (x || clinic) + (1 | rater)", "poisson"),
+    "multilevel-pooled": pooled("score ~ x + arm + (1 + x | clinic)", "gaussian"),
     "multilevel-multinomial": fit("arm ~ x + (1 | rater)", quadrature=1),
     "multilevel-gaussian": fit("score ~ x + arm + (1 + x | clinic) + (1 | clinic:ward)", "gaussian"),
 }

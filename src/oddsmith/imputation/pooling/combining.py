@@ -207,7 +207,7 @@ def _notes_on_rows(fits: Sequence[Fitted], reference: Fitted) -> Iterator[Note]:
             "imputed",
             (),
             f"Which rows are used depends on imputed values: there are from {min(counts):,} to {max(counts):,}. "
-            f"The numbers of observations and of excluded rows are those of imputation {fits.index(reference) + 1}.",
+            f"The counts of observations and excluded rows are from imputation {fits.index(reference) + 1}.",
         )
 
 
