@@ -94,6 +94,24 @@ def test_a_level_with_one_row_takes_the_dispersion_of_the_others():
     assert_allclose(*errors, rtol=1e-6)
 
 
+def test_a_level_whose_counts_are_tied_takes_the_dispersion_of_the_others():
+    rows = {"dose": np.repeat(list("abcd"), 2), "y": [3, 3, 5, 5, 2, 20, 30, 9]}
+    fit = om.fit("y ~ dose", rows, "poisson")
+    # Pearson's χ² on 4 df, times the Poisson variance of the log of 10 over 6.
+    dispersion = (2 * 9**2 / 11 + 2 * 10.5**2 / 19.5) / 4
+    assert fit.table()["std_error"][1] == pytest.approx(np.sqrt(dispersion * (1 / 6 + 1 / 10)))
+
+
+@pytest.mark.parametrize(("concentration", "vcov"), [(2, "robust"), (1e9, "observed")])
+def test_one_against_rest_allows_for_overdispersion_as_its_binary_models_do(concentration, vcov):
+    random = np.random.default_rng(0)
+    counts = random.multinomial(20, random.dirichlet([concentration] * 3, 40))
+    rows = pd.DataFrame(counts, columns=["a", "b", "c"]).assign(x=random.normal(size=40))
+    errors = om.fit("cbind(a, b, c) ~ x", rows, "onevsrest").table()["std_error"][:2]
+    binary = om.fit("cbind(a, rest) ~ x", rows.assign(rest=20 - rows["a"]), vcov=vcov)
+    assert_allclose(errors, binary.table()["std_error"], rtol=1e-6)
+
+
 def test_poisson_on_a_binary_outcome_gives_risk_ratios():
     fit = om.fit("low ~ smoke", data("births"), "poisson")
     # 30 of 74 smokers and 29 of 115 others. Katz's variance of a log risk ratio, with n - 1 for n.

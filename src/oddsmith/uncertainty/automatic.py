@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+import scipy.linalg
+
+from oddsmith.data.columns import Array
 from oddsmith.design.parts import Role
 from oddsmith.estimators.estimator import Solution
 from oddsmith.families import Counts
@@ -11,6 +15,9 @@ from oddsmith.uncertainty.covariance import Covariance, VarianceEstimator
 from oddsmith.uncertainty.dispersion import overdispersion_note, scatter, scatter_of_positive_counts
 from oddsmith.uncertainty.information import InverseInformation
 from oddsmith.uncertainty.sandwich.estimator import Sandwich
+
+# A robust variance below this share of the model-based one is the rounding error of a variance of 0.
+_ROUNDING = 1e-10
 
 
 @dataclass(frozen=True)
@@ -34,18 +41,44 @@ class Automatic(VarianceEstimator):
             return self.information.covariance(problem, solution)
         covariance = _robust(problem, solution, dispersion, "since the counts are overdispersed")
         consequence = "so the errors and tests allow for it. To model it, use"
-        return replace(covariance, notes=(overdispersion_note(solution.likelihood, dispersion, consequence),))
+        return replace(
+            covariance,
+            matrix=covariance.matrix + dispersion * _variance_of_ties(covariance.matrix, solution),
+            notes=(overdispersion_note(solution.likelihood, dispersion, consequence),),
+        )
 
 
 def _overdispersion(problem: Problem, solution: Solution) -> float | None:
     """That of counts whose variance the model takes as known, if they show any. Other outcomes cannot."""
     distribution = problem.model.distribution
-    if distribution.traits.fixed_variance:
+    has_separate_models = distribution.outcome.grouped and not distribution.traits.joint
+    if distribution.traits.fixed_variance or has_separate_models:
         return scatter(solution.likelihood, solution.estimate, problem.residual_df).overdispersion
     has_dispersion = any(part.role is Role.DISPERSION for part in distribution.parts)
     if isinstance(distribution, Counts) and not has_dispersion:
         return scatter_of_positive_counts(solution.likelihood, solution.estimate).overdispersion
     return None
+
+
+def _variance_of_ties(sandwich: Array, solution: Solution) -> Array | float:
+    """The part of the model-based covariance V in the directions where the sandwich is 0.
+
+    A level whose few counts happen to be equal has no residuals, but its mean is not known exactly. The part is
+    V w w' V, summed over the solutions of sandwich w = 0 that are orthonormal under V.
+    """
+    # With several predictors in a row, a few rows leave such directions in any case, and with no bias.
+    predictors = sum(part.predictors for part in solution.likelihood.model.distribution.parts)
+    if predictors > 1 or not np.isfinite(sandwich).all():
+        return 0.0
+    free = solution.estimate.space.free
+    block = np.ix_(free, free)
+    inverse = solution.estimate.inverse_information()
+    _, is_singular = scipy.linalg.lapack.dpotrf(sandwich[block] - _ROUNDING * inverse[block])
+    if not is_singular:
+        return 0.0
+    _, directions = scipy.linalg.eigh(sandwich[block], inverse[block], subset_by_value=(-np.inf, _ROUNDING))
+    root = inverse[:, free] @ directions
+    return root @ root.T
 
 
 def _robust(problem: Problem, solution: Solution, dispersion: float, reason: str) -> Covariance:

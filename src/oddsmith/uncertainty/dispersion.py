@@ -136,8 +136,12 @@ def scatter(likelihood: Likelihood, estimate: Estimate, df: float) -> Scatter:
         return [totals]
 
     sums = _Sums(*likelihood.executor.sum(of_chunk)[0].tolist())
+    finite = len(estimate.space.free)
+    if not model.distribution.traits.joint:
+        # With a separate model for each level, one of them all but follows from the others.
+        return sums.tested(df, finite * (1 - 1 / len(model.distribution.outcome.levels)))
     # Absorbed effects are not among the parameters, but `df` allows for them.
-    return sums.tested(df, max(len(estimate.space.free), sums.free - df))
+    return sums.tested(df, max(finite, sums.free - df))
 
 
 @vectorised
@@ -220,13 +224,15 @@ def overdispersion_advice(likelihood: Likelihood, estimate: Estimate, df: float)
 
 
 def overdispersion_note(likelihood: Likelihood, dispersion: float, consequence: str) -> Note:
-    outcome = likelihood.model.distribution.outcome
-    if not outcome.grouped:
+    distribution = likelihood.model.distribution
+    if not distribution.outcome.grouped:
         alternative = 'the "negbin" family'
+    elif len(distribution.outcome.levels) == 2:
+        alternative = 'the "betabinomial" family'
+    elif distribution.traits.joint:
+        alternative = "a group term such as (1 | row)"
     else:
-        alternative = (
-            'the "betabinomial" family' if len(outcome.levels) == 2 else "a group term such as (1 | row)"
-        )
+        alternative = 'the "multinomial" family with a group term such as (1 | row)'
     message = (
         f"The counts are overdispersed: they vary {dispersion:.3g} times as much as the model expects, "
         f"{consequence} {alternative}."
