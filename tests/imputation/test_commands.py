@@ -57,7 +57,7 @@ def test_a_written_stack_gives_the_fit_of_one_command(tmp_path, capsys):
     ("arguments", "message"),
     [
         (["fit", "--m", "5"], "go with --impute"),
-        (["fit", "--impute", "--weights", "npreg"], "does not take --weights"),
+        (["fit", "--impute", "--weights", "npreg"], "takes no frequency weights"),
         (["impute", "--output", PIMA], "is an input file"),
         (["impute", "--output", "stack.xlsx"], "ends in one of"),
         (["impute", "--plot", "forest=plot.png"], "no kind of plot"),

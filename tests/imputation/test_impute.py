@@ -227,3 +227,17 @@ def test_the_report_shows_the_imputation(tmp_path):
     assert all(
         text in page for text in ("Observed and imputed values", "patterns of missing values", "each round")
     )
+
+
+def test_overdispersed_counts_do_not_bias_a_poisson_fit():
+    random = np.random.default_rng(5)
+    x = random.normal(size=3000)
+    counts = random.poisson(np.exp(2 + x / 2) * random.exponential(size=3000))
+    frame = pd.DataFrame({"count": counts, "x": np.where(random.random(3000) < 0.4, np.nan, x)})
+    fit = om.fit("count ~ x", om.impute("count ~ x", frame, "poisson", m=5, seed=1))
+    assert estimates(fit)["x"] == pytest.approx(0.5, abs=0.06)
+
+
+def test_clusters_with_a_bounded_link():
+    imputed = om.impute("event ~ x", simple(), om.Binomial(link="log"), cluster="g", m=2, seed=1)
+    assert imputed.mixing()["mixed"].all()

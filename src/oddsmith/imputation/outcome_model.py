@@ -9,12 +9,11 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.families import (
     BetaBinomial,
     Binomial,
+    Counts,
     Distribution,
     Family,
     Multinomial,
     NegativeBinomial,
-    OneVsRest,
-    Poisson,
 )
 from oddsmith.formula import RightHandSide
 from oddsmith.imputation.column_models import outcome_numbers
@@ -58,16 +57,21 @@ def _nearest_distribution(
             f"{distribution.outcome.name!r} holds shares, which have no distribution to impute with. Impute "
             'with cbind(events, failures), or with the family "gaussian".'
         )
-    if isinstance(family, OneVsRest):
-        return Multinomial(family.levels)
-    if distribution.traits.working_variance:
-        return Binomial()
-    if isinstance(family, Poisson) and _is_overdispersed(regression, study, table):
-        return NegativeBinomial(zero=family.zero, hurdle=family.hurdle, truncated=family.truncated)
-    is_grouped_binomial = isinstance(family, Binomial) and distribution.outcome.grouped
-    if is_grouped_binomial and _is_overdispersed(regression, study, table):
-        assert isinstance(family, Binomial)
-        return BetaBinomial(link=family.link if family.link not in ("log", "identity") else "logit")
+    traits = distribution.traits
+    outcome = distribution.outcome
+    is_binary = len(outcome.levels) == 2
+    if not traits.joint:
+        return Multinomial()
+    if traits.fixed_variance and not traits.working_variance and _is_overdispersed(regression, study, table):
+        if isinstance(distribution, Counts):
+            return NegativeBinomial(**vars(family))
+        if is_binary:
+            keeps_link = distribution.constraints is None
+            return BetaBinomial(getattr(family, "link", "logit") if keeps_link else "logit")
+    # Normal intercepts would take a bounded link's risks past 0 or 1.
+    is_bounded = is_binary and distribution.constraints is not None and bool(study.groupings)
+    if traits.working_variance or is_bounded:
+        return Binomial(event=outcome.levels[-1] if is_binary and not outcome.grouped else None)
     return None
 
 

@@ -132,6 +132,7 @@ def impute(
     auxiliary: str | Sequence[str] | None = None,
     where: str | Sequence[str] | None = None,
     survey: Survey | None = None,
+    weights: str | None = None,
     sampling_weights: str | None = None,
     cluster: str | Sequence[str] | None = None,
     seed: int | None = None,
@@ -148,6 +149,7 @@ def impute(
         auxiliary: Further columns that predict the missing values, or which values are missing.
         where: As for `fit`. Only the rows that meet the conditions are imputed.
         survey: As for `fit`. Its weights, strata and clusters enter the imputation model.
+        weights: Frequency weights are refused, since each occurrence of a row needs its own imputed values.
         sampling_weights: As for `fit`. They enter the imputation model.
         cluster: As for `fit`. The clusters get random intercepts in the imputation model.
         seed: Gives the same imputations again, on any number of cores.
@@ -157,6 +159,11 @@ def impute(
 
     if isinstance(data, ImputedData):
         raise OddsmithError("These data are imputed already. Give the incomplete data, such as .complete(0).")
+    if weights is not None:
+        raise OddsmithError(
+            "Imputation takes no frequency weights, since each occurrence of a row needs its own imputed values. "
+            "Repeat the rows, write shares as cbind(events, failures), or give survey weights as sampling_weights."
+        )
     m = None if m is None else require_whole("m", m, 2, MOST_IMPUTATIONS)
     seed = None if seed is None else require_whole("seed", seed, 0)
     names = _auxiliary_names(auxiliary)

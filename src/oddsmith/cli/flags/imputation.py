@@ -9,7 +9,7 @@ from oddsmith.diagnostics import OddsmithError
 from oddsmith.families import Family
 
 # The keywords of a fit that the imputation shares.
-_SHARED = ("where", "survey", "sampling_weights", "cluster", "sheet")
+_SHARED = ("where", "survey", "weights", "sampling_weights", "cluster", "sheet")
 
 
 @panel("Missing data")
@@ -47,11 +47,6 @@ class ImputationOptions:
         remaining = keywords | {"sheet": None}
         if self.imputed_by is not None:
             return imputations(data, self.imputed_by, sheet=keywords["sheet"]), remaining
-        if keywords["weights"] is not None:
-            raise OddsmithError(
-                "--impute does not take --weights, since each occurrence of a row needs its own imputed values. "
-                "Repeat the rows, or use --sampling-weights."
-            )
         shared = {name: keywords[name] for name in _SHARED if name in keywords}
         return impute(
             formula, data, family, m=self.m, auxiliary=self.auxiliary, seed=seed, **shared
