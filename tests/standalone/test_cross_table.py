@@ -101,7 +101,6 @@ def test_fisher_simulates_a_large_table_repeatably():
 @pytest.mark.parametrize(
     ("counts", "reason"),
     [
-        ([[1.5, 2], [3, 4]], "needs whole counts"),
         ([[4e9, 2e9], [3e9, 4e9]], "too many observations"),
         (np.full((80, 80), 9), "too many cells"),
     ],

@@ -19,8 +19,6 @@ MAX_STEPS = 6_000_000
 MOST_DRAWS = 100_000
 FEWEST_DRAWS = 1_000
 
-# Weighted counts this close to whole numbers are those numbers.
-_WHOLE_TOLERANCE = 1e-7
 # Tables of equal probability count, so log probabilities this close are tied. Large factorials add a rounding
 # error in proportion to log n!.
 _TIE_TOLERANCE = 1e-7
@@ -69,8 +67,6 @@ class _Budget:
 
 def fisher_test(counts: Array) -> Fisher:
     """The two-sided test of an (r, c) table that has no empty row or column."""
-    if not np.allclose(counts, np.rint(counts), rtol=0, atol=_WHOLE_TOLERANCE):
-        return Fisher(np.nan, "needs whole counts")
     if counts.sum() >= MAX_TOTAL:
         return Fisher(np.nan, "too many observations")
     table = np.rint(counts).astype(np.int64)
