@@ -148,6 +148,8 @@ def test_the_unit_and_type_of_time_do_not_matter():
         assert_same(gee(kind, GAPPY.assign(when=when), time="when"), gee(kind))
     assert_same(gee("unstructured", GAPPY.assign(when=in_words), time="when"), gee("unstructured"))
     assert_same(gee(time=None), gee())
+    labelled = GAPPY.assign(when=times[2])
+    assert_same(gee("ar1", labelled, time="when", where="month != 2"), gee("ar1", where="month != 2"))
 
 
 def test_a_row_with_a_blank_leaves_a_gap():

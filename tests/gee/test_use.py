@@ -41,6 +41,16 @@ def test_tests_and_comparisons_agree_with_the_table():
     assert "aic" not in comparison
     with pytest.raises(om.OddsmithError, match="a working correlation cannot be compared"):
         om.compare(fit, om.fit(fit.formula, GAPPY, cluster="subject"))
+    with pytest.raises(om.OddsmithError, match="Binomial family's variance cannot be compared"):
+        om.compare(fit, gee("ar1", family="poisson"))
+
+
+@pytest.mark.parametrize(("outcome", "family"), [("score", "gaussian"), ("count", "poisson")])
+def test_a_term_for_each_cluster_leaves_only_the_effects_within_them_an_error(outcome, family):
+    fit = gee(data=WHOLE.query("subject <= 12"), formula=f"{outcome} ~ month + C(subject)", family=family)
+    table = fit.table().set_index("term")
+    assert list(table["std_error"].dropna().index.drop("sigma", errors="ignore")) == ["month"]
+    assert np.isfinite(table.loc["month", "p_value"])
 
 
 def test_predictions_and_margins_follow_the_coefficients_and_their_errors():

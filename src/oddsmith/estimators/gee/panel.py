@@ -145,7 +145,10 @@ def _shown(number: float) -> str:
 
 
 def _time_scale(rows: Executor, clusters: Partitions[Clusters], name: str) -> TimeScale:
-    """Labels that are numbers, or have numeric codes, stand for those. Any others are numbered in their order."""
+    """Labels that are numbers, or have numeric codes, stand for those. Any others are numbered in their order.
+
+    A level of an ordered categorical is a step even if no row has it, so that it leaves a gap.
+    """
 
     def labels_in(part: Clusters) -> tuple[Factor, tuple[Level, ...]] | None:
         (column,) = _key_columns([name], part.chunk)
@@ -163,8 +166,8 @@ def _time_scale(rows: Executor, clusters: Partitions[Clusters], name: str) -> Ti
     if not any(isinstance(code, str) for code in codes.values()):
         return TimeScale(name, {level: float(code) for level, code in codes.items()}, is_ordered=True)
     declared = dict.fromkeys(level for column, _ in by_part for level in column.levels)
-    in_order = [level for level in declared if level in used]
-    return TimeScale(name, {level: float(rank) for rank, level in enumerate(in_order)}, factor.ordered)
+    ranks = {level: float(rank) for rank, level in enumerate(declared) if level in used}
+    return TimeScale(name, ranks, factor.ordered)
 
 
 @dataclass(frozen=True, eq=False)

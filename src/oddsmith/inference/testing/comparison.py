@@ -100,6 +100,8 @@ def _kind(fitted: Fitted) -> tuple[str, ...]:
     sets = fitted.problem.sets
     return (
         "a likelihood" if has_likelihood else "a working correlation",
+        # A quasi-likelihood lacks the constant that would put two variance functions on one scale.
+        "any variance" if has_likelihood else f"the {type(fitted.problem.family).__name__} family's variance",
         "no strata()" if sets is None else f"strata({':'.join(sorted(key_of(sets.key.term)))})",
         f'method="{fitted.procedure.estimator.method}"',
         "a density" if isinstance(distribution, Continuous) else "probabilities",
