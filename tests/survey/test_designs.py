@@ -94,20 +94,49 @@ def test_only_a_lonely_cluster_that_was_sampled_gets_a_note():
     assert not om.fit("score ~ x", data, "gaussian", survey=om.Survey("w", "lonely", "school", "size")).notes
 
 
-@pytest.mark.parametrize("name", ["clusters", "fraction", "two_stages", "jk", "brr"])
+@pytest.mark.parametrize("name", ["clusters", "fraction", "two_stages", "three_stages", "jk", "brr", "fay"])
 def test_an_effect_seen_in_one_cluster_has_no_error(name):
-    # Region 7 was taken whole.
-    data = IN_ONE_SCHOOL.query("region < 7") if name == "two_stages" else IN_ONE_SCHOOL
-    fit = om.fit("y ~ x + rare", data, survey=DESIGNS[name])
+    fit = om.fit("y ~ x + rare", IN_ONE_SCHOOL, survey=DESIGNS[name])
     assert fit.table()["std_error"].isna().tolist() == [False, False, True]
     assert fit.notes[-1].terms == ("rare[True]",)
     assert name != "jk" or "jk_3," in fit.notes[-1].message
     assert np.isnan(fit.anova()["p_value"][1])
-    table = om.crosstab(
-        IN_ONE_SCHOOL, "rare", "y", survey=DESIGNS["clusters" if name == "two_stages" else name]
-    )
+    table = om.crosstab(IN_ONE_SCHOOL, "rare", "y", survey=DESIGNS[name])
+    assert table.tests["p_value"].isna().all()
     assert table.odds_ratios["std_error"].isna().all()
     assert "inestimable" in kinds(table)
+
+
+def test_one_cluster_is_found_among_more_coefficients_than_replicates():
+    fit = om.fit(
+        "score ~ x + g + C(pupil) + C(class) + rare", IN_ONE_SCHOOL, "gaussian", survey=DESIGNS["fay"]
+    )
+    assert fit.notes[-1].terms == ("rare[True]",)
+
+
+@pytest.mark.parametrize("name", ["jk", "fay"])
+def test_two_clusters_or_a_small_dispersion_are_not_taken_for_one_cluster(name):
+    in_two = om.fit("y ~ x", SAMPLE, survey=DESIGNS[name], where="region == 2")
+    shares = SAMPLE.assign(share=0.5 + SAMPLE["score"] / 1e4)
+    for fit in (in_two, om.fit("share ~ x", shares, om.Binomial(), survey=DESIGNS[name])):
+        assert (fit.table()["std_error"] > 0).all()
+
+
+@pytest.mark.parametrize("name", ["clusters", "two_stages", "jk", "brr", "fay", "boot"])
+def test_a_domain_within_one_cluster_has_no_errors_or_tests(name):
+    options = {"survey": DESIGNS[name], "where": "region == 2 & school == 1"}
+    with pytest.raises(om.OddsmithError, match="lie in one cluster"):
+        om.fit("y ~ x", SAMPLE, **options)
+    assert om.crosstab(SAMPLE, "g", "y", **options).tests["p_value"].isna().all()
+
+
+def test_a_cluster_that_was_sure_to_be_drawn_has_the_errors_of_its_later_stages():
+    """Both schools of region 7 were taken, so one of them is a sample of its classes."""
+    options = {"family": "gaussian", "where": "region == 7 & school == 1"}
+    fit = om.fit("score ~ x", SAMPLE, survey=DESIGNS["two_stages"], **options)
+    school = SAMPLE.query(options["where"])
+    alone = om.fit("score ~ x", school, "gaussian", survey=om.Survey("w", clusters="class", fpc="classes"))
+    np.testing.assert_allclose(fit.vcov, alone.vcov)
 
 
 def test_a_replicate_that_is_separated_is_named():
@@ -226,7 +255,6 @@ def test_bad_designs(options, message):
         ("y ~ x", {"weights": "w"}, "Leave out weights"),
         ("y ~ x", {"method": "firth"}, "Leave out method"),
         ("y ~ x", {"vcov": "HC3"}, "Leave out vcov"),
-        ("y ~ x", {"where": "region == 2 & school == 1"}, "lie in one cluster"),
         ("y ~ x", {"survey": "w"}, "survey is a design"),
     ],
 )

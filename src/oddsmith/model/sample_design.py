@@ -4,7 +4,7 @@ A cell is a combination of the strata and clusters of every stage, and so lies i
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -102,6 +102,15 @@ class SampleDesign:
     def clusters_in_domain(self) -> int:
         units = self.stages[0].unit_of_cell
         return int(self.used_rows.sum()) if units is None else len(np.unique(units[self.used_rows > 0]))
+
+    def ultimate_clusters(self) -> "SampleDesign":
+        """Without the variance within sampled clusters. One that was sure to be drawn keeps its later stages.
+
+        What is left is the variance between the first units that were left to chance. It is zero
+        for an estimate that rests on one of them, where the whole design would show a part of the variance.
+        """
+        stages = tuple(replace(stage, reach=np.floor(stage.reach)) for stage in self.stages)
+        return replace(self, stages=stages)
 
     @property
     def df(self) -> int:

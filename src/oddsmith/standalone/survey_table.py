@@ -1,7 +1,7 @@
 """The errors and tests of a cross table under a survey's design."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -47,6 +47,7 @@ class WeightedCells:
     """The population's estimated `totals` (strata, exposures, outcomes), and how they vary between samples.
 
     That is given by their `covariance` (cells, cells), or else by their `replicates` (R, *totals.shape).
+    With several stages, `between_clusters` is the covariance under the design's `ultimate_clusters`.
     """
 
     totals: Array
@@ -54,6 +55,7 @@ class WeightedCells:
     notes: tuple[Note, ...]
     covariance: Array | None = None
     replicates: Array | None = None
+    between_clusters: Array | None = None
 
     @classmethod
     def of(cls, survey: Survey, rows: Usable, codes: Array, shape: tuple[int, int, int]) -> "WeightedCells":
@@ -81,7 +83,10 @@ class WeightedCells:
         design = SampleDesign.of(survey, Listed([rows]))
         summary = DesignSummary(survey, design.df, totals.sum(), design.strata, design.clusters)
         covariance = linearised_totals(design, executor, indicators, width).covariance
-        return cls(totals, summary, design.notes, covariance=covariance)
+        between = None
+        if len(design.stages) > 1:
+            between = linearised_totals(design.ultimate_clusters(), executor, indicators, width).covariance
+        return cls(totals, summary, design.notes, covariance=covariance, between_clusters=between)
 
     @np.errstate(all="ignore")
     def _factors(self, statistic: Statistic) -> tuple[Array, Array]:
@@ -112,7 +117,8 @@ class WeightedCells:
             return cells / cells.sum(axis=2, keepdims=True)
 
         estimates = shares(self.totals)
-        errors = self._std_error(shares).reshape(estimates.shape)
+        clustered = self if self.between_clusters is None else replace(self, covariance=self.between_clusters)
+        errors = clustered._std_error(shares).reshape(estimates.shape)
         return np.asarray(((estimates > 0) & (estimates < 1) & ~(errors > _NO_ERROR)).any(axis=2))
 
     @np.errstate(all="ignore")
@@ -143,7 +149,7 @@ class WeightedCells:
 
         estimate = shares(self.totals)
         error = self._std_error(shares).reshape(estimate.shape)
-        error = np.where(error > _NO_ERROR, error, np.nan)
+        error = np.where((error > _NO_ERROR) & ~self.in_one_cluster(False).T, error, np.nan)
         logit = np.log(estimate / (1 - estimate))
         half_width = critical_value(level, self.design.df) * error / (estimate * (1 - estimate))
         return {
@@ -169,7 +175,9 @@ class WeightedCells:
         contrasts = np.kron(*map(helmert, estimate.shape))
         scaled = contrasts / np.where(estimate > 0, estimate, np.inf).ravel()
         effects = np.linalg.pinv(scaled @ contrasts.T / rows) @ (scaled @ left) @ (scaled @ right).T
-        trace = np.nan if self.in_one_cluster(False).all() else np.trace(effects)
+        trace = np.trace(effects)
+        if self.in_one_cluster(False).any() or trace < _NO_ERROR:
+            trace = np.nan
         df = trace**2 / np.trace(effects @ effects)
         statistic = pearson(rows * estimate) / trace
         den_df = df * self.design.df

@@ -30,6 +30,10 @@ _NO_SCATTER = 1e-9
 # Where more than this share of a variance lies in directions that a replicate leaves open, no error is given.
 _MOST_OPEN_SHARE = 0.05
 
+_ALL_IN_ONE_CLUSTER = (
+    "All the rows that are used lie in one cluster of the survey, and standard errors need at least two."
+)
+
 
 @dataclass(frozen=True)
 class DesignBased(VarianceEstimator):
@@ -86,7 +90,7 @@ class Linearisation(DesignBased):
             ),
             influence=LinearisedInfluence(design, scores, bread),
         )
-        if not _may_rest_on_one_cluster(design, totals, bread):
+        if not _may_rest_on_one_cluster(problem, design, scores, totals, bread):
             return covariance
         first = self.survey.stages[0]
         clusterings = (tuple(filter(None, (first.strata, first.clusters))),) if first.clusters else ()
@@ -94,23 +98,26 @@ class Linearisation(DesignBased):
         return replace(covariance, unseen_excess=by_leverage.unseen_excess, notes=by_leverage.notes)
 
 
-def _may_rest_on_one_cluster(design: SampleDesign, totals: LinearisedTotals, bread: Array) -> bool:
+def _may_rest_on_one_cluster(
+    problem: Problem, design: SampleDesign, scores: Scores, totals: LinearisedTotals, bread: Array
+) -> bool:
     """Whether the clusters' scores are all zero in some direction, as they are for an effect seen in only one.
 
     A cluster that was sure to be drawn takes its variance from the later stages, so those then count too.
     """
     first = design.stages[0]
-    if first.fraction.min() == 1:
+    fractions = first.fraction[first.stratum_of_cell[design.used_rows > 0]]
+    if fractions.min() == 1:
         return False
-    has_certainty = first.fraction.max() == 1
+    has_certainty = fractions.max() == 1
     if design.clusters_in_domain < 2 and not has_certainty:
-        raise OddsmithError(
-            "All the rows that are used lie in one cluster of the survey, and standard errors need at least two."
-        )
+        raise OddsmithError(_ALL_IN_ONE_CLUSTER)
     scatter = totals.covariance
     if first.unit_of_cell is not None and not has_certainty:
         by_cluster = sums_by(first.unit_of_cell, totals.by_cell)
         scatter = by_cluster.T @ by_cluster
+    elif len(design.stages) > 1:
+        scatter = linearised_totals(design.ultimate_clusters(), problem.rows(), scores, len(bread)).covariance
     eigenvalues, eigenvectors = positive_eigenpairs(bread)
     root = eigenvectors * np.sqrt(eigenvalues)
     ratios = np.linalg.eigvalsh(root.T @ scatter @ root)
@@ -130,10 +137,14 @@ class Replication(DesignBased):
         population = problem.sample.population
         assert population is not None
         weight_scale = problem.sample.rows / population
-        fits = Replicates(solution.likelihood, full, names, weight_scale).fits()
+        scales = np.array(self.survey.scales)
+        replicates = Replicates(solution.likelihood, full, names, weight_scale)
+        in_one_cluster = replicates.directions_in_one_cluster(scales)
+        if in_one_cluster.shape[1] == len(full.parameters):
+            raise OddsmithError(_ALL_IN_ONE_CLUSTER)
+        fits = replicates.fits()
         kept = [replicate for replicate, fit in enumerate(fits) if fit.parameters is not None]
         failed = [name for name, fit in zip(names, fits, strict=True) if fit.parameters is None]
-        scales = np.array(self.survey.scales)
         if len(kept) < 2 or not scales[kept].any():
             raise OddsmithError(
                 f"The model cannot be fitted with the replicate weights {listing(failed)}, which leaves too few. "
@@ -155,13 +166,36 @@ class Replication(DesignBased):
             notes=_failure_notes(failed),
         )
         incomplete = {names[r]: fits[r].open_directions for r in kept if fits[r].open_directions.size}
-        if not incomplete:
-            return covariance
-        unseen = _variance_along(np.hstack(list(incomplete.values())), full.information)
-        covariance = replace(covariance, unseen_excess=unseen - _MOST_OPEN_SHARE * full.inverse_information())
-        return replace(
-            covariance, notes=(*covariance.notes, _open_note(problem, covariance, list(incomplete)))
+        return _with_unseen(problem, covariance, full, incomplete, in_one_cluster)
+
+
+def _with_unseen(
+    problem: Problem,
+    covariance: Covariance,
+    full: Estimate,
+    open_directions: dict[str, Array],
+    in_one_cluster: Array,
+) -> Covariance:
+    """Give no error along the directions (P, any) that a named replicate leaves open, or one cluster decides."""
+    if not (open_directions or in_one_cluster.size):
+        return covariance
+    information = full.information
+    unseen = np.zeros(information.shape)
+    causes = []
+    if open_directions:
+        unseen = _variance_along(np.hstack(list(open_directions.values())), information)
+        causes.append(
+            f"with the replicate weights {listing(list(open_directions))}, some estimates are infinite or rest "
+            "on no rows"
         )
+    # Where a replicate leaves out the deciding cluster, its direction is open too, and must not count twice.
+    further = in_one_cluster - unseen @ information @ in_one_cluster
+    further = further[:, (further.T @ information @ further).diagonal() > _MOST_OPEN_SHARE]
+    if further.size:
+        unseen = unseen + _variance_along(further, information)
+        causes.append("some estimates rest on a single cluster, so that no replicate varies them")
+    covariance = replace(covariance, unseen_excess=unseen - _MOST_OPEN_SHARE * full.inverse_information())
+    return replace(covariance, notes=(*covariance.notes, _unseen_note(problem, covariance, causes)))
 
 
 def _variance_along(directions: Array, information: Array) -> Array:
@@ -190,14 +224,14 @@ def _failure_notes(failed: Sequence[str]) -> tuple[Note, ...]:
     return (Note("convergence", tuple(failed), message),)
 
 
-def _open_note(problem: Problem, covariance: Covariance, replicates: Sequence[str]) -> Note:
+def _unseen_note(problem: Problem, covariance: Covariance, causes: Sequence[str]) -> Note:
     layout = problem.model.layout
     names = tuple(
         name for name, lacks in zip(layout.names, covariance.lacks_error(layout), strict=True) if lacks
     )
     message = (
-        f"With the replicate weights {listing(replicates)}, some estimates are infinite or rest on no rows, so "
-        f"there is no standard error for {listing(names) or 'some combinations'}. Merge rare levels."
+        f"There is no standard error for {listing(names) or 'some combinations'}: {'; and '.join(causes)}. "
+        "Merge rare levels."
     )
     return Note("inestimable", names, message)
 

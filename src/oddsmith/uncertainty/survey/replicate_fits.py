@@ -5,7 +5,7 @@ guess at its own. All the replicates therefore take quasi-Newton steps together,
 one pass over the rows for each step. Any that this does not settle is fitted alone, by Newton's method.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -29,6 +29,8 @@ _RELATIVE_DECREMENT = 1e-10
 _MOST_STEPS = 15
 # A replicate that holds less than this share of the information in some direction has none there.
 _LEAST_INFORMATION = 1e-8
+# A standardised score or a weight's factor with a variance below this has none, but for a file's rounding.
+_NO_VARIANCE = 1e-6
 
 
 class ReplicateFit(NamedTuple):
@@ -52,22 +54,58 @@ class Replicates:
         is_regular = np.array([not directions.size for directions in open_directions])
         points = np.full((len(self.names), len(self.full.parameters)), np.nan)
         if not self.likelihood.model.distribution.constraints:
-            points[is_regular] = self._together([self.names[r] for r in np.flatnonzero(is_regular)])
+            points[is_regular] = self._together(np.flatnonzero(is_regular))
         return [
             ReplicateFit(point, directions) if np.isfinite(point).all() else self._alone(name, directions)
             for name, point, directions in zip(self.names, points, open_directions, strict=True)
         ]
 
+    def directions_in_one_cluster(self, scales: Array) -> Array:
+        """The directions d (P, any), with d' I d = 1, about which only the rows of one cluster inform.
+
+        A replicate multiplies the weights of a cluster's rows by one factor f. Its score along d is then zero, as
+        the full sample's is. With few replicates that holds in other directions too, so f must also have no
+        variance over the rows that inform about d: d' I₂ d - (d' I₁ d)² = 0, where I_k is the information with
+        the weights w f^k. One random mixture of the replicates stands for them all.
+        """
+        scores = self._first_scores @ self._root
+        score_variances, directions = np.linalg.eigh(scores.T * scales @ scores)
+        unvaried = directions[:, score_variances < _NO_VARIANCE]
+        if not unvaried.size:
+            return self._root @ unvaried
+        mixture = dict(zip(self.names, np.random.default_rng(0).normal(size=len(self.names)), strict=True))
+        first_moment, second_moment = (
+            unvaried.T
+            @ self._whitened_information(partial(_mixed, mixture, self.weight_scale, power))
+            @ unvaried
+            for power in (1, 2)
+        )
+        factors, rotation = np.linalg.eigh(first_moment)
+        factor_variances = (rotation.T @ second_moment @ rotation).diagonal() - factors**2
+        return self._root @ unvaried @ rotation[:, np.abs(factor_variances) < _NO_VARIANCE]
+
     @cached_property
     def _inverse(self) -> Array:
         return self.full.inverse_information()
 
-    def _together(self, names: Sequence[str]) -> Array:
+    @cached_property
+    def _root(self) -> Array:
+        """L (P, rank), such that L L' is the inverse information."""
+        eigenvalues, eigenvectors = positive_eigenpairs(self._inverse)
+        return eigenvectors * np.sqrt(eigenvalues)
+
+    @cached_property
+    def _first_scores(self) -> Array:
+        """Each replicate's score at the full estimate, (replicates, P)."""
+        return self._scores(self.names, self.full.parameters[None])
+
+    def _together(self, replicates: Array) -> Array:
         """The maxima (replicates, P) by BFGS with unit steps, or NaN where that does not converge quickly."""
+        names = [self.names[replicate] for replicate in replicates]
         maxima = np.full((len(names), len(self.full.parameters)), np.nan)
         active = np.arange(len(names))
         points = np.tile(self.full.parameters, (len(names), 1))
-        scores = self._scores(names, points[:1])
+        scores = self._first_scores[replicates]
         history: list[tuple[Array, Array]] = []
         tolerance = None
         with np.errstate(all="ignore"):
@@ -82,7 +120,8 @@ class Replicates:
                 going = decrements > tolerance[active]
                 if not going.any():
                     break
-                active, points = active[going], points[going]
+                active = active[going]
+                points = points[going]
                 new_scores = self._scores([names[r] for r in active], points)
                 history = [(step[going], fall[going]) for step, fall in history]
                 history.append((steps[going], scores[going] - new_scores))
@@ -113,22 +152,21 @@ class Replicates:
         (zeros,) = self.likelihood.executor.sum(
             lambda chunk: [np.array([(replicate_weights(chunk, name) == 0).sum() for name in names])]
         )
-        eigenvalues, eigenvectors = positive_eigenpairs(self._inverse)
-        root = eigenvectors * np.sqrt(eigenvalues)
+        root = self._root
         open_directions = [root[:, :0]] * len(names)
         for replicate in np.flatnonzero(zeros):
-            shares = root.T @ self._information(names[replicate]) @ root
+            shares = self._whitened_information(partial(_reweighted, names[replicate], self.weight_scale))
             if factorised(shares - _LEAST_INFORMATION * np.eye(len(shares))) is None:
                 eigenvalues, eigenvectors = np.linalg.eigh(shares)
                 open_directions[replicate] = root @ eigenvectors[:, np.abs(eigenvalues) < _LEAST_INFORMATION]
         return open_directions
 
-    def _information(self, name: str) -> Array:
-        """The replicate's own, at the full estimate."""
-        executor = self.likelihood.executor.through(partial(_reweighted, name, self.weight_scale))
+    def _whitened_information(self, reweighted: Callable[[Chunk], Chunk]) -> Array:
+        """L' J L, for the information J that the `reweighted` rows have at the full estimate."""
+        executor = self.likelihood.executor.through(reweighted)
         information = replace(self.likelihood, executor=executor)(self.full.parameters, 2).information
         assert information is not None
-        return information
+        return self._root.T @ information @ self._root
 
     def _alone(self, name: str, open_directions: Array) -> ReplicateFit:
         """By the estimator's own search, which also finds separation. The open directions are held."""
@@ -158,6 +196,13 @@ class Replicates:
 
 def _reweighted(name: str, scale: float, chunk: Chunk) -> Chunk:
     return replace(chunk, weights=scale * replicate_weights(chunk, name), cache=None)
+
+
+def _mixed(mixture: Mapping[str, float], scale: float, power: int, chunk: Chunk) -> Chunk:
+    """With the weights w f^power, where w f is the sum of the named replicates times their multipliers."""
+    assert chunk.weights is not None
+    mixed = sum(multiplier * replicate_weights(chunk, name) for name, multiplier in mixture.items())
+    return replace(chunk, weights=chunk.weights * (scale * mixed / chunk.weights) ** power, cache=None)
 
 
 def _bfgs_steps(inverse: Array, history: Sequence[tuple[Array, Array]], scores: Array) -> Array:
