@@ -121,7 +121,7 @@ def coefficient_grids(
         yield Grid(frame.rename(columns=interval_headings(level)), title, interval_of)
 
 
-def measure_facts(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str]]:
+def _likelihood_facts(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str]]:
     """The log-likelihood and what follows from it."""
     name = "Log-likelihood" if fitted.problem.model.distribution.traits.joint else "Sum of log-likelihoods"
     if not fitted.problem.assumptions.include(Assumption.DISTRIBUTION):
@@ -140,48 +140,70 @@ def _absorbed_fact(problem: Problem, effects: "AbsorbedEffects") -> tuple[str, s
     return "Absorbed", text + f"; {redundant:,} of these effects redundant" * bool(redundant)
 
 
+def _measures(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str]]:
+    """The figures for the fit as a whole. Imputations each have their own, which cannot be pooled."""
+    if fitted.covariance.pooling:
+        return []
+    if fitted.correlation is not None:
+        return gee.measures(fitted, fitted.correlation)
+    measures = _likelihood_facts(fitted, aic, bic)
+    if fitted.groups is not None:
+        return measures
+    deviances = fitted.deviances
+    return [
+        *measures,
+        ("Null deviance", f"{number(deviances.null, 2)} on {amount(deviances.null_df)} df"),
+        ("Residual deviance", f"{number(deviances.residual, 2)} on {amount(deviances.residual_df)} df"),
+    ]
+
+
+def _method_facts(fitted: Fitted) -> Iterator[tuple[str, str]]:
+    """How the estimates and their errors were made, with a line for each part that the fit has."""
+    if fitted.absorbed is not None:
+        yield _absorbed_fact(fitted.problem, fitted.absorbed)
+    if fitted.design is not None:
+        yield from fitted.design.facts()
+    yield "Method", fitted.method
+    if fitted.correlation is not None:
+        yield from gee.correlation_facts(fitted.correlation)
+    yield "Standard errors", fitted.covariance.description
+    if fitted.covariance.pooling:
+        yield "Pooling", "Rubin's rules, with Barnard and Rubin's df"
+
+
+def _estimate_grids(fitted: Fitted, level: float) -> list[Grid]:
+    """The coefficients' tables, with any df, design effects and missing information before the statistic."""
+    layout = fitted.model.layout
+    covariance = fitted.covariance
+    columns = wald_table(fitted, level)
+    table = as_frame(layout, columns, exponentiate=False)
+    if np.ndim(covariance.coefficient_df):
+        table.insert(table.columns.get_loc("statistic"), "df", covariance.coefficient_df)
+    if fitted.design is not None:
+        table.insert(table.columns.get_loc("statistic"), "Deff", fitted.design.effects)
+    if covariance.pooling:
+        missing_information = covariance.pooling.missing_information(layout, table["df"].to_numpy())
+        table.insert(table.columns.get_loc("statistic"), "FMI", missing_information)
+    return list(coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level))
+
+
 def summary(
     fitted: Fitted, aic: float, bic: float, advice: Sequence[Note] = (), level: float = 0.95
 ) -> Document:
-    layout = fitted.model.layout
-    columns = wald_table(fitted, level)
-    table = as_frame(layout, columns, exponentiate=False)
-    if np.ndim(fitted.covariance.coefficient_df):
-        table.insert(table.columns.get_loc("statistic"), "df", fitted.covariance.coefficient_df)
-    method_facts = [("Method", fitted.method), ("Standard errors", fitted.covariance.description)]
-    if design := fitted.design:
-        method_facts[:0] = design.facts()
-        table.insert(table.columns.get_loc("statistic"), "Deff", design.effects)
-    if fitted.absorbed is not None:
-        method_facts.insert(0, _absorbed_fact(fitted.problem, fitted.absorbed))
-    if pooling := fitted.covariance.pooling:
-        method_facts.append(("Pooling", "Rubin's rules, with Barnard and Rubin's df"))
-        table.insert(
-            table.columns.get_loc("statistic"),
-            "FMI",
-            pooling.missing_information(layout, table["df"].to_numpy()),
-        )
-    statistic = "z" if pd.Series(fitted.covariance.coefficient_df).eq(float("inf")).all() else "t"
-    grids = list(coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level))
-    measures = [] if pooling else measure_facts(fitted, aic, bic)
+    method_facts = list(_method_facts(fitted))
+    grids = _estimate_grids(fitted, level)
+    measures = _measures(fitted, aic, bic)
     remarks = []
     if fitted.correlation is not None:
-        method_facts[1:1] = gee.correlation_facts(fitted.correlation)
         grids += gee.correlation_grids(fitted.correlation)
-        measures = [] if pooling else gee.measures(fitted, fitted.correlation)
-    elif fitted.groups is None and not pooling:
-        deviances = fitted.deviances
-        measures += [
-            ("Null deviance", f"{number(deviances.null, 2)} on {amount(deviances.null_df)} df"),
-            ("Residual deviance", f"{number(deviances.residual, 2)} on {amount(deviances.residual_df)} df"),
-        ]
-    elif fitted.groups is not None:
+    if fitted.groups is not None:
         from oddsmith.present import multilevel
 
         method_facts.insert(0, multilevel.group_sizes(fitted.groups.structure))
         grids.append(multilevel.variance_grid(fitted, level))
         measures += multilevel.group_measures(fitted, level)
         remarks = multilevel.conditional_remarks(fitted)
+    statistic = "z" if pd.Series(fitted.covariance.coefficient_df).eq(float("inf")).all() else "t"
     title = fitted.model.distribution.wording.title + (
         "" if fitted.estimate.converged else ": DID NOT CONVERGE"
     )
@@ -191,7 +213,7 @@ def summary(
             Facts([*model_facts(fitted.problem), *method_facts]),
             *(replace(grid, frame=grid.frame.rename(columns={"statistic": statistic})) for grid in grids),
             *([Facts(measures, run_on=("AIC", "BIC"))] if measures else []),
-            *([Aside(_FMI_MEANS)] if pooling else []),
+            *([Aside(_FMI_MEANS)] if fitted.covariance.pooling else []),
             *remarks,
             *note_paragraphs([*fitted.notes, *imputation_advice(fitted.problem), *advice]),
         ],
