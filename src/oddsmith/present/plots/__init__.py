@@ -40,6 +40,8 @@ KINDS: dict[str, Plot] = {
     "predictive": frequencies.predictive,
 }
 KINDS_FOR_MODELS: dict[str, Plot] = {"forest": forest.forest_of_models}
+# The plots that show rows beside the fit, and that a pooled fit can draw.
+_WITH_POINTS = (curves.curve, regions.boundary, regions.cumulative)
 # What journals ask of a file, and what keeps a Word report small.
 _DOTS_PER_INCH = 300
 _REPORT_DOTS_PER_INCH = 200
@@ -65,6 +67,8 @@ def drawing(
         for name, view in views.items():
             if not view.converged:
                 canvas.remarks.append(f"CAUTION: {name} {view.conventions.failure}.")
+            if plot in _WITH_POINTS and view.has_rows and (m := view.rows.copies) > 1:
+                canvas.remarks.append(f"The rows of all {m:,} imputations count as observed.")
         return plot(shown, canvas, level, **options)
 
     return draw

@@ -77,7 +77,10 @@ def _attempt(what: str, blocks: Callable[[], Iterable[Block | None]]) -> list[Bl
     return [*made, *(Text(printable(message)) for message in warned)]
 
 
-def of_fit(view: FitView, settings: Settings) -> Report:
+def of_fit(
+    view: FitView, settings: Settings, missing_data: Sequence[Block] = (), other_checks: Sequence[Block] = ()
+) -> Report:
+    """The last two are for a pooled fit, which has no checks of its own."""
     effects = effects_of(view, settings.ci, settings.level, settings.per)
     facts, *summary = view.result.document(settings.level).blocks
     notes = [printable(block.content) for block in summary if isinstance(block, NoteParagraph)]
@@ -97,10 +100,11 @@ def of_fit(view: FitView, settings: Settings) -> Report:
         Section("Data", _data(view)),
         Section("Estimates", list(_estimates(view, effects, settings))),
         Section("In plain words", reading(view, effects, settings.level)),
+        Section("Missing data", missing_data),
         Section("Fitted values", list(_fitted_values(view, effects, settings))),
         Section("Groups", list(_groups(view, settings))),
         Section("Tests", list(_tests(view, bool(effects))) if view.has_tests else []),
-        Section("Checks", list(checks(view, settings))),
+        Section("Checks", [*checks(view, settings), *other_checks]),
         Section("Notes", [Points(notes)] if notes else []),
         Section("All parameters", [*map(_parameters, grids), *asides]),
     ]

@@ -1,7 +1,6 @@
 """What the report of a pooled fit adds: the missing values, the complete cases, and checks of one imputation."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.imputation.imputed_data import ImputedData
@@ -11,7 +10,7 @@ from oddsmith.present.missing import imputation_facts, missing_blocks
 from oddsmith.present.plots.missing import missing_drawing
 from oddsmith.present.report import sheets
 from oddsmith.present.report.contents import Settings, checks, of_fit
-from oddsmith.present.report.page import Block, Picture, Report, Section, Text
+from oddsmith.present.report.page import Block, Picture, Report, Text
 from oddsmith.present.tables.ratios import model_table
 from oddsmith.present.terminal import printable
 
@@ -24,19 +23,9 @@ def of_pooled_fit(
     settings: Settings,
 ) -> Report:
     """`first` is the fit to the first imputation."""
-    report = of_fit(view, settings)
     caveat = Text(f"These checks need one set of data, and are of the first of the {data.m:,} imputations.")
-    sections = []
-    for section in report.sections:
-        sections.append(
-            replace(section, blocks=[caveat, *checks(first, settings)])
-            if section.title == "Checks"
-            else section
-        )
-        if section.title == "Estimates":
-            blocks = [*_beside_complete_cases(view, complete_cases, settings), *_imputation(data)]
-            sections.append(Section("Missing data", blocks))
-    return replace(report, sections=sections)
+    missing_data = [*_beside_complete_cases(view, complete_cases, settings), *_imputation(data)]
+    return of_fit(view, settings, missing_data, [caveat, *checks(first, settings)])
 
 
 def _imputation(data: ImputedData) -> Iterator[Block]:
