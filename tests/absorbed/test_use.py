@@ -42,6 +42,50 @@ def test_a_factor_keeps_its_reference_without_an_intercept():
     assert_allclose(om.fit(FORMULA + " + C(year) - 1", ROADS, "poisson").coef, plain.coef)
 
 
+@pytest.mark.parametrize("coded", [int, bool, str])
+@pytest.mark.parametrize("term", ["treated:post", "post:treated"])
+def test_a_difference_in_differences_has_its_usual_sign(coded, term):
+    is_treated = ROADS["state"] < "M"
+    is_post = ROADS["year"] > 1984
+    data = ROADS.assign(treated=is_treated.astype(coded), post=is_post.astype(coded))
+    fit = om.fit(f"deaths ~ {term} + absorb(state) + absorb(year)", data, "gaussian")
+    means = ROADS["deaths"].groupby([is_treated, is_post]).mean()
+    assert fit.coef.iloc[0] == pytest.approx(means.to_numpy() @ [1, -1, -1, 1])
+    assert fit.predict()["estimate"].notna().all()
+
+
+def test_an_event_study_keeps_its_reference_year():
+    data = ROADS.assign(treated=1 * (ROADS["state"] < "M"))
+    fit = om.fit("deaths ~ treated:C(year, ref=1984) + absorb(state) + absorb(year)", data, "gaussian")
+    means = data.pivot_table("deaths", "year", "treated")
+    gaps = means[1] - means[0]
+    assert_allclose(fit.coef[:-1], gaps.drop(1984) - gaps[1984])
+
+
+@pytest.mark.parametrize("family", ["poisson", "gaussian"])
+@pytest.mark.parametrize("options", [{"vcov": "observed"}, {"cluster": "state"}])
+def test_a_model_of_the_effects_alone(family, options):
+    """In a balanced table, the fitted values have a closed form."""
+    fit = om.fit("deaths ~ absorb(state) + absorb(year)", ROADS, family, **options)
+    by_state, by_year = (ROADS.groupby(name)["deaths"].transform("mean") for name in ("state", "year"))
+    mean = ROADS["deaths"].mean()
+    expected = by_state * by_year / mean if family == "poisson" else by_state + by_year - mean
+    assert_allclose(fit.predict()["estimate"], expected, 1e-6)
+
+
+def test_a_selection_that_keeps_no_term():
+    data = {"g": np.arange(40) // 8, "x": np.arange(40) % 2, "y": np.arange(40) // 2}
+    assert om.fit("y ~ x + absorb(g)", data, "poisson", vcov="observed").select().best.coef.empty
+
+
+def test_every_level_of_a_term_with_only_zeros_is_infinite():
+    row = np.arange(200)
+    data = {"g": row % 7, "h": row % 3, "kind": np.maximum(row - 159, 0), "y": (1 + row % 4) * (row < 160)}
+    with pytest.warns(om.OddsmithWarning, match="Separation"):
+        fit = om.fit("y ~ C(kind) + absorb(g) + absorb(h)", data, "poisson")
+    assert list(fit.coef) == [-np.inf] * 40
+
+
 def test_strata_of_poisson_counts_are_absorbed():
     conditional = om.fit(FORMULA.replace("absorb", "strata"), ROADS, "poisson")
     pd.testing.assert_frame_equal(conditional.table(), om.fit(FORMULA, ROADS, "poisson").table())
@@ -119,6 +163,7 @@ def test_the_command_line(tmp_path, capsys):
         (FORMULA + " + (1 | year)", "poisson", {}, "group terms"),
         (FORMULA, om.Poisson(truncated=True), {}, "usual forms"),
         (FORMULA, om.NegativeBinomial(dispersion="absorb(year)"), {}, "belong in the formula"),
+        ("cbind(deaths, population) ~ beer_tax + absorb(state)", "betabinomial", {}, "usual forms"),
         ("drinking_age ~ beer_tax + absorb(state)", "ordinal", {}, "usual forms"),
         ("deaths ~ year + absorb(year)", "poisson", {}, "no variation in year"),
         ("deaths ~ beer_tax + absorb(state:year)", "gaussian", {}, "no error is left"),

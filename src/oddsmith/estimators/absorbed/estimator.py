@@ -7,16 +7,16 @@ from functools import partial
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.design.conditioning import Columns, in_coded_columns
 from oddsmith.diagnostics import Note, OddsmithError, listing
+from oddsmith.estimators.absorbed.aliasing import without_aliased
 from oddsmith.estimators.absorbed.dummies import EXACT
-from oddsmith.estimators.absorbed.effects import AbsorbedEffects, null_effects
+from oddsmith.estimators.absorbed.effects import AbsorbedEffects
+from oddsmith.estimators.absorbed.limits import random_null_parameters, undoing_effects, with_limits
 from oddsmith.estimators.absorbed.objective import ProfileLikelihood, first_fit
 from oddsmith.estimators.absorbed.rows import AbsorbedFactor, SortedRows, chunks_of, sorted_rows
 from oddsmith.estimators.absorbed.search import Search, require_informative_rows
 from oddsmith.estimators.absorbed.separation import without_infinite_levels
 from oddsmith.estimators.absorbed.units import AbsorbedUnits
-from oddsmith.estimators.absorbed.within import Dependence
 from oddsmith.estimators.estimator import ExtremumEstimator, Solution
 from oddsmith.estimators.notes import estimate_notes
 from oddsmith.estimators.objective import Estimate
@@ -28,10 +28,6 @@ from oddsmith.families.counts.negative_binomial import NegativeBinomialCounts
 from oddsmith.families.counts.zeros import PLAIN
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import NuisanceEffects, Problem
-from oddsmith.optimize.subspace import Subspace
-
-# The sign of an infinite coefficient takes a fit of its own, so only this many are looked for.
-_MOST_SIGNS = 20
 
 
 @dataclass(frozen=True)
@@ -44,15 +40,15 @@ class AbsorbedMaximumLikelihood(ExtremumEstimator):
         rows, infinite_levels = without_infinite_levels(all_rows)
         require_informative_rows(rows)
         while True:
-            _require_coefficients(problem)
+            _require_varying_term(problem)
             search = first_fit(_with_counts(problem, all_rows, rows), rows)
             if isinstance(search, Search):
                 break
-            problem = _without_aliased(problem, search)
+            problem = without_aliased(problem, search)
         search.run(problem.likelihood.tolerance)
         problem = _with_counts(problem, all_rows, search.rows)
         objective = ProfileLikelihood(problem.likelihood, problem, rows, search)
-        estimate = _with_signs(objective, objective.maximise())
+        estimate = with_limits(objective, objective.maximise())
         if problem.model.distribution.linear_model is not None:
             estimate = with_unbiased_variance(problem, estimate)
         effects = _effects(objective, estimate, factors, infinite_levels)
@@ -88,7 +84,8 @@ def _require_suitable(problem: Problem) -> None:
 def _is_concave_in_one_predictor(distribution: Distribution) -> bool:
     """Whether the log-likelihood is concave in the main predictor, and has at most one other parameter."""
     if isinstance(distribution, Binary):
-        return not (distribution.link.is_bounded or distribution.link.restarts)
+        has_theta = len(distribution.parts) > 1
+        return not (has_theta or distribution.link.is_bounded or distribution.link.restarts)
     if isinstance(distribution, NegativeBinomialCounts) and distribution.is_linear:
         return False
     if isinstance(distribution, Counts):
@@ -96,15 +93,16 @@ def _is_concave_in_one_predictor(distribution: Distribution) -> bool:
     return distribution.linear_model is not None
 
 
-def _require_coefficients(problem: Problem) -> None:
+def _require_varying_term(problem: Problem) -> None:
+    """A model may have no term at all, as a null model does. One that has lost all of its terms is a slip."""
     layout = problem.model.layout
-    if layout.sections[0].width:
+    aliased = [name for _, name in layout.aliased()]
+    if layout.sections[0].width or not aliased:
         return
     factors = listing(factor.label for factor in problem.formula.right.nuisance_factors)
-    aliased = listing(name for _, name in layout.aliased())
-    cause = f"The effects of {factors} leave no variation in {aliased}" if aliased else "There is no term"
     raise OddsmithError(
-        f"{cause}, so no coefficient can be estimated. Add a term that varies within the levels."
+        f"The effects of {factors} leave no variation in {listing(aliased)}, so no coefficient can be "
+        "estimated. Add a term that varies within the levels."
     )
 
 
@@ -125,47 +123,6 @@ def _with_counts(problem: Problem, all_rows: SortedRows, informative: SortedRows
     return problem
 
 
-def _without_aliased(problem: Problem, dependence: Dependence) -> Problem:
-    """The problem without the columns that the effects and the earlier columns determine."""
-    layout = problem.model.layout
-    main, *others = layout.sections
-    columns = _without_columns(main.columns, dependence.pivots, dependence.null_directions[: main.width].T)
-    sections = [replace(main, columns=columns)]
-    sections += [replace(section, start=section.start - len(dependence.pivots)) for section in others]
-    return replace(problem, model=replace(problem.model, layout=replace(layout, sections=tuple(sections))))
-
-
-def _without_columns(columns: Columns, positions: Array, relations: Array) -> Columns:
-    """`relations` are the combinations of working columns that alias those at `positions`."""
-    dropped = columns.kept[positions]
-    narrowed = columns.only(~np.isin(np.arange(len(columns.coding.names)), dropped))
-    # A column that has no coefficient cannot be part of another's residual.
-    residual_weights = narrowed.residual_weights.copy()
-    residual_weights[:, dropped] = 0
-    return replace(
-        narrowed,
-        residual_weights=residual_weights,
-        aliased=np.concatenate([columns.aliased, dropped]),
-        relations=np.concatenate([columns.relations, in_coded_columns(columns, relations)]),
-    )
-
-
-def _with_signs(objective: ProfileLikelihood, estimate: Estimate) -> Estimate:
-    """Separating directions form a convex cone. So a sign is open only if the same rows separate without it."""
-    if estimate.limits is None or not estimate.converged:
-        return estimate
-    layout = objective.likelihood.model.layout
-    best = objective.best
-    limits = estimate.limits.copy()
-    for index in np.flatnonzero(np.isnan(limits))[:_MOST_SIGNS]:
-        row = layout.working_combinations(np.eye(1, layout.size, index))
-        held = Subspace.whole(layout.size).constrained(row, np.zeros(1))
-        if len(objective.search(held, None).rows) > len(best.rows):
-            moves = [row[0] @ direction[: layout.size] / np.abs(row).max() for direction in best.directions]
-            limits[index] = np.copysign(np.inf, next((move for move in moves if abs(move) > 1e-8), moves[0]))
-    return replace(estimate, limits=limits)
-
-
 def _effects(
     objective: ProfileLikelihood,
     estimate: Estimate,
@@ -176,14 +133,7 @@ def _effects(
     derivatives, _ = objective.linearised(estimate, expected=False)
     dummies = best.rows.dummies.weighted(derivatives.curvatures)
     count = best.within.count
-    null_parameters = np.zeros(len(estimate.parameters))
-    random = np.random.default_rng(0)
-    for null_directions, pivots in best.dependence:
-        null_parameters += null_directions @ random.uniform(1, 2, len(pivots))
-    undoing = None
-    if null_parameters.any():
-        undoing = null_effects(dummies.dummies, null_parameters @ best.within.columns)
-        undoing -= null_parameters @ best.within.slopes
+    null_parameters = random_null_parameters(best, np.random.default_rng(0))
     return AbsorbedEffects(
         factors,
         values=best.point.effects,
@@ -195,7 +145,7 @@ def _effects(
         relation_effects=_relation_effects(objective),
         information=estimate.information[:count, :count],
         dummies=dummies,
-        known_null_effects=undoing,
+        known_null_effects=undoing_effects(best, null_parameters) if null_parameters.any() else None,
     )
 
 

@@ -137,7 +137,7 @@ class AbsorbedUnits(IndependentUnits):
         if not self.columns:
             return _with_row_leverages(terms, dummies, power).units(), inverse
         crossing = [k for k in self._dummies.finest if not self._is_nested(k)]
-        if not crossing:
+        if not (crossing and within.count):
             return terms.units(), inverse
         squares = _by_column(partial(loops.cluster_squares, *self._sorted, terms.curvatures), within)
         if not self._affords_columns(crossing, squares):

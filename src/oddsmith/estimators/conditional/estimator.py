@@ -32,7 +32,7 @@ class ConditionalMaximumLikelihood(ExtremumEstimator):
             raise OddsmithError(
                 "strata() is for a binary outcome, or Poisson counts, where a set's total removes its intercept. "
                 "For a choice, give each alternative a row, with an outcome that marks the chosen one. Otherwise "
-                "use a group term, such as (1 | set)."
+                "use a group term, such as (1 | set), or for a linear model absorb(set)."
             )
         problem = with_sets(problem)
         sets = problem.sets

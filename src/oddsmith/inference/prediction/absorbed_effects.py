@@ -164,9 +164,12 @@ class _WithEffects(DeltaMethod):
 
     @cached_property
     def _dispersion(self) -> float:
+        """φ. With no coefficient, a sandwich shows no design effect."""
         if self.covariance.basis is not Basis.SANDWICH:
             return self.covariance.dispersion
         count = len(self.effects.information)
+        if not count:
+            return np.nan
         return float(np.sum(self.covariance.matrix[:count, :count] * self.effects.information)) / count
 
     @cached_property
