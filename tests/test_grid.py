@@ -33,6 +33,8 @@ KINDS = {
     "gee": ("binary -theta | poisson | linear", "ml rows memory quasi gee"),
     "separated": ("", "ml rows memory likelihood independent separated"),
     "multilevel": ("joint -bounded", "ml rows memory likelihood independent groups"),
+    "absorbed": ("concave", "ml rows memory likelihood independent absorbed"),
+    "conditional": ("binary logit -theta | poisson", "ml rows memory likelihood sets"),
     "sampled": ("joint", "sampled rows memory"),
     "sampled-multilevel": ("joint -bounded", "sampled rows memory groups"),
     "streamed": ("", "ml rows likelihood independent"),
@@ -50,25 +52,26 @@ NEEDS = {
     "predict residuals": "memory",
     "simulate": "memory -quasi",
     "margins": "rows",
-    "classification": "rows levels",
+    "classification": "rows levels -sets",
     # Under the identity link, an arm with a risk of 0 throughout leaves no room for any slope.
-    "effective_dose": "rows binary -identity | rows binary -separated",
+    "effective_dose": "rows binary -identity -sets | rows binary identity -separated",
     "anova": "ml rows | ml linear",
     "goodness_of_fit": "ml rows",
-    "influence": "ml memory -groups -gee",
+    "influence": "ml memory -groups -gee -absorbed -sets",
     "select": "likelihood",
-    "bootstrap": "likelihood joint -quasi",
+    "bootstrap": "likelihood joint -quasi -absorbed -sets",
     "proportional_odds": "ml rows cuts",
-    "overdispersion": "independent poisson | likelihood counts | likelihood theta",
-    "excess_zeros": "likelihood zeros -quasi -penalised -groups | likelihood zeros groups -hurdle",
+    "overdispersion": "independent poisson | likelihood counts -absorbed | likelihood theta",
+    "excess_zeros": "likelihood zeros -quasi -penalised -groups -absorbed | likelihood zeros groups -hurdle",
     "variances group_effects": "groups",
     "intraclass_correlation": "groups latent",
     "r_squared": "groups latent -nonparallel",
     "median_odds_ratio": "groups logit",
     "plot:forest": "",
-    "plot:curve plot:residuals": "rows",
-    "plot:qq plot:predictive": "rows -quasi",
-    "plot:roc plot:calibration plot:boundary": "rows levels",
+    "plot:curve plot:residuals": "rows -sets",
+    "plot:qq plot:predictive": "rows -quasi -sets",
+    "plot:roc plot:calibration": "rows levels -sets",
+    "plot:boundary": "rows levels -sets -absorbed",
     "plot:cumulative": "rows ordinal",
     "plot:rootogram": "rows counts -quasi",
     "plot:groups": "groups",
@@ -96,7 +99,9 @@ def traits_of(family):
     may_cross = option("nonparallel") and option("model") == "cumulative"
     bounded = option("link") in ("log", "identity")
     no_firth = stereotype or option("scale") or may_cross or bounded or isinstance(family, om.BetaBinomial)
+    is_binomial = isinstance(family, om.Binomial) and not bounded and option("link") != "cauchit"
     traits = {
+        "concave": is_binomial or linear or family in (om.Poisson(), om.NegativeBinomial()),
         "levels": levels,
         "binary": isinstance(family, om.Binomial | om.BetaBinomial),
         "bounded": bounded,
@@ -135,12 +140,14 @@ def rows_for(index):
         arm=np.where(rows["g"] < "e", "a", "b"),
         w=1 + rows.index % 3,
         site=blurred.rank().astype(int) // 11,
+        ward=rows.index % 8,
     )
 
 
 def fitted(kind, entry, rows, folder):
     family = entry.family
     formula = f"{entry.left} ~ {TERMS}" + " + (1 | site)" * ("multilevel" in kind)
+    formula += {"absorbed": " + absorb(ward)", "conditional": " + strata(ward)"}.get(kind, "")
     if "sampled" in kind:
         return om.sample(formula, rows, family, draws=20, chains=1, seed=1)
     if kind == "separated":
@@ -210,6 +217,8 @@ def test_each_method_works_or_refuses(index, kind, tmp_path, request):
         with pytest.raises(om.OddsmithError):
             fitted(kind, EVERY_ENTRY[index], rows_for(index), tmp_path)
         return
+    if kind == "conditional" and family == om.Poisson():
+        has = KINDS["absorbed"][1]
     fit, traits = (
         fitted(kind, EVERY_ENTRY[index], rows_for(index), tmp_path),
         traits_of(family) | set(has.split()),
