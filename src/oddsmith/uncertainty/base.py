@@ -62,7 +62,7 @@ class Uncertainty(ABC):
         self, executor: "Executor", contributions_of: "ContributionsOf", width: int
     ) -> "Uncertainty":
         """If it `samples_rows`: that of the parameters, followed by `width` weighted totals over those rows."""
-        raise NotImplementedError
+        raise TypeError("Totals over rows that are taken as fixed have no sampling error.")
 
     def thinned(self, count: int) -> "Uncertainty":
         """Much the same, with at most `count` points."""
