@@ -240,10 +240,7 @@ def _identity_rows(chosen: Array) -> Array:
 def _with_residuals(columns: Columns, factor: Array, independent: Array) -> Columns:
     """Each nearly collinear column replaced by its least-squares residual from the independent ones before it."""
     collinear = np.flatnonzero(~independent)
-    triangle = factor[np.ix_(independent, independent)]
-    loadings = factor[np.ix_(collinear, independent)]
-    residuals = _identity_rows(~independent)
-    residuals[:, independent] = -blas.dtrsm(1.0, triangle, loadings, side=1, lower=1)
+    residuals = residual_combinations(factor, independent)
     unchanged = independent[columns.residualised]
     return replace(
         columns,
@@ -272,6 +269,20 @@ def _with_scaled_residuals(columns: Columns, scales: Array) -> Columns:
     if not len(scales):
         return columns
     return replace(columns, residual_weights=columns.residual_weights * scales[:, None])
+
+
+def residual_combinations(factor: Array, independent: Array) -> Array:
+    """For each column that `skipping_cholesky` passed over, the weights (p,) that give its least-squares residual.
+
+    They are 1 for that column, and -L₂₁ L₁₁⁻¹ for the independent ones. If the residuals are zero, they are a
+    basis of the null space.
+    """
+    weights = _identity_rows(~independent)
+    if len(weights) and independent.any():
+        triangle = factor[np.ix_(independent, independent)]
+        loadings = factor[np.ix_(~independent, independent)]
+        weights[:, independent] = -blas.dtrsm(1.0, triangle, loadings, side=1, lower=1)
+    return weights
 
 
 def skipping_cholesky(gram: Array, floors: Array) -> tuple[Array, Array]:

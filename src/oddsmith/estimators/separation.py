@@ -13,11 +13,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import blas
 
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
-from oddsmith.design.conditioning import skipping_cholesky
+from oddsmith.design.conditioning import residual_combinations, skipping_cholesky
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.objective import Estimate
 from oddsmith.estimators.row_constraints import RowConstraints
@@ -32,6 +31,8 @@ _BROKEN = STILL / 10
 _SUSPECT_MOVE = 1e-3
 # A column whose pivot is below this share of its sum of squares depends on the earlier ones.
 _DEPENDENT = 1e-11
+# Columns have a mean square near 1, so a sum of squares below this is that of zeros, to rounding error.
+_NO_SQUARES = 1e-20
 # The tightest that HiGHS accepts, and well below what counts as a broken constraint.
 _SOLVER_TOLERANCE = 1e-10
 # Each round adds many constraints, so a few dozen rounds are the most that a sound program takes.
@@ -94,16 +95,17 @@ def _null_space(
     if not len(gram):
         return np.zeros((model.layout.size, 0)), np.zeros(0, np.intp)
     # A level with no events has no unmoved row, and so is a null direction by itself.
-    used = np.flatnonzero(gram.diagonal() > 1e-20)
+    used = np.flatnonzero(gram.diagonal() > _NO_SQUARES)
     is_independent = np.zeros(len(gram), bool)
     if len(used):
-        factor, kept = skipping_cholesky(gram[np.ix_(used, used)], _DEPENDENT * gram.diagonal()[used] + 1e-20)
+        factor, kept = skipping_cholesky(
+            gram[np.ix_(used, used)], _DEPENDENT * gram.diagonal()[used] + _NO_SQUARES
+        )
         is_independent[used] = kept
     dependent = np.flatnonzero(~is_independent)
     basis = 1.0 * (np.arange(len(gram))[:, None] == dependent)
     if is_independent.any() and not kept.all():
-        weights = blas.dtrsm(1.0, factor[np.ix_(kept, kept)], factor[np.ix_(~kept, kept)], side=1, lower=1)
-        basis[np.ix_(used[kept], np.searchsorted(dependent, used[~kept]))] = -weights.T
+        basis[np.ix_(used, np.searchsorted(dependent, used[~kept]))] = residual_combinations(factor, kept).T
     basis = space.expanded(basis)
     basis[np.abs(basis) < _SOLVER_TOLERANCE] = 0
     return basis, space.free[dependent]

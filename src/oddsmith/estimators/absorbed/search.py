@@ -38,11 +38,15 @@ _STALE_MOVE = 0.3
 # Near a finite maximum each step cuts the decrement to less than this share. On the way to infinity none does.
 _LINEAR_RATE = 0.1
 _LINEAR_STEPS = 3
+# A decrement that keeps more than this share has stopped falling.
+_FLAT_RATE = 0.9
 # The longest step in log theta or log sigma.
 _LONGEST_LOG_STEP = 2.0
 # A theta this many times the largest count, and still rising, is infinite. It is then held at the second value.
 _VAST_THETA = 1e3
 _INFINITE_LOG_THETA = 50.0
+# On the way to infinity, each Newton step raises log theta by about 1.
+_RISING_LOG_THETA = 0.5
 
 
 class Point(NamedTuple):
@@ -132,6 +136,49 @@ class Derivatives:
         return information, gradient
 
 
+@dataclass
+class _Progress:
+    """How fast the Newton decrement falls, which tells how exact the next step must be.
+
+    Attributes:
+        moved: How far the predictors have moved since the columns were demeaned.
+        rate: The last decrement over the one before, or 0 at the first step.
+        linear_steps: How many steps in a row have converged no faster than linearly.
+        expected_decrement: That of the next step.
+    """
+
+    moved: float = 0.0
+    decrement: float = np.inf
+    rate: float = 0.0
+    linear_steps: int = 0
+    expected_decrement: float = np.inf
+
+    def column_tolerance(self, may_be_last: bool) -> float | None:
+        """How closely to demean the columns for the next step. None if they can stay as they are."""
+        if may_be_last:
+            return FINAL
+        return ROUGH if self.moved > _STALE_MOVE or self.linear_steps > 1 else None
+
+    def record(self, decrement: float, may_be_last: bool) -> None:
+        """Take note of a step that was found with the `column_tolerance`."""
+        if self.column_tolerance(may_be_last) is not None:
+            self.moved = 0.0
+        self.rate = decrement / self.decrement if self.decrement > 0 else 0.0
+        self.decrement = decrement
+        self.linear_steps = self.linear_steps + 1 if self.rate > _LINEAR_RATE else 0
+        # Newton's method squares the rate at which the decrement falls.
+        self.expected_decrement = decrement * (min(self.rate, 1.0) ** 2 or 1.0)
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether the likelihood is near its bound but converges only linearly, as on the way to infinity."""
+        return self.linear_steps >= _LINEAR_STEPS and self.decrement < 1
+
+    def is_rounding(self, log_likelihood: float) -> bool:
+        """Whether the decrement has stopped falling, at the size of the log-likelihood's rounding error."""
+        return self.is_stalled and self.rate > _FLAT_RATE and self.decrement < _ROUNDING * abs(log_likelihood)
+
+
 @dataclass(eq=False)
 class Search:
     """One search for a maximum within `space`. When it ends, its attributes are those of the last point.
@@ -157,47 +204,37 @@ class Search:
 
     def run(self, tolerance: float) -> None:
         """`tolerance` is the decrement at which the coefficients alone would be exact."""
-        tolerance += (
-            _DECREMENT_PER_LEVEL * self.rows.dummies.width * min(self.rows.total_weight / len(self.rows), 1)
-        )
+        mean_weight = self.rows.total_weight / len(self.rows)
+        tolerance += _DECREMENT_PER_LEVEL * self.rows.dummies.width * min(mean_weight, 1)
         self.derivatives = self.derivatives_at(self.point)
         self.information = np.full((len(self.point.parameters),) * 2, np.nan)
-        linear_steps = 0
-        moved = 0.0
-        expected_decrement = np.inf
+        progress = _Progress()
         for iteration in range(1, _MOST_ITERATIONS + 1):
             if not np.isfinite(self.derivatives.value):
                 self.termination = Termination.NOT_FINITE
                 return
-            is_last = expected_decrement <= tolerance
-            is_stale = moved > _STALE_MOVE or linear_steps > 1
-            last_decrement = self.decrement
-            step = self._step(FINAL if is_last else ROUGH if is_stale else None)
-            moved *= not (is_last or is_stale)
-            rate = self.decrement / last_decrement if last_decrement > 0 else 0.0
-            linear_steps = linear_steps + 1 if rate > _LINEAR_RATE else 0
-            is_stalled = linear_steps >= _LINEAR_STEPS and self.decrement < 1
-            is_converged = is_last and self.decrement <= tolerance
-            if self._holds_infinite_theta(step) or ((is_stalled or is_converged) and self._separates(step)):
-                self.decrement = expected_decrement = np.inf
-                linear_steps = 0
-                moved = np.inf
+            may_be_last = progress.expected_decrement <= tolerance
+            step = self._step(progress.column_tolerance(may_be_last))
+            progress.record(self.decrement, may_be_last)
+            is_converged = may_be_last and self.decrement <= tolerance
+            may_separate = progress.is_stalled or is_converged
+            if self._holds_infinite_theta(step) or (may_separate and self._separates(step)):
+                self.decrement = np.inf
+                progress = _Progress(moved=np.inf)
                 continue
-            is_rounding = (
-                is_stalled and self.decrement < _ROUNDING * abs(self.derivatives.value) and rate > 0.9
-            )
-            if is_converged or (is_last and is_rounding):
+            is_rounding = progress.is_rounding(self.derivatives.value)
+            if is_converged or (may_be_last and is_rounding):
                 self.termination = Termination.CONVERGED if is_converged else Termination.ROUNDING
                 self.point = self.point.moved(step)
                 return
+            if is_rounding:
+                progress.expected_decrement = 0.0
             length = self._advance(step)
             record_step("Newton", iteration, self.derivatives.value, self.decrement, length)
             if not length:
                 self.termination = Termination.NO_ASCENT
                 return
-            moved += length * self._root_mean_square(step)
-            # Newton's method squares the rate at which the decrement falls.
-            expected_decrement = 0.0 if is_rounding else self.decrement * (min(rate, 1.0) ** 2 or 1.0)
+            progress.moved += length * self._root_mean_square(step)
 
     def derivatives_at(self, point: Point, expected: bool = False) -> Derivatives:
         return Derivatives.at(self.rows, point.parameters[self.within.count :], point.predictors, expected)
@@ -255,7 +292,9 @@ class Search:
         if self.derivatives.cross is None or self.rows.distribution.linear_model is not None:
             return False
         parameters = self.point.parameters
-        if step.parameters[-1] < 0.5 or parameters[-1] < np.log(_VAST_THETA * (self.rows.y.max() + 1)):
+        if step.parameters[-1] < _RISING_LOG_THETA:
+            return False
+        if parameters[-1] < np.log(_VAST_THETA * (self.rows.y.max() + 1)):
             return False
         self.has_infinite_theta = True
         self.point = self.point._replace(parameters=np.append(parameters[:-1], _INFINITE_LOG_THETA))

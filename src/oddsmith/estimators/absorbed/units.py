@@ -52,7 +52,7 @@ _DUMMY_TOLERANCE = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
-class _Terms:
+class _Contributions:
     """What the rows add to the units' scores and information, and which rows each unit has.
 
     Attributes:
@@ -80,18 +80,18 @@ class _Terms:
             rows: slice | Array = slice(self.starts[first], self.starts[last])
             rows = rows if self.order is None else self.order[rows]
             design = self.design[:, rows]
-            terms = np.array([self.gradients[rows], self.curvatures[rows]])
+            derivatives = np.array([self.gradients[rows], self.curvatures[rows]])
             if self.ancillary is not None:
                 # Each unit gets one more row, whose design is 1 for that parameter alone.
                 index, *by_row = self.ancillary
                 sums = np.add.reduceat([values[rows] for values in by_row], starts[:-1], axis=1)
                 design = np.insert(design, starts[1:], np.eye(len(design))[:, [index]], axis=1)
-                terms = np.insert(terms, starts[1:], sums, axis=1)
+                derivatives = np.insert(derivatives, starts[1:], sums, axis=1)
                 starts = starts + np.arange(len(starts))
             if self.scales is not None:
-                terms *= np.repeat(self.scales[:, first:last], np.diff(starts), axis=1)
+                derivatives *= np.repeat(self.scales[:, first:last], np.diff(starts), axis=1)
             repeats = None if self.repeats is None else self.repeats[first:last]
-            yield UnitBlock.of_design(design, terms[0], terms[1], starts, repeats)
+            yield UnitBlock.of_design(design, derivatives[0], derivatives[1], starts, repeats)
 
     def units(self) -> IndependentUnits:
         width, rows = self.design.shape
@@ -125,33 +125,33 @@ class AbsorbedUnits(IndependentUnits):
 
     @cached_property
     def _plain(self) -> IndependentUnits:
-        return self._terms(*self.objective.linearised(self.estimate, expected=False)).units()
+        return self._contributions(*self.objective.linearised(self.estimate, expected=False)).units()
 
     def for_leverages(self, inverse: Array, power: float) -> tuple[IndependentUnits, Array]:
         """As in a GLM, leverages are shares of the expected information."""
         derivatives, within = self.objective.linearised(self.estimate, expected=True)
         if within is not self.objective.best.within:
             inverse = self.estimate.space.inverse(derivatives.profiled(within)[0])
-        terms = self._terms(derivatives, within)
+        contributions = self._contributions(derivatives, within)
         dummies = self._dummies.weighted(derivatives.curvatures)
         if not self.columns:
-            return _with_row_leverages(terms, dummies, power).units(), inverse
+            return _with_row_leverages(contributions, dummies, power).units(), inverse
         crossing = [k for k in self._dummies.finest if not self._is_nested(k)]
         if not (crossing and within.count):
-            return terms.units(), inverse
-        squares = _by_column(partial(loops.cluster_squares, *self._sorted, terms.curvatures), within)
+            return contributions.units(), inverse
+        squares = _by_column(partial(loops.cluster_squares, *self._sorted, contributions.curvatures), within)
         if not self._affords_columns(crossing, squares):
             shares = self._residual_shares(crossing, dummies, within, squares)
-            return replace(terms, scales=np.array([shares**power, 1 / shares])).units(), inverse
+            return replace(contributions, scales=np.array([shares**power, 1 / shares])).units(), inverse
         columns = _orthonormal_dummies(dummies, crossing)
-        terms = replace(terms, design=np.concatenate([terms.design, columns]))
-        return terms.units(), scipy.linalg.block_diag(inverse, np.eye(len(columns)))
+        contributions = replace(contributions, design=np.concatenate([contributions.design, columns]))
+        return contributions.units(), scipy.linalg.block_diag(inverse, np.eye(len(columns)))
 
     @property
     def _dummies(self) -> Dummies:
         return self.objective.best.rows.dummies
 
-    def _terms(self, derivatives: Derivatives, within: WithinColumns) -> _Terms:
+    def _contributions(self, derivatives: Derivatives, within: WithinColumns) -> _Contributions:
         rows = self.objective.best.rows
         ancillary = None
         if derivatives.ancillary_gradients is not None:
@@ -164,14 +164,14 @@ class AbsorbedUnits(IndependentUnits):
         by_row = within.columns, derivatives.gradients, derivatives.curvatures
         if self.columns:
             starts, order = self._sorted
-            return _Terms(*by_row, starts, None if self._own_factor == 0 else order, ancillary)
-        terms = _Terms(*by_row, np.arange(len(rows) + 1), None, ancillary)
+            return _Contributions(*by_row, starts, None if self._cluster_factor == 0 else order, ancillary)
+        contributions = _Contributions(*by_row, np.arange(len(rows) + 1), None, ancillary)
         if rows.weights is None or not self.objective.problem.assumptions.include(Assumption.EQUAL_SAMPLING):
-            return terms
-        return replace(terms, repeats=rows.weights, scales=np.array([1 / rows.weights] * 2))
+            return contributions
+        return replace(contributions, repeats=rows.weights, scales=np.array([1 / rows.weights] * 2))
 
     @cached_property
-    def _own_factor(self) -> int | None:
+    def _cluster_factor(self) -> int | None:
         """The absorbed factor whose levels are the clusters, if there is one."""
         for index, (grouping, _) in enumerate(self.factors):
             names = {variable.columns[0] if variable.is_column else None for variable in grouping.variables}
@@ -182,8 +182,8 @@ class AbsorbedUnits(IndependentUnits):
     @cached_property
     def _clusters(self) -> Array:
         """Each row's cluster, as a code."""
-        if self._own_factor is not None:
-            return self._dummies.levels[self._own_factor]
+        if self._cluster_factor is not None:
+            return self._dummies.levels[self._cluster_factor]
         chunks = chunks_of(self.objective.problem)
         _, codes = Labels.of([as_factor(raw_column(chunks, name)) for name in self.columns])
         return codes.astype(np.uint32)[self.objective.best.rows.positions]
@@ -195,7 +195,7 @@ class AbsorbedUnits(IndependentUnits):
         return starts[np.diff(starts, prepend=-1) > 0], order
 
     def _is_nested(self, factor: int) -> bool:
-        return factor == self._own_factor or lies_within(self._dummies.levels[factor], self._clusters)
+        return factor == self._cluster_factor or lies_within(self._dummies.levels[factor], self._clusters)
 
     def _affords_columns(self, crossing: list[int], squares: Array) -> bool:
         rows = len(self._dummies)
@@ -226,7 +226,7 @@ class AbsorbedUnits(IndependentUnits):
     def _within(self, nested: int, factor: int, dummies: WeightedDummies) -> Array:
         """The reciprocals of a factor's weights, once its dummies are demeaned by a `nested` factor's levels."""
         levels = self._dummies.levels
-        if nested == self._own_factor:
+        if nested == self._cluster_factor:
             starts, order = self._sorted
         else:
             order, starts = loops.counting_sort(levels[nested], self._dummies.width)
@@ -239,13 +239,15 @@ def _by_column(function: Callable[[Array], Array], within: WithinColumns) -> Arr
     return np.array(list(in_threads(function, list(within.columns[: within.count]))))
 
 
-def _with_row_leverages(terms: _Terms, dummies: WeightedDummies, power: float) -> _Terms:
-    frequencies = 1.0 if terms.repeats is None else terms.repeats
-    shares = 1 - dummies.leverages(terms.curvatures / frequencies)
+def _with_row_leverages(
+    contributions: _Contributions, dummies: WeightedDummies, power: float
+) -> _Contributions:
+    frequencies = 1.0 if contributions.repeats is None else contributions.repeats
+    shares = 1 - dummies.leverages(contributions.curvatures / frequencies)
     has_residual = shares > _LEAST_RESIDUAL_SHARE
     shares = np.where(has_residual, shares, 1.0)
     scales = np.array([shares ** (power - 0.5), 1 / shares]) * has_residual / frequencies
-    return replace(terms, repeats=frequencies * shares * has_residual, scales=scales)
+    return replace(contributions, repeats=frequencies * shares * has_residual, scales=scales)
 
 
 def _orthonormal_dummies(weighted: WeightedDummies, crossing: list[int]) -> Array:

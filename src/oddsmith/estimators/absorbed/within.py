@@ -11,10 +11,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from oddsmith.data.columns import Array
-from oddsmith.design.conditioning import skipping_cholesky
+from oddsmith.design.conditioning import residual_combinations, skipping_cholesky
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.estimators.absorbed import loops
 from oddsmith.estimators.absorbed.dummies import EXACT, WeightedDummies
@@ -143,11 +142,7 @@ class WithinColumns:
             factor, independent = skipping_cholesky(gram, floors)
             if independent.all():
                 break
-        basis = np.eye(len(gram))[:, ~independent]
-        if basis.size and independent.any():
-            triangle = factor[np.ix_(independent, independent)]
-            loadings = factor[np.ix_(~independent, independent)]
-            basis[independent] = -scipy.linalg.solve_triangular(triangle.T, loadings.T)
+        basis = residual_combinations(factor, independent).T
         basis[np.abs(basis) < _LEAST_TOTAL_SHARE**0.5] = 0
         return Dependence(space.expanded(basis), space.free[~independent])
 

@@ -4,8 +4,9 @@ Let a value have the gradient c in the parameters and d in the effects, and let 
 variance is (c - B d)' V (c - B d) + φ d'(D'W D)⁻ d: the part of the coefficients, which the effects follow, and
 that of the effects given the coefficients. With model-based errors φ is the dispersion, and this is the variance
 that dummy variables would give. A sandwich cannot estimate the second part, since an effect rests on few rows or
-on one cluster, so φ is the coefficients' mean design effect. That serves for averages over independent rows. With
-clusters, an average has a standard error only if the first part is the larger. A single row never has one.
+on one cluster, so φ is the coefficients' mean design effect, tr(V I) / p for their information I (Rao and Scott,
+1981). That is an approximation, which serves for averages over independent rows. With clusters, an average has a
+standard error only if the first part is the larger. A single row never has one.
 """
 
 import warnings
@@ -117,7 +118,7 @@ def _moves(plain: LinearPredictors, levels: Array, parameters: Array, effects: A
     return plain.product(parameters)[0] + effects[levels].sum(axis=0)
 
 
-class _TwoParts(DenseGradient):
+class _SplitGradient(DenseGradient):
     """Rows of c - B d, and last the root of d'(D'W D)⁻ d."""
 
     def degrees_of_freedom(self, df: DegreesOfFreedom) -> Array:
@@ -133,7 +134,7 @@ class _WithEffects(DeltaMethod):
 
     def summarise(self, quantity: Quantity, level: float) -> Inference:
         assert quantity.gradient is not None
-        gradient = self._two_parts(quantity.gradient)
+        gradient = self._split(quantity.gradient)
         of_effects = self._dispersion * gradient.rows[:, -1] ** 2
         is_withheld = np.isnan(of_effects)
         is_average = isinstance(quantity.gradient, DenseGradient)
@@ -144,7 +145,7 @@ class _WithEffects(DeltaMethod):
         if is_average and np.isfinite(quantity.values[0, is_withheld]).any():
             self._warn_of_withheld()
         predictor = quantity.predictor and replace(
-            quantity.predictor, gradient=self._two_parts(quantity.predictor.gradient)
+            quantity.predictor, gradient=self._split(quantity.predictor.gradient)
         )
         reduced = replace(
             quantity, gradient=gradient, predictor=predictor, undetermined=quantity.undetermined | is_withheld
@@ -174,22 +175,22 @@ class _WithEffects(DeltaMethod):
 
     @cached_property
     def _covariance(self) -> Covariance:
-        """That of the two parts."""
+        """That which goes with a `_SplitGradient`: V, and then φ."""
         covariance = self.covariance
         excess = None if covariance.unseen_excess is None else np.pad(covariance.unseen_excess, (0, 1))
         matrix = scipy.linalg.block_diag(covariance.matrix, self._dispersion)
         return replace(covariance, matrix=matrix, unseen_excess=excess)
 
-    def _two_parts(self, gradient: Gradient) -> _TwoParts:
+    def _split(self, gradient: Gradient) -> _SplitGradient:
         slopes = self.effects.slopes
         dummies = self.effects.dummies
         if isinstance(gradient, DenseGradient):
             of_effects = gradient.rows[:, len(slopes) : -1]
             of_parameters = gradient.rows[:, : len(slopes)] - of_effects @ slopes.T
-            besides = DenseGradient(of_parameters).std_error(self.covariance.matrix) ** 2
-            pairs = zip(of_effects, besides, strict=True)
+            parameter_variances = DenseGradient(of_parameters).std_error(self.covariance.matrix) ** 2
+            pairs = zip(of_effects, parameter_variances, strict=True)
             variances = np.array([dummies.variance(*pair) if dummies else np.nan for pair in pairs])
-            return _TwoParts(np.column_stack([of_parameters, np.sqrt(np.maximum(variances, 0))]))
+            return _SplitGradient(np.column_stack([of_parameters, np.sqrt(np.maximum(variances, 0))]))
         assert isinstance(gradient, RowGradient)
         predictors = gradient.block.predictors
         assert isinstance(predictors, _PredictorsWithEffects)
@@ -202,7 +203,7 @@ class _WithEffects(DeltaMethod):
         of_parameters -= (slopes[:, levels].sum(axis=1) * by_predictor[0]).T
         row_variances = dummies.row_variances(levels) if dummies else None
         roots = np.nan if row_variances is None else np.sqrt(np.maximum(row_variances, 0))
-        return _TwoParts(np.column_stack([of_parameters, np.abs(by_predictor[0]) * roots]))
+        return _SplitGradient(np.column_stack([of_parameters, np.abs(by_predictor[0]) * roots]))
 
 
 def effects_table(fitted: Fitted) -> pd.DataFrame:

@@ -87,22 +87,22 @@ class LevelShifts:
             else:
                 probes += [of_level(level, 0.0) for level in levels]
             spans.append(slice(start, len(probes)))
-        found = averages(probes)
+        probed = averages(probes)
         values, jacobian, share_at_limit = (
             np.empty((len(self.shifts), *array.shape[1:]))
-            for array in (found.values, found.jacobian, found.share_at_limit)
+            for array in (probed.values, probed.jacobian, probed.share_at_limit)
         )
         for levels, span in zip(self.intervals, spans, strict=True):
-            at_points = found.values[span], found.jacobian[span]
+            at_points = probed.values[span], probed.jacobian[span]
             if len(levels) <= len(_POINTS):
                 values[levels], jacobian[levels] = at_points
-                share_at_limit[levels] = found.share_at_limit[span]
-            elif _has_converged(found.values[span]):
+                share_at_limit[levels] = probed.share_at_limit[span]
+            elif _has_converged(probed.values[span]):
                 values[levels], jacobian[levels] = self._interpolated(levels, *at_points)
-                share_at_limit[levels] = found.share_at_limit[span.start]
+                share_at_limit[levels] = probed.share_at_limit[span.start]
             else:
                 return None
-        return replace(found, values=values, jacobian=jacobian, share_at_limit=share_at_limit)
+        return replace(probed, values=values, jacobian=jacobian, share_at_limit=share_at_limit)
 
     def _interval(self, levels: Array) -> tuple[float, float]:
         """Its centre and half-length. Levels with equal shifts still need a length, to give a slope."""
@@ -116,9 +116,9 @@ class LevelShifts:
         weights = chebyshev.chebval(positions, _TO_COEFFICIENTS).T
         slope_weights = chebyshev.chebval(positions, chebyshev.chebder(_TO_COEFFICIENTS)).T / radius
         slopes = np.tensordot(slope_weights, values[:, 0], 1)
-        own_gradients = self.gradients[levels] - self.gradients[levels[0]]
+        shift_gradients = self.gradients[levels] - self.gradients[levels[0]]
         jacobian = np.tensordot(weights, jacobian, 1)
-        jacobian[..., : own_gradients.shape[1]] += slopes[..., None] * own_gradients[:, None, None]
+        jacobian[..., : shift_gradients.shape[1]] += slopes[..., None] * shift_gradients[:, None, None]
         return np.tensordot(weights, values, 1), jacobian
 
 
