@@ -45,12 +45,14 @@ def in_bytes(size: float) -> str:
     return f"{size / 1000**power:.3g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
-def unknown(kind: str, name: object, valid: Collection[object]) -> OddsmithError:
-    """The error for a name that is not among the valid ones, with the nearest suggested."""
+def unknown(kind: str, name: object, valid: Collection[object], hint: str = "") -> OddsmithError:
+    """The error for a name that is not among the valid ones, with the `hint` or else the nearest suggested."""
     folded = {str(choice).casefold(): choice for choice in valid}
     nearest = difflib.get_close_matches(str(name).casefold()[:200], folded, n=1)
-    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
-    error = UnknownNameError(f"There is no {kind} {name!r}.{hint} The choices are: {listing(valid, 30)}.")
+    if nearest and not hint:
+        hint = f"Did you mean {folded[nearest[0]]!r}?"
+    sentences = f"There is no {kind} {name!r}.", hint, f"The choices are: {listing(valid, 30)}."
+    error = UnknownNameError(" ".join(filter(None, sentences)))
     error.kind = kind
     error.name = name
     return error

@@ -102,3 +102,19 @@ def test_a_plain_fit_loads_no_heavy_library():
     )
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (finished.returncode, finished.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["low ~ smoke", "--strata", "race"], "add strata(COLUMN) to the formula"),
+        (["low ~ smoke", "--absorb=race"], "add absorb(COLUMN) to the formula"),
+        (["low ~ smoke", "--cluster", "race,ftv"], "repeat the flag"),
+        (["low ~ smoke", "--impute", "--auxiliary", "age lwt"], "['age', 'lwt']"),
+        (["low ~ smoke + cluster(race)"], "--cluster on the command line"),
+        (["low ~ smoke + Strata(race)"], "Did you mean 'strata'?"),
+    ],
+)
+def test_the_habits_of_other_programs_get_the_form_to_use(capsys, arguments, advice):
+    status, _, err = run(capsys, "fit", BIRTHWT, *arguments)
+    assert status == 2 and advice in err

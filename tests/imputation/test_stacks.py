@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import oddsmith as om
+from oddsmith.cli import main
 
 ORIGINAL = pd.DataFrame({"x": [1.5, np.nan, 3.0, 7.0], "g": ["a", "b", None, "a"], "y": [0, 1, 1, 0]})
 COPIES = [ORIGINAL.fillna({"x": x, "g": g}) for x, g in [(2.0, "a"), (4.0, "b"), (5.0, "a")]]
@@ -70,3 +71,27 @@ def test_a_written_stack_is_read_again(tmp_path, name):
 def test_bad_stacks_are_refused(data, message):
     with pytest.raises(om.OddsmithError, match=message):
         om.imputations(data)
+
+
+@pytest.mark.parametrize("by", [".imp", "_mi_m", "Imputation_"])
+def test_a_stack_is_not_fitted_as_one_table(by, tmp_path):
+    stack = stacked(by)
+    path = tmp_path / "stack.csv"
+    stack.to_csv(path, index=False)
+    for data, options in [
+        (stack, {}),
+        (path, {"where": f"`{by}` > 0"}),
+        (path, {"memory_limit": "1MB"}),
+    ]:
+        with pytest.raises(om.OddsmithError, match=f"stack of imputations.*--imputed-by {by}"):
+            om.fit("x ~ y", data, "gaussian", **options)
+    with pytest.raises(om.OddsmithError, match="stack of imputations"):
+        om.impute("x ~ y", path, "gaussian")
+    assert main(["compare", str(path), "x ~ 1", "x ~ y", "--family", "gaussian"]) == 2
+
+
+def test_one_imputation_of_a_stack_or_a_model_of_their_numbers_is_fitted():
+    stack = stacked("_mi_m")
+    assert om.fit("x ~ y", stack, "gaussian", where="_mi_m == 2").nobs == 4
+    assert om.fit("x ~ y", stack[stack["_mi_m"] == 1], "gaussian").nobs == 4
+    assert om.fit("x ~ C(_mi_m)", stack, "gaussian").nobs == 15

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 
-from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
+from cyclopts import App, CycloptsError, Parameter, UnknownOptionError, UnusedCliTokensError
 
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
 
@@ -39,6 +39,12 @@ _COMMANDS = {
     "growth": ("standalone", "Fit a growth curve.", "uspop.csv year population"),
 }
 _SWITCHES_WITH_TERMS = ("--margins", "--risk-ratios", "--adjusted")
+# Options of other programs that are terms of the formula here. The flag with the nearest name would mislead.
+_TERMS_FOR_FLAGS = {
+    "--strata": "For matched sets, add strata(COLUMN) to the formula. A survey's strata are --survey-strata.",
+    "--absorb": "For fixed effects, add absorb(COLUMN) to the formula.",
+    "--offset": "Add offset(COLUMN) to the formula, or for an exposure offset(log(COLUMN)).",
+}
 _LONG_FLAG = re.compile(r"--[a-z][a-z-]*")
 # A negative number, or an expression such as "-age + sex = 0". No flag begins or goes on like these.
 _NEGATIVE_VALUE = re.compile(r"-[\d.]|-[^-].*[ ,]")
@@ -71,6 +77,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.stdout.flush()
     except UnusedCliTokensError as error:
         _complain("error", _stray_words_message(error.unused_tokens or [], words))
+        return 2
+    except UnknownOptionError as error:
+        flag = (error.token.keyword or error.token.value).partition("=")[0]
+        advice = _TERMS_FOR_FLAGS.get(flag)
+        _complain("error", f"Unknown option: {flag}. {advice}" if advice else error)
         return 2
     except (OddsmithError, CycloptsError) as error:
         _complain("error", error)

@@ -1,5 +1,6 @@
 """Which columns of a frame or file are the ones asked for."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -8,6 +9,9 @@ from itertools import count
 from oddsmith.data.columns import Spelling
 from oddsmith.data.spelling import tidy
 from oddsmith.diagnostics import OddsmithError, listing, unknown
+
+# Each program's column that numbers the imputations, with the one that identifies the rows.
+STACK_COLUMNS = {".imp": ".id", "_mi_m": "_mi_id", "_mj": "_mi", "Imputation_": None}
 
 
 def folded(name: str) -> str:
@@ -20,6 +24,15 @@ def matching(pattern: str, names: Iterable[str], taken: Collection[str]) -> list
     free = [name for name in names if name not in taken]
     exact = [name for name in free if fnmatchcase(name, pattern)]
     return exact or [name for name in free if fnmatchcase(folded(name), folded(pattern))]
+
+
+def _absent(name: str, names: Collection[str]) -> OddsmithError:
+    """The error for a column that the data lack. Its name may be several, run together."""
+    pieces = re.split(r"\s*[,+]\s*|\s+", str(name).strip())
+    if len(pieces) > 1 and all(piece in names for piece in pieces):
+        hint = f"Where several are allowed, give the list {pieces!r}, or on the command line repeat the flag."
+        return unknown("column", name, names, hint)
+    return unknown("column", name, names)
 
 
 @dataclass(frozen=True)
@@ -47,7 +60,7 @@ class Selection:
         position_of = {name: position for position, name in enumerate(names)}
         for name in self.wanted:
             if name not in position_of:
-                raise unknown("column", name, position_of)
+                raise _absent(name, position_of)
         matches = (name for pattern in self.patterns for name in matching(pattern, names, self.wanted))
         chosen = names if self.everything else (*self.wanted, *matches)
         selected = {name: position_of[name] for name in chosen}

@@ -108,6 +108,7 @@ _MISPLACED = {
     "offset": "offset() must be a term of its own: y ~ x + offset(log(time)).",
     "absorb": "absorb() must be a term of its own: y ~ x + absorb(firm).",
     "strata": "strata() must be a term of its own: y ~ x + strata(pair).",
+    "cluster": 'Clusters are no term of the formula. Give cluster="clinic" (--cluster on the command line).',
     "cbind": "cbind() must be the whole left side: cbind(successes, failures) ~ x.",
     "c": "A list of values belongs after %in% or knots=.",
 }
@@ -224,7 +225,7 @@ def _standard_name(call: Call) -> str:
     if name in _MISPLACED:
         raise Mistake(call.position, _MISPLACED[name])
     if name not in ELEMENTWISE and name not in _WITH_OPTIONS:
-        choices = [*_WITH_OPTIONS, "factor", "offset", "cbind", "as.Date", *ELEMENTWISE]
+        choices = [*_WITH_OPTIONS, "factor", "offset", "strata", "absorb", "cbind", "as.Date", *ELEMENTWISE]
         error = unknown("function", shortened(name), choices)
         raise Mistake(call.position, f"{error} A column's name with brackets needs `back-quotes`.")
     return name

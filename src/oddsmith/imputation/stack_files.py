@@ -10,10 +10,10 @@ import pandas as pd
 
 from oddsmith.data.columns import Code, Factor, Table, code_of
 from oddsmith.data.loading import to_frame
+from oddsmith.data.names import STACK_COLUMNS
 from oddsmith.data.writing import require_writable, write_atomically
 from oddsmith.diagnostics import OddsmithError, import_extra, listing
 from oddsmith.imputation.imputed_data import ImputedData
-from oddsmith.imputation.stacks import STACK_COLUMNS
 
 # The column that numbers the imputations in each format. Stata reads its own with `mi import ice`.
 _NUMBERING = {

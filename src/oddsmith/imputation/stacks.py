@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Table, code_of, is_missing
+from oddsmith.data.names import STACK_COLUMNS
 from oddsmith.data.partitions import joined
 from oddsmith.diagnostics import OddsmithError, listing, unknown
 from oddsmith.imputation.imputed_data import ImputedCells, ImputedData, cells_of, with_cells
 
-# Each program's column that numbers the imputations, with the one that identifies the rows.
-STACK_COLUMNS = {".imp": ".id", "_mi_m": "_mi_id", "_mj": "_mi", "Imputation_": None}
 _STATA_MARK = "_mi_miss"
 # A file may hold an observed number in single precision in one copy, and in double in another.
 _SAME_NUMBER = 1e-6

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from oddsmith.data.columns import Array, Column, Factor, Table, is_missing
-from oddsmith.data.partitions import Dataset
+from oddsmith.data.partitions import Dataset, Listed, Usable
 from oddsmith.design.rows import read_weights
 from oddsmith.design.variables import require_finite
 from oddsmith.diagnostics import Note, OddsmithError, listing
@@ -17,6 +17,7 @@ from oddsmith.imputation.imputed_data import cells_of
 from oddsmith.imputation.random_intercepts import Grouping
 from oddsmith.model.conditions import learn_conditions, require_rows_left, rows_meeting
 from oddsmith.model.request import Request
+from oddsmith.model.stacked import refuse_stack
 
 # A column is group-level if so many observed values repeat that of their group, and none departs from it.
 _FEWEST_REPEATS = 5
@@ -66,6 +67,7 @@ class Study:
 
         rows, steps = rows_meeting(learn_conditions(request.conditions, Dataset.of(data)), data)
         require_rows_left(len(data), steps)
+        refuse_stack(Listed([Usable(data, rows)]), data.columns, request.model_columns)
         # An expression or grouped counts cannot be turned back into their columns.
         can_impute_outcome = _is_plain(formula.responses) and outcome[0] not in predictors
         required = design if can_impute_outcome else (*design, *outcome)

@@ -29,6 +29,7 @@ from oddsmith.model.request import Request
 from oddsmith.model.response import Response
 from oddsmith.model.sample_design import SampleDesign
 from oddsmith.model.slips import refuse_slips
+from oddsmith.model.stacked import refuse_stack
 from oddsmith.model.survey import Survey
 
 if TYPE_CHECKING:
@@ -179,6 +180,7 @@ def screen_data(request: Request, data: Table | Dataset) -> ScreenedData:
     template = columns.described(dataset.template)
     rows = ScreenedRows.of(dataset.tables, columns.described, _screen(request, formula, names, dataset))
     sample = rows.sample()
+    refuse_stack(rows.parts, template.columns, request.model_columns)
     if request.survey is not None:
         sample = _with_design(sample, request.survey, rows)
     sample = replace(sample, notes=(*template.notes, *sample.notes))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from oddsmith.data.names import Selection
+from oddsmith.data.names import STACK_COLUMNS, Selection
 from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.families import Family
 from oddsmith.formula import Formula, RightHandSide, measured_columns, mentions, parse_formula, parse_side
@@ -173,14 +173,14 @@ class Request:
         return {} if self.family is None else self.family.sides()
 
     @property
-    def _model_columns(self) -> tuple[str, ...]:
+    def model_columns(self) -> tuple[str, ...]:
         """Those that the formulas and the options name, and in which a used row has a value."""
         mentioned = (name for text in (self.formula, *self._sides.values()) for name in mentions(text)[0])
         return tuple(dict.fromkeys((*mentioned, *self.option_columns)))
 
     def wanted(self) -> tuple[tuple[str, ...], bool]:
         """The columns to read, and whether a dot in the formula asks for all the others too."""
-        names = (*self._model_columns, *self._survey_columns, *condition_columns(self.conditions))
+        names = (*self.model_columns, *self._survey_columns, *condition_columns(self.conditions))
         return tuple(dict.fromkeys(names)), mentions(self.formula)[1]
 
     def with_replicates(self, columns: Sequence[str]) -> "Request":
@@ -193,12 +193,12 @@ class Request:
         """The columns that only tell rows apart, as groups, clusters or in `C()`. Their codes must not merge."""
         texts = (self.formula, *self._sides.values())
         measured = {self.weight_column, self.time}.union(*map(measured_columns, texts))
-        return [name for name in self._model_columns if name not in measured]
+        return [name for name in self.model_columns if name not in measured]
 
     def selection(self) -> Selection:
-        """What to ask of the data's reader."""
+        """What to ask of the data's reader. Any column that numbers imputations comes too, to tell a stack by."""
         patterns = () if self.survey is None else self.survey.patterns
-        return Selection(*self.wanted(), codes=self.code_columns(), patterns=patterns)
+        return Selection(*self.wanted(), codes=self.code_columns(), patterns=(*patterns, *STACK_COLUMNS))
 
     def parse(self, columns: tuple[str, ...]) -> tuple[Formula, dict[str, RightHandSide]]:
         """The formula and the family's sides. In a side, a dot stands for the formula's own terms."""

@@ -12,7 +12,7 @@ from oddsmith.cli.flags import panel
 from oddsmith.cli.flags.survey import NO_SURVEY, Repeated, SurveyOptions
 from oddsmith.data.columns import Table
 from oddsmith.data.large.sources import load_in_memory, plan_for
-from oddsmith.data.names import Selection
+from oddsmith.data.names import STACK_COLUMNS, Selection
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.families import FAMILIES, Family, named_family
 from oddsmith.model.conditions import condition_columns
@@ -158,7 +158,7 @@ class FitOptions:
             list(dict.fromkeys((*names, *further))),
             any(everything for _, everything in wanted),
             codes=codes,
-            patterns=survey.patterns if survey else (),
+            patterns=(*(survey.patterns if survey else ()), *STACK_COLUMNS),
         )
         return load_in_memory(
             plan_for(file, selection, self.sheet, self.memory_limit, self.scheduler), purpose
