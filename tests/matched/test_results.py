@@ -183,3 +183,15 @@ def test_the_command_line(mixed, tmp_path, monkeypatch, capsys):
     assert main(["predict", "model.json", "sets.csv", "--keep", "clinic"]) == 0
     printed = pd.read_csv(io.StringIO(capsys.readouterr().out))
     assert_allclose(figures(printed), figures(mixed.predict()), atol=1e-10)
+
+
+@pytest.mark.parametrize("term", ["strata(set)", "absorb(set)"])
+def test_what_the_sets_share_is_shown_as_adjusted_for(term, tmp_path):
+    family = "binomial" if term.startswith("strata") else "gaussian"
+    fit = om.fit(f"case ~ spontaneous + education + age + {term}", INFERT, family)
+    table = fit.ratio_table(crude=False).markdown()
+    assert table.count("adjusted by design") == 4
+    assert "aliased" not in table and "(reference)" not in table
+    fit.report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "the design adjusts for it" in page and "carry its effect" not in page

@@ -3,7 +3,7 @@ import shutil
 import docx
 import numpy as np
 import pytest
-from example_data import BIRTHWT_FILE
+from example_data import BIRTHWT_FILE, EXAMPLES
 from report_pages import AWKWARD, Page, svg_texts
 from specimens import FOLDER, TRIAL
 
@@ -144,3 +144,18 @@ def test_no_piece_of_a_curve_passes_for_a_whole_effect(terms, births, tmp_path):
 
 def test_a_loaded_model_reports_wald_tests(tmp_path):
     assert "Wald" in Page(om.load(FOLDER / "binomial.json"), tmp_path).section("Tests")
+
+
+def test_what_a_plot_warns_of_is_in_its_caption(tmp_path, recwarn):
+    formula = "deaths ~ beer_tax + offset(log(population)) + absorb(state)"
+    om.fit(formula, EXAMPLES / "fatalities.csv", "poisson", cluster="state").report(tmp_path / "report.html")
+    assert not recwarn.list
+    assert "Some averages have no standard error" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_imputed_values_do_not_pass_for_observed_ones(tmp_path):
+    formula = "diabetes ~ skin"
+    om.fit(formula, om.impute(formula, EXAMPLES / "pima.csv", m=2, seed=1)).report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "were used. 98 of 300 rows have an imputed value" in page
+    assert "all the imputations together" in page

@@ -143,3 +143,9 @@ def test_word_tables_have_what_only_the_private_parts_of_python_docx_can_give(fi
     assert last.cells[0].paragraphs[0].style.name == "Table text", "Paragraph._p.style has changed"
     assert header._tr.xpath("w:trPr/w:tblHeader"), "Row._tr has changed"
     assert last.cells[0]._tc.xpath("w:tcPr/w:tcBorders/w:bottom"), "Cell._tc has changed"
+
+
+def test_small_rates_keep_their_digits():
+    frame = pd.DataFrame({"g": list("aabb"), "people": [4e5, 6e5, 1e5, 1e5], "y": [80, 105, 21, 25]})
+    _, _, first, second = rows_of(om.fit("y ~ g + offset(log(people))", frame, "poisson").ratio_table())[:4]
+    assert (first[2], second[2]) == ("0.000185", "0.000230")

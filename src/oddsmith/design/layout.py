@@ -62,6 +62,15 @@ class Section:
     def stop(self) -> int:
         return self.start + self.width * self.part.copies
 
+    @property
+    def adjusted_for(self) -> list[int]:
+        """The columns that matched sets or absorbed effects explain: aliased, but with no other term's."""
+        if not self.part.remarks.constant:
+            return []
+        has_term = np.array([term is not None for term in self.columns.coding.terms])
+        is_alone = np.count_nonzero(self.columns.relations[:, has_term], axis=1) == 1
+        return sorted(self.columns.aliased[is_alone].tolist())
+
     def indices(self, copy: int) -> Array:
         """Where the coefficients of one set are, among all the model's."""
         return self.start + copy * self.width + np.arange(self.width)

@@ -45,13 +45,7 @@ def aliasing_notes(layout: Layout) -> Iterator[Note]:
 
 
 def _constant_columns(section: Section) -> tuple[str, ...]:
-    """The aliased columns whose relations hold no other term's, if the part has a remark on those."""
-    if not section.part.remarks.constant:
-        return ()
-    columns = section.columns
-    has_term = np.array([term is not None for term in columns.coding.terms])
-    is_alone = np.count_nonzero(columns.relations[:, has_term], axis=1) == 1
-    return tuple(columns.coding.names[column] for column in np.sort(columns.aliased[is_alone]))
+    return tuple(section.columns.coding.names[column] for column in section.adjusted_for)
 
 
 def estimate_notes(likelihood: Likelihood, estimate: Estimate, remedy: str | None = None) -> Iterator[Note]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Literal
 
@@ -33,6 +34,7 @@ class Effect:
     `row` is the coefficient's row in the table; a reference level and an aliased column have none.
     The figures are ratios where the part has a name for them, and are for `per` units of a number.
     One that `is_basis` belongs to a column of a spline or polynomial, and means nothing alone.
+    One that `is_adjusted_for` has no row because matched sets or absorbed effects explain its whole term.
     """
 
     part: Part
@@ -44,6 +46,7 @@ class Effect:
     reference: str | None = None
     row: int | None = None
     is_basis: bool = False
+    is_adjusted_for: bool = False
     per: float = 1.0
     estimate: float = math.nan
     low: float = math.nan
@@ -173,6 +176,7 @@ def _effects_of_set(
     """The effects of one set, with no figures yet."""
     part = section.part
     row_of = dict(zip(section.columns.kept.tolist(), section.indices(copy).tolist(), strict=True))
+    adjusted_for = set(section.adjusted_for)
     stop = 0
     for subterm in section.columns.coding.subterms:
         start, stop = stop, stop + subterm.width
@@ -180,16 +184,19 @@ def _effects_of_set(
         if term is None or not part.takes(term):
             continue
         rows = [row_of.get(column) for column in range(start, stop)]
+        effect = partial(
+            Effect, part, copy, term, is_adjusted_for=adjusted_for.issuperset(range(start, stop))
+        )
         if levels := _levels(view, subterm, references):
             names = [view.level(term.label, level) for level in levels]
             has_reference = len(rows) < len(levels)
             reference = names[0] if has_reference else None
             for code, row in enumerate([None, *rows] if has_reference else rows):
-                yield Effect(part, copy, term, view.name(term.label), names[code], code, reference, row)
+                yield effect(view.name(term.label), names[code], code, reference, row)
         else:
             is_basis = any(operand.encoding.suffixes for operand in subterm.operands)
             for cell, row in zip(subterm.cells(), rows, strict=True):
-                yield Effect(part, copy, term, _cell_name(view, subterm, cell), row=row, is_basis=is_basis)
+                yield effect(_cell_name(view, subterm, cell), row=row, is_basis=is_basis)
 
 
 def _levels(view: FitView, subterm: Subterm, references: Mapping[Variable, float]) -> tuple[object, ...]:

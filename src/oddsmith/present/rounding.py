@@ -27,6 +27,12 @@ def rounded(values: Sequence[float], null: float, digits: int = 2) -> list[str]:
     return [_spelt(value, decimals, null) for value in values]
 
 
+def rate(value: float) -> str:
+    """A rate or a mean. One below 0.1, as events per person are, keeps three significant digits."""
+    is_small = 0 < abs(value) < 0.1
+    return _spelt(value, 2 - math.floor(math.log10(abs(value))) if is_small else 2, 0)
+
+
 def _are_told_apart(values: Sequence[float], null: float, decimals: int) -> bool:
     """Whether the rounded estimate and limits stay distinct, keep off `null`, and show two digits."""
     shown = [round(value, decimals) for value in values]
@@ -60,6 +66,8 @@ def _spelt(value: float, decimals: int, null: float) -> str:
 
 def with_interval(effect: Effect, digits: int = 2) -> str:
     """Such as "2.89 (1.37 to 6.08)"."""
+    if effect.is_adjusted_for:
+        return "adjusted by design"
     if effect.is_reference:
         return f"{effect.null:g} (reference)"
     if effect.row is None:

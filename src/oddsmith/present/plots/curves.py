@@ -308,6 +308,10 @@ def _remark(view: FitView, canvas: Canvas, curves: _Curves, setting: Mapping[str
         sample = f" in a sample of {averaged:,} rows" if averaged < view.rows.rows else ""
         unadjusted = "; observed points are unadjusted" if has_points else ""
         canvas.remarks.append(f"The fit is averaged over the other predictors{sample}{unadjusted}.")
+    if any(note.kind == "imputed" for note in view.result.notes):
+        canvas.remarks.append(
+            "The rows are those of all the imputations together, with their imputed values."
+        )
 
 
 def _open_points(axes: Axes, x: Array, y: Array, sizes: Array, colour: Any, marker: str) -> None:

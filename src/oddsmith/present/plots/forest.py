@@ -274,9 +274,14 @@ def _write_lines(axes: Axes, lines: Sequence[Line], series: Sequence[Series]) ->
     return marks, bottom
 
 
+def _is_reference(effect: Effect) -> bool:
+    """A factor with no estimates has nothing to compare with its first level."""
+    return effect.is_reference and not effect.is_adjusted_for
+
+
 def _draw_marks(axes: Axes, marks: Sequence[_Mark], low: float, high: float) -> None:
     """Points and intervals. An arrow stands for a value beyond the axis, such as an infinite one."""
-    if references := [(mark.effect.null, mark.y) for mark in marks if mark.effect.is_reference]:
+    if references := [(mark.effect.null, mark.y) for mark in marks if _is_reference(mark.effect)]:
         axes.plot(*zip(*references, strict=True), "o", color=GREY, markerfacecolor="white", markersize=4.5)
     for series in sorted({mark.series for mark in marks}):
         estimated = [mark for mark in marks if mark.series == series and mark.effect.row is not None]

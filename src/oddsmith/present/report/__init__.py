@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from oddsmith.data.writing import require_writable, write_atomically
-from oddsmith.diagnostics import OddsmithError, import_extra
+from oddsmith.diagnostics import OddsmithError, OddsmithWarning, import_extra
 from oddsmith.present.plots import picture
 from oddsmith.present.report.page import Picture, Points, Report, Text
 from oddsmith.present.tables import formats
@@ -56,10 +57,18 @@ def _finished(report: Report, ending: str) -> Iterator[tuple[str, list[Any]]]:
         if not isinstance(block, Picture):
             return block
         try:
-            image, inches, caption = picture(block.drawing, ending)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", OddsmithWarning)
+                image, inches, caption = picture(block.drawing, ending)
         except OddsmithError as error:
             return Text(printable(f"There is no {block.kind} plot: {error}"))
-        return _Figure(block.kind, image, inches, f"Figure {next(figures)}. {caption}")
+        sentences = dict.fromkeys([f"Figure {next(figures)}.", caption])
+        for warning in caught:
+            if warning.category is OddsmithWarning:
+                sentences[printable(str(warning.message))] = None
+            else:
+                warnings.warn(warning.message, stacklevel=1)
+        return _Figure(block.kind, image, inches, " ".join(sentences))
 
     for section in report.sections:
         if section.blocks:

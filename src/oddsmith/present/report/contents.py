@@ -139,6 +139,7 @@ def _data(view: FitView) -> list[Block]:
     )
     steps = (f"{label} {left}." for label, left in condition_facts(sample.given, sample.conditions))
     sentences = [f"{used} rows{source} were used.", *steps, *(note.message for note in sample.notes)]
+    sentences += [note.message for note in view.result.notes if note.kind == "imputed"]
     return [Text(printable(" ".join(sentences))), sheets.data_sheet(view)]
 
 

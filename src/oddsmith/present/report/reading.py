@@ -46,6 +46,8 @@ def _change(view: FitView, effect: Effect) -> str:
 def _sentence(view: FitView, effect: Effect, level: float) -> str:
     change = _change(view, effect)
     meaning = effect.meaning(view)
+    if effect.is_adjusted_for:
+        return f"{change} has no estimate: the design adjusts for it already."
     if effect.row is None:
         return f"{change} cannot be told apart from the other terms, and has no estimate."
     if not effect.is_finite:
@@ -115,7 +117,7 @@ def _caveats(view: FitView, effects: Sequence[Effect]) -> Iterator[str]:
         yield "A coefficient here is on the scale of the link: its sign can be read, but it is not a ratio."
     if {effect.part.name for effect in effects} - {"main", "threshold"}:
         yield "Each statement concerns one part of the model. The parts act on the outcome together."
-    if any(effect.row is None and not effect.is_reference for effect in effects):
+    if any(effect.row is None and not (effect.is_reference or effect.is_adjusted_for) for effect in effects):
         yield "The terms that an aliased column depends on carry its effect as well as their own."
     yield "These are associations. Whether they are causal depends on the design of the study."
 

@@ -27,7 +27,7 @@ from oddsmith.present.effects import (
 )
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import Observed, Split, observe
-from oddsmith.present.rounding import NO_FIGURE, percent, rounded, short_p_value, with_interval
+from oddsmith.present.rounding import NO_FIGURE, percent, rate, rounded, short_p_value, with_interval
 from oddsmith.present.sets import DISCORDANT_MEANS, discordant_sets
 from oddsmith.present.tables.publication import PublicationTable
 from oddsmith.present.tables.sheet import Row, Sheet
@@ -254,7 +254,7 @@ class _Counts:
         if _has_events(self.view):
             event = 0
         elif not levels:
-            return [size, rounded([observed.rates[effect.code]], 0)[0]]
+            return [size, rate(observed.rates[effect.code])]
         else:
             event = levels.index(effect.section[1]) if self.by_level else distribution.outputs[0]
         cell = event, effect.code
