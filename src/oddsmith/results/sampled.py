@@ -41,11 +41,12 @@ class SampledFit(Output):
 
     _why_absent = "for a fit by om.fit, and this one was sampled"
     _absent: ClassVar = {
-        "loglik deviance aic bic": "Use loo(), or om.compare.",
+        "loglik deviance aic bic qic": "Use loo(), or om.compare.",
         "anova select proportional_odds": "Sample the rival models and give them to om.compare.",
         "goodness_of_fit overdispersion excess_zeros": "Compare the data with posterior_predictive().",
         "convergence": "See the columns on mixing in table(), and divergences.",
-        "absorbed_effects": "Use group_effects().",
+        "absorbed_effects working_correlation": "Use group terms, and group_effects().",
+        "population design_effects": "A survey is fitted by om.fit.",
         "influence": "See pareto_k in loo().rows.",
         "bootstrap": "The draws already give its intervals: see table() and draws().",
     }
