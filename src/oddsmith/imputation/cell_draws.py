@@ -137,23 +137,26 @@ class CellSampler:
         """Pick one of the candidates (C, k) for each cell, by these weights times the dependents' likelihoods."""
         column = self.column
         is_possible = column.scale.is_possible(candidates)
-        candidates = np.where(is_possible, candidates, candidates[0])
+        if not is_possible.all():
+            candidates = np.where(is_possible, candidates, candidates[0])
+            log_weights[~is_possible] = -np.inf
         shifts: dict[tuple[Regression, int], Array] = {}
         for regression in column.dependents:
             log_weights += self._log_likelihoods(regression, candidates, shifts)
-        log_weights[~is_possible | np.isnan(log_weights)] = -np.inf
+        log_weights[np.isnan(log_weights)] = -np.inf
         totals = np.exp(log_weights - log_weights.max(axis=0))
         # Several times as fast as a cumulative sum along so short an axis.
         for earlier, later in pairwise(totals):
             later += earlier
         # Where no weight is positive the totals are NaN, and the current value stays.
-        chosen = (totals < totals[-1] * self.random.random(totals.shape[1])).sum(axis=0)
-        picks = chosen, np.arange(len(chosen))
-        self.cells[column.rows] = candidates[picks][column.units]
+        count = totals.shape[1]
+        chosen = (totals < totals[-1] * self.random.random(count)).sum(axis=0, dtype=np.int32)
+        picks = chosen * np.intp(count) + np.arange(count)
+        self.cells[column.rows] = candidates.take(picks).take(column.units)
         for (regression, index), shift in shifts.items():
             term = self.parameters[regression].intercepts[index]
             values = term.values.copy()
-            values[term.grouping.codes[column.first_rows]] -= shift[picks]
+            values[term.grouping.codes[column.first_rows]] -= shift.take(picks)
             moved = replace(term, values=values)
             self.parameters[regression] = with_intercepts(self.parameters[regression], index, moved)
 
@@ -167,20 +170,21 @@ class CellSampler:
         """
         column = self.column
         parameters = self.parameters[regression]
-        rows = np.tile(column.rows, len(candidates))
         cells = candidates if column.grouping is None else candidates[:, column.units]
-        values, defined = regression.values_at(self.table, column.rows, column.name, cells)
+        eta, defined = regression.predictors_at(
+            self.table, column.rows, column.name, cells, parameters.coefficients
+        )
         y = np.tile(regression.y(self.table, column.rows), len(candidates))
-        eta = regression.model.predictors(values, 0, y).linear(parameters.coefficients)
-        parameters.add_intercepts(eta, rows)
-        log_priors = np.zeros(candidates.shape)
+        if parameters.intercepts:
+            parameters.add_intercepts(eta, np.tile(column.rows, len(candidates)))
+        log_priors: Array | float = 0.0
         for index, term in enumerate(parameters.intercepts):
             if term.grouping is column.grouping:
                 means = self._by_unit(eta[term.predictor]) / np.bincount(column.units)
                 shift = shifts[regression, index] = means - means[0]
                 eta[term.predictor] -= shift[:, column.units].ravel()
                 intercepts = term.values[term.grouping.codes[column.first_rows]] - shift
-                log_priors -= (intercepts / term.sd) ** 2 / 2
+                log_priors = log_priors - (intercepts / term.sd) ** 2 / 2
         likelihoods = regression.model.distribution.derivatives(y, eta, 1)[0]
         likelihoods.reshape(cells.shape)[:, ~regression.counted[column.rows]] = 0
         likelihoods[~defined] = -np.inf

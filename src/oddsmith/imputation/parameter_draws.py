@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.linalg import lapack
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.imputation.random_intercepts import RandomIntercepts
@@ -40,8 +41,9 @@ class Posterior:
         self.regression = regression
         self.parameters = parameters
         rows = regression.rows
-        self.y = regression.y(table, rows)
-        values = regression.values(table, None if len(rows) == len(table) else rows)
+        some_rows = None if len(rows) == len(table) else rows
+        self.y = regression.y(table, some_rows)
+        values = regression.values(table, some_rows)
         self.predictors = regression.model.predictors(values, 0, self.y)
         self.derivatives = partial(regression.model.distribution.derivatives, self.y)
         self._coupled = None if coupled is None else parameters.intercepts[coupled]
@@ -148,21 +150,43 @@ def with_intercepts(parameters: Parameters, index: int, term: RandomIntercepts) 
 
 
 def covariance_root(information: Array) -> Array:
-    """R with R R' = H⁻¹. Eigenvalues count by their size, so that H need not be positive definite."""
+    """R with R R' = H⁻¹. Where H is not clearly positive definite, its eigenvalues count by their size."""
+    factor, failed = lapack.dpotrf(information)
+    if not failed and (factor.diagonal() ** 2 > _LEAST_EIGENVALUE * information.diagonal()).all():
+        return lapack.dtrtri(factor)[0]
     scales = 1 / np.sqrt(np.abs(information.diagonal()))
     eigenvalues, vectors = np.linalg.eigh(np.nan_to_num(information * scales * scales[:, None]))
     return scales[:, None] * vectors / np.sqrt(np.maximum(np.abs(eigenvalues), _LEAST_EIGENVALUE))
+
+
+def _linear_expansion(posterior: Posterior, slopes: Array) -> tuple[Array, Array]:
+    """The gradient and information of the slopes. Without groups, X'r and X'X give them in half the time."""
+    regression = posterior.regression
+    coefficients = posterior.parameters.coefficients
+    if posterior.parameters.intercepts:
+        evaluation = posterior(coefficients, 2)
+        assert evaluation.information is not None
+        return evaluation.gradient[slopes], evaluation.information[np.ix_(slopes, slopes)]
+    matrix, _ = posterior.predictors.matrices[0]
+    precision = np.exp(-2 * coefficients[regression.model.sigma_index])
+    # The offset less y, to which X b is added.
+    errors = posterior.predictors.offsets.get(0, 0.0) - posterior.y[0]
+    matrix.add_product(coefficients, errors)
+    gradient = (regression.precision * (regression.centre - coefficients))[slopes]
+    matrix.add_transposed(-precision * errors, gradient)
+    half = np.diag(regression.precision[slopes] / 2)
+    matrix.add_square(np.full(len(errors), precision), 0, half)
+    return gradient, half + half.T
 
 
 def _draw_linear(posterior: Posterior, random: np.random.Generator) -> Parameters:
     """The slopes are normal given sigma, and sigma² is the residual sum of squares over chi-squared given them."""
     model = posterior.regression.model
     coefficients = posterior.parameters.coefficients.copy()
-    slopes = np.delete(np.arange(len(coefficients)), model.sigma_index)
-    evaluation = posterior(coefficients, 2)
-    assert evaluation.information is not None
-    root = covariance_root(evaluation.information[np.ix_(slopes, slopes)])
-    coefficients[slopes] += root @ (evaluation.gradient[slopes] @ root + random.standard_normal(len(slopes)))
+    slopes = np.arange(model.sigma_index)
+    gradient, information = _linear_expansion(posterior, slopes)
+    root = covariance_root(information)
+    coefficients[slopes] += root @ (gradient @ root + random.standard_normal(len(slopes)))
     parameters = posterior.at(coefficients)
     residuals = posterior.y[0] - posterior.eta(parameters)[0]
     squares = residuals @ residuals + _LEAST_SQUARES * model.distribution.main.unit**2

@@ -97,34 +97,70 @@ class Regression:
         )
         return Parameters(self.centre, self.centre, intercepts)
 
-    def y(self, table: Table, rows: Array) -> Array:
-        """The outcomes (R, n) of these rows."""
+    def y(self, table: Table, rows: Array | None) -> Array:
+        """The outcomes (R, n) of some rows, or of all."""
         if isinstance(self.outcome, ColumnOutcome):
-            return self.outcome.scale.encode(cells_of(table.columns[self.outcome.name])[rows])[None]
-        return self.outcome.take(rows, axis=1)
+            cells = cells_of(table.columns[self.outcome.name])
+            return self.outcome.scale.encode(cells if rows is None else cells.take(rows))[None]
+        return self.outcome if rows is None else self.outcome.take(rows, axis=1)
+
+    @cached_property
+    def _plain_numbers(self) -> dict[str, int]:
+        """The columns that enter as they stand, with their rows in `Values.numbers`."""
+        schema = self.model.layout.schema
+        return {
+            variable.columns[0]: schema.indices[variable]
+            for variable, encoding in schema.encodings.items()
+            if variable.is_column and not encoding.levels
+        }
+
+    @cached_property
+    def _other_encodings(self) -> list[Encoding]:
+        encodings = self.model.layout.schema.encodings
+        return [
+            encoding for variable, encoding in encodings.items() if encoding.levels or not variable.is_column
+        ]
 
     def values(self, table: Table, rows: Array | None) -> Values:
         """The variables in some rows, or in all."""
-        schema = self.model.layout.schema
-        table = table if rows is None else _taken(table, self.columns, rows)
-        encodings = schema.encodings.values()
+        count = len(table if rows is None else rows)
+        others = self._other_encodings
         values = Values(
-            np.empty((sum(encoding.width for encoding in encodings), len(table))),
-            np.empty((sum(bool(encoding.levels) for encoding in encodings), len(table)), np.int16),
+            np.empty((len(self._plain_numbers) + sum(encoding.width for encoding in others), count)),
+            np.empty((sum(bool(encoding.levels) for encoding in others), count), np.int16),
         )
-        self._encode(encodings, table, values)
+        for name, index in self._plain_numbers.items():
+            cells = cells_of(table.columns[name])
+            values.numbers[index] = cells if rows is None else cells.take(rows)
+        if others:
+            self._encode(others, table if rows is None else _taken(table, others, rows), values)
         return values
 
-    def values_at(self, table: Table, rows: Array, name: str, candidates: Array) -> tuple[Values, Array]:
-        """The variables of k rows, at each of a column's candidates (C, k), and where they are defined."""
-        current = self.values(table, rows)
-        values = Values(np.tile(current.numbers, len(candidates)), np.tile(current.codes, len(candidates)))
-        encodings = self.model.layout.schema.encodings
-        changed = [encoding for variable, encoding in encodings.items() if name in variable.columns]
-        others = {other for encoding in changed for other in encoding.variable.columns} - {name}
-        repeated = _taken(table, others, np.tile(rows, len(candidates)))
-        columns = {**repeated.columns, name: with_cells(table.columns[name], candidates.ravel())}
-        return values, self._encode(changed, replace(repeated, columns=columns), values)
+    def predictors_at(
+        self, table: Table, rows: Array, name: str, candidates: Array, coefficients: Array
+    ) -> tuple[Array, Array]:
+        """For k rows at each of a column's candidates (C, k): the predictors (K, C k), and where they are defined.
+
+        If the column enters only as it stands, the predictors are linear in it, and two points give them all.
+        """
+        changed = [encoding for encoding in self._other_encodings if name in encoding.variable.columns]
+        step = 0.0 if changed else float(np.ptp(candidates)) or 1.0
+        points = candidates if changed else candidates[0] + np.array([[0.0], [step]])
+        repeated = np.tile(rows, len(points))
+        values = self.values(table, repeated)
+        if name in self._plain_numbers:
+            values.numbers[self._plain_numbers[name]] = points.ravel()
+        defined = np.ones(candidates.size, bool)
+        if changed:
+            taken = _taken(table, changed, repeated)
+            columns = {**taken.columns, name: with_cells(table.columns[name], points.ravel())}
+            defined = self._encode(changed, replace(taken, columns=columns), values)
+        eta = self.model.predictors(values, 0, self.y(table, repeated)).linear(coefficients)
+        if changed:
+            return eta, defined
+        current, moved = np.split(eta[:, None], 2, axis=2)
+        eta = current + (moved - current) / step * (candidates - candidates[0])
+        return eta.reshape(len(eta), -1), defined
 
     def _encode(self, encodings: Iterable[Encoding], table: Table, values: Values) -> Array:
         """Write these variables into `values`, and return in which rows they are all defined.
@@ -153,7 +189,9 @@ class Regression:
         return parameters.add_intercepts(predictors.linear(parameters.coefficients), rows)
 
 
-def _taken(table: Table, names: Iterable[str], rows: Array) -> Table:
+def _taken(table: Table, encodings: Iterable[Encoding], rows: Array) -> Table:
+    """Some rows of the columns that these variables use."""
+    names = {name for encoding in encodings for name in encoding.variable.columns}
     return Table(
         {name: table.columns[name][rows] for name in names}, range(len(rows)), codebook=table.codebook
     )
