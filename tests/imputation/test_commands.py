@@ -8,6 +8,7 @@ import pyreadstat
 import pytest
 from example_data import EXAMPLES
 
+import oddsmith as om
 from oddsmith.cli import main
 
 PIMA = str(EXAMPLES / "pima.csv")
@@ -66,3 +67,17 @@ def test_a_written_stack_gives_the_fit_of_one_command(tmp_path, capsys):
 def test_refusals(arguments, message, capsys):
     assert main([arguments[0], PIMA, FORMULA, *arguments[1:]]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_models_are_compared_on_imputations(tmp_path, capsys):
+    stack = str(tmp_path / "stack.csv")
+    smaller = "diabetes ~ glu + bmi"
+    imputed = om.impute(FORMULA, PIMA, m=3, seed=2)
+    imputed.save(stack)
+    expected = om.fit(FORMULA, imputed).table().set_index("term").loc["skin", "p_value"]
+    for file, flags in [(stack, ["--imputed-by", ".imp"]), (PIMA, ["--impute", "--m", "3", "--seed", "2"])]:
+        assert main(["compare", file, smaller, FORMULA, *flags, "--json"]) == 0
+        printed = json.loads(capsys.readouterr().out)
+        assert printed["nobs"] == 300
+        assert printed["comparison"][1]["p_value"] == pytest.approx(expected)
+    assert main(["compare", stack, smaller, FORMULA, "--imputed-by", ".imp"]) == 0

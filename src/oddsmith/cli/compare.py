@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import oddsmith
+from oddsmith.cli.flags.imputation import ImputationOptions
 from oddsmith.cli.flags.model import FamilyOptions, FitOptions
 from oddsmith.cli.flags.output import IntervalOptions
 from oddsmith.cli.flags.parsing import head_and_settings
@@ -23,8 +24,10 @@ def compare(
     file: Path,
     /,
     *models: str,
+    seed: int | None = None,
     family: FamilyOptions = FamilyOptions(),
     options: FitOptions = FitOptions(),
+    missing: ImputationOptions = ImputationOptions(),
     output: IntervalOptions = IntervalOptions(),
     publishing: PublishOptions = PublishOptions(),
 ) -> None:
@@ -34,18 +37,25 @@ def compare(
         file: A CSV, Excel, Parquet, SPSS, Stata or SAS file.
         models: Two or more formulas. Family options for one model alone follow it after semicolons, as in
             "visits ~ age; family=negbin; zero=1".
+        seed: With --impute, gives the same imputations again. They are compatible with the largest model.
     """
     if len(models) < 2:
         raise OddsmithError("Give the file and then two or more formulas, each in quotes.")
     output.check()
+    missing.check()
     publishing.check([file])
     requests = [_request(model, family) for model in models]
-    table = options.table(file, requests, "This command")
+    if missing.impute or missing.imputed_by is not None:
+        largest = max(requests, key=lambda request: (len(request.model_columns), len(request.formula)))
+        data, _ = missing.applied(largest.formula, file, largest.family, seed, options.keywords())
+        table = data.completed_table(0)
+    else:
+        table = options.table(file, requests, "This command")
+        data = to_frame(table)
     # Rows leave by a condition, so that a survey keeps its whole design.
     completeness = _completeness(table, requests, options)
     keywords: dict[str, Any] = options.keywords(*completeness) | {"sheet": None}
-    frame = to_frame(table)
-    fits = [oddsmith.fit(request.formula, frame, request.family, **keywords) for request in requests]
+    fits = [oddsmith.fit(request.formula, data, request.family, **keywords) for request in requests]
     comparison = oddsmith.compare(*fits)
     publishing.write(oddsmith.side_by_side(*fits), output)
     rows_left = fits[0].flow()["rows"]
