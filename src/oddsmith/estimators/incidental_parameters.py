@@ -31,13 +31,18 @@ def incidental_parameter_notes(problem: Problem, absorbed: Mapping[Term, int]) -
         per_level = observations / count
         if count >= _MANY_LEVELS and per_level <= _FEW_OBSERVATIONS and _has_others(problem, term):
             name = term.label
+            if isinstance(distribution, Counts):
+                example = "any theta comes out too large"
+                alternative = f", or fit plain Poisson counts with errors clustered by {name}"
+            else:
+                example = "with pairs, a log odds ratio doubles"
+                alternative = f" or, for matched sets with a binary outcome, strata({name})"
             yield Note(
                 "incidental_parameters",
                 (name,),
                 f"{name} has {count:,} levels with about {per_level:.2g} observations in each. A coefficient for "
-                "each biases the other estimates of this model, and more levels do not help: with pairs, a log "
-                f"odds ratio doubles. Write (1 | {name}) instead or, for matched sets with a binary outcome, "
-                f"strata({name}).",
+                f"each biases the other estimates of this model, and more levels do not help: {example}. "
+                f"Write (1 | {name}) instead{alternative}.",
             )
 
 
