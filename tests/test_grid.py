@@ -55,7 +55,7 @@ NEEDS = {
     "classification": "rows levels -sets",
     # Under the identity link, an arm with a risk of 0 throughout leaves no room for any slope.
     "effective_dose": "rows binary -identity -sets | rows binary identity -separated",
-    "anova": "ml rows | ml linear",
+    "anova": "ml rows | ml linear | ml overdispersed",
     "goodness_of_fit": "ml rows",
     "influence": "ml memory -groups -gee -absorbed -sets",
     "select": "likelihood",
@@ -223,6 +223,8 @@ def test_each_method_works_or_refuses(index, kind, tmp_path, request):
         fitted(kind, EVERY_ENTRY[index], rows_for(index), tmp_path),
         traits_of(family) | set(has.split()),
     )
+    if any(note.kind == "overdispersion" for note in fit.notes):
+        traits.add("overdispersed")
     has_limits = any(note.kind in ("separation", "boundary") for note in fit.notes)
     cell, faults = index * len(KINDS) + list(KINDS).index(kind), []
     for number, (name, needs) in enumerate(NEEDS.items()):

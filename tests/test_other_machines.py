@@ -74,7 +74,7 @@ def test_no_control_groups_are_no_limit(confine, tmp_path):
 @pytest.mark.parametrize("encoding", ["cp1252", "cp437", "ascii"])
 def test_results_print_in_a_code_page(encoding, monkeypatch):
     rows = TRIAL.assign(arm=TRIAL["arm"].replace("control", "řízení"))
-    fit = om.fit("visits ~ x + arm", rows, "poisson")
+    fit = om.fit("visits ~ x + arm", rows, "poisson", vcov="observed")
     linear = om.fit("score ~ x + (1 | clinic)", rows, "gaussian")
     monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), encoding))
     for result in (fit, linear, linear.ratio_table(), fit.test("x = 0"), om.crosstab(rows, "arm", "cured")):
