@@ -95,3 +95,25 @@ def test_one_imputation_of_a_stack_or_a_model_of_their_numbers_is_fitted():
     assert om.fit("x ~ y", stack, "gaussian", where="_mi_m == 2").nobs == 4
     assert om.fit("x ~ y", stack[stack["_mi_m"] == 1], "gaussian").nobs == 4
     assert om.fit("x ~ C(_mi_m)", stack, "gaussian").nobs == 15
+
+
+def shuffled_copies():
+    """Sixty rows, in another order in each copy and with nothing but `person` to tell. Person 7's x is imputed."""
+    frame = pd.DataFrame({"person": np.arange(60), "x": np.arange(60) % 25 * 1.0})
+    copies = [frame.assign(x=frame["x"].mask(frame["person"] == 7, 0.5 + k)) for k in range(3)]
+    return [copy.sample(frac=1, random_state=k, ignore_index=True) for k, copy in enumerate(copies)]
+
+
+def test_copies_in_different_orders_are_matched_by_a_column_of_unique_values():
+    copies = shuffled_copies()
+    imputed = om.imputations(copies)
+    assert {name: cells.values.tolist() for name, cells in imputed.cells.items()} == {
+        "x": [[0.5], [1.5], [2.5]]
+    }
+    assert imputed.complete(3)["person"].tolist() == copies[0]["person"].tolist()
+
+
+def test_copies_in_different_orders_that_cannot_be_matched_are_refused():
+    copies = [copy.assign(person=copy["person"] // 2) for copy in shuffled_copies()]
+    with pytest.raises(om.OddsmithError, match="'person' has the same values in each, but in another order"):
+        om.imputations(copies)

@@ -14,6 +14,8 @@ from oddsmith.imputation.imputed_data import ImputedCells, ImputedData, cells_of
 _STATA_MARK = "_mi_miss"
 # A file may hold an observed number in single precision in one copy, and in double in another.
 _SAME_NUMBER = 1e-6
+# Two imputations never draw the same set of so many different values, so such cells have changed places.
+_FEWEST_REORDERED = 20
 
 
 def from_stack(stack: Table, by: str) -> ImputedData:
@@ -153,6 +155,8 @@ def _from_copies(stack: Table, copies: Mapping[int, Array]) -> ImputedData:
         _require_same_size(first, len(base), number, len(rows))
     numbers = [number for number in copies if number]
     positions = np.array([copies[number] for number in numbers])
+    if first != 0:
+        positions = _in_one_order(stack, positions)
     original = stack.take(base)
     columns = dict(original.columns)
     cells = {}
@@ -165,6 +169,33 @@ def _from_copies(stack: Table, copies: Mapping[int, Array]) -> ImputedData:
             columns[name] = _blanked(column, rows)
             cells[name] = ImputedCells(rows, values[:, rows])
     return ImputedData(replace(original, columns=columns), cells, len(numbers), knows_missing=first == 0)
+
+
+def _in_one_order(stack: Table, positions: Array) -> Array:
+    """The `positions` (m, n) of copies that have no original to be checked against.
+
+    If their rows are in different orders, they are matched by a column that has each of its values once.
+    """
+    reordered = [name for name, column in stack.columns.items() if _is_reordered(cells_of(column)[positions])]
+    if not reordered:
+        return positions
+    for name in reordered:
+        values = cells_of(stack.columns[name])[positions]
+        if len(np.unique(values[0])) == values.shape[1]:
+            order = np.argsort(values, axis=1)
+            return np.take_along_axis(positions, order[:, np.argsort(order[0])], axis=1)
+    raise OddsmithError(
+        f"The imputations differ in their rows: {reordered[0]!r} has the same values in each, but in another "
+        "order. Put the rows of each in the same order, or add a column that identifies them."
+    )
+
+
+def _is_reordered(values: Array) -> bool:
+    """Whether the copies (m, n) of a column differ, but only in their order."""
+    differs = ~np.isclose(values, values[0], 0, 0, equal_nan=True).all(axis=0)
+    ascending = np.sort(values[:, differs], axis=1)
+    has_same_values = np.isclose(ascending, ascending[0], 0, 0, equal_nan=True).all()
+    return bool(has_same_values) and len(np.unique(ascending[0])) >= _FEWEST_REORDERED
 
 
 def _require_observed_kept(changed: Array, name: str, numbers: Sequence[int], original: Table) -> None:
