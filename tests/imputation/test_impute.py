@@ -241,3 +241,9 @@ def test_overdispersed_counts_do_not_bias_a_poisson_fit():
 def test_clusters_with_a_bounded_link():
     imputed = om.impute("event ~ x", simple(), om.Binomial(link="log"), cluster="g", m=2, seed=1)
     assert imputed.mixing()["mixed"].all()
+
+
+def test_rows_that_a_condition_on_an_imputed_column_leaves_out_are_warned_of(mixed):
+    lacking = mixed["age"].isna().sum()
+    with pytest.warns(om.OddsmithWarning, match=f"Nothing was imputed in {lacking} rows that lack age"):
+        om.impute("y ~ age + smokes", mixed, where="age >= 45", m=2, seed=1)

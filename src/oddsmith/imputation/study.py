@@ -1,6 +1,6 @@
 """What is to be imputed: the rows, the role of each column, and the groups."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +15,13 @@ from oddsmith.formula.syntax import Name
 from oddsmith.formula.terms import columns_of
 from oddsmith.imputation.imputed_data import cells_of
 from oddsmith.imputation.random_intercepts import Grouping
-from oddsmith.model.conditions import learn_conditions, require_rows_left, rows_meeting
+from oddsmith.model.conditions import (
+    Step,
+    condition_columns,
+    learn_conditions,
+    require_rows_left,
+    rows_meeting,
+)
 from oddsmith.model.request import Request
 from oddsmith.model.stacked import refuse_stack
 
@@ -29,6 +35,7 @@ class Study:
 
     Attributes:
         covariates: The columns of the analysis model's terms and offsets.
+        design: The columns of the groups and the weights, which are never imputed.
         groupings: Those of the group terms, then of the clusters, then of a survey's strata.
         weights: The sampling weights, if they vary.
     """
@@ -90,7 +97,7 @@ class Study:
             design,
             _groupings(units, table),
             _varying(read_weights(table, weights[0])) if weights else None,
-            notes,
+            (*_undecided_notes(steps, (*outcome, *covariates, *auxiliary), data), *notes),
         )
 
     @property
@@ -198,6 +205,21 @@ def _require_usable(table: Table, name: str, must_be_sure: bool) -> None:
         require_finite(np.where(is_missing(column), 0.0, column.astype(float)), variable, table)
     elif must_be_sure:
         evaluate(variable, replace(table, columns={name: column}), {})
+
+
+def _undecided_notes(steps: Sequence[Step], imputed: Sequence[str], data: Table) -> Iterator[Note]:
+    """A condition on a column that is to be imputed excludes the very rows that lack it."""
+    for step in steps:
+        names = [name for name in condition_columns([step.criterion]) if name in imputed]
+        incomplete = tuple(name for name in names if is_missing(data.columns[name]).any())
+        if step.unknown and incomplete:
+            yield Note(
+                "not_imputed",
+                incomplete,
+                f"Nothing was imputed in {step.unknown:,} rows that lack {listing(incomplete)}, since it is "
+                f"unknown whether they meet {step.criterion}. To keep them, impute without this condition and "
+                "give it only to the fit, which applies it in each imputation.",
+            )
 
 
 def _rows_with(names: Sequence[str], table: Table, rows: Array) -> tuple[Array, tuple[Note, ...]]:
