@@ -1,6 +1,7 @@
 """What a pooled fit shows, and what it refuses."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from example_data import BIRTHWT
 from imputed import BIRTHS, copies_of, stack_of
@@ -112,3 +113,29 @@ def test_a_term_that_the_imputation_left_out_is_warned_of():
     assert om.fit("ftv ~ lwt", imputed).family == om.Poisson()
     with pytest.warns(om.OddsmithWarning, match="left out lwt:smoke"):
         om.fit("ftv ~ lwt * smoke", imputed)
+
+
+def test_offsets_and_absorbed_factors_that_the_imputation_left_out_are_warned_of():
+    original = ORIGINAL.assign(clinic=np.arange(len(ORIGINAL)) % 9, years=1 + np.arange(len(ORIGINAL)) % 4)
+    imputed = om.impute("ftv ~ lwt", original, "poisson", m=2, seed=1)
+    with pytest.warns(om.OddsmithWarning, match=r"left out offset\(log\(years\)\)"):
+        om.fit("ftv ~ lwt + offset(log(years))", imputed)
+    with pytest.warns(om.OddsmithWarning, match="left out clinic"):
+        om.fit("ftv ~ lwt + absorb(clinic)", imputed)
+
+
+def test_imputing_with_clusters_allows_for_their_intercepts():
+    original = ORIGINAL.assign(clinic=np.arange(len(ORIGINAL)) % 9)
+    imputed = om.impute("ftv ~ lwt", original, "poisson", cluster="clinic", m=2, seed=1)
+    for term in ("(1 | clinic)", "absorb(clinic)"):
+        assert "not_imputed" not in {note.kind for note in om.fit(f"ftv ~ lwt + {term}", imputed).notes}
+
+
+def test_the_summary_shows_no_df_of_an_infinite_estimate_and_none_in_the_billions():
+    frame = pd.DataFrame({"g": ["rare"] * 6 + ["a", "b"] * 100, "y": [0] * 6 + [0, 0, 1, 1, 1] * 40})
+    copies = [frame, frame, frame.assign(y=frame["y"].mask(frame.index == 0, 1))]
+    with pytest.warns(om.OddsmithWarning, match="Separation"):
+        lines = str(om.fit("y ~ g", om.imputations(copies))).splitlines()
+    cells = {line.split()[0]: line.split()[1:] for line in lines if line.startswith("g[")}
+    assert cells["g[rare]"][:4] == ["-inf", ".", ".", "."]
+    assert cells["g[b]"][2] == "inf"

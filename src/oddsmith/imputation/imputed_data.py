@@ -8,7 +8,8 @@ from oddsmith.data.columns import Array, Column, Factor, Table
 from oddsmith.data.names import Selection
 from oddsmith.diagnostics import Note
 from oddsmith.families import Family
-from oddsmith.formula import Formula, RightHandSide
+from oddsmith.formula import Formula, RightHandSide, Term, Variable
+from oddsmith.formula.terms import GroupTerm, columns_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class ImputationModel:
         formula: The analysis model with which they are compatible.
         sides: The family's further right-hand sides, such as `zero`.
         auxiliary: The further columns that informed them.
-        design: The columns of weights, strata and clusters that they respect.
+        design: The columns of weights, strata, clusters and groups that they respect.
         where: The conditions that the imputed rows meet. Other rows keep their missing values.
         methods: How each incomplete column was modelled, in words.
     """
@@ -42,25 +43,40 @@ class ImputationModel:
     seed: int | None = None
 
     def left_out(self, formula: Formula, sides: Iterable[RightHandSide] = ()) -> list[str]:
-        """The outcomes, terms and group terms of another model that the imputation did not have.
+        """The outcomes, terms, offsets and groups of another model that the imputation did not have.
 
         Their associations with the incomplete columns are biased towards zero (Meng, 1994).
         """
-        imputed_sides = (self.formula.right, *self.sides)
-        terms = {term for side in imputed_sides for term in side.terms}
-        variables = {*self.formula.responses, *(offset for side in imputed_sides for offset in side.offsets)}
-        columns = {*self.formula.columns, *self.auxiliary, *self.design}
-        groups = {group.text for group in self.formula.right.groups}
-        absent = [outcome.label for outcome in formula.responses if not columns.issuperset(outcome.columns)]
+        absent = [outcome.label for outcome in formula.responses if not self._has_columns(outcome)]
         for side in (formula.right, *sides):
-            for term in side.terms:
-                first, *others = term.variables
-                is_plain = first.is_column or first.is_column_as_factor
-                is_known = first in variables or (is_plain and first.columns[0] in columns)
-                if term not in terms and (others or not is_known):
-                    absent.append(term.label)
-            absent += [group.text for group in side.groups if group.text not in groups]
+            absent += [term.label for term in side.terms if not self._has_term(term)]
+            absent += [f"offset({offset.label})" for offset in side.offsets if not self._has_columns(offset)]
+            absent += [group.text for group in side.groups if not self._has_group_term(group)]
+            absent += [
+                factor.label for factor in side.nuisance_factors if not self._has_columns(*factor.variables)
+            ]
         return list(dict.fromkeys(absent))
+
+    def _has_columns(self, *variables: Variable) -> bool:
+        in_sides = (name for side in self.sides for name in side.columns)
+        columns = {*self.formula.columns, *in_sides, *self.auxiliary, *self.design}
+        return columns.issuperset(columns_of(variables))
+
+    def _has_term(self, term: Term) -> bool:
+        """Any column that took part has its main effect. Interactions and transforms must have been written."""
+        sides = (self.formula.right, *self.sides)
+        if any(term in side.terms for side in sides):
+            return True
+        if len(term.variables) > 1:
+            return False
+        (variable,) = term.variables
+        if variable.is_column or variable.is_column_as_factor:
+            return self._has_columns(variable)
+        return variable in self.formula.responses or any(variable in side.offsets for side in sides)
+
+    def _has_group_term(self, group: GroupTerm) -> bool:
+        """Clusters and a survey's units had random intercepts too. Nothing had random slopes."""
+        return not group.effects.terms and set(columns_of(group.factors)) <= set(self.design)
 
 
 @dataclass(frozen=True, eq=False)

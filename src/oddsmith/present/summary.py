@@ -33,6 +33,8 @@ _TITLES = {
 }
 # Past this share of incomplete rows, readers commonly expect more than an analysis of the complete ones.
 _MANY_INCOMPLETE = 0.1
+# A term that imputation hardly touches has billions of df. Past this many, t is normal to every printed digit.
+_MOST_POOLED_DF = 1e6
 _FMI_MEANS = "FMI is the fraction of the information on an estimate that the missing values cost."
 
 
@@ -182,7 +184,9 @@ def _estimate_grids(fitted: Fitted, level: float) -> list[Grid]:
     if fitted.design is not None:
         table.insert(table.columns.get_loc("statistic"), "Deff", fitted.design.effects)
     if covariance.pooling:
-        missing_information = covariance.pooling.missing_information(layout, table["df"].to_numpy())
+        df = np.where(table["std_error"].isna(), np.nan, table["df"])
+        table["df"] = np.where(df > _MOST_POOLED_DF, np.inf, df)
+        missing_information = covariance.pooling.missing_information(layout, df)
         table.insert(table.columns.get_loc("statistic"), "FMI", missing_information)
     return list(coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level))
 
