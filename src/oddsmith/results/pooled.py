@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -90,28 +90,15 @@ class PooledFit(Fit):
         with serial_blas():
             return pooled_anova(self._model, test, part)
 
-    def margins(
-        self,
-        terms: str | Sequence[str] | None = None,
-        at: Mapping[str, Any] | None = None,
-        by: str | Sequence[str] | None = None,
-        *,
-        kind: str = "difference",
-        data: Any = None,
-        level: float = 0.95,
-        groups: str = "population",
+    def _margins(
+        self, margins_of: Callable[..., pd.DataFrame], kind: str, data: Any, level: float, groups: str
     ) -> pd.DataFrame:
-        """As for one set of data. Averages over the fitted rows are taken in each imputation, and then pooled."""
-        from oddsmith.inference.prediction.margins import margins
+        """Averages over the fitted rows are taken in each imputation, and then pooled."""
         from oddsmith.inference.prediction.pooled import pooled_margins
 
         if not self._predicts_in_each(data):
-            return super().margins(terms, at, by, kind=kind, data=data, level=level, groups=groups)
-        level = require_level(level)
-        tables = [
-            margins(fit._problem, fit._predictor_for(groups), terms, at, by, kind, data, level, with_df=True)
-            for fit in self.fits
-        ]
+            return super()._margins(margins_of, kind, data, level, groups)
+        tables = [margins_of(fit._problem, fit._predictor_for(groups), with_df=True) for fit in self.fits]
         return pooled_margins(tables, kind, self._fitted.model.distribution.bounds, level)
 
     def predict(

@@ -3,7 +3,8 @@
 import os
 import warnings
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -163,8 +164,15 @@ class Predictions(Result):
         """
         from oddsmith.inference.prediction.margins import margins
 
-        predictor = self._predictor_for(groups)
-        return margins(self._averaged, predictor, terms, at, by, kind, data, require_level(level))
+        level = require_level(level)
+        margins_of = partial(margins, terms=terms, at=at, by=by, kind=kind, data=data, level=level)
+        return self._margins(margins_of, kind, data, level, groups)
+
+    def _margins(
+        self, margins_of: Callable[..., pd.DataFrame], kind: str, data: Any, level: float, groups: str
+    ) -> pd.DataFrame:
+        """`margins_of` gives the table that was asked for, from a problem and a predictor."""
+        return margins_of(self._averaged, self._predictor_for(groups))
 
     def classification(
         self, data: Any = None, threshold: float | None = None, *, level: float = 0.95, groups: str = "known"
