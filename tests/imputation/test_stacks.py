@@ -117,3 +117,9 @@ def test_copies_in_different_orders_that_cannot_be_matched_are_refused():
     copies = [copy.assign(person=copy["person"] // 2) for copy in shuffled_copies()]
     with pytest.raises(om.OddsmithError, match="'person' has the same values in each, but in another order"):
         om.imputations(copies)
+
+
+def test_a_parquet_stack_keeps_the_order_of_the_levels(tmp_path):
+    grades = pd.CategoricalDtype(["b", "a"], ordered=True)
+    om.imputations(stacked().astype({"g": grades})).save(tmp_path / "stack.parquet")
+    assert om.imputations(tmp_path / "stack.parquet").complete(1)["g"].dtype == grades

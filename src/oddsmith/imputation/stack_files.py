@@ -47,16 +47,23 @@ def numbered_tables(data: ImputedData, by: str = ".imp") -> Iterator[Table]:
         yield replace(table, columns={by: np.full(rows, number), **identifiers, **table.columns})
 
 
+def stack_frame(data: ImputedData) -> pd.DataFrame:
+    return pd.concat(map(to_frame, numbered_tables(data)), ignore_index=True)
+
+
 def write_stack(data: ImputedData, path: str | os.PathLike[str]) -> None:
     ending = stack_ending(path)
     require_writable(path, data.inputs)
     tables = numbered_tables(data, _NUMBERING[ending])
     if ending in (".sav", ".dta"):
         write_atomically(path, lambda draft: _write_labelled(list(tables), draft, ending), inputs=data.inputs)
-        return
-    from oddsmith.data.large.output import write_frames
+    elif ending == ".parquet":
+        # pandas keeps the order of the levels, on which references and ordinal outcomes depend.
+        write_atomically(path, stack_frame(data).to_parquet, inputs=data.inputs)
+    else:
+        from oddsmith.data.large.output import write_frames
 
-    write_frames(map(to_frame, tables), path, data.inputs, index=False)
+        write_frames(map(to_frame, tables), path, data.inputs, index=False)
 
 
 def _write_labelled(tables: list[Table], path: Path, ending: str) -> None:

@@ -14,7 +14,7 @@ from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_whole
 from oddsmith.families import Family, named_family
 from oddsmith.imputation.imputed_data import ImputedData
-from oddsmith.imputation.stack_files import numbered_tables, write_stack
+from oddsmith.imputation.stack_files import stack_frame, write_stack
 from oddsmith.imputation.stacks import from_stack, from_tables
 from oddsmith.model.request import Request
 from oddsmith.model.survey import Survey
@@ -41,9 +41,7 @@ class Imputations(ImputedData, Printable):
 
     def stack(self) -> "pd.DataFrame":
         """All the copies in one long table, as mice has it: `.imp` is 0 for the original, and `.id` the row."""
-        import pandas as pd
-
-        return pd.concat(map(to_frame, numbered_tables(self)), ignore_index=True)
+        return stack_frame(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the stack, which `imputations` reads again.
