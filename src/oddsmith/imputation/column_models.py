@@ -63,9 +63,8 @@ def choose_model(name: str, observed: Column, predictors: Array, is_code: bool) 
     values = np.unique(cells)
     if len(values) == 2:
         return ColumnModel(Categories(values), Binomial(), "logistic")
-    if (isinstance(observed, Factor) and not observed.ordered) or (
-        is_code and not isinstance(observed, Factor)
-    ):
+    is_unordered = not observed.ordered if isinstance(observed, Factor) else is_code
+    if is_unordered:
         if len(values) > MOST_LEVELS:
             raise OddsmithError(
                 f"{name!r} has {len(values):,} levels, and a column that is imputed or auxiliary may have at most "

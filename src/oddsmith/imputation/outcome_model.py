@@ -45,7 +45,9 @@ def outcome_regression(
 
     problem, regression = regression_in(study.request.family)
     nearest = _nearest_distribution(problem.family, regression, study, table)
-    return regression if nearest is None else regression_in(nearest)[1], problem.family
+    if nearest is not None:
+        _, regression = regression_in(nearest)
+    return regression, problem.family
 
 
 def _nearest_distribution(

@@ -95,7 +95,10 @@ class GroupTerms:
         structure = self._structure
         rows, columns = structure.entries
         units = symmetric(structure, np.eye(structure.size))
-        changes, totals, covariances, adjusted = [], [], [], []
+        changes = []
+        totals = []
+        covariances = []
+        adjusted = []
         for change, root, fitted in zip(self._changes_of_basis, self._roots, self.fits, strict=True):
             components = fitted.covariance.components
             if components is None:
