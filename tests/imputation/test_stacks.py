@@ -87,6 +87,8 @@ def test_a_stack_is_not_fitted_as_one_table(by, tmp_path):
             om.fit("x ~ y", data, "gaussian", **options)
     with pytest.raises(om.OddsmithError, match="stack of imputations"):
         om.impute("x ~ y", path, "gaussian")
+    with pytest.raises(om.OddsmithError, match="stack of imputations"):
+        om.crosstab(stack.assign(high=stack["x"] > 0, even=stack.index % 2), "high", "even")
     assert main(["compare", str(path), "x ~ 1", "x ~ y", "--family", "gaussian"]) == 2
 
 

@@ -61,9 +61,10 @@ def choose_event(name: str, levels: Sequence[Level], event: object) -> Level:
     by_code = {code_of(level): level for level in levels}
     if by_code.keys() == {0, 1}:
         return by_code[1]
+    choices = " or ".join(f"event={level!r}" for level in levels[:2])
     raise OddsmithError(
-        f"{name!r} has the values {listing(levels)}. Say which is the event, as in event={levels[-1]!r} "
-        f"(--event on the command line): a guess could invert every odds ratio."
+        f"{name!r} has the values {listing(levels)}. Say which is the event, as in {choices} "
+        "(--event on the command line): a guess could invert every odds ratio."
     )
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.data.loading import load_selection
-from oddsmith.data.names import Selection
-from oddsmith.data.partitions import Dataset, Usable
+from oddsmith.data.names import STACK_COLUMNS, Selection
+from oddsmith.data.partitions import Dataset, Listed, Usable
 from oddsmith.design.rows import missing_values
 from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.model.conditions import (
@@ -18,6 +18,7 @@ from oddsmith.model.conditions import (
     require_rows_left,
     rows_meeting,
 )
+from oddsmith.model.stacked import refuse_stack
 from oddsmith.model.survey import Survey
 
 
@@ -54,11 +55,13 @@ def choose_rows(
         if role_of.setdefault(name, role) != role:
             raise OddsmithError(f"{name!r} is both {role_of[name]} and {role}. Name two different columns.")
     names = list(dict.fromkeys((*role_of, *condition_columns(where), *(survey.columns if survey else ()))))
-    table = load_selection(data, Selection(names, codes=codes, patterns=survey.patterns if survey else ()))
+    patterns = (*(survey.patterns if survey else ()), *STACK_COLUMNS)
+    table = load_selection(data, Selection(names, codes=codes, patterns=patterns))
     if not len(table):
         raise OddsmithError("The data have no rows.")
     used, conditions = rows_meeting(learn_conditions(where, Dataset.of(table)), table)
     require_rows_left(len(table), conditions)
+    refuse_stack(Listed([Usable(table, used)]), table.columns, role_of)
     missing = missing_values(Usable(table, used).take(role_of), role_of)
     if not missing:
         return ChosenRows(Usable(table, used), list(table.notes), conditions, ())
