@@ -314,7 +314,7 @@ def test_values_far_outside_the_fitted_range(options):
             om.OddsmithWarning, match=r"'age' is 999 in row 32.*1 more.*between 10 and 70"
         ) as caught:
             risks(model, "new.csv", **options)
-        assert options or caught[0].filename == __file__
+        assert options or caught[0].filename == risks.__code__.co_filename
     saved = Path("model.json").read_text()
     assert "17.3" not in saved and [10, 70] in [
         column.get("range") for column in json.loads(saved)["model"]["columns"]
