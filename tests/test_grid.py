@@ -54,7 +54,7 @@ NEEDS = {
     "margins": "rows",
     "classification": "rows levels -sets",
     # Under the identity link, an arm with a risk of 0 throughout leaves no room for any slope.
-    "effective_dose": "rows binary -identity -sets | rows binary identity -separated",
+    "effective_dose": "rows binary -bounded -sets | ml rows bounded -identity -sets | ml rows identity -separated",
     "anova": "ml rows | ml linear | ml overdispersed",
     "goodness_of_fit": "ml rows",
     "influence": "ml memory -groups -gee -absorbed -sets",
@@ -236,7 +236,9 @@ def test_each_method_works_or_refuses(index, kind, tmp_path, request):
         if not (is_turn or request.config.getoption("whole_grid")):
             continue
         try:
-            assert_sound(called(fit, name, tmp_path), name, has_limits)
+            # The prior of a log or identity link can give a risk above 1, for which nothing is drawn.
+            has_blanks = name == "prior_predictive" and "bounded" in traits
+            assert_sound(called(fit, name, tmp_path), name, has_limits or has_blanks)
             assert must_work, "it should refuse"
         except om.OddsmithError as error:
             if must_work or "\n" in str(error):

@@ -68,6 +68,8 @@ class DeltaMethod(Uncertainty):
                 low, high = (
                     np.where(has_error, quantity.predictor.shifted(s), np.nan) for s in (-shift, shift)
                 )
+                # At a limit the two ends differ only by rounding, which may put them out of order.
+                high = np.where(high < low, low, high)
             else:
                 low, high = quantity.scale.interval(estimate, critical * std_error)
             statistic = quantity.scale.statistic(estimate, std_error)

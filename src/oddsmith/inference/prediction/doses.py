@@ -52,6 +52,11 @@ def effective_dose(
     distribution = predictor.model.distribution
     if len(distribution.outcome.levels) != 2 or len(distribution.outputs) != 1:
         raise OddsmithError("An effective dose is for a binomial model. Use margins with at for this one.")
+    if distribution.constraints and len(predictor.points) > 1:
+        raise OddsmithError(
+            "With a log or identity link, a draw has no risk where its curve leaves 0 to 1, so a posterior "
+            "gives no effective dose. Use a logit link, or margins with at."
+        )
     probabilities = _require_probabilities(p)
     settings = settings_of(problem, at)
     observed = problem.executor
