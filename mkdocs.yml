@@ -45,6 +45,7 @@ nav:
       - guides/bayes.md
       - guides/penalised.md
   - "Guides: designs and data":
+      - guides/clusters.md
       - guides/surveys.md
       - guides/missing-data.md
       - guides/hard-data.md
