@@ -92,7 +92,7 @@ class MatrixBuilder:
     width: int
 
     def matrix(self, values: Values, start: int, stop: int) -> Matrix:
-        entries = np.empty((len(self.slots), stop - start))
+        entries = loops.aligned_empty(len(self.slots), stop - start)
         index = np.empty((len(self.slots) - len(self.dense_columns), stop - start), np.uint32)
         recipe = self.numbers, self.factors, self.slots, self.scales, self.renumbering
         loops.assemble(values.numbers, values.codes, start, *recipe, entries, index)

@@ -14,6 +14,18 @@ from oddsmith.runtime import compiled, vectorised
 _STRIP_ROWS = 768
 # Which pairs of sparse slots `sparse_cross` adds. Half is the lower triangle, with half of the diagonal.
 NO_PAIRS, HALF_OF_PAIRS, ALL_PAIRS = range(3)
+# The numbers in a line of the processor's cache, which is also the most that a vector instruction loads.
+LINE_DOUBLES = 8
+
+
+def aligned_empty(rows: int, columns: int) -> Array:
+    """An empty matrix that begins at a line of the cache, as all its rows do if they are whole lines long.
+
+    NumPy's own arrays need not. Vector loads then straddle two lines, and `dense_cross` takes a tenth longer.
+    """
+    memory = np.empty(rows * columns + LINE_DOUBLES)
+    first = -(memory.ctypes.data // memory.itemsize) % LINE_DOUBLES
+    return memory[first : first + rows * columns].reshape(rows, columns)
 
 
 @compiled

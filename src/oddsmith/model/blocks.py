@@ -10,6 +10,7 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import Layout
+from oddsmith.design.loops import LINE_DOUBLES
 from oddsmith.design.predictors import LinearPredictors
 from oddsmith.design.variables import Values
 from oddsmith.families import Categorical, Distribution
@@ -46,11 +47,12 @@ class Model:
     direction: Array | None = None
 
     def spans(self, rows: int) -> Iterator[tuple[int, int]]:
-        """The start and stop of each block of this many rows."""
+        """The start and stop of each block of this many rows. All but the last are whole lines of the cache."""
         count = -(-rows // int(self.layout.block_multiple * self.layout.block_rows))
-        for k in range(count):
+        size = LINE_DOUBLES * -(-rows // max(LINE_DOUBLES * count, 1))
+        for start in range(0, rows, size or 1):
             stop_if_abandoned()
-            yield rows * k // count, rows * (k + 1) // count
+            yield start, min(start + size, rows)
 
     def blocks(self, chunk: Chunk) -> Iterable[Block]:
         if chunk.cache is None:
