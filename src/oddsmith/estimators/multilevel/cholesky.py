@@ -216,17 +216,23 @@ def _reverse(starts: Array, rows: Array, dense: int, columns: int, values: Array
 @compiled
 def _forward(starts: Array, rows: Array, values: Array, right: Array) -> None:
     for j in range(len(starts) - 1):
-        for c in range(right.shape[1]):
-            right[j, c] = solved = right[j, c] / values[starts[j]]
-            for a in range(starts[j] + 1, starts[j + 1]):
-                right[rows[a], c] -= values[a] * solved
+        below = values[starts[j] + 1 : starts[j + 1]]
+        below_rows = rows[starts[j] + 1 : starts[j + 1]]
+        reciprocal = 1.0 / values[starts[j]]
+        for c in range(np.uint64(right.shape[1])):
+            right[j, c] = solved = right[j, c] * reciprocal
+            for a in range(len(below)):
+                right[below_rows[a], c] -= below[a] * solved
 
 
 @compiled
 def _backward(starts: Array, rows: Array, values: Array, right: Array) -> None:
     for j in range(len(starts) - 2, -1, -1):
-        for c in range(right.shape[1]):
+        below = values[starts[j] + 1 : starts[j + 1]]
+        below_rows = rows[starts[j] + 1 : starts[j + 1]]
+        reciprocal = 1.0 / values[starts[j]]
+        for c in range(np.uint64(right.shape[1])):
             total = right[j, c]
-            for a in range(starts[j] + 1, starts[j + 1]):
-                total -= values[a] * right[rows[a], c]
-            right[j, c] = total / values[starts[j]]
+            for a in range(len(below)):
+                total -= below[a] * right[below_rows[a], c]
+            right[j, c] = total * reciprocal
