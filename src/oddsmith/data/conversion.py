@@ -16,7 +16,7 @@ import pandas as pd
 
 from oddsmith.data.columns import Array, Column, Factor, code_type
 from oddsmith.data.dates import since_midnight
-from oddsmith.data.labels import boolean_factor, plain, relabelled, verbatim_factor
+from oddsmith.data.labels import PLAIN_TYPES, boolean_factor, plain, relabelled, verbatim_factor
 from oddsmith.data.text import EXACT, frame_column
 from oddsmith.diagnostics import OddsmithError
 
@@ -264,7 +264,8 @@ def _decimal_factor(codes: Array, distinct: Sequence[Decimal]) -> Factor:
 
 
 def _declared_factor(codes: Array, categories: Sequence[Any], ordered: bool) -> Factor:
-    labels = [plain(_local_time(category)) for category in categories]
+    is_plain = PLAIN_TYPES.issuperset(map(type, categories))
+    labels = categories if is_plain else [plain(_local_time(category)) for category in categories]
     levels = tuple(dict.fromkeys(labels))
     if len(levels) < len(labels):
         return replace(relabelled(codes, labels, levels), ordered=ordered)

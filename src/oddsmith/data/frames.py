@@ -1,8 +1,7 @@
 """pandas, Polars and Arrow tables, and dicts of columns, as tables; and a table as a DataFrame again."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from oddsmith import mention
-from oddsmith.data.columns import Array, CodedLabel, Column, Description, Factor, Table, code_of
+from oddsmith.data.columns import CodedLabel, Column, Description, Factor, Table, code_of
 from oddsmith.data.conversion import Converter
 from oddsmith.data.names import Selection
 from oddsmith.diagnostics import OddsmithError
@@ -22,9 +21,6 @@ CODEBOOK = "oddsmith_codebook"
 # Below this many rows, columns are converted in less time than threads take to start.
 _THREADED_ROWS = 200_000
 _THREADS = 4
-# With more columns and fewer rows than these, copying a frame's numbers is quicker than making each a Series.
-_MANY_COLUMNS = 500
-_FEW_ROWS = 2_000
 
 
 def frame_table(data: Any, selection: Selection) -> Table:
@@ -99,35 +95,16 @@ def _pandas_table(frame: pd.DataFrame, selection: Selection) -> Table:
                 mention.python_only(f"{name!r} is the frame's index, not a column. Pass frame.reset_index().")
             )
     positions = selection.positions([str(key) for key in keys])
-    sources: dict[str, Any]
-    if len(positions) > _MANY_COLUMNS and len(frame) < _FEW_ROWS:
-        copies = _copied_numbers(frame, positions.values())
-        sources = {
-            name: copies[position] if position in copies else frame[keys[position]]
-            for name, position in positions.items()
-        }
-    elif 2 * len(positions) > len(keys):
-        # Going through all the columns takes half as long for each as looking one up.
-        series = [column for _, column in frame.items()]
-        sources = {name: series[position] for name, position in positions.items()}
-    else:
-        sources = {name: frame[keys[position]] for name, position in positions.items()}
+    sources = {name: _stored_column(frame, position) for name, position in positions.items()}
     table = typed_table(sources, frame.index, selection)
     return _with_labels(table, json.loads(frame.attrs[CODEBOOK])) if CODEBOOK in frame.attrs else table
 
 
-def _copied_numbers(frame: pd.DataFrame, positions: Iterable[int]) -> dict[int, Array]:
-    """Those of the columns at these positions that have NumPy's types of numbers."""
-    dtypes = frame.dtypes.tolist()
-    by_dtype = defaultdict(list)
-    for position in positions:
-        if isinstance(dtype := dtypes[position], np.dtype) and dtype.kind in "iuf" and dtype.isnative:
-            by_dtype[dtype].append(position)
-    copies: dict[int, Array] = {}
-    for alike in by_dtype.values():
-        columns = np.ascontiguousarray(frame.take(alike, axis=1).to_numpy().T)
-        copies.update(zip(alike, columns, strict=True))
-    return copies
+def _stored_column(frame: pd.DataFrame, position: int) -> Any:
+    """A column's own array, in a twentieth of the time of a Series. pandas does not promise to keep the method."""
+    if hasattr(pd.DataFrame, "_get_column_array"):
+        return frame._get_column_array(position)
+    return frame.iloc[:, position]
 
 
 def _with_labels(table: Table, labels: Mapping[str, Any]) -> Table:

@@ -18,6 +18,8 @@ Other = TypeVar("Other")
 _ANSWERS = (("no", "yes"), ("n", "y"), ("false", "true"))
 # "false" and "true" can be written in 32 + 16 mixes of cases, so more labels cannot all be answers.
 _MOST_SPELLINGS = 48
+PLAIN_TYPES = frozenset({str, int, float, bool, CodedLabel})
+_NUMPY_SCALARS = (np.number, np.bool_, np.str_)
 _TOTALS = frozenset({"Total", "TOTAL", "Totals", "Subtotal", "Grand Total", "Grand total"})
 _NUMERAL = re.compile(r"[+-]?[0-9]{1,80}(?:\.[0-9]{0,80})?")
 _ZERO_DECIMALS = re.compile(r"[.,]0*$")
@@ -25,9 +27,9 @@ _ZERO_DECIMALS = re.compile(r"[.,]0*$")
 
 def plain(value: Any) -> Level:
     """A label as one of Python's own scalars. A value label keeps its code."""
-    if isinstance(value, np.number | np.bool_ | np.str_):
+    if isinstance(value, _NUMPY_SCALARS):
         value = value.item()
-    if type(value) in (str, int, float, bool, CodedLabel):
+    if type(value) in PLAIN_TYPES:
         return value
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
@@ -114,6 +116,8 @@ def decoded(value: Other) -> Other | Array:
 def label_notes(name: str, factor: Factor) -> Iterator[Note]:
     """Notes on levels that may be typing slips, one code written in two ways, or sums of the other levels."""
     texts = [level for level in factor.levels if isinstance(level, str)]
+    if not texts:
+        return
     if alike := _groups_sharing(texts, _without_slips):
         only_case = all(len({text.casefold() for text in group}) == 1 for group in alike)
         difference = "letter case" if only_case else "letter forms, spaces or a full stop"

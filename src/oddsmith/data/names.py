@@ -3,8 +3,9 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
-from itertools import count
+from fnmatch import translate
+from functools import lru_cache
+from itertools import compress, count
 
 from oddsmith import mention
 from oddsmith.data.columns import Spelling
@@ -16,6 +17,7 @@ from oddsmith.diagnostics import OddsmithError, listing, unknown
 STACK_COLUMNS = {".imp": ".id", "_mi_m": "_mi_id", "_mj": "_mi", "Imputation_": None}
 
 
+@lru_cache(maxsize=4096)
 def folded(name: str) -> str:
     """A name without the differences of case and spacing that exports of one file can have."""
     return " ".join(tidy(name).casefold().split())
@@ -24,8 +26,14 @@ def folded(name: str) -> str:
 def matching(pattern: str, names: Iterable[str], taken: Collection[str]) -> list[str]:
     """The names, other than those `taken`, that match a pattern such as "rep*". Case counts unless none does."""
     free = [name for name in names if name not in taken]
-    exact = [name for name in free if fnmatchcase(name, pattern)]
-    return exact or [name for name in free if fnmatchcase(folded(name), folded(pattern))]
+    exactly, nearly = _expressions(pattern)
+    return list(filter(exactly.match, free)) or list(compress(free, map(nearly.match, map(folded, free))))
+
+
+@lru_cache
+def _expressions(pattern: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """The regular expressions for a pattern as it stands, and folded."""
+    return re.compile(translate(pattern)), re.compile(translate(folded(pattern)))
 
 
 def _absent(name: str, names: Collection[str]) -> OddsmithError:

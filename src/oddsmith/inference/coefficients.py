@@ -22,10 +22,12 @@ def wald_table(fitted: Fitted, level: float) -> dict[str, Array]:
 def as_frame(layout: Layout, columns: dict[str, Array], exponentiate: bool) -> pd.DataFrame:
     """The table as users see it. Where an estimate is exponentiated, its error follows by the delta method."""
     entries = layout.coefficients
-    logged = np.array([entry.model_part.logged for entry in entries], bool)
-    is_exponentiated = logged | np.array([exponentiate and not entry.is_ancillary for entry in entries], bool)
+    logged = [entry.model_part.logged for entry in entries]
     columns = dict(columns)
-    if is_exponentiated.any():
+    if exponentiate or any(logged):
+        is_exponentiated = np.logical_or(
+            logged, [exponentiate and not entry.is_ancillary for entry in entries]
+        )
         with np.errstate(over="ignore", invalid="ignore"):
             for name in ("estimate", "conf_low", "conf_high"):
                 columns[name] = np.where(is_exponentiated, np.exp(columns[name]), columns[name])
@@ -33,13 +35,22 @@ def as_frame(layout: Layout, columns: dict[str, Array], exponentiate: bool) -> p
         # That theta or sigma equals 1 is no hypothesis of interest.
         for name in ("statistic", "p_value"):
             columns[name] = np.where(logged, np.nan, columns[name])
-    # pandas takes as long to infer the type of three lists of text as a small fit takes to converge.
-    header = _header(("part", "term", *columns))
-    labels = pd.array([entry.part for entry in entries] + [entry.term for entry in entries], header.dtype)
-    arrays = labels[: len(entries)], labels[len(entries) :], *columns.values()
-    frame = pd.DataFrame(dict(enumerate(arrays)), pd.RangeIndex(len(entries)), copy=False)
-    frame.columns = header.copy()
-    return frame
+    labels = {"part": [entry.part for entry in entries], "term": [entry.term for entry in entries]}
+    return _frame(labels, columns)
+
+
+def _frame(texts: dict[str, list[str]], numbers: dict[str, Array]) -> pd.DataFrame:
+    """`pd.DataFrame(texts | numbers)`, which pandas 3 builds from blocks in a quarter of the time."""
+    header = _header((*texts, *numbers))
+    if not (hasattr(pd.api, "internals") and isinstance(header.dtype, pd.StringDtype)):
+        return pd.DataFrame(texts | numbers)
+    positions = np.arange(len(header))
+    values = np.array(list(numbers.values()), float)
+    blocks = [(pd.array(text, header.dtype), positions[k : k + 1]) for k, text in enumerate(texts.values())]
+    blocks.append((values, positions[len(texts) :]))
+    return pd.api.internals.create_dataframe_from_blocks(
+        blocks, pd.RangeIndex.from_range(range(values.shape[1])), header.copy()
+    )
 
 
 @functools.cache
