@@ -71,12 +71,14 @@ class Resampler:
         units: Each row's cluster, or its own number if its weight is no frequency. With None, a row stands for
             as many independent units as its weight says.
         cluster_columns: Those of the clusters, if there are any.
+        grouped: The rows of grouped counts, if `chunk` has them split into their levels.
     """
 
     problem: Problem
     chunk: Chunk
     units: Array | None
     cluster_columns: tuple[str, ...]
+    grouped: Chunk | None = None
 
     @classmethod
     def of(cls, problem: Problem, single_trials: bool) -> "Resampler":
@@ -94,9 +96,9 @@ class Resampler:
         is_whole = chunk.weights is None or bool((chunk.weights == np.rint(chunk.weights)).all())
         if not (is_whole and problem.assumptions.include(Assumption.EQUAL_SAMPLING)):
             return cls(problem, chunk, np.arange(len(chunk)), ())
-        return cls(
-            problem, _by_level(chunk) if single_trials and len(chunk.outcomes) > 1 else chunk, None, ()
-        )
+        if single_trials and len(chunk.outcomes) > 1:
+            return cls(problem, _by_level(chunk), None, (), grouped=chunk)
+        return cls(problem, chunk, None, ())
 
     @cached_property
     def weights(self) -> Array:
@@ -149,7 +151,7 @@ class Resampler:
         """
         rows = np.flatnonzero(copies)
         frequencies = (self.weights_of(copies) if self.has_frequencies else copies)[rows]
-        schema, values = self._relearnt(Usable(table_of(self.chunk), rows, frequencies))
+        schema, values = self._relearnt(self._teaching(rows, frequencies))
         chunk = self.rows_of(copies, values)
         executor = InMemory([chunk])
         squares = np.einsum("vn,vn->v", chunk.values.numbers, chunk.values.numbers)
@@ -197,6 +199,15 @@ class Resampler:
             for variable, encoding in self.problem.model.layout.schema.encodings.items()
             if any(isinstance(node, Call) and is_transform(node) for node in walk(variable.expression))
         ]
+
+    def _teaching(self, rows: Array, frequencies: Array) -> Usable:
+        """The rows that knots and centres come from. As in a fit, their trials give them no more weight."""
+        table = table_of(self.chunk)
+        if self.grouped is None:
+            return Usable(table, rows, frequencies)
+        originals, first = np.unique(np.asarray(table.row_labels)[rows], return_index=True)
+        weights = self.grouped.weights
+        return Usable(table, rows[first], None if weights is None else weights[originals])
 
     def _relearnt(self, resample: Usable) -> tuple[Schema, Values]:
         schema = self.problem.model.layout.schema

@@ -244,3 +244,13 @@ def test_uneven_folds_do_not_hide_the_ranking_of_a_strongly_shrunk_model():
     fit = om.fit("low ~ lwt", BIRTHWT, penalty=om.Ridge(1000.0))
     auc = fit.validate(folds=10, seed=1).measures.iloc[0]
     assert abs(auc["optimism"]) < 0.02
+
+
+def test_knots_of_grouped_counts_are_not_weighted_by_their_trials():
+    """With so many trials a fold hardly changes the fit, unless the heavy rows drag its knots along."""
+    x = np.linspace(0, 1, 21)
+    trials = np.where(x < 0.2, 200_000, 20_000)
+    events = np.rint(trials * (0.5 + 0.4 * np.sin(9 * x)))
+    fit = om.fit("cbind(a, b) ~ ns(x, df=4)", {"x": x, "a": events, "b": trials - events}, vcov="observed")
+    apparent = fit.classification().measures.set_index("measure")["estimate"]["brier"]
+    assert_allclose(corrected(fit, "brier", folds=3), apparent, atol=1e-4)
