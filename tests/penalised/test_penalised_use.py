@@ -184,3 +184,18 @@ def test_the_command_line_gives_the_same_fit(fit, capsys, tmp_path):
     page = (tmp_path / "r.html").read_text()
     assert "cross-validation" in page
     assert "Tests of the terms" not in page
+
+
+def test_only_new_rows_are_classified_with_intervals(fit):
+    apparent = fit.classification()
+    assert apparent.measures[["conf_low", "conf_high"]].isna().all(axis=None)
+    assert "validate()" in str(apparent)
+    held_out = om.fit(FORMULA, BIRTHS[::2], penalty=om.Ridge(0.01)).classification(BIRTHS[1::2]).measures
+    assert held_out.query("measure != 'brier'")["conf_low"].notna().all()
+
+
+def test_a_huge_odds_ratio_is_printed_with_three_digits():
+    x = np.linspace(-2, 2, 100)
+    separated = om.fit("y ~ x", {"x": x, "y": x > 0}, penalty=om.Ridge(1e-4))
+    assert 1e4 < np.exp(separated.coef["x"]) < 1e9
+    assert f" {np.exp(separated.coef['x']):.2e}\n" in str(separated)

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from rich.cells import cell_len
 
+from oddsmith.design.parts import Ratio
 from oddsmith.diagnostics import Note
 from oddsmith.present.terminal import for_terminal
 from oddsmith.present.terminal import printable as printable
@@ -47,6 +48,8 @@ _OWN_COLUMN = re.compile(
 )
 # From here on, fixed decimals would make a column too wide.
 _LARGEST_FIXED = 1e9
+# From here on, the further digits of an odds ratio or the like are noise.
+_LARGEST_FIXED_RATIO = 1e4
 _LEAST_P_VALUE = 0.0001
 
 
@@ -83,7 +86,7 @@ def _cell(column: str, value: object) -> str:
     return p_value(float(value)) if column == "p_value" else number(float(value))
 
 
-def _cells(name: str, column: pd.Series) -> list[str]:
+def _cells(name: str, column: pd.Series, are_ratios: bool) -> list[str]:
     """`_cell` of each value. A table can have a million rows, so plain numbers skip its tests."""
     if isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype):
         codes, distinct = pd.factorize(column, use_na_sentinel=False)
@@ -92,6 +95,8 @@ def _cells(name: str, column: pd.Series) -> list[str]:
     kind = column.dtype.kind if isinstance(column.dtype, np.dtype) else "O"
     if kind in "iu":
         return [f"{value:,}" for value in values]
+    if kind == "f" and are_ratios:
+        return [f"{value:.2e}" if value >= _LARGEST_FIXED_RATIO else number(value) for value in values]
     if kind == "f" and name not in (*_SAMPLE_SIZES, *_AMOUNTS, "p_value"):
         return [f"{value:.4f}" if 0.01 <= abs(value) < _LARGEST_FIXED else number(value) for value in values]
     return [_cell(name, value) for value in values]
@@ -174,11 +179,15 @@ class Grid:
     title: str = ""
     interval_of: str = ""
 
+    def _holds_ratios(self, name: str) -> bool:
+        measure = self.interval_of if name.endswith(("% low", "% high")) else name
+        return bool(measure) and measure in tuple(Ratio)
+
     def columns(self) -> list[tuple[list[str], bool]]:
         """Each column's heading and cells, and whether it is aligned to the right."""
         return [
             (
-                [_heading(str(name)), *_cells(str(name), column)],
+                [_heading(str(name)), *_cells(str(name), column, self._holds_ratios(str(name)))],
                 pd.api.types.is_numeric_dtype(column),
             )
             for name, column in self.frame.items()

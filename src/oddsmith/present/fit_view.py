@@ -19,7 +19,7 @@ from oddsmith.design.rows import as_numbers
 from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.families import Counts, Distribution
 from oddsmith.formula import Variable
-from oddsmith.inference.checks.classification import Scores, score
+from oddsmith.inference.checks.classification import Scores, reason_for_no_intervals, score
 from oddsmith.inference.prediction.focal_variables import FocalVariable, focal_variables, with_observed_values
 from oddsmith.inference.prediction.margins import margins, variable_named
 from oddsmith.inference.prediction.predictor import Predictor
@@ -56,6 +56,7 @@ class FitView:
     refit: Callable[[Problem], "FitView"] | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     imputations: Callable[[], Sequence["FitView"]] = tuple
+    has_new_rows: bool = False
 
     @property
     def distribution(self) -> Distribution:
@@ -177,6 +178,11 @@ class FitView:
         """Whether a count of rows has a binomial error."""
         return self.assumes(Assumption.INDEPENDENCE, Assumption.EQUAL_SAMPLING, Assumption.DISTRIBUTION)
 
+    @property
+    def has_accuracy_intervals(self) -> bool:
+        are_fitted = not self.has_new_rows
+        return self.is_independent and not reason_for_no_intervals(self.problem.assumptions, are_fitted)
+
     def on(self, data: Any) -> "FitView":
         """The same estimates with other rows, which have their outcomes."""
         source = source_of(self.problem, self.forecaster("known"), data, outcome=True, weighted=True)
@@ -186,6 +192,7 @@ class FitView:
             problem=replace(self.problem, executor=source.executor, inputs=inputs),
             refit=None,
             imputations=tuple,
+            has_new_rows=True,
         )
 
     def predictor(self, groups: str, draws: int | None = _PLOTTED_DRAWS) -> Predictor:

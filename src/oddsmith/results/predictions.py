@@ -203,7 +203,12 @@ class Predictions(Result):
             level: The coverage of the intervals.
             groups: With group terms, `"known"`, `"typical"` or `"population"`.
         """
-        from oddsmith.inference.checks.classification import measures, roc_table, score
+        from oddsmith.inference.checks.classification import (
+            measures,
+            reason_for_no_intervals,
+            roc_table,
+            score,
+        )
 
         self._problem.assumptions.require("Classification", Assumption.UNCONDITIONAL)
         predictor = self._predictor_for(groups)
@@ -218,16 +223,14 @@ class Predictions(Result):
         source = source_of(self._problem, predictor, data, outcome=True, weighted=True, as_they_are=True)
         scores = score(predictor, source.executor, cut)
         notes = list(source.exclusions)
-        independent = self._problem.assumptions.include(Assumption.INDEPENDENCE, Assumption.EQUAL_SAMPLING)
-        if not independent:
-            notes.append(
-                Note("withheld", (), "No intervals: they assume independent rows that weigh the same.")
-            )
+        withheld = reason_for_no_intervals(self._problem.assumptions, are_fitted=data is None)
+        if withheld:
+            notes.append(Note("withheld", (), withheld))
         return Classification(
             pd.DataFrame(
                 scores.confusion, pd.Index(levels, name="observed"), pd.Index(levels, name="predicted")
             ),
-            measures(predictor, scores, level, independent),
+            measures(predictor, scores, level, with_intervals=not withheld),
             roc_table(predictor, scores),
             cut if len(distribution.outputs) == 1 else None,
             tuple(notes),

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from oddsmith import mention
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError
@@ -20,6 +21,7 @@ from oddsmith.inference.checks.tallies import (
 )
 from oddsmith.inference.prediction.predictions import likeliest, unanswerable, warn_unanswered
 from oddsmith.inference.prediction.predictor import Predictor
+from oddsmith.model.assumptions import Assumption, Assumptions
 from oddsmith.uncertainty.wald import critical_value
 
 # With more levels than this, no ROC curve is traced for each.
@@ -108,11 +110,24 @@ def _area(curve: Tally, z: float) -> tuple[float, float, float]:
     return area, np.maximum(area - half_width, 0), np.minimum(area + half_width, 1)
 
 
-def measures(predictor: Predictor, scores: Scores, level: float, independent: bool) -> pd.DataFrame:
-    """The measures, each level's against all the others. Intervals need `independent` observations."""
+def reason_for_no_intervals(assumptions: Assumptions, are_fitted: bool) -> str | None:
+    """Why the measures of some rows, which may be the fitted ones, can have no intervals, if that is so."""
+    if not assumptions.include(Assumption.INDEPENDENCE, Assumption.EQUAL_SAMPLING):
+        return "No intervals: they assume independent rows that weigh the same."
+    if are_fitted and not assumptions.include(Assumption.NO_SHRINKAGE):
+        return (
+            "No intervals: these rows chose the model's terms and estimates, so the figures flatter it, often by "
+            f"more than an interval would show. Use {mention.either('validate()', 'oddsmith validate')}, or give "
+            f"new rows as {mention.option('data', flag='--holdout')}."
+        )
+    return None
+
+
+def measures(predictor: Predictor, scores: Scores, level: float, with_intervals: bool) -> pd.DataFrame:
+    """The measures, each level's against all the others."""
     distribution = predictor.model.distribution
     table = scores.confusion
-    z = float(critical_value(level)) if independent else np.nan
+    z = float(critical_value(level)) if with_intervals else np.nan
     total = table.sum()
     observed = table.sum(axis=1)
     predicted = table.sum(axis=0)

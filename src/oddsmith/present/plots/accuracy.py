@@ -42,7 +42,7 @@ def roc(view: FitView, canvas: Canvas, level: float, *, outcomes: Any = None, gr
     curves = _curves(view, "A ROC curve", groups)
     shown = choices.shown_outputs(view, outcomes, canvas)
     names = choices.output_names(view)
-    table = measures(view.predictor(groups), view.scores(groups), level, view.is_independent)
+    table = measures(view.predictor(groups), view.scores(groups), level, view.has_accuracy_intervals)
     areas = list(table[table["measure"] == "auc"].itertuples())
     several = len(curves) > 1
     # The legend takes a line for each curve, and one for its title.

@@ -195,7 +195,9 @@ def average_sheet(view: FitView, level: float, per: Mapping[str, float]) -> Shee
 
 
 def accuracy_sheet(view: FitView, groups: str, level: float, *notes: str) -> Sheet:
-    table = measures(view.predictor(groups, draws=None), view.scores(groups), level, view.is_independent)
+    table = measures(
+        view.predictor(groups, draws=None), view.scores(groups), level, view.has_accuracy_intervals
+    )
     binary = len(view.distribution.outputs) == 1
     rows = []
     for _, row in table.iterrows():
@@ -207,7 +209,7 @@ def accuracy_sheet(view: FitView, groups: str, level: float, *notes: str) -> She
         rows.append(Row([name, _estimate(row, digits=3)]))
     rule = "an event where its probability is at least 50%" if binary else "its likeliest level"
     explanation = f"A row is classed as {rule}. These are the fitted rows, so new ones will tend to do worse."
-    header = [["Measure"], ["Estimate" + f" ({100 * level:g}% CI)" * view.is_independent]]
+    header = [["Measure"], ["Estimate" + f" ({100 * level:g}% CI)" * view.has_accuracy_intervals]]
     return Sheet("Classification", header, [False, True], rows, [explanation, *notes])
 
 
