@@ -34,3 +34,25 @@ def test_a_group_without_a_middle_level_gets_probability_zero_for_it():
     fit = om.fit("cbind(low, middle, high) ~ treated", counts, om.Ordinal(nonparallel="."))
     assert [note.kind for note in fit.notes] == ["boundary"]
     assert fit.deviance == pytest.approx(0, abs=1e-8)
+
+
+def with_close_cuts(random):
+    x, z = random.normal(size=(2, 150))
+    y = np.digitize(random.logistic(0.5 * x), [-1, -0.5, 0, 1])
+    return {"x": x, "z": z, "y": y}, om.Ordinal(nonparallel="x + z")
+
+
+def with_risks_near_one(random):
+    x, z = random.uniform(size=150), random.normal(size=150)
+    return {"x": x, "z": z, "y": random.binomial(1, np.exp(1.45 * x - 1.5))}, om.Binomial("log")
+
+
+@pytest.mark.parametrize("vcov", ["auto", "robust"])
+@pytest.mark.parametrize("draw", [with_close_cuts, with_risks_near_one])
+def test_wald_tests_keep_their_size_on_a_boundary(draw, vcov):
+    """z has no effect. Errors that took the bounds as known would reject in 40% of these fits or more."""
+    random = np.random.default_rng(1)
+    fits = (om.fit("y ~ x + z", *draw(random), vcov=vcov) for _ in range(50))
+    p_values = np.array([fit.anova("wald")["p_value"][1] for fit in fits if fit.notes])
+    assert len(p_values) > 20 and np.isfinite(p_values).all()
+    assert np.mean(p_values < 0.05) < 0.15

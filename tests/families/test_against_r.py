@@ -99,30 +99,17 @@ def test_an_effective_dose_is_found_close_to_where_the_risk_ends():
     assert fit.effective_dose("lwt", 0.99)["estimate"].item() == pytest.approx((0.99 - intercept) / slope)
 
 
-def test_a_coefficient_that_the_boundary_fixes_has_no_error():
-    """The risk is 0 for every x in one arm, so x can have no slope."""
-    x = np.random.default_rng(0).normal(size=100)
-    rows = {"x": x, "arm": [0] * 50 + [1] * 50, "y": [0, 1] * 25 + [0] * 50}
-    table = om.fit("y ~ x + arm", rows, om.Binomial("identity")).table().set_index("term")
-    assert table.loc["x", ["std_error", "p_value"]].isna().all()
-    assert table.loc["arm", "std_error"] == pytest.approx(np.sqrt(0.25 / 50))
-
-
-@pytest.mark.parametrize("options", [{}, {"vcov": "robust"}])
+@pytest.mark.parametrize("options", [{}, {"vcov": "expected"}, {"vcov": "HC0"}])
 @pytest.mark.parametrize(("link", "outcome"), [("identity", 0), ("log", 1)])
-def test_nothing_else_that_the_boundary_fixes_has_an_error(link, outcome, options, tmp_path):
-    x = np.random.default_rng(0).normal(size=100)
-    rows = {"x": x, "arm": [0] * 50 + [1] * 50, "y": [0, 1] * 25 + [outcome] * 50}
-    fit = om.fit("y ~ x + arm", rows, om.Binomial(link), **options)
-    missing = ["std_error", "conf_low", "conf_high"]
-    assert fit.test("x = 0.1", "Intercept + arm = 0.5").table[[*missing, "p_value"]].isna().all(axis=None)
-    effects = fit.margins().set_index("term")
-    assert effects.loc["x", missing].isna().all()
-    assert effects.loc["arm", "std_error"] == pytest.approx(np.sqrt(0.25 / 50), rel=0.02)
-    fit.save(tmp_path / "model.json")
-    predicted = om.load(tmp_path / "model.json").predict({"x": [0, 0], "arm": [0, 1]})
+def test_a_risk_on_the_boundary_is_not_taken_as_known(link, outcome, options, tmp_path):
+    """The likelihood of 50 equal outcomes falls at the rate 50, so their risk has an error of about 1 / 50."""
+    rows = {"arm": [0] * 50 + [1] * 50, "y": [0, 1] * 25 + [outcome] * 50}
+    om.fit("y ~ arm", rows, om.Binomial(link), **options).save(tmp_path / "model.json")
+    predicted = om.load(tmp_path / "model.json").predict({"arm": [0, 1]})
     assert_allclose(predicted["estimate"], [0.5, outcome], atol=1e-8)
-    assert predicted["std_error"].isna().tolist() == [False, True]
+    assert_allclose(predicted["std_error"], [np.sqrt(0.25 / 50), 1 / 50], rtol=0.011)
+    # The exact profile interval has the width 1 - exp(-1.92 / 50).
+    assert predicted["conf_high"][1] - predicted["conf_low"][1] == pytest.approx(0.0377, abs=0.002)
 
 
 @pytest.mark.parametrize(("link", "rare", "end"), [("identity", 1, "conf_low"), ("log", 0, "conf_high")])

@@ -117,8 +117,7 @@ def test_proportional_odds_do_not_depend_on_a_reference_or_an_origin(options):
         for reference, origin in (("a", 0), ("b", 3))
     )
     # With the interaction freed, two cuts touch.
-    is_wald_at_a_bound = (first["test"] == "Wald") & first["term"].isin(["(all terms)", "x:f"])
-    assert (first["statistic"].isna() == is_wald_at_a_bound).all()
+    assert first["statistic"].notna().all()
     assert_allclose(first[["statistic", "df"]], second[["statistic", "df"]], rtol=1e-4)
 
 

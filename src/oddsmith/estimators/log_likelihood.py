@@ -14,7 +14,7 @@ from oddsmith.estimators.row_constraints import RowConstraints
 from oddsmith.estimators.separation import Separation, find_separation
 from oddsmith.estimators.starting_values import pilot_score, warm_start
 from oddsmith.model.likelihood import Likelihood
-from oddsmith.optimize.active_set import maximise_subject_to
+from oddsmith.optimize.active_set import ActiveSet, maximise_subject_to
 from oddsmith.optimize.bfgs import bfgs
 from oddsmith.optimize.newton import newton
 from oddsmith.optimize.optimum import Evaluation, Optimum, Termination
@@ -116,7 +116,8 @@ class LogLikelihood(Objective):
         optimum, active = maximise_subject_to(constraints, solver, start, space)
         estimate = self._estimate(optimum, active)
         if constraints is not None and active is not space:
-            estimate = replace(estimate, notes=(constraints.note,))
+            met = ActiveSet.at(optimum.evaluation.gradient, space, active)
+            estimate = replace(estimate, active=met, notes=(constraints.note,))
         return optimum, estimate
 
     def _estimate(self, optimum: Optimum, space: Subspace) -> Estimate:
@@ -184,6 +185,7 @@ class LogLikelihood(Objective):
         )
         rest = replace(
             self._estimate(optimum, held.space),
+            active=held.active,
             direction=held.direction,
             null_directions=held.null_directions,
             limits=held.limits,

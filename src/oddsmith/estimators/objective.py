@@ -8,6 +8,7 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import Note
 from oddsmith.model.likelihood import Likelihood
+from oddsmith.optimize.active_set import ActiveSet
 from oddsmith.optimize.optimum import Evaluation, Termination
 from oddsmith.optimize.subspace import Subspace
 
@@ -25,6 +26,7 @@ class Estimate:
         value: The objective there, which may differ from `loglik` by a penalty.
         information: Minus the Hessian, which is positive definite within `space`.
         space: The constraints that hold at the maximum: those asked for, and those of any boundary.
+        active: Which of those are inequalities, such as that a risk is at most 1.
         direction: Under separation, the working coefficients' path to infinity.
         null_directions: As columns, the moves of the parameters that the data do not determine.
         limits: For each reported coefficient, 0 if it is finite, else ±inf, or NaN if even its sign is open.
@@ -39,6 +41,7 @@ class Estimate:
     space: Subspace
     converged: bool
     _: KW_ONLY
+    active: ActiveSet | None = None
     direction: Array | None = None
     null_directions: Array | None = None
     limits: Array | None = None
@@ -46,9 +49,27 @@ class Estimate:
     termination: Termination = Termination.CONVERGED
     decrement: float = np.nan
 
+    @property
+    def boundary_information(self) -> Array | float:
+        """Σ λ² n n', over the normals n and Lagrange multipliers λ of the active inequalities.
+
+        A bound that the estimate meets is not known to hold the true parameters. At a distance d inside it, the
+        likelihood has fallen by the factor exp(-λ d), whose variance as a distribution is 1 / λ². With that
+        as its information, Wald's interval ends at d = 1.96 / λ, where the profile's ends at 1.92 / λ.
+        """
+        if self.active is None:
+            return 0.0
+        slopes = self.active.multipliers[:, None] * self.space.rows[self.active.indices]
+        return slopes.T @ slopes
+
     def inverse_information(self) -> Array:
-        """The large-sample covariance within `space`. It is NaN where this is no maximum."""
+        """The large-sample covariance within `space`, but free to leave a bound. NaN if this is no maximum."""
         inverse = self.space.inverse(self.information)
+        if self.active is not None:
+            information = self.information + self.boundary_information
+            released = self.space.without(self.active.indices).inverse(information)
+            # A likelihood that is not concave may have a maximum only along the bound.
+            inverse = released if np.isfinite(released).all() else inverse
         if not self.converged:
             inverse *= np.nan
         return inverse

@@ -24,6 +24,8 @@ from oddsmith.runtime import compiled
 STILL = 1e-8
 # Stands for an infinite predictor. Unlike infinity, it can be multiplied by 0.
 ENDLESS = 1e30
+# A probability on a bound can miss 0 by this much.
+_ROUNDING = 1e-12
 # Central differences of the analytic information with this step are exact to about ten digits.
 _DIFFERENCE_STEP = 1e-5
 
@@ -98,12 +100,14 @@ class LinearModel:
 class Inequalities:
     """matrix @ full >= bounds, in every row. `matrix` is (C, K) and `bounds` (C,).
 
-    `active` is the note of a fit whose maximum meets a bound.
+    `active` is the note of a fit whose maximum meets a bound. `extrapolated` gives the predicted probabilities by
+    the model's formula, even where they break a bound, so that an average over many rows still has a value.
     """
 
     matrix: Array
     bounds: Array
     active: str
+    extrapolated: Callable[[Array], Iterator[Output]]
 
 
 @runtime_checkable
@@ -273,6 +277,11 @@ class Distribution(RowLikelihood, Predictive):
 def endless(drift: Array, size: float = ENDLESS) -> Array:
     """Plus or minus `size` where a predictor drifts, and 0 where it stays."""
     return np.where(np.abs(drift) > STILL, np.copysign(size, drift), 0.0)
+
+
+def without_rounding(probabilities: Array) -> Array:
+    """With exactly 0 for those that miss it only by rounding error, as on a bound."""
+    return np.where(np.abs(probabilities) < _ROUNDING, 0.0, probabilities)
 
 
 def scaled_gradient(gradient: Array, factor: Array) -> Array:

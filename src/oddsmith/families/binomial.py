@@ -14,7 +14,7 @@ from oddsmith import mention
 from oddsmith.data.columns import Array, Level, Table
 from oddsmith.design.parts import Part, Remarks
 from oddsmith.diagnostics import OddsmithError, listing
-from oddsmith.families.base import Family, Inequalities, Kernel, Output, Traits
+from oddsmith.families.base import Family, Inequalities, Kernel, Output, Traits, without_rounding
 from oddsmith.families.categorical import Categorical, binary_recession
 from oddsmith.families.elementary import exp
 from oddsmith.families.links import IDENTITY, LOG, LOGIT, Link, both_tails, tails
@@ -262,12 +262,22 @@ class BoundedBinary(Binary):
     def constraints(self) -> Inequalities:
         active = (
             "The likelihood is highest where some rows have a fitted risk of exactly 0 or 1. The fit is the "
-            "best valid one, and its standard errors take those rows' risks as given. A logit model with "
-            "standardised risks has no such boundary."
+            "best valid one. Wald tests tend to be conservative there, and profile intervals are better. A "
+            "logit model with standardised risks has no such boundary."
         )
         if self.link.code == LOG:
-            return Inequalities(np.array([[-1.0]]), np.zeros(1), active)
-        return Inequalities(np.array([[1.0], [-1.0]]), np.array([0.0, -1.0]), active)
+            return Inequalities(np.array([[-1.0]]), np.zeros(1), active, self._extrapolated)
+        return Inequalities(np.array([[1.0], [-1.0]]), np.array([0.0, -1.0]), active, self._extrapolated)
+
+    def _risk(self, eta: Array) -> tuple[Array, Array]:
+        """The inverse link and its slope, each (n,), whether or not that is a probability."""
+        with np.errstate(over="ignore"):
+            risk = np.exp(eta[0]) if self.link.code == LOG else without_rounding(eta[0])
+        return risk, risk if self.link.code == LOG else np.ones(len(risk))
+
+    def _extrapolated(self, full: Array) -> Iterator[Output]:
+        risk, slope = self._risk(full)
+        yield risk, slope[None], np.arange(len(full))
 
     def start(self, y: Array, weights: Array, offset: Array | float) -> list[Array | float]:
         """A constant at which every row's risk is between 0 and 1, if the offsets allow one."""
@@ -283,9 +293,7 @@ class BoundedBinary(Binary):
         return (self.trials(y) * each_trial)[None, None]
 
     def response(self, output: int, eta: Array) -> tuple[Array, Array]:
-        with np.errstate(over="ignore"):
-            risk = np.exp(eta[0]) if self.link.code == LOG else eta[0]
-        slope = risk if self.link.code == LOG else np.ones(len(risk))
+        risk, slope = self._risk(eta)
         valid = np.where((risk < -_SLACK) | (risk > 1 + _SLACK), np.nan, 1.0)
         risk = np.clip(risk, 0, 1) * valid
         return (risk, (slope * valid)[None]) if output else (1 - risk, -(slope * valid)[None])

@@ -18,10 +18,11 @@ from oddsmith.fitting.procedure import Procedure
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.blocks import Model
 from oddsmith.model.likelihood import Likelihood
+from oddsmith.model.offsets import raw_exposure_notes
 from oddsmith.model.problem import Problem
 from oddsmith.optimize.convergence import Convergence, Effort, measuring_effort
 from oddsmith.uncertainty.base import Uncertainty
-from oddsmith.uncertainty.boundary import without_fixed_combinations
+from oddsmith.uncertainty.boundary import allowing_for_bounds
 from oddsmith.uncertainty.covariance import Covariance
 from oddsmith.uncertainty.delta_method import DeltaMethod
 from oddsmith.uncertainty.dispersion import overdispersion_advice
@@ -217,11 +218,12 @@ def fit_problem(problem: Problem) -> Fitted:
     problem = solution.problem or problem
     convergence = _convergence(solution.estimate, effort)
     logger.info("%s", convergence)
-    covariance = without_fixed_combinations(procedure.variance.covariance(problem, solution), solution)
+    covariance = allowing_for_bounds(procedure.variance.covariance(problem, solution), solution)
     absorbed_levels = solution.absorbed.level_counts if solution.absorbed else {}
     notes = (
         *problem.sample.notes,
         *aliasing_notes(problem.model.layout),
+        *raw_exposure_notes(solution.likelihood, None if solution.absorbed else solution.estimate.parameters),
         *solution.notes,
         # A penalty removes most of that bias.
         *(() if procedure.estimator.penalty else incidental_parameter_notes(problem, absorbed_levels)),

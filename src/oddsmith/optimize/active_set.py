@@ -4,7 +4,7 @@ A constraint that blocks a step becomes an equality. At the maximum under those 
 Lagrange multiplier is negative is let go again.
 """
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,6 +24,22 @@ class Solver(Protocol):
     ) -> Optimum: ...
 
 
+class ActiveSet(NamedTuple):
+    """The inequalities that a maximum meets, by their `indices` among the rows of its subspace."""
+
+    indices: Array
+    multipliers: Array
+
+    @classmethod
+    def at(cls, gradient: Array, asked: Subspace, active: Subspace) -> "ActiveSet | None":
+        """Those that `active` adds to `asked`. Within `asked`, gradient + Σ multiplier × normal = 0."""
+        indices = np.arange(len(asked.rows), len(active.rows))
+        if not (len(indices) and np.isfinite(gradient).all()):
+            return None
+        normals = active.rows[indices]
+        return cls(indices, np.linalg.lstsq(asked.pulled(normals.T), -asked.pulled(gradient))[0])
+
+
 def maximise_subject_to(
     constraints: InequalityConstraints | None, solver: Solver, start: Array, space: Subspace
 ) -> tuple[Optimum, Subspace]:
@@ -41,11 +57,9 @@ def maximise_subject_to(
             normals = np.vstack([normals, optimum.blocking.normal])
             bounds = np.append(bounds, optimum.blocking.bound)
             continue
-        if not (optimum.converged and len(bounds)):
+        met = ActiveSet.at(optimum.evaluation.gradient, space, active) if optimum.converged else None
+        if met is None or met.multipliers.min() > _LEAST_MULTIPLIER:
             break
-        multipliers = np.linalg.lstsq(space.pulled(normals.T), -space.pulled(optimum.evaluation.gradient))[0]
-        if multipliers.min() > _LEAST_MULTIPLIER:
-            break
-        normals = np.delete(normals, multipliers.argmin(), axis=0)
-        bounds = np.delete(bounds, multipliers.argmin())
+        normals = np.delete(normals, met.multipliers.argmin(), axis=0)
+        bounds = np.delete(bounds, met.multipliers.argmin())
     return optimum, active

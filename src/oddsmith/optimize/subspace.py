@@ -53,6 +53,10 @@ class Subspace:
         """With the parameters at `indices` fixed."""
         return self.constrained(1.0 * (indices[:, None] == np.arange(self.rows.shape[1])), values)
 
+    def without(self, indices: Array) -> "Subspace":
+        """With the constraints at `indices` let go."""
+        return Subspace(np.delete(self.rows, indices, axis=0), np.delete(self.values, indices))
+
     @cached_property
     def _solved(self) -> tuple[Array, Array, Array, Array | None]:
         """`free` and `bound`, with b[bound] = origin + slopes @ b[free]. Held parameters have no slopes."""

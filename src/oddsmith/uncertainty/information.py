@@ -33,14 +33,16 @@ class InverseInformation(VarianceEstimator):
         if solution.groups is not None and distribution.linear_model is not None:
             return generalised_least_squares(solution)
         estimate = solution.estimate
-        if self.expected and not distribution.traits.canonical:
+        # A row with a probability of exactly 0 has an infinite expected information.
+        expected = self.expected and estimate.active is None
+        if expected and not distribution.traits.canonical:
             information = solution.objective.expected_information(estimate)
             estimate = replace(estimate, information=information)
         matrix = estimate.inverse_information()
         if not distribution.traits.joint and np.isfinite(matrix).all():
             matrix = _with_correlations(solution.likelihood, estimate.parameters, matrix)
         df = problem.residual_df if distribution.linear_model is not None else np.inf
-        description = f"{'expected' if self.expected else 'observed'} information"
+        description = f"{'expected' if expected else 'observed'} information"
         return Covariance(matrix, description, df=Constant(df), coefficient_df=df)
 
 

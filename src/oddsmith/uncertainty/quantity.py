@@ -9,6 +9,9 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.uncertainty.degrees_of_freedom import DegreesOfFreedom
 
+# An interval's half width on the logit scale is beyond this only if the estimate is 0 or 1 but for rounding.
+_ENDLESS_LOGIT = 1e9
+
 
 class Gradient(Protocol):
     """The derivatives G (size, P) of some values in the P parameters, which need not be held as an array."""
@@ -60,7 +63,7 @@ class LogRatio:
     """The logarithm of a ratio, tested against 1."""
 
     def interval(self, estimate: Array, half_width: Array) -> tuple[Array, Array]:
-        factor = np.exp(half_width / estimate)
+        factor = np.exp(half_width / np.where(estimate < 0, np.nan, estimate))
         return estimate / factor, estimate * factor
 
     def statistic(self, estimate: Array, std_error: Array) -> Array:
@@ -103,7 +106,19 @@ class Bounded:
             if np.isinf(self.bounds[1]):
                 return estimate / factor, estimate * factor
             complement = self._complement(estimate)
-            return estimate / (estimate + complement * factor), estimate / (estimate + complement / factor)
+            by_logit = (
+                estimate / (estimate + complement * factor),
+                estimate / (estimate + complement / factor),
+            )
+        # On a bound, or extrapolated past one, a probability has no logit, and keeps its own scale.
+        has_no_logit = half_width > _ENDLESS_LOGIT * self.slope(estimate)
+        if not has_no_logit.any():
+            return by_logit
+        plain = np.clip(
+            [estimate - half_width, estimate + half_width], np.fmin(estimate, 0), np.fmax(estimate, 1)
+        )
+        low, high = np.where(has_no_logit, plain, by_logit)
+        return low, high
 
     def statistic(self, estimate: Array, std_error: Array) -> None:
         return None

@@ -23,7 +23,7 @@ from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.estimators.objective import Estimate, Objective
 from oddsmith.estimators.row_constraints import RowConstraints
 from oddsmith.estimators.separation import Separation
-from oddsmith.optimize.active_set import maximise_subject_to
+from oddsmith.optimize.active_set import ActiveSet, maximise_subject_to
 from oddsmith.optimize.bfgs import bfgs
 from oddsmith.optimize.newton import newton
 from oddsmith.optimize.optimum import Evaluation, Optimum, Termination
@@ -164,6 +164,7 @@ def _confirmed_maximum(
             _at(estimate, point, here.value + constant, step @ here.gradient),
             information=guess,
             space=held,
+            active=ActiveSet.at(here.gradient, asked, space),
             notes=(constraints.note,) if constraints and space is not asked else (),
             termination=Termination.ITERATION_LIMIT if optimum.converged else optimum.termination,
         )

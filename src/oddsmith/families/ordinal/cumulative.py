@@ -14,7 +14,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.parts import Centring, Part, Ratio, Remarks, Role
-from oddsmith.families.base import Inequalities, Output, Traits
+from oddsmith.families.base import Inequalities, Output, Traits, scaled_gradient, without_rounding
 from oddsmith.families.categorical import binary_recession, information_term, information_term_slope
 from oddsmith.families.elementary import exp, expm1, log1p
 from oddsmith.families.level_sums import EVERY_LEVEL, packed_map, sum_over_levels
@@ -31,7 +31,7 @@ _CROSSED = 1e-7
 _ROUNDING_GAP = 1e-12
 _TOUCHING = (
     "The lines of two cuts would cross at fitted rows, giving a negative probability. The fit is the best "
-    "one where they only touch, and its standard errors take that as given. Consider fewer nonparallel terms."
+    "one where they only touch. Consider fewer nonparallel terms."
 )
 _CENTRED = "The thresholds and locations are in units of the scale at the mean of those columns, not at zero."
 
@@ -231,7 +231,26 @@ class Cumulative(Ordered):
         if self._is_parallel or free < 2:
             return None
         gaps = -np.diff(np.eye(1 + free + self.has_scale)[1 : 1 + free], axis=0)
-        return Inequalities(gaps, np.zeros(free - 1), _TOUCHING)
+        return Inequalities(gaps, np.zeros(free - 1), _TOUCHING, self._extrapolated)
+
+    def _extrapolated(self, full: Array) -> Iterator[Output]:
+        """Each level's F(upper cut) - F(lower cut), which is negative where the two have crossed."""
+        indices = np.arange(len(full))
+        inverse_scale = np.exp(-full[-1]) if self.has_scale else 1.0
+        below, below_gradient = np.zeros(full.shape[1]), np.zeros(full.shape)
+        for loadings in self._cut_loadings:
+            used = loadings != 0
+            t = -(loadings[used] @ full[used]) * inverse_scale
+            log_share, log_slope, curvature = np.empty((3, len(t)))
+            tails(self.link.code, np.ones(len(t)), t, log_share, log_slope, curvature)
+            share = np.exp(log_share)
+            density = scaled_gradient(log_slope, share)
+            gradient = -loadings[:, None] * (density * inverse_scale)
+            if self.has_scale:
+                gradient[-1] = -scaled_gradient(t, density)
+            yield without_rounding(share - below), gradient - below_gradient, indices
+            below, below_gradient = share, gradient
+        yield 1 - below, -below_gradient, indices
 
     def start(self, y: Array, weights: Array, offset: Array | float) -> list[Array | float]:
         return self._start_at(-self.link.quantile(np.cumsum(self.shares(y, weights))[:-1]), offset)

@@ -114,11 +114,7 @@ def _freeing_test(smaller: Fitted, larger: Fitted) -> dict[str, Any]:
     if not (smaller.estimate.converged and larger.estimate.converged):
         return {"test": "did not converge"}
     within = nesting(smaller.problem, larger.problem) if needs_constraints(larger) else None
-    row = nested_test(smaller, larger, within or Nesting(boundary=False), larger)
-    if row["test"] == "Wald" and len(larger.estimate.space.rows) and larger.estimate.null_directions is None:
-        # The covariance takes cuts that touch as known, which makes the statistic far too large.
-        return row | {"statistic": np.nan, "p_value": np.nan}
-    return row
+    return nested_test(smaller, larger, within or Nesting(boundary=False), larger)
 
 
 def _separate_fits(fitted: Fitted, splits: Splits) -> Fitted:

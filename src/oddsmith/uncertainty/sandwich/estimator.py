@@ -124,6 +124,7 @@ class Sandwich(VarianceEstimator):
             solution.estimate.parameters,
             self.has_sampling_weights,
             self.correction > 1,
+            on_boundary=solution.estimate.active is not None,
         )
         return partial(Units, function, problem.rows()), self._bread(function, solution)
 

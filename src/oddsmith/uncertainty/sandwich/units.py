@@ -21,17 +21,21 @@ _MOST_EXPECTED_SETS = 30
 
 @dataclass(frozen=True, eq=False)
 class EstimatingFunction:
-    """A model's score at the estimate. It holds no rows, so that it can be sent to them."""
+    """A model's score at the estimate. It holds no rows, so that it can be sent to them.
+
+    `on_boundary` says that some row has a probability of exactly 0, and so an infinite expected information.
+    """
 
     model: Model
     parameters: Array
     has_sampling_weights: bool
     with_information: bool
+    on_boundary: bool = False
 
     @property
     def has_expected_information(self) -> bool:
         sets = sum(part.copies for part in self.model.distribution.parts)
-        return not self.model.picks_sets or sets <= _MOST_EXPECTED_SETS
+        return not self.on_boundary and (not self.model.picks_sets or sets <= _MOST_EXPECTED_SETS)
 
     def of_rows(self, block: Block) -> UnitBlock:
         """Each row is a unit, or as many units as its frequency weight says."""

@@ -238,10 +238,10 @@ def _unseen_note(problem: Problem, covariance: Covariance, causes: Sequence[str]
 
 
 def _bread(likelihood: Likelihood, estimate: Estimate) -> Array:
-    """The inverse information: expected for a generalised linear model, as is usual, and else observed."""
+    """The inverse information: expected for a generalised linear model, as is usual, unless it is infinite."""
     distribution = likelihood.model.distribution
     has_one_predictor = sum(part.copies for part in distribution.parts) == 1
-    if has_one_predictor and not distribution.traits.canonical:
+    if has_one_predictor and not distribution.traits.canonical and estimate.active is None:
         estimate = replace(estimate, information=likelihood.expected_information(estimate.parameters)[1])
     return estimate.inverse_information()
 
