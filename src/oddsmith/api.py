@@ -211,5 +211,6 @@ def warn_of(notes: list[Note]) -> None:
             "not_imputed",
             "few_imputations",
             "survey_design",
+            "offset",
         ):
             warnings.warn(note.message, OddsmithWarning, stacklevel=3)

@@ -79,3 +79,35 @@ def test_many_real_categories_and_a_measurement_by_its_ranks_are_fitted(rows):
     assert len(om.fit("code ~ x", rows, "multinomial").coef) == 48
     rows["code"] /= 10
     assert len(om.fit("code ~ x", rows, om.Multinomial(levels=np.arange(25) / 10)).coef) == 48
+
+
+@pytest.fixture
+def followed():
+    random = np.random.default_rng(2)
+    x, years = random.normal(size=400), random.uniform(0.5, 10, 400)
+    return pd.DataFrame({"x": x, "years": years, "y": random.poisson(0.3 * years * np.exp(0.5 * x))})
+
+
+def test_an_offset_too_large_for_a_logarithm_is_refused(followed):
+    with pytest.raises(om.OddsmithError, match=r"offset\(days\) reaches 3,6.*write offset\(log\(days\)\)"):
+        om.fit("y ~ x + offset(days)", followed.assign(days=followed["years"] * 365), "poisson")
+
+
+@pytest.mark.parametrize(
+    ("offset", "family", "evidence"),
+    [
+        ("years", "poisson", "the counts follow years itself"),
+        ("years / 2", "negbin", "the counts follow"),
+        ("visits", "poisson", "visits holds whole numbers"),
+    ],
+)
+def test_an_exposure_without_its_logarithm_gets_a_warning(followed, offset, family, evidence):
+    rows = followed.assign(visits=np.ceil(followed["years"] / 4))
+    with pytest.warns(om.OddsmithWarning, match=rf"{evidence}.*write offset\(log\("):
+        om.fit(f"y ~ x + offset({offset})", rows, family)
+
+
+@pytest.mark.parametrize("offset", ["log(years)", "t", "t - 6", "0.03 * year + t"])
+def test_a_true_offset_gets_none(followed, offset):
+    rows = followed.assign(t=np.log(365 * followed["years"]), year=2000 + followed.index % 3)
+    assert not om.fit(f"y ~ x + offset({offset})", rows, "poisson").notes

@@ -25,6 +25,7 @@ from oddsmith.model.conditions import Condition, learn_conditions, rows_meeting
 from oddsmith.model.encoding import Encoder, encode_rows
 from oddsmith.model.estimation_sample import EstimationSample, Screen, ScreenedRows, Tally
 from oddsmith.model.likelihood import Likelihood
+from oddsmith.model.offsets import refuse_raw_exposure
 from oddsmith.model.ranges import Ranges, extremes, numeric_predictors, rounded_ranges
 from oddsmith.model.replicate_weights import check_replicates
 from oddsmith.model.request import Request
@@ -254,6 +255,7 @@ def encode_problem(data: ScreenedData, specification: Specification) -> Problem:
         executor.weight = sample.nobs
     if distribution.outcome.grouped:
         sample = replace(sample, trials=float(executor.sum(lambda chunk: [chunk.frequencies.sum()])[0]))
+    refuse_raw_exposure(distribution, schema, executor)
     model = build_model(distribution, schema, squares, executor, penalised)
     return Problem(
         request, data.formula, response, model, sample, executor, columns=data.columns, known_ranges=ranges
