@@ -1,7 +1,8 @@
 """The typed columns that every other layer works on, and the codebook that describes them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
+from itertools import compress
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -57,7 +58,11 @@ class Factor:
         return len(self.codes)
 
     def __getitem__(self, rows: slice | Array) -> "Factor":
-        return replace(self, codes=self.codes[rows])
+        return self.with_codes(self.codes[rows])
+
+    def with_codes(self, codes: Array) -> "Factor":
+        """Other rows with the same levels."""
+        return Factor(codes, self.levels, self.ordered, self.doubt, self.coded)
 
     def recoded(self, levels: Sequence[Level]) -> "Factor":
         """The same labels coded into `levels`. A label that is not among them becomes missing."""
@@ -66,13 +71,13 @@ class Factor:
         position = {level: code for code, level in enumerate(levels)}
         new_codes = [position.get(level, -1) for level in self.levels]
         lookup = np.array([*new_codes, -1], code_type(len(levels)))
-        return replace(self, codes=lookup[self.codes], levels=tuple(levels))
+        return Factor(lookup[self.codes], tuple(levels), self.ordered, self.doubt, self.coded)
 
     def without_unused(self) -> "Factor":
         # The last entry takes the missing values, whose code is -1.
         occurs = np.zeros(len(self.levels) + 1, bool)
         occurs[self.codes] = True
-        return self.recoded([level for level, seen in zip(self.levels, occurs, strict=False) if seen])
+        return self.recoded(list(compress(self.levels, occurs.tolist())))
 
 
 # Numbers are a one-dimensional integer or float array, with NaN for a missing value.
@@ -154,7 +159,7 @@ class Table:
 
     def take(self, rows: slice | Array) -> "Table":
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return replace(self, columns=columns, row_labels=self.row_labels[rows])
+        return Table(columns, self.row_labels[rows], self.notes, self.codebook)
 
     def description(self, name: str) -> Description:
         return self.codebook.get(name, _NOTHING_KNOWN)

@@ -201,10 +201,10 @@ def distinct(column: Column) -> Column:
         # The last entry takes the missing values, whose code is -1.
         occurs = np.zeros(len(column.levels) + 1, bool)
         for start in range(0, len(column), _RUN):
-            occurs[column.codes[start : start + _RUN]] = True
-            if occurs[:-1].all():
+            if start and occurs[:-1].all():
                 break
-        return replace(column, codes=np.flatnonzero(occurs[:-1]))
+            occurs[column.codes[start : start + _RUN]] = True
+        return column.with_codes(occurs[:-1].nonzero()[0])
     # A column of 0 and 1 needs no hashing.
     if column.dtype.kind in "iu" and len(column):
         lowest, highest = int(column.min()), int(column.max())

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,7 +26,11 @@ INTERCEPT = "Intercept"
 _DENSE_CELLS = 4
 # Where there are too many coefficients, a factor with more levels than this is named as the likely cause.
 _SUSPICIOUS_LEVELS = 100
-_NO_FACTORS: frozenset[Variable] = frozenset()
+
+# A subspace of the design is known by its numbers and its factors.
+_Subspace: TypeAlias = tuple[frozenset[Variable], frozenset[Variable]]
+_NONE: frozenset[Variable] = frozenset()
+_CONSTANT: _Subspace = (_NONE, _NONE)
 
 
 class Operand(NamedTuple):
@@ -41,7 +45,7 @@ class Operand(NamedTuple):
 
 
 class Subterm(NamedTuple):
-    """Adjacent columns of a term: the products of its operands' columns, the first operand varying fastest.
+    """`width` adjacent columns of a term: the products of its operands' columns, the first varying fastest.
 
     Most terms have one subterm. `a:b` without its main effects has two: b's contrasts, and a's within each b.
     The intercept has no term and no operands.
@@ -49,10 +53,7 @@ class Subterm(NamedTuple):
 
     term: Term | None
     operands: tuple[Operand, ...]
-
-    @property
-    def width(self) -> int:
-        return math.prod([operand.width for operand in self.operands])
+    width: int
 
     def cells(self) -> Iterator[tuple[int, ...]]:
         """For each column, each operand's level or basis column."""
@@ -62,8 +63,11 @@ class Subterm(NamedTuple):
         return (cell[::-1] for cell in itertools.product(*reversed(ranges)))
 
     def names(self) -> list[str]:
-        labels = [_column_labels(encoding)[first_level:] for encoding, first_level in self.operands]
-        return [":".join(cell[::-1]) or INTERCEPT for cell in itertools.product(*labels[::-1])]
+        names = [INTERCEPT]
+        for position, (encoding, first_level) in enumerate(self.operands):
+            labels = _column_labels(encoding)[first_level:]
+            names = [f"{name}:{label}" for label in labels for name in names] if position else labels
+        return names
 
 
 def _column_labels(encoding: Encoding) -> list[str]:
@@ -122,7 +126,7 @@ class Coding:
 
     def _placed_subterms(self) -> Iterator[tuple[int, Subterm]]:
         """Each subterm after its first column."""
-        starts = itertools.accumulate((subterm.width for subterm in self.subterms), initial=0)
+        starts = itertools.accumulate([subterm.width for subterm in self.subterms], initial=0)
         return zip(starts, self.subterms, strict=False)
 
     @cached_property
@@ -143,17 +147,22 @@ class Coding:
     @cached_property
     def column_scales(self) -> Array:
         """What each column is multiplied by: the product of its numbers' scales."""
-        scales = np.empty(len(self.names))
-        for slot in self._slots:
-            scales[slot.columns] = math.prod([self.scales[row] for row in slot.numbers])
-        return scales
+        of_numbers = self.scales.tolist()
+        return self._by_column(
+            [math.prod([of_numbers[row] for row in slot.numbers]) for slot in self._slots], float
+        )
 
     @cached_property
     def is_indicator(self) -> Array:
         """Whether each column holds only 0 and 1 by construction."""
-        flags = np.zeros(len(self.names), bool)
-        flags[[column for slot in self._slots if not slot.numbers for column in slot.columns]] = True
-        return flags
+        return self._by_column([not slot.numbers for slot in self._slots], bool)
+
+    def _by_column(self, by_slot: Sequence[float], dtype: type) -> Array:
+        values = [0.0] * len(self.names)
+        for slot, value in zip(self._slots, by_slot, strict=True):
+            for column in slot.columns:
+                values[column] = value
+        return np.array(values, dtype)
 
     @cached_property
     def constant(self) -> Array:
@@ -182,13 +191,14 @@ class Coding:
         stride = 1
         for operand in subterm.operands:
             row = self.schema.indices[operand.encoding.variable]
-            steps = range(operand.width)
+            width = operand.width
+            steps = range(width)
             if operand.encoding.levels:
                 factors.append((row, stride, operand.first_level))
                 cells = [cell + stride * k for k in steps for cell in cells]
             else:
                 products = [(first + stride * k, [*rows, row + k]) for k in steps for first, rows in products]
-            stride *= operand.width
+            stride *= width
         return [_Slot(rows, factors, [first + cell for cell in cells]) for first, rows in products]
 
     @cached_property
@@ -207,10 +217,16 @@ class Coding:
             elif any(is_kept[column] for column in slot.columns):
                 sparse.append((slot, -1))
         chosen = dense + sparse
-        depth = max((len(subterm.operands) for subterm in self.subterms), default=0) or 1
-        numbers = [slot.numbers + [-1] * (depth - len(slot.numbers)) for slot, _ in chosen]
-        factors = [slot.factors + [(-1, 0, 0)] * (depth - len(slot.factors)) for slot, _ in chosen]
-        slots = np.array([(slot.columns[0], column) for slot, column in chosen], np.int64).reshape(-1, 2)
+        depth = max([1, *(len(subterm.operands) for subterm in self.subterms)])
+        # Flat lists, which NumPy reads several times as fast as nested ones.
+        numbers: list[int] = []
+        factors: list[int] = []
+        columns: list[int] = []
+        for slot, column in chosen:
+            numbers += slot.numbers + [-1] * (depth - len(slot.numbers))
+            factors += itertools.chain(*slot.factors, [-1, 0, 0] * (depth - len(slot.factors)))
+            columns += slot.columns[0], column
+        slots = np.array(columns, np.int64).reshape(-1, 2)
         return MatrixBuilder(
             numbers=np.array(numbers, np.int64).reshape(-1, depth),
             factors=np.array(factors, np.int64).reshape(-1, depth, 3),
@@ -236,39 +252,44 @@ def code_terms(side: RightHandSide, schema: Schema, most: int) -> Iterator[Subte
     contrasts, times the term's numbers. A term gets the subspaces that no earlier term has.
     More columns than `most` are refused.
     """
-    # Each subspace is known by its numbers and its factors.
-    spanned: set[tuple[frozenset[Variable], frozenset[Variable]]] = set()
+    spanned: set[_Subspace] = set()
     count = int(side.intercept)
     if side.intercept:
-        spanned.add((frozenset(), _NO_FACTORS))
-        yield Subterm(None, ())
+        spanned.add(_CONSTANT)
+        yield Subterm(None, (), 1)
     for term in side.terms:
-        encodings = [schema.encodings[variable] for variable in term.variables]
-        alone = (frozenset(term.variables), _NO_FACTORS)
-        if len(encodings) == 1 and not encodings[0].levels and alone not in spanned:
-            # A short way for the commonest term, of which there may be thousands.
-            count += encodings[0].width
+        for operands in _new_operands(term, schema, spanned):
+            width = math.prod([operand.width for operand in operands])
+            count += width
             require_few_coefficients(count, schema, most)
-            spanned.add(alone)
-            yield Subterm(term, (Operand(encodings[0], 0),))
-            continue
-        # Before the subsets are listed, since there can be very many. No fit takes a larger term.
-        cells = math.prod(len(encoding.levels) or encoding.width for encoding in encodings)
-        require_few_coefficients(cells, schema, MOST_COEFFICIENTS)
-        numbers = frozenset(encoding.variable for encoding in encodings if not encoding.levels)
-        factors = [encoding.variable for encoding in encodings if len(encoding.levels) > 1]
-        new_subsets = [subset for subset in _subsets(factors) if (numbers, subset) not in spanned]
-        spanned.update((numbers, subset) for subset in new_subsets)
-        for reduced, full in _merged(new_subsets, factors):
-            operands = tuple(
-                Operand(encoding, int(encoding.variable in reduced))
-                for encoding in encodings
-                if encoding.variable in numbers | reduced | full
-            )
-            subterm = Subterm(term, operands)
-            count += subterm.width
-            require_few_coefficients(count, schema, most)
-            yield subterm
+            yield Subterm(term, operands, width)
+
+
+def _new_operands(term: Term, schema: Schema, spanned: set[_Subspace]) -> list[tuple[Operand, ...]]:
+    """The operands of each of a term's subterms. Their subspaces are added to those already `spanned`."""
+    encodings = [schema.encodings[variable] for variable in term.variables]
+    # Before the subsets are listed, since there can be very many. No fit takes a larger term.
+    cells = math.prod([len(encoding.levels) or encoding.width for encoding in encodings])
+    require_few_coefficients(cells, schema, MOST_COEFFICIENTS)
+    if len(encodings) == 1:
+        # A short way for the commonest terms, of which there may be thousands: a number, or a factor's contrasts.
+        is_factor = bool(encodings[0].levels)
+        own = (_NONE, frozenset(term.variables)) if is_factor else (frozenset(term.variables), _NONE)
+        if own not in spanned and (not is_factor or (cells > 1 and _CONSTANT in spanned)):
+            spanned.add(own)
+            return [(Operand(encodings[0], int(is_factor)),)]
+    numbers = frozenset(encoding.variable for encoding in encodings if not encoding.levels)
+    factors = [encoding.variable for encoding in encodings if len(encoding.levels) > 1]
+    new_subsets = [subset for subset in _subsets(factors) if (numbers, subset) not in spanned]
+    spanned.update((numbers, subset) for subset in new_subsets)
+    return [
+        tuple(
+            Operand(encoding, int(encoding.variable in reduced))
+            for encoding in encodings
+            if encoding.variable in numbers | reduced | full
+        )
+        for reduced, full in _merged(new_subsets, factors)
+    ]
 
 
 def _subsets(factors: Sequence[Variable]) -> Iterator[frozenset[Variable]]:

@@ -76,11 +76,11 @@ class Columns:
     @cached_property
     def _builder(self) -> MatrixBuilder:
         """Of the kept columns that are not residualised."""
+        if not len(self.residualised) and self.kept.tolist() == list(range(len(self.coding.names))):
+            return self.coding.full_builder
         renumbering = np.full(len(self.coding.names), -1)
         renumbering[self.kept] = np.arange(len(self.kept))
         renumbering[self.kept[self.residualised]] = -1
-        if renumbering.tolist() == list(range(len(renumbering))):
-            return self.coding.full_builder
         return self.coding.builder(renumbering, len(self.kept))
 
     @property
@@ -191,20 +191,17 @@ def _orthogonalised(
     """Drop and residualise columns, starting from their `gram`, until the rest are independent."""
     while len(gram):
         lengths = np.sqrt(gram.diagonal())
-        rounding_errors = np.zeros(len(lengths))
-        rounding_errors[columns.residualised] = _ROUNDING * (
-            np.abs(columns.residual_weights) @ original_lengths
-        )
-        is_zero = lengths <= rounding_errors
+        is_zero = lengths == 0
+        if len(columns.residualised):
+            rounding_errors = _ROUNDING * (np.abs(columns.residual_weights) @ original_lengths)
+            is_zero[columns.residualised] = lengths[columns.residualised] <= rounding_errors
         if is_zero.any():
             columns = _with_aliased(columns, is_zero)
             gram = gram[np.ix_(~is_zero, ~is_zero)]
             continue
         factor, independent = _independent_columns(gram, threshold)
         if independent.all():
-            # Like the other columns, the residuals get a mean square of 1.
-            scales = np.sqrt(rows) / lengths[columns.residualised]
-            return _with_scaled_residuals(columns, scales)
+            return _with_scaled_residuals(columns, lengths, rows)
         columns = _with_residuals(columns, factor, independent)
         gram = gram_of(columns)
     return columns
@@ -265,9 +262,11 @@ def _with_aliased(columns: Columns, is_zero: Array) -> Columns:
     )
 
 
-def _with_scaled_residuals(columns: Columns, scales: Array) -> Columns:
-    if not len(scales):
+def _with_scaled_residuals(columns: Columns, lengths: Array, rows: int) -> Columns:
+    """Like the other columns, the residuals get a mean square of 1."""
+    if not len(columns.residualised):
         return columns
+    scales = np.sqrt(rows) / lengths[columns.residualised]
     return replace(columns, residual_weights=columns.residual_weights * scales[:, None])
 
 

@@ -232,7 +232,7 @@ class Layout:
         """The name of each column that was dropped, and of each term that got no column, with its part."""
         for section in self.sections:
             coding = section.columns.coding
-            for column in np.sort(section.columns.aliased):
+            for column in sorted(section.columns.aliased.tolist()):
                 yield section.part, coding.names[column]
             coded = {subterm.term for subterm in coding.subterms}
             for term in coding.side.terms:
@@ -296,12 +296,11 @@ def lay_out(parts: Sequence[Part], schema: Schema, scales: Array, executor: Exec
     conditioned: dict[tuple[RightHandSide, bytes, Centring | None], Columns] = {}
     sections: list[Section] = []
     for part in parts:
-        coding = Coding(replace(part.side, offsets=(), groups=()), schema, scales)
+        coding = Coding(part.side.fixed, schema, scales)
         order = _priority(coding, by_name.get(part.beside or "", part))
         key = coding.side, order.tobytes(), part.centring
-        if key not in conditioned:
-            conditioned[key] = _conditioned(coding, order, executor, part.centring)
-        columns = conditioned[key]
+        if (columns := conditioned.get(key)) is None:
+            columns = conditioned[key] = _conditioned(coding, order, executor, part.centring)
         if part.terms is not None or not part.intercept:
             columns = columns.only(np.array([part.takes(term) for term in coding.terms], bool))
         sections.append(Section(part, columns, sections[-1].stop if sections else 0))
@@ -324,4 +323,4 @@ def _priority(coding: Coding, first: Part) -> Array:
     That part has a set of coefficients for each cut, so it can absorb a shared column, and not the reverse.
     """
     is_later = [term is not None and not first.takes(term) for term in coding.terms]
-    return np.argsort(is_later, kind="stable")
+    return np.array(sorted(range(len(is_later)), key=is_later.__getitem__), np.intp)

@@ -1,7 +1,7 @@
 """What is learnt about each variable of a formula, and its values as plain arrays."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -211,12 +211,13 @@ class Schema:
                 if encoding.levels:
                     codes[index] = encoding.codes(table)
                     continue
-                numbers[index : index + encoding.width] = encoding.numbers(table)
-                for row in range(index, index + encoding.width):
-                    squares[row] = numbers[row] @ numbers[row]
+                rows = numbers[index : index + encoding.width]
+                rows[:] = encoding.numbers(table)
+                for position, row in enumerate(rows, index):
+                    squares[position] = total = row.dot(row)
                     # A value that is NaN, infinite or too large shows in the sum, so most columns need no scan.
-                    if not squares[row] < LARGEST**2:
-                        require_finite(numbers[row], encoding.variable, table)
+                    if not total < LARGEST**2:
+                        require_finite(row, encoding.variable, table)
         return Values(numbers, codes), squares
 
     def snapshot(self, table: Table, values: Values, names: Iterable[str]) -> Table:
@@ -235,7 +236,7 @@ class Schema:
 
 
 def _copied(column: Column) -> Column:
-    return replace(column, codes=column.codes.copy()) if isinstance(column, Factor) else column.copy()
+    return column.with_codes(column.codes.copy()) if isinstance(column, Factor) else column.copy()
 
 
 def require_finite(values: Array, variable: Variable, table: Table) -> None:

@@ -47,10 +47,12 @@ def incidental_parameter_notes(problem: Problem, absorbed: Mapping[Term, int]) -
 
 
 def _levels_by_term(problem: Problem) -> dict[Term, int]:
-    """For each term made only of factors, how many of its cells the model tells apart."""
+    """For each term made only of factors, how many of its cells the model tells apart, unless all have few."""
     layout = problem.model.layout
     levels: dict[Term, int] = {}
     for section in layout.sections:
+        if section.width + 1 < _MANY_LEVELS:
+            continue
         coding = section.columns.coding
         kept = section.columns.kept
         columns = Counter(coding.terms[column] for column in kept[coding.is_indicator[kept]].tolist())

@@ -36,10 +36,13 @@ def constant_start(likelihood: Likelihood) -> Array:
     offsets = [model.layout.schema.indices[offset] for offset in model.distribution.main.side.offsets]
 
     def of_chunk(chunk: Chunk) -> Array:
-        weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
-        return np.concatenate(
-            [weights[None], chunk.values.numbers[offsets].sum(axis=0)[None], chunk.outcomes]
-        )
+        """The weights, the offsets and then the outcomes."""
+        rows = np.zeros((2 + len(chunk.outcomes), len(chunk)))
+        rows[0] = 1.0 if chunk.weights is None else chunk.weights
+        for offset in offsets:
+            rows[1] += chunk.values.numbers[offset]
+        rows[2:] = chunk.outcomes
+        return rows
 
     rows = np.concatenate(list(_pilot(likelihood).map(of_chunk)), axis=1)
     return model.layout.with_constants(model.distribution.start(rows[2:], rows[0], rows[1]))

@@ -1,7 +1,7 @@
 """What a formula means: variables, terms, group terms and sides."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from oddsmith.data.columns import Level
@@ -175,6 +175,11 @@ class RightHandSide:
         in_terms = (variable for term in self.terms for variable in term.variables)
         return tuple(dict.fromkeys((*in_terms, *self.offsets)))
 
+    @cached_property
+    def fixed(self) -> "RightHandSide":
+        """Without the offsets and group terms."""
+        return replace(self, offsets=(), groups=())
+
     @property
     def nuisance_factors(self) -> tuple[Term, ...]:
         """Those of absorb() and strata(), whose levels have effects that are not among the coefficients."""
@@ -184,7 +189,7 @@ class RightHandSide:
     def _nuisance_variables(self) -> list[Variable]:
         return [variable for factor in self.nuisance_factors for variable in factor.variables]
 
-    @property
+    @cached_property
     def all_variables(self) -> tuple[Variable, ...]:
         """With those of group terms, absorb() and strata()."""
         in_groups = (
@@ -207,7 +212,7 @@ class RightHandSide:
             variables += [factor for factor in group.factors if not factor.is_column]
         return frozenset(name for variable in variables for name in variable.measured_columns)
 
-    @property
+    @cached_property
     def text(self) -> str:
         pieces = [term.text for term in self.terms]
         pieces += [f"offset({offset.text})" for offset in self.offsets]

@@ -19,6 +19,8 @@ from oddsmith.model.ranges import Ranges, extremes, rounded_ranges
 from oddsmith.model.response import Response, trials
 from oddsmith.runtime import in_threads
 
+_LARGEST_SHORT = np.iinfo(np.int16).max
+
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
@@ -61,7 +63,7 @@ class Encoder:
 
 def _compact(y: Array) -> Array:
     """Codes and small counts as int16, in a quarter of the memory."""
-    if not y.size or y.min() < 0 or y.max() > np.iinfo(np.int16).max:
+    if not y.size or y.min() < 0 or y.max() > _LARGEST_SHORT:
         return y
     short = y.astype(np.int16)
     return short if (y == short).all() else y
