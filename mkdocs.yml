@@ -88,6 +88,7 @@ nav:
       - methods/tests.md
       - methods/comparisons.md
       - methods/diagnostics.md
+      - methods/resampling.md
       - methods/multilevel.md
       - methods/gee.md
       - methods/fixed-effects.md
@@ -98,4 +99,4 @@ nav:
       - methods/penalised.md
       - methods/large-data.md
   - Evidence: [validation.md, benchmarks.md]
-  - Development: [architecture.md]
+  - Development: [architecture.md, reference/saved-format.md]

@@ -29,7 +29,7 @@ NAMES = {
     "absorb()": r"absorb\(\)|Absorbed",
     "Penalty": "penalty",
     "Firth": "firth",
-    "Sampling": r"om\.sample|Sampling",
+    "Bayesian": r"om\.sample|Sampling",
     "Streaming": "memory limit",
 }
 REMEDY = re.compile(r"\. .*\b(leave|give|write|use|remove|fit the|read them|gives finite|keeps the)\b", re.I)
@@ -40,7 +40,7 @@ KEYWORDS = {
     "cluster": {"cluster": "site"},
     "Penalty": {"penalty": om.Lasso(seed=1, folds=3)},
     "Firth": {"method": "firth"},
-    "Sampling": {"draws": 400, "chains": 1, "seed": 1},
+    "Bayesian": {"draws": 400, "chains": 1, "seed": 1},
 }
 SLOPES = ["x", "z"]
 FIGURES = ["estimate", "std_error", "conf_low", "conf_high"]
@@ -83,7 +83,7 @@ def fitted(options, data=ROWS, terms="", **keywords):
     formula = "y ~ x + z" + terms + "".join(TERMS.get(option, "") for option in options)
     for option in options:
         keywords = KEYWORDS.get(option, {}) | keywords
-    return (om.sample if "Sampling" in options else om.fit)(formula, data, **keywords)
+    return (om.sample if "Bayesian" in options else om.fit)(formula, data, **keywords)
 
 
 def combined(pair, folders, monkeypatch):
@@ -125,7 +125,7 @@ def against_chosen_rows(fit, other):
 def against_rubins_rules(fit, other):
     singles = [fitted([other], copy) for copy in COPIES]
     # A posterior's figures carry Monte Carlo error.
-    tolerance = 0.15 if other == "Sampling" else 1e-5
+    tolerance = 0.15 if other == "Bayesian" else 1e-5
     for figures_of in (slopes, lambda result: result.margins(SLOPES)):
         tables = [figures_of(single) for single in singles]
         estimates = np.array([table["estimate"] for table in tables])
@@ -221,7 +221,7 @@ def check(fit, pair, folders):
         "Penalty": lambda _: against_folds_by_hand(fit),
         "cluster": lambda other: against_sandwich(fit, other),
         "strata()": lambda _: against_firth_of_differences(fit),
-        "Sampling": lambda _: against_maximum_likelihood(fit),
+        "Bayesian": lambda _: against_maximum_likelihood(fit),
     }
     option = next(option for option in routes if option in pair)
     (other,) = set(pair) - {option}
@@ -231,14 +231,16 @@ def check(fit, pair, folders):
 @pytest.fixture(scope="module")
 def documented():
     """The options that each combines with, by the manual."""
-    manual = "\n".join(page.read_text("utf-8") for page in sorted(ROOT.glob("docs/**/*.md")))
-    table = re.search(r"^\| Option \| Combines with \| Is refused with \|\n.*\n((?:\|.*\n)+)", manual, re.M)
+    manual = (ROOT / "docs/reference/limits.md").read_text("utf-8")
+    table = re.search(r"^\| Option \| Cannot be used with \|\n.*\n((?:\|.*\n)+)", manual, re.M)
+    options = set(map(str.lower, NAMES))
     partners = {}
     for line in table[1].replace("`", "").splitlines():
-        option, allowed, refused = (cell.strip().lower() for cell in line.strip("|").split("|"))
-        partners[option] = set(allowed.split(", "))
-        listed = [option, *partners[option], *filter(None, refused.split(", "))]
-        assert sorted(listed) == sorted(map(str.lower, NAMES)), line
+        option, cell = (cell.strip().lower() for cell in line.strip("|").split("|"))
+        refused = set(filter(None, cell.split(", ")))
+        assert refused < options, line
+        partners[option] = options - refused
+    assert set(partners) == options
     return partners
 
 

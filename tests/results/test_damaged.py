@@ -21,7 +21,7 @@ TEXT = (FOLDER / "binomial.json").read_text()
 @pytest.fixture
 def load(tmp_path):
     def of(content):
-        """Bytes as they are, or an object with the checksum that docs/reference/saving.md defines."""
+        """Bytes as they are, or an object with the checksum that docs/reference/saved-format.md defines."""
         if isinstance(content, dict):
             others = {key: value for key, value in content.items() if key != "checksum"}
             digest = hashlib.sha256(json.dumps(others, sort_keys=True, separators=(",", ":")).encode())

@@ -48,7 +48,7 @@ def numbers(value):
 
 
 def conversion(parts):
-    """The matrix from parameters to coefficients, by the rule in docs/reference/saving.md alone."""
+    """The matrix from parameters to coefficients, by the rule in docs/reference/saved-format.md alone."""
     sets = {part["name"]: range(len(part["sets"]) or 1) for part in parts}
     cells = [(part, copy, column) for part in parts for copy in sets[part["name"]] for column in part["kept"]]
     matrix = np.eye(len(cells))

@@ -1,4 +1,4 @@
-"""Saved models: versioned JSON that holds no rows and no code. docs/reference/saving.md defines the format.
+"""Saved models: versioned JSON that holds no rows and no code. See docs/reference/saved-format.md.
 
 A file that any release has written must open in every later one. The names in a file are therefore the
 format's own, and a change to the classes behind them is absorbed here.
