@@ -87,13 +87,15 @@ class Executor:
     Such a function may be sent to another process, so it must not refer to the executor.
     """
 
-    # How many versions of each row it holds, as a stack of imputations holds several.
-    copies = 1
-
     def __init__(self, chunks: Partitions[Chunk], rows: int) -> None:
         self.chunks = chunks
         self.rows = rows
         self._pilot: Executor | None = None
+
+    @property
+    def versions(self) -> "Sequence[Executor]":
+        """Its rows once for each version of the data that it holds. A stack of imputations holds several."""
+        return (self,)
 
     def map(self, function: Callable[[Chunk], Result]) -> Iterator[Result]:
         return self.chunks.map(function)

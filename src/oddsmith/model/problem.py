@@ -118,6 +118,11 @@ class Problem:
         return self.request.parse(self.formula.columns)[1]
 
     @property
+    def clusterings(self) -> tuple[tuple[str, ...], ...]:
+        """For each way in which the rows are clustered, the columns whose combinations are its clusters."""
+        return self.request.clusterings
+
+    @property
     def cluster_columns(self) -> tuple[str, ...]:
         return self.request.cluster_columns
 

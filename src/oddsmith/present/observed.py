@@ -145,7 +145,7 @@ def observe(view: FitView, splits: Sequence[Split]) -> Observed:
     cells = math.prod(split.count for split in splits)
     levels = len(view.distribution.outcome.levels)
     has_sampling_weights = not view.assumes(Assumption.EQUAL_SAMPLING)
-    copies = view.rows.copies
+    copies = len(view.rows.versions)
     binned = next((split for split in splits if split.edges is not None), None)
     offsets = [view.problem.model.layout.schema.indices[variable] for variable in view.exposure]
 

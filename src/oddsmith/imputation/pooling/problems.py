@@ -123,8 +123,7 @@ class Stack(InMemory):
     """The rows of all the `imputations`, each with 1/m of its weight, so that sums are means over imputations."""
 
     def __init__(self, imputations: Sequence[Executor]) -> None:
-        self.imputations = imputations
-        self.copies = len(imputations)
+        self._imputations = imputations
 
         def shared(chunk: Chunk) -> Chunk:
             weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
@@ -132,8 +131,12 @@ class Stack(InMemory):
 
         super().__init__([chunk for rows in imputations for chunk in rows.map(shared)])
 
+    @property
+    def versions(self) -> Sequence[Executor]:
+        return self._imputations
+
     def through(self, change: Callable[[Chunk], Chunk]) -> "Stack":
-        return Stack([rows.through(change) for rows in self.imputations])
+        return Stack([rows.through(change) for rows in self.versions])
 
 
 def without_rows(problem: Problem, problems: Sequence[Problem]) -> Problem:
@@ -155,10 +158,9 @@ def stacked(problem: Problem, problems: Sequence[Problem]) -> Problem:
 
 def unstacked(variant: Problem, problems: Sequence[Problem]) -> list[Problem]:
     """A variant of a stacked problem, as a problem for each imputation."""
-    assert isinstance(variant.executor, Stack)
     return [
         replace(variant, executor=rows, sample=problem.sample, imputations=0)
-        for rows, problem in zip(variant.executor.imputations, problems, strict=True)
+        for rows, problem in zip(variant.rows().versions, problems, strict=True)
     ]
 
 

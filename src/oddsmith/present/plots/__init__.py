@@ -82,7 +82,7 @@ def drawing(
         for name, view in views.items():
             if not view.converged:
                 canvas.remarks.append(f"CAUTION: {name} {view.conventions.failure}.")
-            if plot in _WITH_POINTS and view.has_rows and (m := view.rows.copies) > 1:
+            if plot in _WITH_POINTS and view.has_rows and (m := len(view.rows.versions)) > 1:
                 canvas.remarks.append(f"The rows of all {m:,} imputations count as observed.")
         return plot(shown, canvas, level, **options)
 

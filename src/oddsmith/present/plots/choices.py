@@ -8,7 +8,6 @@ import numpy as np
 from oddsmith.data.columns import Array
 from oddsmith.design.levels import find_level
 from oddsmith.diagnostics import OddsmithError, require_whole
-from oddsmith.imputation.pooling.problems import Stack
 from oddsmith.inference.prediction.focal_variables import FocalVariable
 from oddsmith.model.assumptions import Assumption
 from oddsmith.present.fit_view import FitView, as_list
@@ -95,7 +94,8 @@ def require_bins(bins: object) -> int:
 
 def remark_on_excerpt(whole: FitView, excerpt: FitView, canvas: Canvas) -> None:
     if excerpt.rows.rows < whole.rows.rows:
-        stacked = f" of all {whole.rows.copies} imputations" if isinstance(whole.rows, Stack) else ""
+        m = len(whole.rows.versions)
+        stacked = f" of all {m} imputations" if m > 1 else ""
         canvas.remarks.append(
             f"From an even sample of {excerpt.rows.rows:,} of the {whole.rows.rows:,} rows{stacked}."
         )

@@ -14,7 +14,6 @@ from oddsmith.design.chunks import Chunk
 from oddsmith.design.clusters import Clusters, by_cluster
 from oddsmith.formula import Variable
 from oddsmith.formula.syntax import Call, Name
-from oddsmith.imputation.pooling.problems import Stack
 from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.observed import Observed, Split, cell_codes, observe
@@ -92,7 +91,7 @@ class Counter:
         groups = (group.factors for group in problem.formula.right.groups)
         keys = dict.fromkeys(
             [
-                *problem.request.clusterings,
+                *problem.clusterings,
                 *(
                     tuple(factor.columns[0] for factor in factors)
                     for factors in groups
@@ -101,12 +100,11 @@ class Counter:
             ]
         )
         rows = self.view.rows
-        versions = rows.imputations if isinstance(rows, Stack) else [rows]
         columns = problem.model.layout.schema.columns
         finest = None
         most = 0
         for key in keys:
-            parts = [by_cluster(version, partial(_key_columns, key), columns) for version in versions]
+            parts = [by_cluster(version, partial(_key_columns, key), columns) for version in rows.versions]
             if most < (count := sum(parts[0].map(len))) < problem.sample.nobs:
                 finest = key, parts
                 most = count
