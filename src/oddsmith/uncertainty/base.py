@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.uncertainty.degrees_of_freedom import LARGE_SAMPLE, DegreesOfFreedom
 from oddsmith.uncertainty.quantity import Quantity
 
 if TYPE_CHECKING:
@@ -57,6 +58,14 @@ class Uncertainty(ABC):
     @abstractmethod
     def covariance_of(self, quantity: Quantity) -> Array:
         """That of the quantity's values, (size, size). Any gradient must be dense."""
+
+    def for_joint_test(self, quantity: Quantity) -> Array | None:
+        """The matrix of Wald's statistic for all the quantity's values, or None if there is no such test."""
+        return None
+
+    def for_degrees_of_freedom(self, jacobian: Array) -> tuple[DegreesOfFreedom, Array]:
+        """The degrees of freedom of its estimates, with the rows of a Jacobian in the form that they take."""
+        return LARGE_SAMPLE, jacobian
 
     def probability_above(self, quantity: Quantity, value: float) -> Array:
         """The posterior probability that each of the quantity's values exceeds this one."""

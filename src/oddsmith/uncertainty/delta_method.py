@@ -49,8 +49,17 @@ class DeltaMethod(Uncertainty):
         return DeltaMethod(np.pad(self.parameters, (0, width)), joint)
 
     def for_degrees_of_freedom(self, jacobian: Array) -> tuple[DegreesOfFreedom, Array]:
-        """The degrees of freedom of its estimates, with the rows of a Jacobian in the form that they take."""
         return self.covariance.df, jacobian
+
+    def for_joint_test(self, quantity: Quantity) -> Array | None:
+        assert isinstance(quantity.gradient, DenseGradient)
+        covariance = self.covariance
+        _, rows = self.for_degrees_of_freedom(quantity.gradient.rows)
+        if not covariance.can_test(rows):
+            return None
+        return (
+            rows @ covariance.for_joint_tests @ rows.T if covariance.pooling else self.covariance_of(quantity)
+        )
 
     def covariance_of(self, quantity: Quantity) -> Array:
         assert isinstance(quantity.gradient, DenseGradient)

@@ -139,8 +139,4 @@ class _CompleteData(DegreesOfFreedom):
         )
 
     def _parts(self) -> list[tuple[DegreesOfFreedom, Array]]:
-        parts = []
-        for estimates in self.imputations:
-            assert isinstance(estimates.uncertainty, DeltaMethod)
-            parts.append(estimates.uncertainty.for_degrees_of_freedom(estimates._finite_jacobian))
-        return parts
+        return [each.uncertainty.for_degrees_of_freedom(each._finite_jacobian) for each in self.imputations]

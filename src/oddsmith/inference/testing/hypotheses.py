@@ -14,9 +14,8 @@ from oddsmith.inference.testing.combinations import Hypotheses
 from oddsmith.model.assumptions import Assumption
 from oddsmith.optimize.subspace import orthonormalised, sole_indices
 from oddsmith.uncertainty.covariance import Basis
-from oddsmith.uncertainty.delta_method import DeltaMethod
 from oddsmith.uncertainty.estimates import Estimates
-from oddsmith.uncertainty.quantity import DenseGradient
+from oddsmith.uncertainty.quantity import DenseGradient, Quantity
 from oddsmith.uncertainty.wald import two_sided, wald_columns
 
 # A combination whose variance, given the earlier ones, is below this share of its own has none.
@@ -87,19 +86,13 @@ def wald_test(fitted: Fitted, rows: Array, values: Array | None = None, given: i
 def wald_test_of(estimates: Estimates) -> ChiSquared:
     """g' (J V J')⁻¹ g, the test that some estimates g with the Jacobian J are all 0. NaN if any has no error."""
     untestable = ChiSquared(np.nan, len(estimates))
-    if (
-        not isinstance(estimates.uncertainty, DeltaMethod)
-        or np.isnan(estimates.summarise(0.5).std_error).any()
-    ):
+    if np.isnan(estimates.summarise(0.5).std_error).any():
         return untestable
-    covariance = estimates.uncertainty.covariance
-    df, jacobian = estimates.uncertainty.for_degrees_of_freedom(estimates.jacobian)
-    is_pooled = covariance.pooling is not None
-    factor = _cholesky(
-        jacobian @ covariance.for_joint_tests @ jacobian.T if is_pooled else estimates.covariance
-    )
-    if factor is None or not covariance.can_test(jacobian):
+    uncertainty = estimates.uncertainty
+    matrix = uncertainty.for_joint_test(Quantity(estimates.values, DenseGradient(estimates.jacobian)))
+    if matrix is None or (factor := _cholesky(matrix)) is None:
         return untestable
+    df, jacobian = uncertainty.for_degrees_of_freedom(estimates.jacobian)
     reference = df.joint(jacobian)
     statistic = float(np.sum(scipy.linalg.solve_triangular(factor, estimates.values[0], lower=True) ** 2))
     return ChiSquared(reference.scale * statistic, len(estimates), reference.df)
