@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -39,6 +40,11 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def amount(value: float) -> str:
+    """A count or degrees of freedom, which weights or an approximation can make fractional."""
+    return "." if math.isnan(value) else f"{value:,.2f}".removesuffix(".00")
 
 
 def in_bytes(size: float) -> str:

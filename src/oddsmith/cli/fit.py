@@ -62,13 +62,6 @@ def fit(
 def _described(fitted: Fit, output: OutputOptions) -> Sections:
     figures = {name: getattr(fitted, name) for name in ("nobs", "loglik", "aic", "bic", "deviance")}
     tables = {"table": fitted.table(output.exponentiate, output.ci, output.level)}
-    if output.json and fitted.has_groups:
-        # Profiles of variances are slow, and wait for --variances.
-        tables["variances"] = fitted.variances(level=output.level)
-    if output.json and hasattr(fitted, "working_correlation"):
-        figures["qic"] = fitted.qic
-        tables["working_correlation"] = fitted.working_correlation.reset_index(allow_duplicates=True)
-    if output.json and hasattr(fitted, "design_effects"):
-        figures["population"] = fitted.population
-        tables["design_effects"] = fitted.design_effects.rename_axis("term").reset_index()
+    if output.json:
+        figures |= fitted._particulars(output.level)
     return output.described(fitted, figures, tables)

@@ -14,6 +14,7 @@ from oddsmith.estimators.incidental_parameters import incidental_parameter_notes
 from oddsmith.estimators.notes import aliasing_notes
 from oddsmith.estimators.null_model import null_deviance
 from oddsmith.estimators.objective import Deviances, Estimate, Objective
+from oddsmith.estimators.supplement import Supplement
 from oddsmith.fitting.procedure import Procedure
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.blocks import Model
@@ -23,7 +24,7 @@ from oddsmith.model.problem import Problem
 from oddsmith.optimize.convergence import Convergence, Effort, measuring_effort
 from oddsmith.uncertainty.base import Uncertainty
 from oddsmith.uncertainty.boundary import allowing_for_bounds
-from oddsmith.uncertainty.covariance import Covariance
+from oddsmith.uncertainty.covariance import Basis, Covariance
 from oddsmith.uncertainty.delta_method import DeltaMethod
 from oddsmith.uncertainty.dispersion import overdispersion_advice
 from oddsmith.uncertainty.information import InverseInformation
@@ -94,6 +95,12 @@ class Fitted:
             return PointEstimate(self.estimate.parameters)
         return DeltaMethod(self.estimate.parameters, self.covariance)
 
+    @property
+    def supplements(self) -> tuple[Supplement, ...]:
+        """What its estimator and its errors keep beside the coefficients, in the order of a summary."""
+        kept = self.groups, self.absorbed, self.design, self.correlation, self.covariance.pooling
+        return tuple(supplement for supplement in kept if supplement is not None)
+
     def refit(self, problem: Problem) -> "Fitted":
         """Another model or other rows, fitted in the same way."""
         return fit_problem(problem)
@@ -131,6 +138,16 @@ class Fitted:
         """Whether a likelihood ratio is a function of Wald's F, which is then exact."""
         is_linear = self.model.distribution.linear_model is not None
         return is_linear and self.groups is None and self.correlation is None
+
+    @property
+    def has_plain_likelihood(self) -> bool:
+        """Whether its ratios are χ²s as they stand, and it can be evaluated at the mean of several estimates."""
+        has_only_coefficients = self.groups is None and self.absorbed is None and self.problem.sets is None
+        return (
+            has_only_coefficients
+            and self.estimate.limits is None
+            and self.covariance.basis is Basis.INFORMATION
+        )
 
     @property
     def limits(self) -> Array:

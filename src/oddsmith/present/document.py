@@ -16,6 +16,7 @@ from rich.cells import cell_len
 
 from oddsmith.design.parts import Ratio
 from oddsmith.diagnostics import Note
+from oddsmith.diagnostics import amount as amount
 from oddsmith.present.terminal import for_terminal
 from oddsmith.present.terminal import printable as printable
 
@@ -60,11 +61,6 @@ def number(value: float, decimals: int = 4) -> str:
     if value == 0 or 10.0 ** (2 - decimals) <= abs(value) < _LARGEST_FIXED:
         return f"{value:.{decimals}f}"
     return f"{value:#.3g}"
-
-
-def amount(value: float) -> str:
-    """A count or degrees of freedom, which weights or an approximation can make fractional."""
-    return "." if math.isnan(value) else f"{value:,.2f}".removesuffix(".00")
 
 
 def p_value(value: float) -> str:

@@ -6,15 +6,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 from oddsmith import mention
-from oddsmith.estimators.multilevel.structure import Structure
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.group_measures import Modelled, has_latent_scale, has_odds_ratios
 from oddsmith.inference.group_tables import intraclass_table, median_ratio_table, variance_table
 from oddsmith.present.document import Document, Grid, NoteParagraph, Paragraph, Printable, number
-
-
-def group_sizes(structure: Structure) -> tuple[str, str]:
-    return "Groups", ", ".join(f"{grouping.label} {grouping.count:,}" for grouping in structure.groupings)
 
 
 def variance_grid(fitted: Fitted, level: float) -> Grid:

@@ -10,7 +10,7 @@ from oddsmith.diagnostics import Note, listing
 from oddsmith.estimators.bayes.posterior import Posterior
 from oddsmith.inference.posterior_tables import coefficient_table, variance_table
 from oddsmith.present.document import Aside, Document, Facts, Grid, Printable, note_paragraphs, number
-from oddsmith.present.multilevel import conditional_remarks, group_sizes
+from oddsmith.present.multilevel import conditional_remarks
 from oddsmith.present.summary import coefficient_grids, imputation_advice, interval_headings, model_facts
 
 _HEADINGS = {"estimate": "Mean", "std_error": "SD"}
@@ -49,7 +49,7 @@ def posterior_summary(posterior: Posterior, level: float = 0.95) -> Document:
     chains, count = posterior.draws.diverging.shape
     facts = model_facts(problem)
     if posterior.structure is not None:
-        facts.append(group_sizes(posterior.structure))
+        facts.append(("Groups", posterior.structure.description))
     diverged = int(posterior.draws.diverging.sum())
     facts += [
         (

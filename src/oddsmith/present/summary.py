@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,8 @@ from oddsmith.inference.coefficients import as_frame, wald_table
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.conditions import condition_facts
 from oddsmith.model.problem import Problem
-from oddsmith.present import gee
-from oddsmith.present.document import Aside, Document, Facts, Grid, amount, note_paragraphs, number
+from oddsmith.present.document import Aside, Document, Facts, Grid, Paragraph, amount, note_paragraphs, number
 from oddsmith.present.sets import sets_fact
-
-if TYPE_CHECKING:
-    from oddsmith.estimators.absorbed.effects import AbsorbedEffects
 
 _TITLES = {
     "main": "",
@@ -37,7 +33,6 @@ _MANY_INCOMPLETE = 0.1
 # A term that imputation or the group variances hardly touch has billions of df.
 # Past this many, t is normal to every printed digit.
 _MOST_SHOWN_DF = 1e6
-_FMI_MEANS = "FMI is the fraction of the information on an estimate that the missing values cost."
 
 
 def imputation_advice(problem: Problem) -> Iterator[Note]:
@@ -154,81 +149,78 @@ def _likelihood_facts(fitted: Fitted, aic: float, bic: float) -> list[tuple[str,
     return [(name, number(fitted.estimate.loglik)), ("AIC", number(aic, 2)), ("BIC", number(bic, 2))]
 
 
-def _absorbed_fact(problem: Problem, effects: "AbsorbedEffects") -> tuple[str, str]:
-    assert problem.nuisance is not None
-    counts = effects.level_counts
-    factors = problem.formula.right.nuisance_factors
-    text = listing(f"{factor.label} ({counts[factor]:,} levels)" for factor in factors)
-    redundant = sum(counts.values()) - problem.nuisance.count
-    return "Absorbed", text + f"; {redundant:,} of these effects redundant" * bool(redundant)
-
-
 def _measures(fitted: Fitted, aic: float, bic: float) -> list[tuple[str, str]]:
     """The figures for the fit as a whole. Imputations each have their own, which cannot be pooled."""
-    if fitted.covariance.pooling:
+    assumptions = fitted.problem.assumptions
+    if not assumptions.include(Assumption.ONE_DATA_SET):
         return []
-    if fitted.correlation is not None:
-        return gee.measures(fitted, fitted.correlation)
-    measures = _likelihood_facts(fitted, aic, bic)
-    if fitted.groups is not None:
-        return measures
+    traits = fitted.model.distribution.traits
+    further = [
+        (label, number(value))
+        for supplement in fitted.supplements
+        for label, value in supplement.measures(traits).items()
+    ]
+    if not assumptions.include(Assumption.MAXIMUM):
+        return [("QIC", number(fitted.qic, 2)), *further]
+    return [*_likelihood_facts(fitted, aic, bic), *further]
+
+
+def _deviance_facts(fitted: Fitted) -> list[tuple[str, str]]:
+    if not fitted.problem.assumptions.include(Assumption.MAXIMUM):
+        return []
     deviances = fitted.deviances
     return [
-        *measures,
         ("Null deviance", f"{number(deviances.null, 2)} on {amount(deviances.null_df)} df"),
         ("Residual deviance", f"{number(deviances.residual, 2)} on {amount(deviances.residual_df)} df"),
     ]
 
 
-def _method_facts(fitted: Fitted) -> Iterator[tuple[str, str]]:
-    """How the estimates and their errors were made, with a line for each part that the fit has."""
-    if fitted.absorbed is not None:
-        yield _absorbed_fact(fitted.problem, fitted.absorbed)
-    if fitted.design is not None:
-        yield from fitted.design.facts()
-    yield "Method", fitted.method
-    if fitted.correlation is not None:
-        yield from gee.correlation_facts(fitted.correlation)
-    yield "Standard errors", fitted.covariance.description
-    if fitted.covariance.pooling:
-        yield "Pooling", "Rubin's rules, with Barnard and Rubin's df"
+def _method_facts(fitted: Fitted) -> list[tuple[str, str]]:
+    """How the estimates and their errors were made."""
+    supplements = fitted.supplements
+    return [
+        *(fact for supplement in supplements for fact in supplement.sample_facts(fitted.problem)),
+        ("Method", fitted.method),
+        *(fact for supplement in supplements for fact in supplement.method_facts()),
+        ("Standard errors", fitted.covariance.description),
+        *(fact for supplement in supplements for fact in supplement.error_facts()),
+    ]
 
 
 def _estimate_grids(fitted: Fitted, level: float) -> list[Grid]:
-    """The coefficients' tables, with any df, design effects and missing information before the statistic."""
+    """The coefficients' tables, with any df and further columns before the statistic, and any further tables."""
     layout = fitted.model.layout
-    covariance = fitted.covariance
     columns = wald_table(fitted, level)
     table = as_frame(layout, columns, exponentiate=False)
-    if np.ndim(covariance.coefficient_df):
-        shown = np.where(covariance.coefficient_df > _MOST_SHOWN_DF, np.inf, covariance.coefficient_df)
-        table.insert(table.columns.get_loc("statistic"), "df", shown)
-    if fitted.design is not None:
-        table.insert(table.columns.get_loc("statistic"), "Deff", fitted.design.effects)
-    if covariance.pooling:
-        df = np.where(table["std_error"].isna(), np.nan, covariance.coefficient_df)
-        table["df"] = table["df"].where(table["std_error"].notna())
-        missing_information = covariance.pooling.missing_information(layout, df)
-        table.insert(table.columns.get_loc("statistic"), "FMI", missing_information)
-    return list(coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level))
+    df = np.where(table["std_error"].isna(), np.nan, fitted.covariance.coefficient_df)
+    further = (
+        {"df": np.where(df > _MOST_SHOWN_DF, np.inf, df)} if np.ndim(fitted.covariance.coefficient_df) else {}
+    )
+    tables = []
+    for supplement in fitted.supplements:
+        further |= supplement.columns(layout, df)
+        tables += [Grid(frame, title) for title, frame in supplement.tables().items()]
+    for name, column in further.items():
+        table.insert(table.columns.get_loc("statistic"), name, column)
+    return [*coefficient_grids(layout, table, as_frame(layout, columns, exponentiate=True), level), *tables]
 
 
 def summary(
     fitted: Fitted, aic: float, bic: float, advice: Sequence[Note] = (), level: float = 0.95
 ) -> Document:
-    method_facts = list(_method_facts(fitted))
     grids = _estimate_grids(fitted, level)
     measures = _measures(fitted, aic, bic)
-    remarks = []
-    if fitted.correlation is not None:
-        grids += gee.correlation_grids(fitted.correlation)
-    if fitted.groups is not None:
+    remarks: list[Paragraph] = [
+        Aside(text) for supplement in fitted.supplements for text in supplement.legend
+    ]
+    if fitted.problem.formula.right.groups:
         from oddsmith.present import multilevel
 
-        method_facts.insert(0, multilevel.group_sizes(fitted.groups.structure))
         grids.append(multilevel.variance_grid(fitted, level))
         measures += multilevel.group_measures(fitted, level)
-        remarks = multilevel.conditional_remarks(fitted)
+        remarks += multilevel.conditional_remarks(fitted)
+    else:
+        measures += _deviance_facts(fitted)
     statistic = "z" if pd.Series(fitted.covariance.coefficient_df).eq(float("inf")).all() else "t"
     title = fitted.model.distribution.wording.title + (
         "" if fitted.estimate.converged else ": DID NOT CONVERGE"
@@ -236,10 +228,9 @@ def summary(
     return Document(
         title,
         [
-            Facts([*model_facts(fitted.problem), *method_facts]),
+            Facts([*model_facts(fitted.problem), *_method_facts(fitted)]),
             *(replace(grid, frame=grid.frame.rename(columns={"statistic": statistic})) for grid in grids),
             *([Facts(measures, run_on=("AIC", "BIC"))] if measures else []),
-            *([Aside(_FMI_MEANS)] if fitted.covariance.pooling else []),
             *remarks,
             *note_paragraphs([*fitted.notes, *imputation_advice(fitted.problem), *advice]),
         ],

@@ -1,7 +1,7 @@
 """A model fitted by maximum likelihood."""
 
 import math
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,6 @@ from oddsmith.model.problem import Problem
 from oddsmith.optimize.convergence import Convergence
 from oddsmith.present.conventions import Conventions
 from oddsmith.present.document import Document
-from oddsmith.present.gee import correlation_frame
 from oddsmith.present.summary import summary
 from oddsmith.results.base import AbsentError, Result
 from oddsmith.results.checks import Checks
@@ -75,6 +74,20 @@ class Fit(Testing, Multilevel, Checks, Validating, ExposureTables, Result):
         notes = {ci: f"CI is the {kind} confidence interval{ending}" for ci, kind in kinds.items()}
         return Conventions("CI", "Wald", notes, failure="did not converge", source="fitted model")
 
+    def _particulars(self, level: float) -> dict[str, Any]:
+        """The figures and tables that only this kind of fit has, as the command line's JSON names them."""
+        particulars: dict[str, Any] = {}
+        if self.has_groups:
+            # Profiles of variances are slow, and wait for --variances.
+            particulars["variances"] = self.variances(level=level)
+        if self._fitted.correlation is not None:
+            particulars["qic"] = self.qic
+            particulars["working_correlation"] = self.working_correlation.reset_index(allow_duplicates=True)
+        if self._fitted.design is not None:
+            particulars["population"] = self.population
+            particulars["design_effects"] = self.design_effects.rename_axis("term").reset_index()
+        return particulars
+
     def _encoded(self) -> bytes:
         from oddsmith.results.saved.contents import encode_fitted
 
@@ -118,7 +131,7 @@ class Fit(Testing, Multilevel, Checks, Validating, ExposureTables, Result):
                 f"Only a GEE fit has a working correlation. Give {mention.option('cluster')} and "
                 f"{mention.option('correlation')}."
             )
-        return correlation_frame(self._fitted.correlation)
+        return self._fitted.correlation.frame
 
     @property
     def convergence(self) -> Convergence:

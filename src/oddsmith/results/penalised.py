@@ -61,6 +61,9 @@ class PenalisedFit(Fit):
         assert isinstance(self._fitted.estimate, PenalisedEstimate)
         return self._fitted.estimate.path
 
+    def _particulars(self, level: float) -> dict[str, Any]:
+        return {"strength": self.strength, "seed": self.penalty.seed, "selected": self.selected}
+
     def _refit(self, problem: Problem) -> "PenalisedFit":
         return PenalisedFit(self._fitted.refit(problem))
 

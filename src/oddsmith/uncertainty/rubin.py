@@ -10,6 +10,8 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
+from oddsmith.estimators.supplement import Supplement
+from oddsmith.families.wording import Fact
 from oddsmith.uncertainty.degrees_of_freedom import DegreesOfFreedom, FReference
 from oddsmith.uncertainty.matrices import whitening
 from oddsmith.uncertainty.quantity import DenseGradient
@@ -76,7 +78,7 @@ def _reiter(t: int, a: float, shrunk_df: float) -> float:
 
 
 @dataclass(frozen=True, eq=False)
-class Pooling(DegreesOfFreedom):
+class Pooling(DegreesOfFreedom, Supplement):
     """The two parts of a pooled covariance, (P, P) each, and the degrees of freedom that they give.
 
     Attributes:
@@ -89,6 +91,14 @@ class Pooling(DegreesOfFreedom):
     within: Array
     added: Array
     complete: DegreesOfFreedom
+
+    legend = ("FMI is the fraction of the information on an estimate that the missing values cost.",)
+
+    def error_facts(self) -> list[Fact]:
+        return [("Pooling", "Rubin's rules, with Barnard and Rubin's df")]
+
+    def columns(self, layout: Layout, df: Array) -> dict[str, Array]:
+        return {"FMI": self.missing_information(layout, df)}
 
     @property
     def portable(self) -> "Pooling":

@@ -72,10 +72,8 @@ class PathOptions:
             raise OddsmithError(f"With {listing(flags)}, give --penalty ridge or --penalty lasso.")
 
     def sections(self, fit: Any, as_json: bool) -> Sections:
-        """JSON always has the strength, the seed and the table."""
+        """JSON always has the table."""
         sections: Sections = {}
-        if as_json and hasattr(fit, "strength"):
-            sections |= {"strength": fit.strength, "seed": fit.penalty.seed, "selected": fit.selected}
         if self.coefficients and not as_json:
             sections["coefficients"] = fit.table()[["part", "term", "estimate"]]
         if self.path:

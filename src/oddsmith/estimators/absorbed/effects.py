@@ -6,13 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from oddsmith.data.columns import Array, Table
+from oddsmith.diagnostics import listing
 from oddsmith.estimators.absorbed.dummies import EXACT, Dummies, WeightedDummies
 from oddsmith.estimators.absorbed.rows import AbsorbedFactor
+from oddsmith.estimators.supplement import Supplement
+from oddsmith.families.wording import Fact
 from oddsmith.formula import Term
+from oddsmith.model.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
-class AbsorbedEffects:
+class AbsorbedEffects(Supplement):
     """The effects of all the levels of `factors`, in turn, as they go with the working coefficients.
 
     Attributes:
@@ -50,6 +54,14 @@ class AbsorbedEffects:
     @property
     def level_counts(self) -> dict[Term, int]:
         return {Term(grouping.variables): len(labels) for grouping, labels in self.factors}
+
+    def sample_facts(self, problem: Problem) -> list[Fact]:
+        assert problem.nuisance is not None
+        counts = self.level_counts
+        factors = problem.formula.right.nuisance_factors
+        text = listing(f"{factor.label} ({counts[factor]:,} levels)" for factor in factors)
+        redundant = sum(counts.values()) - problem.nuisance.count
+        return [("Absorbed", text + f"; {redundant:,} of these effects redundant" * bool(redundant))]
 
     @property
     def has_limits(self) -> bool:

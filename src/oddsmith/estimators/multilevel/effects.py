@@ -14,7 +14,10 @@ from oddsmith.estimators.multilevel.labels import Labels
 from oddsmith.estimators.multilevel.modes import final_mode
 from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.estimators.multilevel.structure import Structure
+from oddsmith.estimators.supplement import Supplement
+from oddsmith.families.wording import Fact
 from oddsmith.model.blocks import Model
+from oddsmith.model.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +38,7 @@ class Effects:
 
 
 @dataclass(frozen=True, eq=False)
-class GroupEffects:
+class GroupEffects(Supplement):
     """The `effects` of each of the structure's groupings, and the innermost one's quadrature `points`.
 
     `crossed` is None where no groupings are, and in a file that does not hold their covariances.
@@ -45,6 +48,9 @@ class GroupEffects:
     effects: tuple[Effects, ...]
     points: int
     crossed: CrossedCovariances | None = None
+
+    def sample_facts(self, problem: Problem) -> list[Fact]:
+        return [("Groups", self.structure.description)]
 
 
 class _ShardEffects(NamedTuple):

@@ -94,6 +94,11 @@ class Structure:
     divisible: bool
 
     @property
+    def description(self) -> str:
+        """Each grouping with its number of groups."""
+        return ", ".join(f"{grouping.label} {grouping.count:,}" for grouping in self.groupings)
+
+    @property
     def loaded(self) -> int:
         """M: how many of the family's predictors, from the first, have group effects."""
         return len(self.terms[0].sets) or 1

@@ -55,8 +55,9 @@ def comparison(fits: Sequence[Fitted]) -> pd.DataFrame:
 
 
 def _measures(fitted: Fitted, largest: Fitted) -> dict[str, Any]:
-    if fitted.correlation is not None:
-        return {"correlation": fitted.correlation.structure, "parameters": _size(fitted), "qic": fitted.qic}
+    if not fitted.problem.assumptions.include(Assumption.MAXIMUM):
+        choices = {name: text for kept in fitted.supplements for name, text in kept.choices().items()}
+        return {**choices, "parameters": _size(fitted), "qic": fitted.qic}
     return {**criteria(largest, _maximum(fitted).loglik, _size(fitted))}
 
 

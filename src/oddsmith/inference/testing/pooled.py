@@ -22,7 +22,6 @@ from oddsmith.inference.testing.comparison import comparison, model_label, requi
 from oddsmith.inference.testing.hypotheses import prefers_wald, wald_test
 from oddsmith.inference.testing.nesting import nesting, require_same_rows
 from oddsmith.inference.testing.submodels import Key, Submodels
-from oddsmith.uncertainty.covariance import Basis
 from oddsmith.uncertainty.rubin import joint_df
 
 
@@ -53,7 +52,7 @@ def pooled_anova(model: PooledModel, test: str, part: str | None) -> pd.DataFram
         "A likelihood-ratio test", f"Use {mention.option('test', 'wald', flag='--anova-test')}."
     )
     pooled.require_converged("anova")
-    if not all(map(_has_plain_likelihood, model.fits)):
+    if not all(fitted.has_plain_likelihood for fitted in model.fits):
         tables = [anova(fitted, "lr", part) for fitted in model.fits]
         labels = tables[0].filter(["part", "term"]).to_dict("records")
         by_term = zip(*(table.to_dict("records") for table in tables), strict=True)
@@ -79,13 +78,6 @@ def pooled_anova(model: PooledModel, test: str, part: str | None) -> pd.DataFram
 def _titled(table: pd.DataFrame, test: str) -> pd.DataFrame:
     table.attrs |= {"test": test, "title": f"Tests of each term (type II, {test})"}
     return table
-
-
-def _has_plain_likelihood(fitted: Fitted) -> bool:
-    """Whether its ratios are χ²s as they stand, and it can be evaluated at the mean of several fits' estimates."""
-    has_only_coefficients = fitted.groups is None and fitted.absorbed is None and fitted.problem.sets is None
-    is_finite = fitted.estimate.limits is None
-    return has_only_coefficients and is_finite and fitted.covariance.basis is Basis.INFORMATION
 
 
 def _d3_rows(baselines: Sequence[Baseline], submodels: Submodels) -> Iterator[dict[Any, Any]]:

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 
 from oddsmith.data.columns import Array
+from oddsmith.design.layout import Layout
+from oddsmith.estimators.supplement import Supplement
+from oddsmith.families.wording import Fact
+from oddsmith.model.problem import Problem
 from oddsmith.model.survey import Survey
 from oddsmith.uncertainty.degrees_of_freedom import Constant, FReference, hotelling
 
@@ -19,7 +23,7 @@ class Wishart(Constant):
 
 
 @dataclass(frozen=True, eq=False)
-class DesignSummary:
+class DesignSummary(Supplement):
     """The `survey` as it was described, and what its data showed.
 
     Attributes:
@@ -35,8 +39,14 @@ class DesignSummary:
     clusters: int | None = None
     effects: Array | None = None
 
-    def facts(self) -> list[tuple[str, str]]:
-        """The lines of a summary."""
+    def columns(self, layout: Layout, df: Array) -> dict[str, Array]:
+        return {} if self.effects is None else {"Deff": self.effects}
+
+    def sample_facts(self, problem: Problem) -> list[Fact]:
+        return self.facts()
+
+    def facts(self) -> list[Fact]:
+        """The lines that describe it, above a model or a table."""
         design = self._stages() if self.survey.replicates is None else self._replicates()
         return [
             ("Survey", f"{design}; {self.df:,} {'degree' if self.df == 1 else 'degrees'} of freedom"),
