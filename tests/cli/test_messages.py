@@ -13,8 +13,9 @@ import pytest
 
 import oddsmith as om
 from oddsmith import mention
-from oddsmith.cli import app, main
+from oddsmith.cli import main
 from oddsmith.cli.commands import COMMANDS
+from oddsmith.cli.parser import app
 from oddsmith.families import FAMILIES
 
 PACKAGE = Path(om.__file__).parent

@@ -143,3 +143,5 @@ COMMANDS = (
         "uspop.csv year population",
     ),
 )
+# Those that can be a step of an analysis, or take their options from a file.
+STEP_COMMANDS = tuple(command.name for command in COMMANDS)

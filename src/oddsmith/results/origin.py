@@ -1,10 +1,10 @@
 """Where a fit came from, so that a model with further columns can be fitted to the same data."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -20,9 +20,21 @@ from oddsmith.model.problem import Problem, prepare
 from oddsmith.model.request import Request
 
 if TYPE_CHECKING:
-    from oddsmith.results.output import Output
+    from oddsmith.present.fit_view import FitView
 
-Estimated = TypeVar("Estimated", bound="Output")
+
+class Originating(Protocol):
+    """A result that can know its origin."""
+
+    _origin: "Origin | None"
+
+    @property
+    def _problem(self) -> Problem: ...
+
+    def _view(self, labels: Mapping[str, str] | None = None) -> "FitView": ...
+
+
+Estimated = TypeVar("Estimated", bound=Originating)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +46,7 @@ class Origin:
 
     data: Any
     request: Request
-    estimate: Callable[[Request, "Origin"], "Output"]
+    estimate: Callable[[Request, "Origin"], Originating]
     missing: Missing = None
     sheet: str | int | None = None
     memory_limit: float | str | None = None
@@ -55,7 +67,7 @@ class Origin:
         result._origin = replace(self, data=Path(self.data).expanduser().absolute()) if is_path else self
         return result
 
-    def with_terms(self, problem: Problem, terms: str) -> "Output":
+    def with_terms(self, problem: Problem, terms: str) -> Originating:
         """The model of `problem`, with these terms added to its formula, estimated in the same way."""
         formula = f"{problem.formula.text} + {terms}"
         # Written out, a dot in an option such as `zero` does not take in the new terms.

@@ -22,12 +22,10 @@ from oddsmith.present.measures import EffectOptions
 from oddsmith.present.subgroups import division, main_effect_named
 from oddsmith.present.tables.publication import PLOT_ENDINGS, TABLE_ENDINGS, PublicationTable, require_ending
 from oddsmith.present.tables.subgroups import CAVEATS, SubgroupTable
-from oddsmith.results.origin import Origin
+from oddsmith.results.origin import Origin, Originating
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from oddsmith.results.output import Output
 
 # A column with more values than this is a measurement or an identifier, and a page has no room for its subgroups.
 _MOST_SUBGROUPS = 60
@@ -63,7 +61,7 @@ class Subgroups(PublicationTable):
 
 
 def subgroups(
-    fit: "Output",
+    fit: Originating,
     term: str,
     by: str | Sequence[str],
     options: EffectOptions,

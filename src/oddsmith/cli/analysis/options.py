@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-from oddsmith.cli import app
+from oddsmith.cli.parser import app
 from oddsmith.diagnostics import OddsmithError
 
 # Each option's values as they would be typed after its flag. A switch has "true" or "false".

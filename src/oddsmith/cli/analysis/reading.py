@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from oddsmith.cli import STEP_COMMANDS
 from oddsmith.cli.analysis.options import key_for
 from oddsmith.cli.analysis.values import BY_NAME
+from oddsmith.cli.commands import STEP_COMMANDS
 from oddsmith.diagnostics import OddsmithError, in_bytes, nearest, require_choice
 
 # An analysis of a hundred steps takes a fiftieth of this. A larger file is most likely the data.

@@ -11,11 +11,11 @@ from typing import Annotated, NamedTuple
 
 from cyclopts import Parameter
 
-from oddsmith.cli import call_for
 from oddsmith.cli.analysis.options import Option, Texts, options_of, split_words, words_for
 from oddsmith.cli.analysis.reading import Analysis, Step, read_analysis
 from oddsmith.cli.analysis.steps import applicable, check_shared_keys, naming, texts_of_step
 from oddsmith.cli.flags.parsing import head_and_settings, name_and_value
+from oddsmith.cli.parser import call_for
 from oddsmith.cli.printing import print_json, print_text
 from oddsmith.cli.shared_fits import sharing_fits
 from oddsmith.data.large.paths import files_of

@@ -7,10 +7,10 @@ from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from oddsmith.cli import STEP_COMMANDS
 from oddsmith.cli.analysis.options import Texts, key_for, options_of
 from oddsmith.cli.analysis.reading import Analysis, Step
 from oddsmith.cli.analysis.values import BY_NAME, texts_for
+from oddsmith.cli.commands import STEP_COMMANDS
 from oddsmith.cli.flags.data import DataOptions
 from oddsmith.cli.flags.publishing import PublishOptions
 from oddsmith.cli.flags.sampling import SamplerOptions
