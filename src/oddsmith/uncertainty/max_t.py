@@ -137,11 +137,13 @@ def _maxima_and_thresholds(
     maxima = np.empty(len(errors))
     thresholds = np.empty(len(errors))
     shares = np.empty(len(errors))
+    with_j = np.empty(len(covariance))
     for point in range(len(errors)):
         error = errors[point]
         j = chosen[point]
         z_j = (error[later[j]] - error[earlier[j]]) * precisions[j]
-        with_j = (covariance[later[j]] - covariance[earlier[j]]) * precisions[j]
+        for level in range(len(with_j)):
+            with_j[level] = (covariance[later[j], level] - covariance[earlier[j], level]) * precisions[j]
         maximum = 0.0
         threshold = 0.0
         identical = 0
@@ -161,13 +163,18 @@ def _maxima_and_thresholds(
     return maxima, thresholds, shares
 
 
+def _cells(x: Array) -> Array:
+    """The index of the first point of the grid that is not below each x, or else the grid's length."""
+    return np.minimum(np.ceil(x / _GRID[1]), len(_GRID)).astype(np.intp)
+
+
 def _inflation(count: int, maxima: Array, thresholds: Array, shares: Array) -> Array:
     """G(x) / P(|Z| > x) on the grid. Each estimate is weighted by the inverse of a bound on its variance."""
     single = 2 * special.ndtr(-_GRID)
-    counted = 1 - np.searchsorted(np.sort(maxima), _GRID) / len(maxima)
+    counted = 1 - np.bincount(_cells(maxima), minlength=len(_GRID) + 1).cumsum()[:-1] / len(maxima)
 
     # The mean over the points of share × P(|Z| > max(x, threshold)).
-    cells = np.searchsorted(_GRID, thresholds)
+    cells = _cells(thresholds)
     passed = np.bincount(cells, shares, len(_GRID) + 1).cumsum()[:-1]
     tails = np.bincount(cells, shares * 2 * special.ndtr(-thresholds), len(_GRID) + 1)
     not_passed = tails[::-1].cumsum()[::-1][1:]

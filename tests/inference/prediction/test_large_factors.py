@@ -56,6 +56,31 @@ def test_adjusted_means(data, formula, options):
     assert_allclose(means[means["contrast"].isin(chosen)][FIGURES], one_by_one[FIGURES], rtol=1e-7, atol=1e-9)
 
 
+@pytest.mark.parametrize("terms", ["x + sex + f3", "x * sex + f3 + (1 | psu)"])
+def test_many_outcomes_are_the_means_of_the_rows_predictions(data, terms):
+    data = data.assign(y=pd.qcut(data["size"], 8, labels=False), f3=data["f"].str[-1].isin([*"123"]))
+    fit = om.fit(f"y ~ {terms}", data, "ordinal")
+    means = fit.margins("sex", kind="mean", by="f3")
+    for (sex, f3), found in means.groupby(["contrast", "f3"]):
+        rows = data[data["f3"] == f3]
+        expected = fit.predict(rows.assign(sex=sex), groups="population", interval=False).mean()
+        assert_allclose(found["estimate"], expected, rtol=1e-8)
+
+
+def test_many_outcomes_have_the_errors_of_the_same_rows_as_frequencies(data):
+    """The 24 distinct rows are predicted one by one, and their 12,000 copies are put on a grid."""
+    cells = data.assign(y=pd.qcut(data["size"], 8, labels=False), x=data["x"].round()).groupby("y").head(3)
+    cells = cells.assign(n=500)
+    few = om.fit("y ~ x + sex", cells, "ordinal", weights="n")
+    many = om.fit("y ~ x + sex", cells.loc[cells.index.repeat(500)], "ordinal")
+    for ask in (
+        lambda fit: fit.margins(),
+        lambda fit: fit.attributable_fraction("sex"),
+        lambda fit: fit.attributable_fraction("x", reference=0, among="exposed"),
+    ):
+        assert_allclose(ask(many)[FIGURES], ask(few)[FIGURES], rtol=1e-5, atol=1e-9)
+
+
 def test_within_strata(data):
     fit = om.fit("event ~ x * sex + f", data)
     means = fit.margins("f", kind="mean", by="sex")

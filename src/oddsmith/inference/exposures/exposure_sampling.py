@@ -17,6 +17,7 @@ from oddsmith.design.sets import table_of
 from oddsmith.formula.terms import columns_of
 from oddsmith.inference.exposures.groups import Population
 from oddsmith.inference.prediction.averages import Averages, Probe
+from oddsmith.inference.prediction.gridded_rows import GriddedRows
 from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
@@ -39,6 +40,17 @@ def sampling_variances(
     groupings = _groupings(population.problem)
     are_frequencies = population.problem.assumptions.include(Assumption.EQUAL_SAMPLING)
 
+    def square_weights(chunk: Chunk) -> Array:
+        counts = chunk.frequencies
+        return counts if are_frequencies or chunk.weights is None else counts * chunk.weights
+
+    grid = None if groupings else GriddedRows.of(predictor, strata)
+    if grid and grid.pays(population.executor):
+        scales = np.divide(1, totals, out=np.zeros(totals.shape), where=totals > 0)
+        variances = grid.squared_differences(population.executor, probes, scales, square_weights)
+        if variances is not None:
+            return variances, np.inf
+
     @np.errstate(all="ignore")
     def of_chunk(chunk: Chunk) -> tuple[Array, list[pd.DataFrame]]:
         all_rows = rows_of(chunk)
@@ -52,7 +64,7 @@ def sampling_variances(
                     errors[:, span] += sign * factor * values / total[:, codes[span]]
         errors = np.nan_to_num(errors, posinf=0, neginf=0)
         counts = chunk.frequencies
-        squares = errors**2 * (counts if are_frequencies or chunk.weights is None else counts * chunk.weights)
+        squares = errors**2 * square_weights(chunk)
         of_rows = np.array([np.bincount(codes, by_row, strata.count) for by_row in squares]).T
         return of_rows, [_by_cluster(chunk, names, codes, errors * counts) for names in groupings]
 

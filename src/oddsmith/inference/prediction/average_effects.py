@@ -15,7 +15,7 @@ from oddsmith.design.chunks import Executor
 from oddsmith.design.column_types import ColumnTypes
 from oddsmith.design.layout import Layout
 from oddsmith.families.base import Output
-from oddsmith.inference.prediction.averages import Addend, Averages, Probe, Strata, averages
+from oddsmith.inference.prediction.averages import Addend, Averages, Probe, Strata, averages, require_room
 from oddsmith.inference.prediction.blanks import SplitByBlank, may_be_blank
 from oddsmith.inference.prediction.counterfactuals import (
     Setting,
@@ -25,7 +25,7 @@ from oddsmith.inference.prediction.counterfactuals import (
     with_values,
 )
 from oddsmith.inference.prediction.focal_variables import FocalVariable
-from oddsmith.inference.prediction.gridded_rows import Grid
+from oddsmith.inference.prediction.gridded_rows import GriddedRows
 from oddsmith.inference.prediction.large_factors import LevelShifts
 from oddsmith.inference.prediction.predictions import CROSSING, unanswerable
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, ResponseFunction, Rows
@@ -39,8 +39,6 @@ SAME_SHARE = 1e-9
 _PREDICTOR_STEP = 1e-4
 # With fewer levels, a pass over the rows for each costs no more than interpolating between them.
 _MANY_LEVELS = 40
-# Nor does it cost more than putting the rows on a grid.
-_SEVERAL_LEVELS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +139,10 @@ class Standardisation:
     reasons: set[str] = field(default_factory=set)
 
     def averages(self, probes: Sequence[Probe]) -> Averages:
-        means = averages(self.predictor, self.executor, self.strata, probes)
+        require_room(self.predictor, self.strata, len(probes))
+        grid = GriddedRows.of(self.predictor, self.strata)
+        gridded = grid.averages(self.executor, probes) if grid and grid.pays(self.executor) else None
+        means = gridded or averages(self.predictor, self.executor, self.strata, probes)
         self.reasons.update(means.reasons)
         if self._samples_rows:
             return with_sampled_rows(means, self.predictor, self.executor, self.strata, probes)
@@ -195,10 +196,10 @@ class Standardisation:
     def adjusted_means(self, variable: FocalVariable, predictions: CounterfactualPredictions) -> Averages:
         count = len(variable.levels)
         units = _units(self.predictor.model.layout)
-        if count > _SEVERAL_LEVELS and not self._samples_rows:
-            grid = Grid.of(self.predictor, variable, units)
+        grid = None if self._samples_rows else GriddedRows.of(self.predictor, self.strata)
+        if grid and grid.pays(self.executor, count):
             at_first_level = partial(predictions.at_level, variable, 0)
-            if grid and (means := grid.adjusted_means(self.executor, self.strata, at_first_level)):
+            if means := grid.adjusted_means(self.executor, variable, at_first_level):
                 return means
         if count > _MANY_LEVELS and (index := self._shifted_predictor(variable)) is not None:
             shifts = LevelShifts.of(self.predictor, self.executor, variable, index, units[index])

@@ -200,15 +200,23 @@ class _Totals:
                 )
 
 
-def averages(predictor: Predictor, executor: Executor, strata: Strata, probes: Sequence[Probe]) -> Averages:
-    """The mean of each probe over the rows of each stratum, in one pass."""
-    width = predictor.uncertainty.evaluate(linearised=len, at_each=lambda points: 0)
-    shape = len(probes), len(predictor.model.distribution.outputs), strata.count
-    if math.prod(shape) * (width + len(predictor.points)) > _MOST_VALUES:
+def jacobian_width(predictor: Predictor) -> int:
+    return predictor.uncertainty.evaluate(linearised=len, at_each=lambda points: 0)
+
+
+def require_room(predictor: Predictor, strata: Strata, probes: int) -> None:
+    count = probes * len(predictor.model.distribution.outputs) * strata.count
+    if count * (jacobian_width(predictor) + len(predictor.points)) > _MOST_VALUES:
         raise OddsmithError(
-            f"That would take {math.prod(shape):,} averages at once. Choose fewer terms, or fewer groups in "
+            f"That would take {count:,} averages at once. Choose fewer terms, or fewer groups in "
             f"{mention.option('by', in_fit='--within')}."
         )
+
+
+def averages(predictor: Predictor, executor: Executor, strata: Strata, probes: Sequence[Probe]) -> Averages:
+    """The mean of each probe over the rows of each stratum, in one pass."""
+    width = jacobian_width(predictor)
+    shape = len(probes), len(predictor.model.distribution.outputs), strata.count
 
     def of_chunk(chunk: Chunk) -> list[Array]:
         totals = _Totals(predictor, strata, shape, width)

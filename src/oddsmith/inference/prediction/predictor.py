@@ -80,6 +80,11 @@ class Groups:
         """The raw columns that new data must have for it."""
         return ()
 
+    @property
+    def are_alike(self) -> bool:
+        """Whether every row is known to have the same nodes."""
+        return type(self) is Groups
+
     def on(self, rows: Rows) -> Callable[[Array], Iterable[Node]]:
         """These rows' nodes, as a function of the parameters. Their weights sum to 1, if there are any."""
         return lambda parameters: ()

@@ -99,6 +99,11 @@ class EstimatedEffects(RandomEffects):
             fitted.model.distribution, groups.structure, labels, groups.effects, groups.crossed, slopes
         )
 
+    @property
+    def are_alike(self) -> bool:
+        """So they are where every group is new, and has only an intercept of its own."""
+        return not self.labels and not any(term.coding.side.terms for term in self.structure.terms)
+
     def _known_and_new(self, rows: Rows) -> tuple[Array, Array]:
         """What the known groups' modes add (K, n), and the working design (K, E, n) of new groups' effects."""
         structure = self.structure
