@@ -24,9 +24,8 @@ engines <- list(
     family <- binomial(a$link)
     start <- c(family$linkfun(mean(a$rows$y)), numeric(ncol(model.matrix(formula, a$rows)) - 1))
     model <- glm(formula, family, a$rows, start = start, control = tight)
-    changes <- c(lapply(levels(a$rows$f), function(level) list(f = level)), list(list(b = 0), list(b = 1)))
-    risks <- sapply(changes, function(change) predict(model, modifyList(a$rows, change), type = "response"))
-    list(model = model, loglik = logLik(model), has_impossible_risks = any(risks < 0 | risks > 1))
+    is_on_bound <- family$link %in% c("log", "identity") && any(abs(fitted(model) - 0.5) > 0.5 - 1e-5)
+    list(model = model, loglik = logLik(model), is_on_bound = is_on_bound)
   },
   multinom = function(a, formula) {
     a$rows$y <- factor(a$rows$y)
@@ -142,7 +141,7 @@ analyse <- function(a) {
   covariance <- fit$vcov[names(b), names(b)]
   # fixest writes I(z^2) as I(I(z^2)).
   result <- list(names = I(sub("^I\\(I\\((.*)\\)\\)$", "I(\\1)", names(b))), coefficients = figures(b, sqrt(diag(covariance))),
-                 loglik = as.numeric(fit$loglik), has_impossible_risks = isTRUE(fit$has_impossible_risks))
+                 loglik = as.numeric(fit$loglik), is_on_bound = isTRUE(fit$is_on_bound))
   wants <- function(follow_up) follow_up %in% a$follow_ups
   if (wants("lr")) {
     smaller <- fit_to(head(a$terms, -1))

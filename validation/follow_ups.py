@@ -111,13 +111,16 @@ def _gaps(fit: Any, analysis: Analysis, theirs: dict[str, Any]) -> dict[str, tup
     return gaps
 
 
-def _known_difference(fit: Any, analysis: Analysis, theirs: dict[str, Any], differing: list[str]) -> str:
+def _known_difference(
+    fit: Any,
+    analysis: Analysis,
+    theirs: dict[str, Any],
+    gaps: dict[str, tuple[float, float]],
+    differing: list[str],
+) -> str:
     """The convention that accounts for all that differs, if R's own figures show one."""
-    if differing == ["margins"] and theirs["has_impossible_risks"]:
-        ours = _margins(fit, analysis).reset_index(drop=True).dropna()
-        rest = {name: np.array(theirs["margins"][name])[ours.index] for name in _FIGURES}
-        if ours.empty or (_gap(ours, rest) < TOLERANCES[1:]).all():
-            return "R averages risks outside 0 to 1"
+    if theirs["is_on_bound"] and all(gaps[part][0] < TOLERANCES[1] for part in differing):
+        return "glm's errors take a fitted risk of 0 or 1 as known"
     if differing == ["test"] and analysis.peer["engine"] == "fixest" and "cluster" in analysis.options:
         test = fit.anova("wald").iloc[-1]
         singletons = (analysis.frame["g"].value_counts() == 1).sum()
@@ -139,7 +142,7 @@ def compare(analysis: Analysis, folder: Path) -> Comparison:
         return Comparison(UNEXPLAINED, {}, str(error))
     higher = fit.loglik - theirs["loglik"] if theirs["loglik"] else 0.0
     differing = [part for part, gap in gaps.items() if (gap >= TOLERANCES[1:]).any()]
-    reason = _known_difference(fit, analysis, theirs, differing) if differing else AGREED
+    reason = _known_difference(fit, analysis, theirs, gaps, differing) if differing else AGREED
     if reason and abs(higher) < TOLERANCES[0]:
         return Comparison(reason, gaps)
     notes = {note.kind for note in fit.notes}

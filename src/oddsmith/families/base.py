@@ -100,13 +100,16 @@ class LinearModel:
 class Inequalities:
     """matrix @ full >= bounds, in every row. `matrix` is (C, K) and `bounds` (C,).
 
-    `active` is the note of a fit whose maximum meets a bound. `extrapolated` gives the predicted probabilities by
-    the model's formula, even where they break a bound, so that an average over many rows still has a value.
+    Attributes:
+        active: The note of a fit whose maximum meets a bound.
+        cause: Why other rows than the fitted ones can break a bound, as a clause.
+        extrapolated: The predicted probabilities by the model's formula, even where they break a bound.
     """
 
     matrix: Array
     bounds: Array
     active: str
+    cause: str
     extrapolated: Callable[[Array], Iterator[Output]]
 
 

@@ -266,8 +266,12 @@ class BoundedBinary(Binary):
             "logit model with standardised risks has no such boundary."
         )
         if self.link.code == LOG:
-            return Inequalities(np.array([[-1.0]]), np.zeros(1), active, self._extrapolated)
-        return Inequalities(np.array([[1.0], [-1.0]]), np.array([0.0, -1.0]), active, self._extrapolated)
+            cause = "the log link lets a risk exceed 1"
+            return Inequalities(np.array([[-1.0]]), np.zeros(1), active, cause, self._extrapolated)
+        cause = "the identity link puts no limit on a risk"
+        return Inequalities(
+            np.array([[1.0], [-1.0]]), np.array([0.0, -1.0]), active, cause, self._extrapolated
+        )
 
     def _risk(self, eta: Array) -> tuple[Array, Array]:
         """The inverse link and its slope, each (n,), whether or not that is a probability."""

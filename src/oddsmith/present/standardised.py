@@ -16,7 +16,7 @@ from oddsmith.formula import Term, Variable
 from oddsmith.formula.missingness import calls
 from oddsmith.formula.syntax import Name
 from oddsmith.inference.prediction.average_effects import Standardisation
-from oddsmith.inference.prediction.averages import Strata
+from oddsmith.inference.prediction.averages import Strata, warn_of
 from oddsmith.inference.prediction.blanks import may_be_blank, needed_blank
 from oddsmith.inference.prediction.counterfactuals import increased
 from oddsmith.inference.prediction.focal_variables import FocalVariable, in_bands
@@ -66,7 +66,9 @@ class RiskComparisons:
         def in_one(fit: FitView) -> "RiskComparisons":
             predictor = fit.predictor("population", draws=None)
             rows = source_of(fit.problem, predictor, None).executor
-            risks = risks_of(Standardisation(predictor, rows, strata, "mean", fit.problem.columns, True))
+            standardisation = Standardisation(predictor, rows, strata, "mean", fit.problem.columns, True)
+            risks = risks_of(standardisation)
+            warn_of(standardisation.reasons, predictor, stacklevel=2)
             return cls.between(risks, measure, strata.count, len(view.distribution.outputs))
 
         by_fit = [in_one(fit) for fit in view.imputations() or [view]]
@@ -82,7 +84,9 @@ class RiskComparisons:
         sample = view.averaged
         predictor = view.predictor("population")
         columns = view.problem.columns
-        risks = risks_of(Standardisation(predictor, sample.rows, strata, "mean", columns, sample is view))
+        standardisation = Standardisation(predictor, sample.rows, strata, "mean", columns, sample is view)
+        risks = risks_of(standardisation)
+        warn_of(standardisation.reasons, predictor, stacklevel=2)
         return cls.between(risks, measure, strata.count, len(view.distribution.outputs))
 
     @classmethod

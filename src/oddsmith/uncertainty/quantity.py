@@ -46,12 +46,13 @@ class Scale(Protocol):
 
 @dataclass(frozen=True)
 class Difference:
-    """The estimate's own scale, tested against 0. No interval goes beyond ± `widest`."""
+    """The estimate's own scale, tested against 0. An interval stops at ± `widest`, or at an estimate beyond it."""
 
-    widest: float = np.inf
+    widest: float | Array = np.inf
 
     def interval(self, estimate: Array, half_width: Array) -> tuple[Array, Array]:
-        low, high = np.clip([estimate - half_width, estimate + half_width], -self.widest, self.widest)
+        limits = np.fmin(estimate, -self.widest), np.fmax(estimate, self.widest)
+        low, high = np.clip([estimate - half_width, estimate + half_width], *limits)
         return low, high
 
     def statistic(self, estimate: Array, std_error: Array) -> Array:

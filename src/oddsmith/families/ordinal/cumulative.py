@@ -231,7 +231,9 @@ class Cumulative(Ordered):
         if self._is_parallel or free < 2:
             return None
         gaps = -np.diff(np.eye(1 + free + self.has_scale)[1 : 1 + free], axis=0)
-        return Inequalities(gaps, np.zeros(free - 1), _TOUCHING, self._extrapolated)
+        return Inequalities(
+            gaps, np.zeros(free - 1), _TOUCHING, "non-parallel cuts cross", self._extrapolated
+        )
 
     def _extrapolated(self, full: Array) -> Iterator[Output]:
         """Each level's F(upper cut) - F(lower cut), which is negative where the two have crossed."""

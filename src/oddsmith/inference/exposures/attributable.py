@@ -202,7 +202,7 @@ class _Removal:
 
     @property
     def _response(self) -> ResponseFunction:
-        return self.predictor.model.distribution.predicted
+        return self.predictor.averaged_response
 
     def _unexposed(self, rows: Rows) -> Rows:
         return at_levels(self.predictor.model.layout, self.variables, [0] * len(self.variables), {}, rows)

@@ -1,6 +1,5 @@
 """What the methods on exposures share: the rows that they average over, and tables of labelled estimates."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -14,13 +13,13 @@ from oddsmith.data.columns import Array, Level
 from oddsmith.design.chunks import Executor
 from oddsmith.design.column_types import ColumnTypes
 from oddsmith.design.layout import Layout
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning
+from oddsmith.diagnostics import OddsmithError
 from oddsmith.inference.prediction.average_effects import (
     CounterfactualPredictions,
     Standardisation,
     undetermined_means,
 )
-from oddsmith.inference.prediction.averages import Averages, Probe, Strata
+from oddsmith.inference.prediction.averages import Averages, Probe, Strata, warn_of
 from oddsmith.inference.prediction.counterfactuals import Setting, at_level, with_values
 from oddsmith.inference.prediction.focal_variables import (
     FocalVariable,
@@ -150,14 +149,14 @@ class Population:
     def averages(self, probes: Sequence[Probe]) -> Averages:
         standardisation = self._standardisation()
         means = standardisation.averages(probes)
-        _warn_of_gaps(standardisation.reasons)
+        warn_of(standardisation.reasons, self.predictor, stacklevel=3)
         return means
 
     def adjusted_means(self, variable: FocalVariable, setting: Setting) -> Averages:
         """The mean prediction with every row at each of the variable's levels."""
         standardisation = self._standardisation()
         means = standardisation.adjusted_means(variable, CounterfactualPredictions(self.predictor, setting))
-        _warn_of_gaps(standardisation.reasons)
+        warn_of(standardisation.reasons, self.predictor, stacklevel=3)
         return means
 
     def _standardisation(self) -> Standardisation:
@@ -188,12 +187,6 @@ class Population:
             )
             groups.append(Group({**setting, **keys}, {"outcome": name}, tuple(variables), estimates))
         return groups
-
-
-def _warn_of_gaps(reasons: Iterable[str]) -> None:
-    for reason in sorted(reasons):
-        message = f"Some of the rows that are averaged have {reason}. Those results are NaN."
-        warnings.warn(message, OddsmithWarning, stacklevel=4)
 
 
 def in_logarithms(groups: Iterable[Group]) -> list[Group]:

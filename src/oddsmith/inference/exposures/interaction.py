@@ -183,7 +183,7 @@ def _prediction(
     rows: Rows,
 ) -> Iterator[Addend]:
     rows = at_levels(predictor.model.layout, variables, cell, setting, rows)
-    yield PredictionBlock(predictor, rows), predictor.model.distribution.predicted, 1.0
+    yield PredictionBlock(predictor, rows), predictor.averaged_response, 1.0
 
 
 def _warn_of_protection(name: str) -> None:

@@ -27,7 +27,6 @@ from oddsmith.inference.prediction.counterfactuals import (
 from oddsmith.inference.prediction.focal_variables import FocalVariable
 from oddsmith.inference.prediction.gridded_rows import GriddedRows
 from oddsmith.inference.prediction.large_factors import LevelShifts
-from oddsmith.inference.prediction.predictions import CROSSING, unanswerable
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, ResponseFunction, Rows
 from oddsmith.inference.prediction.sampled_rows import with_sampled_rows
 from oddsmith.uncertainty.base import Uncertainty
@@ -72,7 +71,7 @@ class CounterfactualPredictions:
         return with_values(self._layout.schema, rows, self.setting)
 
     def _prediction(self, rows: Rows, factor: float | Array = 1.0) -> Addend:
-        return PredictionBlock(self.predictor, rows), self.predictor.model.distribution.predicted, factor
+        return PredictionBlock(self.predictor, rows), self.predictor.averaged_response, factor
 
     def as_set(self, rows: Rows) -> Iterator[Addend]:
         yield self._prediction(self._at_setting(rows))
@@ -89,18 +88,8 @@ class CounterfactualPredictions:
     def slope(self, variable: FocalVariable, rows: Rows) -> Iterator[Addend]:
         rows = self._at_setting(rows)
         below, above, distance = central_difference(self._layout, rows, variable)
-        if self.predictor.model.distribution.constraints:
-            below, stayed_below = self._uncrossed(rows, below)
-            above, stayed_above = self._uncrossed(rows, above)
-            distance = distance * (2 - stayed_below - stayed_above) / 2
         yield self._prediction(above, 1 / distance)
         yield self._prediction(below, -1 / distance)
-
-    def _uncrossed(self, rows: Rows, stepped: Rows) -> tuple[Rows, Array]:
-        """A row at which two thresholds touch has a slope on one side only, so it takes no step across them."""
-        crossed = unanswerable(PredictionBlock(self.predictor, stepped))[CROSSING]
-        numbers = np.where(crossed, rows.values.numbers, stepped.values.numbers)
-        return Rows(stepped.table, replace(stepped.values, numbers=numbers)), crossed
 
     def slope_in_predictor(self, index: int, step: float, rows: Rows) -> Iterator[Addend]:
         """The derivative of the prediction in the linear predictor of this index."""
@@ -125,7 +114,7 @@ def _shifted(response: ResponseFunction, index: int, amount: float, eta: Array) 
 
 @dataclass(frozen=True, eq=False)
 class Standardisation:
-    """The effects of one `kind` over some rows. `reasons` gathers why any of them are NaN.
+    """The effects of one `kind` over some rows. `reasons` gathers why any of them are NaN, or extrapolated.
 
     If the rows `are_fitted`, a survey's errors allow for their having been sampled.
     """
@@ -266,11 +255,7 @@ class Standardisation:
         """
         predictor = self.predictor
         layout = predictor.model.layout
-        if (
-            predictor.null_directions is not None
-            or predictor.model.distribution.constraints
-            or any(layout.aliased())
-        ):
+        if predictor.null_directions is not None or any(layout.aliased()):
             return {}
         coefficients = _linear_coefficients(
             layout, [variable.name for variable in variables if not variable.levels]

@@ -1,6 +1,7 @@
 """Predictions averaged over rows, with their derivatives in the parameters."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,7 +12,7 @@ from oddsmith import mention
 from oddsmith.data.columns import Array, Factor, Level, Table, is_missing
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.variables import Encoding
-from oddsmith.diagnostics import OddsmithError
+from oddsmith.diagnostics import OddsmithError, OddsmithWarning
 from oddsmith.formula import factor_of
 from oddsmith.inference.prediction.predictions import CROSSING, NOT_ESTIMABLE, unanswerable
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, ResponseFunction, Rows
@@ -119,7 +120,7 @@ class Averages:
         values: At each of the uncertainty's points, (probes, points, strata, outputs).
         jacobian: Their derivatives, (probes, strata, outputs, P). P is 0 if the uncertainty needs none.
         share_at_limit: The share of the rows whose prediction lies at a limit.
-        reasons: Why any value is NaN.
+        reasons: Why any value is NaN or, for `CROSSING`, rests on probabilities outside 0 to 1.
         uncertainty: That of the P parameters.
     """
 
@@ -138,6 +139,21 @@ class Averages:
         )
 
 
+def warn_of(reasons: Iterable[str], predictor: Predictor, stacklevel: int) -> None:
+    """A warning for each of the `reasons` of some averages. `stacklevel` counts from the caller."""
+    constraints = predictor.model.distribution.constraints
+    for reason in sorted(reasons):
+        if reason == CROSSING and constraints:
+            problem = (
+                f"a predicted probability outside 0 to 1, since {constraints.cause}. They count as they stand, "
+                "so the results rest on extrapolation. Check them against those of a plain logit model."
+            )
+        else:
+            problem = f"{reason}. Those results are NaN."
+        message = f"Some of the rows that are averaged have {problem}"
+        warnings.warn(message, OddsmithWarning, stacklevel=stacklevel + 1)
+
+
 class _Totals:
     """Weighted sums over one chunk's rows, each by (probes, outputs, strata) after any points."""
 
@@ -151,9 +167,13 @@ class _Totals:
 
     def add(self, probe: int, addends: Sequence[Addend], codes: Array, counts: Array) -> None:
         """Add a block's rows, which lie in the strata `codes` and stand for `counts` observations."""
-        for block, response, factor in addends:
+        masks = [unanswerable(block) | {NO_SLOPE: np.isnan(factor)} for block, _, factor in addends]
+        # A row on a bound passes it on one side of a central difference, which is no extrapolation.
+        if np.all([of_addend.pop(CROSSING, False) for of_addend in masks], axis=0).any():
+            self.faults[REASONS.index(CROSSING)] = 1
+        for (block, response, factor), of_addend in zip(addends, masks, strict=True):
             weights = counts * factor
-            for reason, mask in (unanswerable(block) | {NO_SLOPE: np.isnan(factor)}).items():
+            for reason, mask in of_addend.items():
                 if mask.any():
                     self.faults[REASONS.index(reason)] = 1
                     weights = np.where(mask, np.nan, weights)

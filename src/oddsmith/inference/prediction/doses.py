@@ -18,7 +18,7 @@ from oddsmith.data.dates import date_label
 from oddsmith.design.chunks import Executor
 from oddsmith.diagnostics import OddsmithError, listing, unknown
 from oddsmith.inference.prediction.average_effects import SAME_SHARE, CounterfactualPredictions
-from oddsmith.inference.prediction.averages import Averages, Strata, averages
+from oddsmith.inference.prediction.averages import Averages, Strata, averages, warn_of
 from oddsmith.inference.prediction.counterfactuals import Setting, settings_of
 from oddsmith.inference.prediction.focal_variables import FocalVariable, focal_variables, with_observed_values
 from oddsmith.inference.prediction.predictions import NOT_ESTIMABLE
@@ -148,7 +148,7 @@ class _DoseResponse:
     def __init__(
         self, predictor: Predictor, executor: Executor, dose: FocalVariable, setting: Setting
     ) -> None:
-        self._predictor = predictor
+        self.predictor = predictor
         self._executor = executor
         self._name = dose.name
         self._setting = setting
@@ -161,8 +161,8 @@ class _DoseResponse:
 
     def _at_dose(self, dose: float) -> Averages:
         if dose not in self._known:
-            predictions = CounterfactualPredictions(self._predictor, {**self._setting, self._name: dose})
-            self._known[dose] = averages(self._predictor, self._executor, Strata({}), [predictions.as_set])
+            predictions = CounterfactualPredictions(self.predictor, {**self._setting, self._name: dose})
+            self._known[dose] = averages(self.predictor, self._executor, Strata({}), [predictions.as_set])
         return self._known[dose]
 
     def _is_defined_at_zero(self) -> bool:
@@ -200,6 +200,7 @@ def _linearised_dose(curve: _DoseResponse, probability: float, _: Array) -> Quan
             f"The curve jumps past {probability:g}, as under separation, so the dose is not determined. Try "
             f"{mention.option('method', 'firth')}."
         )
+    warn_of(at_root.reasons, curve.predictor, stacklevel=5)
     # The longest step that stays on a nearly straight piece of the curve.
     steps = (high - low) * 0.1 ** np.arange(1, 30)
     step = next((step for step in steps if abs(excess(root + step)) < tolerance), np.nan)

@@ -19,7 +19,7 @@ from oddsmith.design.variables import Schema
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning, listing, require_choice, unknown
 from oddsmith.formula.terms import columns_of
 from oddsmith.inference.prediction.average_effects import AverageEffect, Standardisation
-from oddsmith.inference.prediction.averages import Strata
+from oddsmith.inference.prediction.averages import Strata, warn_of
 from oddsmith.inference.prediction.blanks import needed_blank
 from oddsmith.inference.prediction.counterfactuals import Setting, settings_of
 from oddsmith.inference.prediction.focal_variables import (
@@ -80,9 +80,7 @@ def margins(
         predictor, executor, strata, kind, problem.columns, are_fitted=data is None
     )
     table = _table(standardisation, variables, settings, level, exceeds)
-    for reason in sorted(standardisation.reasons):
-        message = f"Some of the rows that margins averages have {reason}. Those results are NaN."
-        warnings.warn(message, OddsmithWarning, stacklevel=3)
+    warn_of(standardisation.reasons, predictor, stacklevel=3)
     for message in _omitted_jumps(layout.schema, variables) if kind == "difference" else ():
         warnings.warn(message, OddsmithWarning, stacklevel=3)
     return table if with_df else table.drop(columns=DF_COLUMN)

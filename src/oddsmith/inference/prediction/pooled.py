@@ -29,7 +29,8 @@ def pooled_margins(
     estimates, std_errors, df = (
         np.array([table[name] for table in tables]) for name in ("estimate", "std_error", DF_COLUMN)
     )
-    scale: Scale = Difference() if kind == "difference" else Bounded(bounds)
+    widest = np.where(labels["contrast"] == "slope", np.inf, bounds[1] - bounds[0])
+    scale: Scale = Difference(widest) if kind == "difference" else Bounded(bounds)
     with np.errstate(all="ignore"):
         if kind == "ratio":
             scale = LogRatio()
@@ -42,9 +43,6 @@ def pooled_margins(
             estimate, std_error, df = pooled_values(estimates, std_errors, df.mean(axis=0))
         low, high = scale.interval(estimate, critical_value(level, df) * std_error)
         statistic = scale.statistic(estimate, std_error)
-    if kind == "difference":
-        widest = np.where(labels["contrast"] == "slope", np.inf, bounds[1] - bounds[0])
-        low, high = np.clip([low, high], -widest, widest)
     p_value = None if statistic is None else two_sided(statistic, df)
     return labels.assign(**Inference(estimate, std_error, low, high, df, statistic, p_value).columns())
 

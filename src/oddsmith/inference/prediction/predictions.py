@@ -32,7 +32,10 @@ from oddsmith.uncertainty.quantity import Bounded, Quantity, SinglePredictor
 KINDS = ("response", "class", "cumulative", "linear", "zero", "count")
 COLUMNS = ("estimate", "std_error", "conf_low", "conf_high")
 NOT_ESTIMABLE = "a level or a combination of predictors that the fitted rows lack, whose effect is unknown"
-CROSSING = "predictors at which a probability would lie outside 0 to 1, as where non-parallel cuts cross"
+CROSSING = (
+    "predictors at which a probability would lie outside 0 to 1, as under a log or identity link, or where "
+    "non-parallel cuts cross"
+)
 _NO_PREDICTION = "The prediction is NaN there."
 _MOST_COUNTS = 10_000
 # Above this probability, 1 - p loses more digits than the sum of the other levels' does.

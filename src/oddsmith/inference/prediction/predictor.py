@@ -128,6 +128,15 @@ class Predictor:
         """The working parameters (points, P) to predict at: one estimate, or many draws."""
         return self.uncertainty.points
 
+    @property
+    def averaged_response(self) -> ResponseFunction:
+        """The prediction as a term of an average, where a probability outside 0 to 1 counts as it stands.
+
+        To cut it off would bias the average: a log link's standardised risk ratio would no longer be exp(b).
+        """
+        distribution = self.model.distribution
+        return distribution.constraints.extrapolated if distribution.constraints else distribution.predicted
+
     @cached_property
     def null_direction(self) -> Array | None:
         """One random mix of the null directions, which almost surely moves whatever any of them does."""
