@@ -1,16 +1,15 @@
-"""The sampler leans on details of Numba, nutpie and CPython for speed. These tests say when one has changed."""
+"""The sampler leans on details of Numba and nutpie for speed. These tests say when one has changed."""
 
-import contextlib
-import threading
+import gc
+import weakref
 
 import numba
 import numpy as np
-import pytest
 from example_data import BIRTHWT
-from sampled_cases import brief
+from sampled_cases import brief, last_run
 
-from oddsmith.estimators.bayes import density, sampler
-from oddsmith.estimators.bayes.log_posterior import LogPosterior
+from oddsmith.estimators.bayes import callbacks
+from oddsmith.estimators.bayes.compiled_model import NO_CHAIN
 from oddsmith.estimators.bayes.uncounted import uncounted
 
 
@@ -28,36 +27,23 @@ def test_numba_still_has_the_options_that_uncounted_py_uses():
 
 def test_numba_still_returns_a_callable_entry_point():
     entry = numba.njit(lambda x: x + 1).compile((numba.float64,))
-    assert callable(entry) and entry(1.0) == 2, "call `density.log_density` itself in LogPosterior.density"
+    assert callable(entry) and entry(1.0) == 2, "`assembled` needs another way to pass a family's kernel"
 
 
 def test_the_signatures_that_are_compiled_aside_are_those_that_sampling_uses():
     brief("low ~ smoke", BIRTHWT)
-    for kernel, signature in density.SIGNATURES.items():
+    for kernel, signature in callbacks.SIGNATURES.items():
         assert kernel.dispatcher.signatures == [signature]
 
 
-@pytest.mark.parametrize("kept", [True, False])
-def test_nutpies_threads_keep_their_python_state_only_with_our_help(monkeypatch, kept):
-    """A `threading.local` lives as long as its thread's state."""
-    state, has_survived = threading.local(), []
-    plain = LogPosterior.density
-
-    def watched(*arguments):
-        log_density = plain(*arguments)
-
-        def evaluate(position):
-            has_survived.append(hasattr(state, "seen"))
-            state.seen = True
-            return log_density(position)
-
-        return evaluate
-
-    monkeypatch.setattr(LogPosterior, "density", watched)
-    if not kept:
-        monkeypatch.setattr(sampler, "thread_state_kept", contextlib.nullcontext)
-    brief("low ~ smoke", BIRTHWT)
-    if kept:
-        assert np.mean(has_survived) > 0.8, "sampler.thread_state_kept no longer works"
-    else:
-        assert np.mean(has_survived) < 0.2, "nutpie now keeps the state itself: remove thread_state_kept"
+def test_a_model_keeps_the_arrays_that_it_borrows_alive_and_no_longer():
+    log_posterior, geometry = last_run("low ~ smoke + (1 | race)", BIRTHWT)
+    positions = np.empty((1, log_posterior.indices.size))
+    model = log_posterior.compiled(geometry, NO_CHAIN._replace(positions=positions))
+    borrowed = weakref.ref(positions)
+    del positions
+    gc.collect()
+    assert borrowed() is not None
+    del model
+    gc.collect()
+    assert borrowed() is None

@@ -13,6 +13,7 @@ from sampled_cases import brief
 
 import oddsmith as om
 from oddsmith import progress
+from oddsmith.estimators.bayes import sampler
 
 FORMULA = "low ~ smoke + lwt"
 
@@ -24,13 +25,19 @@ def many_rows():
 
 
 def test_a_seed_gives_the_same_draws_on_any_number_of_cores(monkeypatch):
-    """With this many rows the chains do run side by side."""
     found = []
     for threads in "13":
         monkeypatch.setenv("ODDSMITH_THREADS", threads)
         found.append(brief("y ~ x + (1 | g)", many_rows(), chains=3, draws=10).draws())
     pd.testing.assert_frame_equal(*found, check_exact=True)
     assert found[0]["x"].nunique() > 20
+
+
+def test_chains_differ_and_a_longer_run_continues_a_shorter():
+    short, long = (brief(FORMULA, BIRTHWT, chains=2, draws=draws).draws()["lwt"] for draws in (10, 30))
+    short, long = short.to_numpy().reshape(2, 10), long.to_numpy().reshape(2, 30)
+    assert np.array_equal(short, long[:, :10])
+    assert not np.isin(long[0], long[1]).any()
 
 
 def test_without_a_seed_one_is_drawn_and_reported():
@@ -80,6 +87,12 @@ def test_ctrl_c_stops_the_chains_and_a_bar_shows_until_then(monkeypatch, capsys)
     before = time.process_time()
     time.sleep(0.2)
     assert time.process_time() - before < 0.05, "a chain is still running"
+
+
+def test_chains_that_cannot_start_give_an_error(monkeypatch):
+    monkeypatch.setattr(sampler, "_initial_position", lambda model, size, seed: np.full(size, np.nan))
+    with pytest.raises(om.OddsmithError, match="The sampler stopped"):
+        brief(FORMULA, BIRTHWT)
 
 
 def test_too_few_draws_are_noted_wherever_they_matter():

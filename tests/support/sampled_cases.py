@@ -2,10 +2,12 @@
 
 import warnings
 from functools import cache
+from unittest import mock
 
 from example_data import BIRTHWT, RESPIRATORY
 
 import oddsmith as om
+from oddsmith.estimators.bayes import posterior
 
 TRIAL = "status ~ baseline + month + treatment + gender + age + (1 | subject) + (1 | centre)"
 
@@ -27,3 +29,10 @@ def brief(formula, data, family=None, **options):
     """Too few draws for the notes on convergence to matter."""
     with warnings.catch_warnings(action="ignore", category=om.OddsmithWarning):
         return om.sample(formula, data, family, **{"draws": 100, "chains": 1, "seed": 1} | options)
+
+
+def last_run(formula, data, family=None):
+    """The log posterior of a brief fit, and the geometry that its pilot runs chose."""
+    with mock.patch.object(posterior, "sample_positions", wraps=posterior.sample_positions) as watched:
+        brief(formula, data, family)
+    return watched.call_args.args[:2]

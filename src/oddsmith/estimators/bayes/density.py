@@ -8,11 +8,11 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import float64
 
 from oddsmith.data.columns import Array
 from oddsmith.design.loops import product, transposed
-from oddsmith.estimators.bayes.compiled_model import MODEL_TYPE, CompiledCore, CompiledTerm, CompressedRows
+from oddsmith.estimators.bayes.compiled_model import CompiledCore, CompiledTerm, CompressedRows
+from oddsmith.estimators.bayes.drift import add_drift, drift_backward
 from oddsmith.estimators.bayes.effect_transform import backward, forward
 from oddsmith.estimators.bayes.log_priors import (
     factor_backward,
@@ -25,19 +25,15 @@ from oddsmith.runtime import compiled, vectorised
 
 
 @compiled
-def log_density(model: Any, position: Array) -> tuple[float, Array]:
-    """The log posterior up to a constant, or minus infinity where it cannot be computed, and its gradient."""
+def log_density(model: Any, position: Array, gradient: Array) -> float:
+    """The log posterior up to a constant, or minus infinity where it cannot be computed. Fills in its gradient."""
     core = model.core
     terms = model.terms
-    if core.interrupted[0]:
-        # A standard normal costs nothing and ends the trajectory at once. Minus infinity would make nutpie panic.
-        return -(position * position).sum() / 2, -position
     point = np.empty(len(position))
     point_gradient = np.zeros(len(position))
     total = _fill_point(model, position, point)
     total += log_joint(model, point, point_gradient)
 
-    gradient = np.empty(len(position))
     _thresholds_backward(core, point, point_gradient)
     for step in range(len(terms), -1, -1):
         if step < len(terms):
@@ -47,9 +43,11 @@ def log_density(model: Any, position: Array) -> tuple[float, Array]:
             _subtract_transposed(core.coupling, 0, point_gradient[: len(core.whitening)], point_gradient)
     for k in range(len(core.scales)):
         gradient[len(point) - len(core.scales) + k] *= core.scales[k]
+    drift_backward(core.drift, position, core.drift_factors, gradient)
     if math.isfinite(total + gradient.sum()):
-        return total, gradient
-    return -math.inf, np.zeros(len(position))
+        return total
+    gradient[:] = 0.0
+    return -math.inf
 
 
 @compiled
@@ -61,10 +59,6 @@ def to_points(model: Any, positions: Array) -> None:
         _fill_point(model, point.copy(), point)
         for term in model.terms:
             sds_and_correlations(term.factor, point[term.variances_start :])
-
-
-# These two take most of the time of compiling, and are needed in this order.
-SIGNATURES = {to_points: (MODEL_TYPE, float64[:, ::1]), log_density: (MODEL_TYPE, float64[::1])}
 
 
 @compiled
@@ -122,16 +116,16 @@ def _fill_point(model: Any, position: Array, point: Array) -> float:
     first = len(point) - len(core.scales)
     for k in range(len(core.scales)):
         point[first + k] = core.linear[first + k] + core.scales[k] * position[first + k]
-    total = 0.0
+    total = add_drift(core.drift, position, core.drift_factors, core.drifted)
     for step in range(len(terms) + 1):
         if step == core.early:
             mean = np.empty(len(core.whitening))
             _residual(core.coupling, 0, core.linear, point, mean)
-            _multiply(core.whitening, False, position, point)
+            _multiply(core.whitening, False, core.drifted, point)
             for j in range(len(mean)):
                 point[j] += mean[j]
         if step < len(terms):
-            total += _fill_effects(core, terms[step], position, point)
+            total += _fill_effects(core, terms[step], core.drifted, point)
     return total + _order_thresholds(core, point)
 
 

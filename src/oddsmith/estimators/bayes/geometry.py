@@ -17,6 +17,7 @@ import scipy.sparse as sparse
 from scipy.sparse.linalg import aslinearoperator, cg
 
 from oddsmith.data.columns import Array
+from oddsmith.estimators.bayes.drift import Drift, no_drift
 from oddsmith.estimators.bayes.indices import ParameterIndices, TermIndices
 
 # A term with more groups pins its variances down well enough to come after the coefficients.
@@ -64,7 +65,8 @@ class Geometry:
 
     The unconstrained variances are their part of `linear`, plus `scales` * z. Then come the first `early` of
     the `terms`, the coefficients, and the other terms. Each takes its rows of `linear - coupling @ point`: a
-    term as its h, and the coefficients as their mean, to which they add `whitening @ z`.
+    term as its h, and the coefficients as their mean, to which they add `whitening @ z`. Before all that, z
+    is corrected for its `drift` with the variances.
     """
 
     centre: Array
@@ -74,6 +76,7 @@ class Geometry:
     linear: Array
     coupling: sparse.csr_array
     whitening: Array
+    drift: Drift
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +132,8 @@ def geometry_of(
     linear[order] = stacked[:, -1] + stacked[:, coefficients] @ centre[:size]
     linear[:size] += centre[:size]
     coupling = _reordered_coupling(stacked[:, :-1], late.nesting, order)
-    return Geometry(centre, scales, tuple(terms), len(early_terms), linear, coupling, whitening)
+    drift = no_drift(len(scales), indices.linear)
+    return Geometry(centre, scales, tuple(terms), len(early_terms), linear, coupling, whitening, drift)
 
 
 def _effect_indices(terms: Sequence[TermIndices]) -> Array:

@@ -12,14 +12,17 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.layout import Section
 from oddsmith.design.matrix import Matrix
-from oddsmith.estimators.bayes import compiled_model, density
+from oddsmith.estimators.bayes.callbacks import evaluate
 from oddsmith.estimators.bayes.compiled_model import (
+    NO_CHAIN,
+    Chain,
     CompiledBlock,
     CompiledCore,
     CompiledMatrix,
     CompiledModel,
     CompiledTerm,
     CompressedRows,
+    assembled,
 )
 from oddsmith.estimators.bayes.draws import Edge
 from oddsmith.estimators.bayes.effect_transform import workspace
@@ -28,7 +31,13 @@ from oddsmith.estimators.bayes.indices import ParameterIndices, TermIndices
 from oddsmith.estimators.bayes.joint_prior import JointPrior
 from oddsmith.estimators.bayes.log_priors import fill_factor, prior_derivatives
 from oddsmith.estimators.bayes.priors import LKJ, Univariate
-from oddsmith.estimators.bayes.rows import MixedBlock, mixed_blocks, nonparallel_rows, ordered_thresholds
+from oddsmith.estimators.bayes.rows import (
+    MixedBlock,
+    interleaved,
+    mixed_blocks,
+    nonparallel_rows,
+    ordered_thresholds,
+)
 from oddsmith.model.blocks import Model
 
 # From a position to the log density and its gradient.
@@ -49,7 +58,8 @@ class LogPosterior:
     def of(
         cls, model: Model, indices: ParameterIndices, prior: JointPrior, chunk: Chunk, codes: Sequence[Array]
     ) -> Self:
-        blocks = tuple(mixed_blocks(model, indices, chunk, codes))
+        order = interleaved(len(chunk))
+        blocks = tuple(mixed_blocks(model, indices, chunk.take(order), [groups[order] for groups in codes]))
         return cls(model, indices, prior, blocks, nonparallel_rows(ordered_thresholds(model.layout), chunk))
 
     @property
@@ -148,30 +158,17 @@ class LogPosterior:
         prior_derivatives(self._coefficient_priors, coefficients @ combinations.T, gradients, precisions)
         return gradients.mean(axis=0) @ combinations, combinations.T * precisions.mean(axis=0) @ combinations
 
-    def compiled(self, geometry: Geometry, interrupted: Array | None = None) -> CompiledModel:
-        """The model for one chain. Its density stops doing any work once the flag in `interrupted` is set."""
-        core = self._compiled_core(geometry, np.zeros(1, bool) if interrupted is None else interrupted)
+    def compiled(self, geometry: Geometry, chain: Chain = NO_CHAIN) -> CompiledModel:
+        """A model for one thread, since it holds the arrays that an evaluation works in."""
+        core = self._compiled_core(geometry)
         matrices, blocks = self._compiled_rows
-        model = compiled_model.with_empty_lists(self.model.distribution.kernel, core)
-        for matrix in matrices:
-            compiled_model.add_matrix(model, matrix)
-        for block in blocks:
-            compiled_model.add_block(model, block)
-        for term in geometry.terms:
-            compiled_model.add_term(model, _compiled_term(term, *self.variance_priors(term.indices)))
-        return model
+        terms = [_compiled_term(term, *self.variance_priors(term.indices)) for term in geometry.terms]
+        return assembled(self.model.distribution.kernel, core, chain, matrices, blocks, terms)
 
-    def density(self, geometry: Geometry, interrupted: Array | None = None) -> LogDensity:
-        """One chain's density.
+    def density(self, geometry: Geometry) -> LogDensity:
+        return partial(evaluate, self.compiled(geometry))
 
-        It calls the entry point that `Dispatcher.compile` returns, and so spares Numba's search for the
-        right version at every call. That saves 1 µs of the 15.6 of a gradient on the respiratory trial.
-        tests/bayes/test_libraries.py fails if Numba stops returning that entry point.
-        """
-        model = self.compiled(geometry, interrupted)
-        return partial(density.log_density.dispatcher.compile(density.SIGNATURES[density.log_density]), model)
-
-    def _compiled_core(self, geometry: Geometry, interrupted: Array) -> CompiledCore:
+    def _compiled_core(self, geometry: Geometry) -> CompiledCore:
         start = 0 if self.thresholds is None else self.thresholds.start
         count = 0 if self.thresholds is None else self.thresholds.part.copies
         constant_thresholds = geometry.centre[start : start + (0 if self.thresholds_can_cross else count)]
@@ -183,12 +180,14 @@ class LogPosterior:
             threshold_count=count,
             typical_gaps=-np.diff(constant_thresholds),
             nonparallel_rows=self.nonparallel_rows,
+            drift_factors=np.zeros(self.indices.linear),
+            drifted=np.zeros(self.indices.linear),
             linear=geometry.linear,
             coupling=_compressed(geometry.coupling),
             whitening=np.ascontiguousarray(geometry.whitening),
             scales=geometry.scales,
             early=geometry.early,
-            interrupted=interrupted,
+            drift=geometry.drift,
         )
 
     @cached_property

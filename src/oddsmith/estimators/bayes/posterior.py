@@ -14,6 +14,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import Note, OddsmithError, require_whole
 from oddsmith.estimators.bayes import density
+from oddsmith.estimators.bayes.callbacks import SIGNATURES
 from oddsmith.estimators.bayes.draws import (
     Draws,
     Mixing,
@@ -22,6 +23,7 @@ from oddsmith.estimators.bayes.draws import (
     mixing_notes,
     mixing_of,
 )
+from oddsmith.estimators.bayes.drift import estimate_drift
 from oddsmith.estimators.bayes.geometry import Geometry
 from oddsmith.estimators.bayes.indices import ParameterIndices
 from oddsmith.estimators.bayes.initial_geometry import initial_geometry
@@ -70,7 +72,7 @@ def compiled_for_sampling() -> Iterator[None]:
     """Nothing runs uncompiled, since a difference in the last digit of a chain's start would change its draws."""
     compile_from_now()
     with (
-        compiling_aside(density.SIGNATURES if thread_count() > 1 else {}),
+        compiling_aside(SIGNATURES if thread_count() > 1 else {}),
         announcing_compilation("Compiling for first use, which takes 10 to 20 seconds."),
     ):
         yield
@@ -284,4 +286,6 @@ def _adapted(log_posterior: LogPosterior, geometry: Geometry, draws: Draws, vari
     """The geometry that a run's draws suggest for the next."""
     scales = np.maximum(variances.std(axis=0), geometry.scales / _MOST_SHRINKAGE)
     thinned = draws.pooled[:: max(len(variances) // _CURVATURE_DRAWS, 1)].copy()
-    return log_posterior.geometry(thinned, variances.mean(axis=0), scales)
+    geometry = log_posterior.geometry(thinned, variances.mean(axis=0), scales)
+    drift = estimate_drift(log_posterior.density(geometry), len(scales), log_posterior.indices.linear)
+    return replace(geometry, drift=drift)

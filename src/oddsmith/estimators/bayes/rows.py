@@ -19,6 +19,8 @@ from oddsmith.model.problem import Problem
 
 # A block's predictors and derivatives then stay in a core's nearest caches.
 _BLOCK_ROWS = 2048
+# A processor has about this many additions under way at a time.
+_STREAMS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +76,15 @@ def mixed_blocks(
             rows = span[block.rows]
             effects = _effect_matrices(indices, chunk.take(rows), [groups[rows] for groups in codes])
             yield MixedBlock(replace(block, rows=rows), effects)
+
+
+def interleaved(rows: int) -> Array:
+    """An order that takes rows in turn from several stretches of each block.
+
+    Data are often sorted by group, and each addition to a group's gradient would wait for the one before.
+    """
+    blocks, within = np.divmod(np.arange(rows), _BLOCK_ROWS)
+    return np.lexsort((within % max(min(rows, _BLOCK_ROWS) // _STREAMS, 1), blocks))
 
 
 def _effect_matrices(indices: ParameterIndices, chunk: Chunk, codes: Sequence[Array]) -> tuple[Matrix, ...]:
