@@ -1,6 +1,7 @@
 """The Python reference names everything that is public."""
 
 import re
+import tomllib
 
 import pytest
 from example_data import ROOT
@@ -21,3 +22,8 @@ def test_each_member_of_a_fit_is_listed(kind):
     members = {name for name in dir(getattr(om, kind)) if not name.startswith("_")}
     # `document` is how a result prints itself.
     assert members - LISTED == {"document"}
+
+
+def test_the_version_is_that_of_the_project():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert om.__version__ == project["version"]

@@ -84,6 +84,10 @@ __all__ += list(_LAZY)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("oddsmith")
     if name not in _LAZY:
         raise AttributeError(f"module 'oddsmith' has no attribute {name!r}")
     return getattr(importlib.import_module(f"oddsmith.{_LAZY[name]}"), name)
