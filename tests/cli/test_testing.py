@@ -67,6 +67,8 @@ def test_compare_uses_the_rows_that_all_models_have(capsys, tmp_path):
         (["compare", BIRTHS, "low ~ age", "smoke ~ age"], "outcomes"),
         (["fit", BIRTHS, "low ~ age", "--test", "agee"], "Did you mean 'age'"),
         (["fit", BIRTHS, "low ~ age", "--keep", "age"], "--select"),
+        (["validate", BIRTHS, "low ~ age", "--select", "aic", "--sample"], "Leave out --sample"),
+        (["sample", BIRTHS, "low ~ age", "--absorbed-effects"], "is for oddsmith fit"),
     ],
 )
 def test_bad_input(capsys, arguments, message):

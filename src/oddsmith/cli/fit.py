@@ -51,6 +51,7 @@ def fit(
             | testing.sections(fitted, output)
             | effects.sections(fitted, output, checks.threshold)
             | checks.sections(fitted, output)
+            | groups.absorbed_sections(fitted)
             | groups.sections(fitted, output)
         )
 

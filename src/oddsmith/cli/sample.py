@@ -54,6 +54,7 @@ def sample(
             | groups.sections(fit, output)
         )
 
+    groups.check_for_posterior()
     options = FitOptions(**vars(rows))
     model = ModelOptions(family=family, options=options, imputation=missing, sampler=sampler, sample=True)
     Fitting(file, formula, model, output, saving, publishing, results, checks.holdout).run(by)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 from cyclopts import Parameter
 
@@ -81,9 +81,7 @@ def validate(
 
     def results(fit: AnyFit, output: ValidationOutput) -> Sections:
         if select is not None:
-            if not isinstance(fit, Fit):
-                raise OddsmithError("--select is for a fit by maximum likelihood. Leave out --sample.")
-            fit = fit.select(select, search=search or "auto", keep=keep or ()).best
+            fit = cast(Fit, fit).select(select, search=search or "auto", keep=keep or ()).best
         validation = fit.validate(
             on,
             bootstrap=bootstrap,
@@ -111,6 +109,8 @@ def validate(
         _refuse_second_file(str(file), formula)
     if (keep or search) and not select:
         raise OddsmithError("--keep and --search go with --select aic or --select bic.")
+    if select and model.sample:
+        raise OddsmithError("--select is for a fit by maximum likelihood. Leave out --sample.")
     output.check([file, on, Path(against) if against and _is_saved(against) else None])
     # Beside a saved model, the flags for large data are about the new rows alone.
     unstreamed = replace(model, options=replace(model.options, memory_limit=None, scheduler=None))

@@ -42,6 +42,10 @@ class Supplement:
         """Further figures for the fit as a whole, by label."""
         return {}
 
+    def further_estimates(self, parameters: Array) -> Sequence[tuple[str, float]]:
+        """The names and values of any parameters beyond the coefficients, as they are reported."""
+        return ()
+
     def choices(self) -> Mapping[str, str]:
         """The options that tell it from others in a comparison of fits."""
         return {}

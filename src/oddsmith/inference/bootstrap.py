@@ -12,7 +12,6 @@ from oddsmith import mention
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, InMemory
 from oddsmith.diagnostics import OddsmithError, require_whole
-from oddsmith.estimators.multilevel.variances import components
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.inference.coefficients import natural
 from oddsmith.inference.prediction.predictor import Groups, PredictionBlock, Predictor
@@ -32,11 +31,10 @@ def estimates(fitted: Fitted) -> pd.Series:
     """The coefficients, and then any standard deviations and correlations."""
     names = list(fitted.model.layout.names)
     values = list(natural(fitted)[0])
-    if fitted.groups is not None:
-        structure = fitted.groups.structure
-        root = structure.basis @ structure.root(fitted.estimate.parameters)
-        names += [component.name for component in components(structure)]
-        values += [component.of(root)[0] for component in components(structure)]
+    for supplement in fitted.supplements:
+        for name, value in supplement.further_estimates(fitted.estimate.parameters):
+            names.append(name)
+            values.append(value)
     return pd.Series(values, names)
 
 

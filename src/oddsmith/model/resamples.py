@@ -19,6 +19,7 @@ from oddsmith.formula.functions import is_transform
 from oddsmith.formula.syntax import Call, walk
 from oddsmith.formula.terms import columns_of
 from oddsmith.model.assumptions import Assumption
+from oddsmith.model.penalty import FEWEST_FOLDS
 from oddsmith.model.problem import Originals, Problem, build_model
 from oddsmith.model.request import Request
 
@@ -34,9 +35,7 @@ def clusterings(problem: Problem) -> list[tuple[str, ...]]:
             raise OddsmithError(
                 f"Validation needs the groups as a column, not as {variable.text}. Add that column to the data."
             )
-    return list(
-        dict.fromkeys((*problem.request.clusterings, *(columns_of(group.factors) for group in groups)))
-    )
+    return list(dict.fromkeys((*problem.clusterings, *(columns_of(group.factors) for group in groups))))
 
 
 def outermost(ways: Sequence[tuple[str, ...]], table: Table) -> tuple[tuple[str, ...], Array] | None:
@@ -190,6 +189,23 @@ class Resampler:
     def chooses_penalty(self) -> bool:
         penalty = self.problem.request.penalty
         return penalty is not None and penalty.strength is None
+
+    def with_possible_folds(self, resample: Problem, copies: Array, rows: Array, levels: Array) -> Problem:
+        """A resample may lack an event for each fold that chooses its penalty, and then has fewer folds.
+
+        The fitted observations lie in these `rows`, and have these `levels` of the outcome.
+        """
+        penalty = resample.request.penalty
+        if penalty is None or resample.originals is None:
+            return resample
+        distinct = np.zeros(len(copies))
+        distinct[copies > 0] = resample.originals.distinct
+        is_event = levels != np.bincount(levels, distinct[rows]).argmax()
+        with_events = np.unique(rows[is_event & (copies[rows] > 0)])
+        units = self.units
+        available = distinct[with_events].sum() if units is None else len(np.unique(units[with_events]))
+        folds = int(np.clip(available, FEWEST_FOLDS, penalty.folds))
+        return replace(resample, request=replace(resample.request, penalty=replace(penalty, folds=folds)))
 
     @cached_property
     def learners(self) -> list[Encoding]:

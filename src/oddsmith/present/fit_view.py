@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,9 @@ from oddsmith.model.assumptions import Assumption, absorbed_factors
 from oddsmith.model.problem import Problem
 from oddsmith.present.conventions import Conventions, OffersDraws, OffersTests
 from oddsmith.present.document import printable
+
+if TYPE_CHECKING:
+    from oddsmith.estimators.penalised.path import PenaltyPath
 
 Made = TypeVar("Made")
 
@@ -108,6 +111,10 @@ class FitView:
     def exposure(self) -> tuple[Variable, ...]:
         """The offsets that make a count's model one of its rate. They add up to the log of a row's exposure."""
         return self.problem.formula.right.offsets if self.is_count else ()
+
+    def path_to_plot(self, kind: str) -> "PenaltyPath":
+        """The fits at each strength of a penalty, for a plot of this kind."""
+        raise OddsmithError(f"The {kind} plot is for a fit with a {mention.option('penalty')}.")
 
     def interval(self, level: float) -> str:
         """The short name of an interval."""

@@ -26,5 +26,8 @@ class PenalisedView(FitView):
     def has_tests(self) -> bool:
         return False
 
+    def path_to_plot(self, kind: str) -> "PenaltyPath":
+        return self.path
+
     def interval(self, level: float) -> str:
         return "no interval"

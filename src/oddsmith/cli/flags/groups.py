@@ -33,16 +33,19 @@ class GroupOptions:
     median_odds_ratio: bool = False
     r_squared: bool = False
 
+    def check_for_posterior(self) -> None:
+        if self.absorbed_effects:
+            raise OddsmithError("--absorbed-effects is for oddsmith fit. Use --group-effects here.")
+
+    def absorbed_sections(self, fit: Fit) -> Sections:
+        return {"absorbed_effects": fit.absorbed_effects()} if self.absorbed_effects else {}
+
     def sections(self, fit: "Fit | SampledFit", output: OutputOptions) -> Sections:
         sections: Sections = {}
         if self.variances:
             sections["variances"] = fit.variances(output.ci, output.level)
         if self.group_effects:
             sections["group_effects"] = fit.group_effects(**output.intervals())
-        if self.absorbed_effects:
-            if not isinstance(fit, Fit):
-                raise OddsmithError("--absorbed-effects is for oddsmith fit. Use --group-effects here.")
-            sections["absorbed_effects"] = fit.absorbed_effects()
         if self.icc:
             sections["intraclass_correlation"] = fit.intraclass_correlation(**output.intervals())
         if self.median_odds_ratio:

@@ -14,6 +14,7 @@ from oddsmith.estimators.multilevel.labels import Labels
 from oddsmith.estimators.multilevel.modes import final_mode
 from oddsmith.estimators.multilevel.shard import Shard
 from oddsmith.estimators.multilevel.structure import Structure
+from oddsmith.estimators.multilevel.variances import components
 from oddsmith.estimators.supplement import Supplement
 from oddsmith.families.wording import Fact
 from oddsmith.model.blocks import Model
@@ -51,6 +52,11 @@ class GroupEffects(Supplement):
 
     def sample_facts(self, problem: Problem) -> list[Fact]:
         return [("Groups", self.structure.description)]
+
+    def further_estimates(self, parameters: Array) -> list[tuple[str, float]]:
+        """The standard deviations and correlations."""
+        root = self.structure.basis @ self.structure.root(parameters)
+        return [(component.name, component.of(root)[0]) for component in components(self.structure)]
 
 
 class _ShardEffects(NamedTuple):

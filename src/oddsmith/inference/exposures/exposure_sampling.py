@@ -86,7 +86,7 @@ def _groupings(problem: Problem) -> list[tuple[str, ...]]:
     groupings = [columns_of(group.factors) for group in problem.formula.right.groups]
     if problem.sets is not None:
         groupings.append(columns_of(problem.sets.key.term.variables))
-    return list(dict.fromkeys([*groupings, *problem.request.clusterings]))
+    return list(dict.fromkeys([*groupings, *problem.clusterings]))
 
 
 def _by_cluster(chunk: Chunk, names: Sequence[str], strata: Array, errors: Array) -> pd.DataFrame:

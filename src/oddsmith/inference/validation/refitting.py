@@ -27,7 +27,6 @@ from oddsmith.inference.validation.observations import (
     events_of,
     level_probabilities,
 )
-from oddsmith.model.penalty import FEWEST_FOLDS
 from oddsmith.model.problem import Problem
 from oddsmith.model.resamples import Resampler
 
@@ -107,7 +106,8 @@ class Refitter:
             return self.cells.of_rows(probabilities), Trouble()
         try:
             problem, values = self.resampler.resampled(copies, seed, with_replacement)
-            refitted = _repeated(self.fitted, self._with_possible_folds(problem, copies))
+            problem = self.resampler.with_possible_folds(problem, copies, self.cells.rows, self.cells.levels)
+            refitted = _repeated(self.fitted, problem)
         except OddsmithError as error:
             return None, Trouble(str(error))
         if not refitted.estimate.converged:
@@ -122,21 +122,6 @@ class Refitter:
             probabilities[:, is_invalid] = self._shares(copies)[:, None]
         is_separated = refitted.estimate.direction is not None
         return self.cells.of_rows(probabilities), Trouble(None, is_separated, lacks_level, is_outside_range)
-
-    def _with_possible_folds(self, problem: Problem, copies: Array) -> Problem:
-        """A resample may lack an event for each fold that chooses its penalty, and then has fewer folds."""
-        penalty = problem.request.penalty
-        if penalty is None or problem.originals is None:
-            return problem
-        distinct = np.zeros(len(copies))
-        distinct[copies > 0] = problem.originals.distinct
-        rows, levels, _ = self.cells
-        is_event = levels != np.bincount(levels, distinct[rows]).argmax()
-        with_events = np.unique(rows[is_event & (copies[rows] > 0)])
-        units = self.resampler.units
-        available = distinct[with_events].sum() if units is None else len(np.unique(units[with_events]))
-        folds = int(np.clip(available, FEWEST_FOLDS, penalty.folds))
-        return replace(problem, request=replace(problem.request, penalty=replace(penalty, folds=folds)))
 
     def _by_warm_start(self, copies: Array) -> Array | None:
         """The rows' probabilities (levels, n), if only the coefficients are to be learnt and they are finite."""

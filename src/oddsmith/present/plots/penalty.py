@@ -9,7 +9,6 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from oddsmith import mention
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.present.fit_view import FitView
-from oddsmith.present.penalised_view import PenalisedView
 from oddsmith.present.plots.canvas import COLOURS, GREY, INK, PALE, WIDTH, Canvas, plain
 
 if TYPE_CHECKING:
@@ -18,12 +17,6 @@ if TYPE_CHECKING:
 # The palette's last colours are black and grey, which mark the chosen strength and the other terms.
 _NAMED_TERMS = 6
 _COUNT_TICKS = 8
-
-
-def _path_of(view: FitView, kind: str) -> "PenaltyPath":
-    if not isinstance(view, PenalisedView):
-        raise OddsmithError(f"The {kind} plot is for a fit with a {mention.option('penalty')}.")
-    return view.path
 
 
 def _strength_axis(axes: Axes, path: "PenaltyPath") -> None:
@@ -46,7 +39,7 @@ def _strength_axis(axes: Axes, path: "PenaltyPath") -> None:
 
 def path(view: FitView, canvas: Canvas, level: float) -> str:
     """Each term's standardised coefficient against the strength."""
-    fitted = _path_of(view, "path")
+    fitted = view.path_to_plot("path")
     axes = canvas.axes(WIDTH)
     axes.axhline(0, color=GREY, linewidth=0.7)
     axes.plot(fitted.strengths, fitted.traces[:, _NAMED_TERMS:], color=PALE, linewidth=0.8)
@@ -72,7 +65,7 @@ def path(view: FitView, canvas: Canvas, level: float) -> str:
 
 def cross_validation(view: FitView, canvas: Canvas, level: float) -> str:
     """The deviance in the held-out rows against the strength, with one standard error on each side."""
-    fitted = _path_of(view, "cv")
+    fitted = view.path_to_plot("cv")
     if not fitted.is_cross_validated:
         raise OddsmithError(f"The cv plot needs cross-validation. Leave out {mention.option('strength')}.")
     axes = canvas.axes(WIDTH)
