@@ -13,9 +13,10 @@ import pandas as pd
 from oddsmith import mention
 from oddsmith.data.large.paths import files_of
 from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning, require_choice
+from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.inference.prediction.predictions import predict, predict_in_parts, require_threshold, target_of
 from oddsmith.inference.prediction.predictor import Predictor
-from oddsmith.inference.prediction.sources import Source, source_of, warn_of_extrapolation
+from oddsmith.inference.prediction.sources import source_of, warn_of_extrapolation
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
 from oddsmith.present.checks import Classification

@@ -16,10 +16,11 @@ from oddsmith.estimators.bayes.pointwise import LeaveOneOut, leave_one_out
 from oddsmith.estimators.bayes.posterior import Posterior, reported
 from oddsmith.estimators.bayes.prior_draws import prior_points
 from oddsmith.inference import posterior_tables
+from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.random_effects import SampledEffects
 from oddsmith.inference.prediction.simulation import generator, simulate
-from oddsmith.inference.prediction.sources import Source, source_of
+from oddsmith.inference.prediction.sources import source_of
 from oddsmith.inference.testing.combinations import read_hypotheses
 from oddsmith.inference.testing.loo import loo_table, reliability_notes, require_comparable
 from oddsmith.present.conventions import Conventions

@@ -14,7 +14,7 @@ from oddsmith.design.predictors import LinearPredictors
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families import Counts
 from oddsmith.fitting.fitted import Fitted
-from oddsmith.inference.prediction.sources import Source
+from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.blocks import Model
 

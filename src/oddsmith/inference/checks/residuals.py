@@ -13,10 +13,11 @@ from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.families import Categorical, CorrelatedTrials, Counts, Numeric
 from oddsmith.inference.checks.tallies import observed_counts, quantile_tallies
+from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.inference.prediction.predictions import complements, mean_values
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
 from oddsmith.inference.prediction.simulation import generator
-from oddsmith.inference.prediction.sources import Source, rows_of
+from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
 

@@ -27,9 +27,9 @@ from oddsmith.inference.prediction.focal_variables import (
     in_bands,
     with_observed_values,
 )
+from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.inference.prediction.margins import groups_cut_from, stratified_rows, variable_named
 from oddsmith.inference.prediction.predictor import Predictor, Rows
-from oddsmith.inference.prediction.sources import Source
 from oddsmith.model.problem import Problem
 from oddsmith.uncertainty.estimates import Estimates, pooled
 

@@ -29,8 +29,9 @@ from oddsmith.inference.prediction.focal_variables import (
     steps_in,
     with_observed_values,
 )
+from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.inference.prediction.predictor import Predictor
-from oddsmith.inference.prediction.sources import Source, names_in, source_of
+from oddsmith.inference.prediction.sources import names_in, source_of
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.problem import Problem
 from oddsmith.uncertainty.quantity import Bounded, DenseGradient, Difference, LogRatio, Quantity, Scale

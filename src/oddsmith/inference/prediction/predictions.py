@@ -19,13 +19,14 @@ from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_choice
 from oddsmith.families import Counts
 from oddsmith.families.base import STILL, Output
 from oddsmith.families.ordinal.cuts import Ordered
+from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.inference.prediction.predictor import (
     PredictionBlock,
     Predictor,
     ResponseFunction,
     RowGradient,
 )
-from oddsmith.inference.prediction.sources import Source, rows_of
+from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.model.blocks import Model
 from oddsmith.uncertainty.quantity import Bounded, Quantity, SinglePredictor
 

@@ -7,7 +7,6 @@ Its `uncertainty` says at which values of the parameters to predict, and turns t
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,13 +17,11 @@ from oddsmith.design.variables import Values
 from oddsmith.families.base import STILL, Output
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.formula import Variable
+from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.model.blocks import Model
 from oddsmith.runtime import in_threads, stop_if_abandoned
 from oddsmith.uncertainty.base import Uncertainty
 from oddsmith.uncertainty.degrees_of_freedom import DegreesOfFreedom
-
-if TYPE_CHECKING:
-    from oddsmith.inference.prediction.sources import Source
 
 # What is predicted from the predictors of every set, (K, n).
 ResponseFunction = Callable[[Array], Iterable[Output]]
@@ -155,7 +152,7 @@ class Predictor:
         """Whether predictions are given something of the outcomes, which new data must then have."""
         return False
 
-    def arranged(self, source: "Source", has_outcome: bool = False) -> "Source":
+    def arranged(self, source: Source, has_outcome: bool = False) -> Source:
         """The rows in the order and the chunks that it needs. With `has_outcome`, they are to be compared."""
         return source
 

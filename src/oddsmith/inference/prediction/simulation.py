@@ -12,9 +12,10 @@ from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError, require_whole
 from oddsmith.families import Counts, Distribution
 from oddsmith.families.outcomes import Outcome
+from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.inference.prediction.predictions import CROSSING, NOT_ESTIMABLE, warn_unanswered
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
-from oddsmith.inference.prediction.sources import Source, rows_of
+from oddsmith.inference.prediction.sources import rows_of
 
 _MOST_VALUES = 500_000_000
 # A column of a data frame costs about as much as this many values.

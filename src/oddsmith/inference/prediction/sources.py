@@ -1,25 +1,23 @@
 """The rows that a result is asked about: the fitted ones, or new data put in the same form."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence, Sized
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence, Sized
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from pandas.api.types import is_list_like, is_scalar
 
 from oddsmith import mention
-from oddsmith.data.columns import Array, Table
+from oddsmith.data.columns import Table
 from oddsmith.data.large.sources import load, plan_for
 from oddsmith.data.partitions import Dataset
-from oddsmith.design.chunks import Chunk, Executor
+from oddsmith.design.chunks import Chunk
 from oddsmith.design.column_types import ColumnTypes
 from oddsmith.design.partial_schema import PartialSchema
-from oddsmith.design.partitioned import Partitioned
-from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning, UnknownNameError, listing
+from oddsmith.diagnostics import OddsmithError, OddsmithWarning, UnknownNameError, listing
 from oddsmith.formula.missingness import Missingness
 from oddsmith.formula.terms import columns_of
+from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.inference.prediction.predictor import Predictor, Rows
 from oddsmith.model.assumptions import Assumption
 from oddsmith.model.conditions import condition_columns, learn_conditions, rows_meeting
@@ -27,49 +25,6 @@ from oddsmith.model.encoding import Encoder, encode_rows
 from oddsmith.model.estimation_sample import Screen, ScreenedRows
 from oddsmith.model.problem import Problem
 from oddsmith.model.ranges import extrapolation_notes
-
-
-@dataclass(frozen=True, eq=False)
-class Source:
-    """Complete rows, which stand at the positions `used` (None for all) among those that `labels` names.
-
-    A `Partitioned` executor keeps the labels and positions itself, and then `labels` is None.
-    `exclusions` say why any new rows were left out, where they are to be counted together.
-    """
-
-    executor: Executor
-    labels: Any
-    used: Array | None
-    exclusions: tuple[Note, ...] = field(default=(), kw_only=True)
-
-    @classmethod
-    def fitted(cls, problem: Problem, purpose: str) -> "Source":
-        return cls(problem.rows(purpose), problem.sample.labels, problem.sample.used)
-
-    @property
-    def given(self) -> int:
-        return self.executor.given if isinstance(self.executor, Partitioned) else len(self.labels)
-
-    def obstacle(self, name: str, columns: Sequence[str], by: Sequence[str]) -> str | None:
-        """Why a predictor, made of these `columns`, has no average effect in the rows, if it has none."""
-        return None
-
-    def frame(self, names: Sequence[str], pieces: Iterable[Array]) -> pd.DataFrame:
-        """Runs (columns, n) of the complete rows as a frame with the caller's index, and NaN in the others."""
-        labels, used = self.labels, self.used
-        if isinstance(self.executor, Partitioned):
-            labels, used = self.executor.indices(len(names))
-        values = np.full((len(names), len(labels)), np.nan)
-        start = 0
-        for piece in pieces:
-            span = slice(start, start + piece.shape[1])
-            values[:, span if used is None else used[span]] = piece
-            start = span.stop
-        return pd.DataFrame(values.T, labels, list(names), copy=False)
-
-    def frames(self, names: Sequence[str], pieces: Iterable[Array]) -> Iterator[pd.DataFrame]:
-        """The same in consecutive parts, where the whole may not fit in memory."""
-        yield self.frame(names, pieces)
 
 
 def rows_of(chunk: Chunk) -> Rows:

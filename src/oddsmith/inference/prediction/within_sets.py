@@ -30,8 +30,8 @@ from oddsmith.families.base import STILL
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.formula.terms import columns_of
 from oddsmith.inference.prediction.counterfactuals import with_columns
+from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, Rows
-from oddsmith.inference.prediction.sources import Source
 
 # The columns that arranged rows gain. The first is the set's number of cases in its first row, and -1 elsewhere.
 _CASES = "(cases in the set)"

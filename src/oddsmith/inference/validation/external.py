@@ -13,8 +13,9 @@ from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.partial_schema import PartialSchema
 from oddsmith.design.partitioned import Partitioned
 from oddsmith.diagnostics import Note, OddsmithError, in_bytes, listing
+from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.inference.prediction.predictor import Predictor
-from oddsmith.inference.prediction.sources import Source, rows_of, source_of
+from oddsmith.inference.prediction.sources import rows_of, source_of
 from oddsmith.inference.validation.assessment import (
     Assessment,
     EventCurves,
