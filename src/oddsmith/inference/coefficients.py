@@ -10,6 +10,9 @@ from oddsmith.design.layout import Layout
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.uncertainty.wald import wald_columns
 
+# A combination is finite if the cosine of its angle with every null direction is below this.
+_ORTHOGONAL = 1e-8
+
 
 def wald_table(fitted: Fitted, level: float) -> dict[str, Array]:
     """The columns for the reported coefficients, with theta and sigma still logarithms."""
@@ -56,6 +59,21 @@ def _frame(texts: dict[str, list[str]], numbers: dict[str, Array]) -> pd.DataFra
 @functools.cache
 def _header(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names)
+
+
+def stays_finite(rows: Array, null_directions: Array | None) -> Array:
+    """Whether each combination (q, size) of working coefficients stays put while separated ones run off."""
+    if null_directions is None:
+        return np.ones(len(rows), bool)
+    null_directions = null_directions[: rows.shape[1]]
+    sizes = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(null_directions, axis=0))
+    return (np.abs(rows @ null_directions) <= _ORTHOGONAL * sizes).all(axis=1)
+
+
+@np.errstate(invalid="ignore")
+def at_limits(weights: Array, reported: Array) -> Array:
+    """The combinations (q, size) of reported coefficients, where a weight of 0 wins against an infinite one."""
+    return np.where(weights != 0, weights * reported, 0.0).sum(axis=1)
 
 
 def natural(fitted: Fitted) -> tuple[Array, Array]:

@@ -25,7 +25,7 @@ from oddsmith.inference.prediction.counterfactuals import Setting, at_level, set
 from oddsmith.inference.prediction.design_rows import coefficient_sets, independent, is_estimable
 from oddsmith.inference.prediction.focal_variables import FocalVariable
 from oddsmith.inference.prediction.predictor import Rows
-from oddsmith.present.effects import Effect, Standardised, columns_of, combined
+from oddsmith.present.effects import Effect, Standardised, columns_of, combination_figures
 from oddsmith.present.fit_view import SURVEYED_ROWS, FitView
 from oddsmith.present.interactions import JointTest, joint_p_value
 from oddsmith.present.measures import standardisation_for
@@ -160,7 +160,7 @@ class DoseResponse:
         curves = []
         for effect, weights in self._weights(values):
             rows = weights.reshape(-1, weights.shape[-1])
-            figures = combined(self.view, rows, effect.is_ratio, None, level)
+            figures = combination_figures(self.view, rows, effect.is_ratio, None, level)
             # Where the curve is flat, as below a threshold, no coefficient has any weight.
             figures[~rows.any(axis=1), :3] = effect.null
             curves.append(Curves(effect, figures.reshape(*weights.shape[:2], -1)))

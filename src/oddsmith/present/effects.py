@@ -17,6 +17,7 @@ from oddsmith.design.layout import Section
 from oddsmith.design.parts import Part, Ratio
 from oddsmith.diagnostics import OddsmithError, unknown
 from oddsmith.formula import Term, Variable
+from oddsmith.formula.missingness import calls
 from oddsmith.inference.prediction.design_rows import is_estimable
 from oddsmith.model.assumptions import Assumption
 from oddsmith.present.fit_view import FitView
@@ -203,11 +204,15 @@ def _figures(
     """Each coefficient's `_FIGURES`, or those of the combination that takes its place."""
     figures = view.table(ratios, ci, level).reindex(columns=_FIGURES).to_numpy(float, copy=True)
     if combinations:
-        figures[[*combinations]] = combined(view, np.array([*combinations.values()]), ratios, ci, level)
+        figures[[*combinations]] = combination_figures(
+            view, np.array([*combinations.values()]), ratios, ci, level
+        )
     return figures
 
 
-def combined(view: FitView, combinations: Array, ratios: bool, ci: str | None, level: float) -> Array:
+def combination_figures(
+    view: FitView, combinations: Array, ratios: bool, ci: str | None, level: float
+) -> Array:
     """The `_FIGURES` of each combination of the coefficients. One that is NaN or empty has none.
 
     Under a penalty they have only their estimates.
@@ -295,6 +300,21 @@ def _cell_name(view: FitView, subterm: Subterm, cell: tuple[int, ...]) -> str:
             name += f" = {view.level(label, encoding.levels[index])}"
         names.append(f"{name}[{encoding.suffixes[index]}]" if encoding.suffixes else name)
     return " × ".join(names)
+
+
+def written_out_curve(view: FitView, terms: Iterable[Term], column: str) -> list[Term]:
+    """Those of the `terms` that together make one curve in a column, as `age + I(age^2)` do, if there are several.
+
+    An indicator of the blanks is no part of a curve.
+    """
+    encodings = view.problem.model.layout.schema.encodings
+    pieces = [
+        Term((variable,))
+        for variable, *others in (term.variables for term in terms)
+        if not others and variable.columns == (column,)
+        if not (encodings[variable].levels and calls(variable, "is.na"))
+    ]
+    return pieces if len(pieces) > 1 else []
 
 
 def term_name(view: FitView, term: Term) -> str:

@@ -24,7 +24,15 @@ from oddsmith.inference.prediction.design_rows import (
     reference_row,
 )
 from oddsmith.model.assumptions import Assumption
-from oddsmith.present.effects import Condition, Effect, columns_of, combined, term_name, with_figures
+from oddsmith.present.effects import (
+    Condition,
+    Effect,
+    columns_of,
+    combination_figures,
+    term_name,
+    with_figures,
+    written_out_curve,
+)
 from oddsmith.present.fit_view import FitView
 
 # With more combinations of the other predictors than this, a table of the effect within each is too long to read.
@@ -165,7 +173,7 @@ def _within_cells(
 
     lines = list(product(cells, effects))
     weights = coefficients.combinations(layout, np.array([difference(*line) for line in lines]))
-    figures = combined(view, weights, first.is_ratio, ci, level)
+    figures = combination_figures(view, weights, first.is_ratio, ci, level)
     for (cell, effect), has_estimate, its_figures in zip(lines, is_estimable(weights), figures, strict=True):
         is_coefficient = has_estimate and all(condition.code == 0 for condition in cell.conditions)
         yield replace(
@@ -217,13 +225,10 @@ def joint_test(view: FitView, terms: Sequence[Term], effects: Sequence[Effect]) 
     )
 
 
-def _curve_of(effect: Effect, effects: Sequence[Effect]) -> list[Term]:
-    """The terms of a curve that is written out, as in `age + I(age^2)`, if this coefficient belongs to one."""
-    columns = columns_of(effect.term)
-    sharing = [other for other in effects if not other.is_product and columns & columns_of(other.term)]
-    terms = list(dict.fromkeys(other.term for other in sharing))
-    is_one_number = all(other.level is None and len(columns_of(other.term)) == 1 for other in sharing)
-    return terms if is_one_number and len(terms) > 1 else []
+def _curve_of(view: FitView, term: Term, by_term: Mapping[Term, Sequence[Effect]]) -> list[Term]:
+    """The written-out curve of which the term is a piece, if any. One with a jump is clearer piece by piece."""
+    curve = written_out_curve(view, by_term, min(columns_of(term)))
+    return curve if term in curve and all(by_term[piece][0].level is None for piece in curve) else []
 
 
 def readable(
@@ -245,7 +250,7 @@ def readable(
             first = run[0]
             if cells[term]:
                 yield from _within_cells(view, run, cells[term], references, ci, level)
-            elif first.is_spread and (curve := _curve_of(first, in_set)):
+            elif first.is_spread and (curve := _curve_of(view, term, by_term)):
                 if term == next(other for other in curve if other in terms):
                     yield joint_test(view, curve, in_set)
             elif first.is_basis:

@@ -13,7 +13,6 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.formula import Term, Variable
-from oddsmith.formula.missingness import calls
 from oddsmith.formula.syntax import Name
 from oddsmith.inference.prediction.average_effects import Standardisation
 from oddsmith.inference.prediction.averages import Strata, warn_of
@@ -31,6 +30,7 @@ from oddsmith.present.effects import (
     require_steps,
     with_figures,
     with_step,
+    written_out_curve,
 )
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.interactions import MOST_CELLS, Cell, JointTest, crossed, joint_test, level_cells
@@ -233,18 +233,12 @@ def _within_levels(
 
 def curves_of(view: FitView, focus: FocalVariable) -> list[list[Term]]:
     """The terms of each of a predictor's curves: a spline, a polynomial, or one written out as `x + I(x^2)`."""
-    encodings = view.problem.model.layout.schema.encodings.values()
-    using = [encoding for encoding in encodings if focus.name in encoding.variable.columns]
-    # An indicator of the blanks is no part of a curve.
-    pieces = [
-        Term((encoding.variable,))
-        for encoding in using
-        if len(encoding.variable.columns) == 1 and not (encoding.levels and calls(encoding.variable, "is.na"))
-    ]
     for part in view.distribution.parts:
-        if len(written_out := [term for term in pieces if term in part.side.terms]) > 1:
+        if written_out := written_out_curve(view, part.side.terms, focus.name):
             return [written_out]
-    return [[Term((encoding.variable,))] for encoding in using if encoding.suffixes]
+    encodings = view.problem.model.layout.schema.encodings
+    bases = (variable for variable, encoding in encodings.items() if encoding.suffixes)
+    return [[Term((variable,))] for variable in bases if focus.name in variable.columns]
 
 
 def _curve_tests(view: FitView, curves: Sequence[list[Term]], measure: Standardised) -> Iterator[Effect]:

@@ -21,7 +21,7 @@ from oddsmith.present.effects import (
     Effect,
     Standardised,
     columns_of,
-    combined,
+    combination_figures,
     effects_of,
     require_steps,
     with_figures,
@@ -109,7 +109,9 @@ def _from_coefficients(
 
     def filled(lines: Sequence[Effect], weights: Array) -> Iterator[Effect]:
         rows = weights.reshape(-1, layout.size)
-        return map(with_figures, lines, combined(view, rows, lines[0].is_ratio, options.ci, options.level))
+        return map(
+            with_figures, lines, combination_figures(view, rows, lines[0].is_ratio, options.ci, options.level)
+        )
 
     for coefficients in sets:
         weights = np.array([coefficients.combinations(layout, of_cell) for of_cell in differences])

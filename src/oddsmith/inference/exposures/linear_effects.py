@@ -19,6 +19,7 @@ from oddsmith.design.layout import Layout
 from oddsmith.design.variables import Encoding
 from oddsmith.diagnostics import OddsmithError, OddsmithWarning
 from oddsmith.formula import Term
+from oddsmith.inference.coefficients import at_limits, stays_finite
 from oddsmith.inference.exposures.groups import Group, Population, at_levels
 from oddsmith.inference.prediction.counterfactuals import Setting
 from oddsmith.inference.prediction.design_rows import CoefficientSet, coefficient_sets, reference_row
@@ -27,8 +28,6 @@ from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.model.problem import Problem
 from oddsmith.uncertainty.estimates import Estimates
 
-# A combination is finite if the cosine of its angle with every null direction is below this.
-_ORTHOGONAL = 1e-8
 # Levels × strata × columns. This many take 400 MB.
 _MOST_VALUES = 50_000_000
 
@@ -49,13 +48,9 @@ class Coefficients(NamedTuple):
             linearised=lambda point: np.pad(working, [(0, 0), (0, len(point) - layout.size)]),
             at_each=lambda points: working[:, :0],
         )
-        undetermined = np.zeros(len(weights), bool)
-        if predictor.null_directions is not None:
-            null_directions = predictor.null_directions[: layout.size]
-            sizes = np.outer(np.linalg.norm(working, axis=1), np.linalg.norm(null_directions, axis=0))
-            undetermined = (np.abs(working @ null_directions) > _ORTHOGONAL * sizes).any(axis=1)
-            with np.errstate(invalid="ignore"):
-                limits = np.where(weights != 0, weights * self.reported, 0.0).sum(axis=1)
+        undetermined = ~stays_finite(working, predictor.null_directions)
+        if undetermined.any():
+            limits = at_limits(weights, self.reported)
             values[:, undetermined] = np.where(np.isinf(limits), limits, np.nan)[undetermined]
         return Estimates(values, jacobian, undetermined, predictor.uncertainty)
 

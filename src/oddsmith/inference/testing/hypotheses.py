@@ -9,6 +9,7 @@ import scipy.linalg
 from oddsmith.data.columns import Array
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.fitting.fitted import Fitted
+from oddsmith.inference.coefficients import at_limits, stays_finite
 from oddsmith.inference.likelihood_ratios import ChiSquared
 from oddsmith.inference.testing.combinations import Hypotheses
 from oddsmith.model.assumptions import Assumption
@@ -20,8 +21,6 @@ from oddsmith.uncertainty.wald import two_sided, wald_columns
 
 # A combination whose variance, given the earlier ones, is below this share of its own has none.
 _LEAST_PIVOT = 1e-11
-# A combination is finite if the cosine of its angle with every null direction is below this.
-_ORTHOGONAL = 1e-8
 # A hypothesis of length 1 follows from the others if less than this is left of it beyond their span.
 _DEPENDENT = 1e-10
 # It contradicts them if the value that they imply differs by more than this share of the largest value.
@@ -31,16 +30,6 @@ _CONSISTENT = 1e-6
 def _padded(fitted: Fitted, rows: Array) -> Array:
     """Rows on the working coefficients, with zeros for any further parameters."""
     return np.pad(rows, [(0, 0), (0, len(fitted.estimate.parameters) - rows.shape[1])])
-
-
-def _is_finite(fitted: Fitted, rows: Array) -> Array:
-    """Whether each combination of working coefficients stays put while separated ones run off."""
-    null_directions = fitted.estimate.null_directions
-    if null_directions is None:
-        return np.ones(len(rows), bool)
-    null_directions = null_directions[: rows.shape[1]]
-    sizes = np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(null_directions, axis=0))
-    return (np.abs(rows @ null_directions) <= _ORTHOGONAL * sizes).all(axis=1)
 
 
 def prefers_wald(fitted: Fitted) -> bool:
@@ -72,7 +61,7 @@ def wald_test(fitted: Fitted, rows: Array, values: Array | None = None, given: i
     if values is not None:
         departures -= scipy.linalg.solve_triangular(triangle, values, trans="T")
     factor = _cholesky(_quadratic_form(covariance.for_joint_tests, basis))
-    if factor is None or not _is_finite(fitted, basis.T[:, : rows.shape[1]]).all():
+    if factor is None or not stays_finite(basis.T[:, : rows.shape[1]], fitted.estimate.null_directions).all():
         return untestable
     whitened = partial(scipy.linalg.solve_triangular, factor, lower=True)
     tested = whitened(basis.T)[given:] if given else _padded(fitted, rows)
@@ -136,11 +125,11 @@ def combination_table(
     layout = fitted.model.layout
     covariance = fitted.covariance
     working = layout.working_combinations(hypotheses.rows)
-    finite = _is_finite(fitted, working)
+    finite = stays_finite(working, fitted.estimate.null_directions)
     rows = _padded(fitted, working)
     df = covariance.df.each(rows)
     with np.errstate(all="ignore"):
-        limits = np.where(hypotheses.rows != 0, hypotheses.rows * fitted.reported, 0.0).sum(axis=1)
+        limits = at_limits(hypotheses.rows, fitted.reported)
         estimate = np.where(finite, rows @ fitted.estimate.parameters, limits)
         std_error = np.where(finite, covariance.std_error(DenseGradient(rows)), np.nan)
         columns = {"value": hypotheses.values} | wald_columns(estimate, std_error, level, df)
