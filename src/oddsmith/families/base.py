@@ -183,6 +183,39 @@ class RowLikelihood(ABC):
         return np.array(slopes) / (2 * _DIFFERENCE_STEP)
 
 
+class ParameterSpace(ABC):
+    """Where the search for a maximum starts, and how it can end at an edge: at infinity, or on a bound."""
+
+    parts: tuple[Part, ...]
+
+    @abstractmethod
+    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Array | float]:
+        """For each part, a constant predictor (or one for each set) that roughly fits these rows."""
+
+    def check_estimate(self, reported: Array) -> None:
+        """Refuse a fit whose likelihood has no upper bound."""
+        return
+
+    def recession(self, y: Array) -> tuple[Array, Array]:
+        """The directions of recession: the moves d of eta that never lower a row's likelihood.
+
+        For `normals` (C, K, n) and `free` (C, n), they have normal . d >= 0 where free, and = 0 elsewhere.
+        Separation is detected from them (Albert and Anderson, 1984). The default allows none.
+        """
+        predictors = sum(part.predictors for part in self.parts)
+        normals = np.repeat(np.eye(predictors)[:, :, None], y.shape[1], axis=2)
+        return normals, np.zeros((predictors, y.shape[1]), bool)
+
+    def limit(self, drift: Array) -> Array:
+        """What to add to eta to stand for an endless move by `drift`."""
+        return endless(drift)
+
+    @property
+    def constraints(self) -> Inequalities | None:
+        """What the predictors of every row must satisfy for its probabilities to be valid, if anything."""
+        return None
+
+
 class Predictive(ABC):
     """What the predictors say about a new outcome."""
 
@@ -212,8 +245,11 @@ class Predictive(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Distribution(RowLikelihood, Predictive):
-    """A family bound to an outcome. Subclass `Continuous`, `Counts` or `Categorical`, not this."""
+class Distribution(RowLikelihood, ParameterSpace, Predictive):
+    """A family bound to an outcome: the three interfaces above, with what it is a model of.
+
+    Subclass `Continuous`, `Counts` or `Categorical`, not this.
+    """
 
     outcome: Outcome
     parts: tuple[Part, ...]
@@ -248,33 +284,6 @@ class Distribution(RowLikelihood, Predictive):
     def trials(self, y: Array) -> Array:
         """How many trials each row holds, (n,). It is 1 except in grouped counts."""
         return y.sum(axis=0) if len(y) > 1 else np.ones(y.shape[1])
-
-    @abstractmethod
-    def start(self, y: Array, weights: Array, offset: Array | float) -> list[Array | float]:
-        """For each part, a constant predictor (or one for each set) that roughly fits these rows."""
-
-    def check_estimate(self, reported: Array) -> None:
-        """Refuse a fit whose likelihood has no upper bound."""
-        return
-
-    def recession(self, y: Array) -> tuple[Array, Array]:
-        """The directions of recession: the moves d of eta that never lower a row's likelihood.
-
-        For `normals` (C, K, n) and `free` (C, n), they have normal . d >= 0 where free, and = 0 elsewhere.
-        Separation is detected from them (Albert and Anderson, 1984). The default allows none.
-        """
-        predictors = sum(part.predictors for part in self.parts)
-        normals = np.repeat(np.eye(predictors)[:, :, None], y.shape[1], axis=2)
-        return normals, np.zeros((predictors, y.shape[1]), bool)
-
-    def limit(self, drift: Array) -> Array:
-        """What to add to eta to stand for an endless move by `drift`."""
-        return endless(drift)
-
-    @property
-    def constraints(self) -> Inequalities | None:
-        """What the predictors of every row must satisfy for its probabilities to be valid, if anything."""
-        return None
 
 
 def endless(drift: Array, size: float = ENDLESS) -> Array:
