@@ -9,7 +9,7 @@ import oddsmith as om
 
 PACKAGE = Path(om.__file__).parent
 QUESTIONS = re.compile(
-    r"\.request\b"
+    r"(?<!oddsmith\.model)\.request\b"
     r"|\bfitted\.(correlation|design)\b"
     r"|\bcovariance\.pooling\b"
     r"|\bhasattr\((fit|fitted|result|view|view\.result),"

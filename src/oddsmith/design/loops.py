@@ -185,7 +185,7 @@ def _cross_by_numpy(
     same: bool,
     out: Array,
 ) -> None:
-    """`dense_cross` while nothing is compiled, when its loops would be half of a fit's time."""
+    """`dense_cross` while nothing is compiled, when its loops would add half to a small fit's time."""
     block = left[: len(rows)] * weights @ right[: len(columns)].T
     if same and row_start == column_start:
         block = np.tril(block) - np.diag(block.diagonal() / 2)

@@ -169,7 +169,7 @@ class _Totals:
         """Add a block's rows, which lie in the strata `codes` and stand for `counts` observations."""
         masks = [unanswerable(block) | {NO_SLOPE: np.isnan(factor)} for block, _, factor in addends]
         # A row on a bound passes it on one side of a central difference, which is no extrapolation.
-        if np.all([of_addend.pop(CROSSING, False) for of_addend in masks], axis=0).any():
+        if np.array([of_addend.pop(CROSSING, False) for of_addend in masks]).all(axis=0).any():
             self.faults[REASONS.index(CROSSING)] = 1
         for (block, response, factor), of_addend in zip(addends, masks, strict=True):
             weights = counts * factor
