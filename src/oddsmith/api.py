@@ -1,6 +1,5 @@
 """The entry points: wiring only."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Never
 
 from oddsmith.data.large.sources import load, load_in_memory, require_memory
 from oddsmith.data.missing_codes import Missing
-from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning
+from oddsmith.diagnostics import Note, OddsmithError, warn
 from oddsmith.families import Family, named_family
 from oddsmith.fitting.fitted import Fitted, fit_problem
 from oddsmith.formula import has_absorbed, is_nested
@@ -213,4 +212,4 @@ def warn_of(notes: list[Note]) -> None:
             "survey_design",
             "offset",
         ):
-            warnings.warn(note.message, OddsmithWarning, stacklevel=3)
+            warn(note.message)

@@ -2,7 +2,10 @@
 
 import difflib
 import importlib
+import inspect
 import math
+import traceback
+import warnings
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -24,6 +27,17 @@ class UnknownNameError(OddsmithError):
 
 class OddsmithWarning(UserWarning):
     """A result that is valid but needs the reader's attention."""
+
+
+def warn(message: str) -> None:
+    """Issue an `OddsmithWarning` from the line that called into the package.
+
+    Python shows a warning once for each line, so one from a line of ours would be silent in a second analysis.
+    """
+    stack = traceback.walk_stack(inspect.currentframe())
+    modules = [str(frame.f_globals.get("__name__")) for frame, _ in stack]
+    outermost = max(depth for depth, module in enumerate(modules) if module.startswith("oddsmith."))
+    warnings.warn(message, OddsmithWarning, stacklevel=outermost + 2)
 
 
 @dataclass(frozen=True)

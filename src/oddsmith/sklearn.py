@@ -1,6 +1,5 @@
 """A scikit-learn classifier. Nothing else in the package imports scikit-learn."""
 
-import warnings
 from dataclasses import fields, replace
 from typing import Any, Self
 
@@ -13,7 +12,7 @@ from oddsmith.data import load_table
 from oddsmith.data.columns import Array
 from oddsmith.data.labels import plain
 from oddsmith.design.rows import are_whole
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning, import_extra, listing, require_choice
+from oddsmith.diagnostics import OddsmithError, import_extra, listing, require_choice, warn
 from oddsmith.families import Family, named_family
 from oddsmith.fitting.fitted import fit_problem
 from oddsmith.formula.syntax import Name
@@ -241,11 +240,9 @@ def _fitted(request: Request, columns: dict[str, Any], may_switch: bool) -> Fit:
         return PenalisedFit(fitted)
     separated = [term for note in fitted.notes if note.kind == "separation" for term in note.terms]
     if may_switch and separated and problem.model.distribution.traits.firth and fitted.groups is None:
-        warnings.warn(
+        warn(
             f"The classes are separated in {listing(separated, 5)}, so the fit uses Firth's method, which "
-            'keeps probabilities off 0 and 1. Choose method="firth" to use it always.',
-            OddsmithWarning,
-            stacklevel=3,
+            'keeps probabilities off 0 and 1. Choose method="firth" to use it always.'
         )
         fitted = fit_problem(replace(problem, request=replace(problem.request, method="firth")))
     return Fit(fitted)

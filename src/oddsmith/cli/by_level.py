@@ -18,7 +18,7 @@ from oddsmith.cli.outputs import check_outputs, names_for_files
 from oddsmith.cli.printing import Sections, print_json, print_text, show
 from oddsmith.data import to_frame
 from oddsmith.data.columns import Level, Table
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning
+from oddsmith.diagnostics import OddsmithError, OddsmithWarning, warn
 from oddsmith.formula import factor_of
 from oddsmith.formula.syntax import Literal, Name
 from oddsmith.model.request import Request
@@ -127,7 +127,7 @@ def _levels(table: Table, by: str) -> tuple[Sequence[Level], np.ndarray]:
     if not 0 < len(strata.levels) <= MOST_STRATA:
         raise OddsmithError(f"--by takes 1 to {MOST_STRATA:,} levels, and {by!r} has {len(strata.levels):,}.")
     if missing := int((strata.codes < 0).sum()):
-        warnings.warn(f"Left out {missing:,} rows where {by} is missing.", OddsmithWarning, stacklevel=1)
+        warn(f"Left out {missing:,} rows where {by} is missing.")
     return strata.levels, strata.codes
 
 

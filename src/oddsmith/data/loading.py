@@ -1,7 +1,6 @@
 """The way in for every kind of data, and the way back to a DataFrame."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from oddsmith.data.dates import days_in
 from oddsmith.data.labels import label_notes
 from oddsmith.data.missing_codes import Missing
 from oddsmith.data.names import Selection
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning
+from oddsmith.diagnostics import OddsmithError, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +76,7 @@ def read_selection(
     table = _load(path, selection, sheet)
     doubts = [column.doubt for column in table.columns.values() if isinstance(column, Factor)]
     for message in (*filter(None, doubts), *(note.message for note in table.notes)):
-        warnings.warn(message, OddsmithWarning, stacklevel=3)
+        warn(message)
     return to_frame(table)
 
 

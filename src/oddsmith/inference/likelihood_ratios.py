@@ -1,6 +1,5 @@
 """Likelihood ratios: when they are valid, and the distributions to which statistics are referred."""
 
-import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.diagnostics import OddsmithWarning, listing
+from oddsmith.diagnostics import listing, warn
 from oddsmith.estimators.objective import Estimate, Objective
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.model.assumptions import Assumption
@@ -148,4 +147,4 @@ def boundary_tail(statistic: float, df: int) -> float:
 def warn_of_failures(names: list[str]) -> None:
     if names:
         message = f"A refit for {listing(names)} did not converge, so its result is NaN."
-        warnings.warn(message, OddsmithWarning, stacklevel=4)
+        warn(message)

@@ -68,7 +68,7 @@ class RiskComparisons:
             rows = source_of(fit.problem, predictor, None).executor
             standardisation = Standardisation(predictor, rows, strata, "mean", fit.problem.columns, True)
             risks = risks_of(standardisation)
-            warn_of(standardisation.reasons, predictor, stacklevel=2)
+            warn_of(standardisation.reasons, predictor)
             return cls.between(risks, measure, strata.count, len(view.distribution.outputs))
 
         by_fit = [in_one(fit) for fit in view.imputations() or [view]]
@@ -86,7 +86,7 @@ class RiskComparisons:
         columns = view.problem.columns
         standardisation = Standardisation(predictor, sample.rows, strata, "mean", columns, sample is view)
         risks = risks_of(standardisation)
-        warn_of(standardisation.reasons, predictor, stacklevel=2)
+        warn_of(standardisation.reasons, predictor)
         return cls.between(risks, measure, strata.count, len(view.distribution.outputs))
 
     @classmethod

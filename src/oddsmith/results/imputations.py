@@ -1,7 +1,6 @@
 """Multiply imputed data as the user holds them."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from oddsmith.data.large.sources import load_in_memory, plan_for
 from oddsmith.data.loading import to_frame
 from oddsmith.data.missing_codes import Missing
 from oddsmith.data.names import Selection
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_whole
+from oddsmith.diagnostics import OddsmithError, require_whole, warn
 from oddsmith.families import Family, named_family
 from oddsmith.imputation.imputed_data import ImputedData
 from oddsmith.imputation.stack_files import stack_frame, write_stack
@@ -201,7 +200,7 @@ def impute(
     with serial_blas():
         imputed = replace(impute_table(request, table, names, bounds, m, seed), inputs=inputs)
     for note in imputed.notes:
-        warnings.warn(note.message, OddsmithWarning, stacklevel=2)
+        warn(note.message)
     return Imputations.of(imputed)
 
 
@@ -223,5 +222,5 @@ def _all_columns(data: Any, needed: Selection, sheet: str | int | None) -> tuple
         plan = plan_for(data, needed, sheet)
         table = load_in_memory(plan, "Imputation")
         message = f"The imputations keep only the columns that they use. {error}"
-        warnings.warn(message, OddsmithWarning, stacklevel=3)
+        warn(message)
         return table, plan.inputs

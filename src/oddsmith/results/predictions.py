@@ -1,7 +1,6 @@
 """The methods of any result that can predict."""
 
 import os
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -12,7 +11,7 @@ import pandas as pd
 
 from oddsmith import mention
 from oddsmith.data.large.paths import files_of
-from oddsmith.diagnostics import Note, OddsmithError, OddsmithWarning, require_choice
+from oddsmith.diagnostics import Note, OddsmithError, require_choice, warn
 from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.inference.prediction.predictions import predict, predict_in_parts, require_threshold, target_of
 from oddsmith.inference.prediction.predictor import Predictor
@@ -48,7 +47,7 @@ class Predictions(Result):
     def _warn_of_convergence(self) -> None:
         for note in self._notes:
             if note.kind == "convergence":
-                warnings.warn(note.message, OddsmithWarning, stacklevel=4)
+                warn(note.message)
 
     @overload
     def predict(

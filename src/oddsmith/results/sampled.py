@@ -1,6 +1,5 @@
 """A model fitted by sampling its posterior."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from oddsmith import mention
-from oddsmith.diagnostics import OddsmithWarning
+from oddsmith.diagnostics import warn
 from oddsmith.estimators.bayes.export import to_arviz
 from oddsmith.estimators.bayes.pointwise import LeaveOneOut, leave_one_out
 from oddsmith.estimators.bayes.posterior import Posterior, reported
@@ -223,7 +222,7 @@ class SampledFit(Validating, ExposureTables):
             )
             doubts = (note.message for note in reliability_notes(fit._left_out, f"model {number}"))
             for message in (*failures, *doubts):
-                warnings.warn(message, OddsmithWarning, stacklevel=3)
+                warn(message)
         return loo_table(problems, [fit._left_out for fit in fits])
 
     def to_arviz(self, log_likelihood: bool = False) -> "xarray.DataTree":

@@ -1,7 +1,6 @@
 """A subgroup analysis: the models that it needs, and the result that users hold."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +10,7 @@ import numpy as np
 
 from oddsmith import mention
 from oddsmith.data.columns import Factor
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning
+from oddsmith.diagnostics import OddsmithError, warn
 from oddsmith.formula import Term, Variable, parse_variable
 from oddsmith.formula.syntax import Call, Chain, Literal, Name
 from oddsmith.inference.prediction.margins import groups_cut_from
@@ -101,7 +100,7 @@ def subgroups(
 def _warn_of_trouble(view: FitView, interacting: FitView, text: str) -> None:
     for note in interacting.result.notes:
         if note.kind in CAVEATS and note not in view.result.notes:
-            warnings.warn(f"In the subgroups by {text}: {note.message}", OddsmithWarning, stacklevel=4)
+            warn(f"In the subgroups by {text}: {note.message}")
 
 
 def _required(origin: Origin | None) -> Origin:

@@ -48,8 +48,9 @@ def test_the_interval_of_reri_is_zous_and_agrees_with_its_test():
 
 def test_protective_exposures_can_be_recoded():
     fit = om.fit("low ~ abstains * ui + lwt", BIRTHS.assign(abstains=1 - BIRTHS["smoke"]))
-    with pytest.warns(om.OddsmithWarning, match="abstains alone is protective"):
+    with pytest.warns(om.OddsmithWarning, match="abstains alone is protective") as caught:
         assert np.isnan(fit.additive_interaction("abstains", "ui")["estimate"][5])
+    assert caught[0].filename == __file__
     recoded = fit.additive_interaction("abstains", "ui", recode=True)
     assert recoded["reference"].eq("1, 0").all()
     assert_as_in_r(recoded, "risks")

@@ -1,6 +1,5 @@
 """The options of one step: those of the whole analysis that apply to it, then its own, then the command line's."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
@@ -16,7 +15,7 @@ from oddsmith.cli.flags.publishing import PublishOptions
 from oddsmith.cli.flags.sampling import SamplerOptions
 from oddsmith.cli.flags.survey import SurveyOptions
 from oddsmith.cli.models import ModelOptions
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning, nearest
+from oddsmith.diagnostics import OddsmithError, nearest, warn
 from oddsmith.equivalents import advice
 
 
@@ -126,7 +125,7 @@ def check_shared_keys(analysis: Analysis, commands: Iterable[str]) -> None:
         message = (
             f"In {analysis.path}, {key} has no effect, since it is no option of {' or '.join(commands)}."
         )
-        warnings.warn(message, OddsmithWarning, stacklevel=1)
+        warn(message)
 
 
 def _unknown_key(key: str, commands: list[str]) -> OddsmithError:

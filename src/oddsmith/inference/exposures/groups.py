@@ -149,14 +149,14 @@ class Population:
     def averages(self, probes: Sequence[Probe]) -> Averages:
         standardisation = self._standardisation()
         means = standardisation.averages(probes)
-        warn_of(standardisation.reasons, self.predictor, stacklevel=3)
+        warn_of(standardisation.reasons, self.predictor)
         return means
 
     def adjusted_means(self, variable: FocalVariable, setting: Setting) -> Averages:
         """The mean prediction with every row at each of the variable's levels."""
         standardisation = self._standardisation()
         means = standardisation.adjusted_means(variable, CounterfactualPredictions(self.predictor, setting))
-        warn_of(standardisation.reasons, self.predictor, stacklevel=3)
+        warn_of(standardisation.reasons, self.predictor)
         return means
 
     def _standardisation(self) -> Standardisation:

@@ -4,7 +4,6 @@ RERI = R11 - R10 - R01 + 1, the attributable proportion is RERI / R11, and the s
 (R11 - 1) / (R10 + R01 - 2) (Rothman, 1986).
 """
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +17,7 @@ from oddsmith import mention
 from oddsmith.data.columns import Array, Level
 from oddsmith.design.layout import Layout
 from oddsmith.design.parts import Ratio
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning
+from oddsmith.diagnostics import OddsmithError, warn
 from oddsmith.formula.terms import columns_of
 from oddsmith.inference.exposures.groups import (
     Group,
@@ -191,7 +190,7 @@ def _warn_of_protection(name: str) -> None:
         f"{name} alone is protective, and the measures of additive interaction are meant for harmful exposures. "
         f"{mention.option('recode', True)} takes the combination with the lowest risk as the reference."
     )
-    warnings.warn(message, OddsmithWarning, stacklevel=5)
+    warn(message)
 
 
 def _measure(log_ratios: Estimates, terms: Array, level: float) -> dict[str, Array]:

@@ -4,7 +4,6 @@ Where the exposure interacts with other predictors, those are averaged over the 
 """
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,7 +16,7 @@ from oddsmith.data.columns import Array, Level
 from oddsmith.design.coding import Coding
 from oddsmith.design.layout import Layout
 from oddsmith.design.variables import Encoding
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning
+from oddsmith.diagnostics import OddsmithError, warn
 from oddsmith.formula import Term
 from oddsmith.inference.coefficients import at_limits, stays_finite
 from oddsmith.inference.exposures.groups import Group, Population, at_levels
@@ -87,7 +86,7 @@ class LinearEffects(Estimates):
             message = (
                 "Some comparisons need a coefficient that was dropped as aliased. Those results are NaN."
             )
-            warnings.warn(message, OddsmithWarning, stacklevel=5)
+            warn(message)
             contrasts.values[:, is_aliased] = np.nan
         return contrasts
 

@@ -9,7 +9,6 @@ on one cluster, so φ is the coefficients' mean design effect, tr(V I) / p for t
 standard error only if the first part is the larger. A single row never has one.
 """
 
-import warnings
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -23,7 +22,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.layout import Layout
 from oddsmith.design.matrix import Matrix
 from oddsmith.design.predictors import LinearPredictors
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning
+from oddsmith.diagnostics import OddsmithError, warn
 from oddsmith.estimators.absorbed.effects import AbsorbedEffects
 from oddsmith.fitting.fitted import Fitted
 from oddsmith.formula.terms import columns_of
@@ -184,7 +183,7 @@ class _WithEffects(DeltaMethod):
             reason = (
                 "they depend mainly on the absorbed effects, whose variances clustered errors cannot show"
             )
-        warnings.warn(f"Some averages have no standard error: {reason}.", OddsmithWarning, stacklevel=2)
+        warn(f"Some averages have no standard error: {reason}.")
 
     @cached_property
     def _dispersion(self) -> float:

@@ -1,7 +1,6 @@
 """Predictions averaged over rows, with their derivatives in the parameters."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,7 +11,7 @@ from oddsmith import mention
 from oddsmith.data.columns import Array, Factor, Level, Table, is_missing
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.variables import Encoding
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning
+from oddsmith.diagnostics import OddsmithError, warn
 from oddsmith.formula import factor_of
 from oddsmith.inference.prediction.predictions import CROSSING, NOT_ESTIMABLE, unanswerable
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, ResponseFunction, Rows
@@ -139,8 +138,8 @@ class Averages:
         )
 
 
-def warn_of(reasons: Iterable[str], predictor: Predictor, stacklevel: int) -> None:
-    """A warning for each of the `reasons` of some averages. `stacklevel` counts from the caller."""
+def warn_of(reasons: Iterable[str], predictor: Predictor) -> None:
+    """A warning for each of the `reasons` of some averages."""
     constraints = predictor.model.distribution.constraints
     for reason in sorted(reasons):
         if reason == CROSSING and constraints:
@@ -151,7 +150,7 @@ def warn_of(reasons: Iterable[str], predictor: Predictor, stacklevel: int) -> No
         else:
             problem = f"{reason}. Those results are NaN."
         message = f"Some of the rows that are averaged have {problem}"
-        warnings.warn(message, OddsmithWarning, stacklevel=stacklevel + 1)
+        warn(message)
 
 
 class _Totals:

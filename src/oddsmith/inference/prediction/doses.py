@@ -200,7 +200,7 @@ def _linearised_dose(curve: _DoseResponse, probability: float, _: Array) -> Quan
             f"The curve jumps past {probability:g}, as under separation, so the dose is not determined. Try "
             f"{mention.option('method', 'firth')}."
         )
-    warn_of(at_root.reasons, curve.predictor, stacklevel=5)
+    warn_of(at_root.reasons, curve.predictor)
     # The longest step that stays on a nearly straight piece of the curve.
     steps = (high - low) * 0.1 ** np.arange(1, 30)
     step = next((step for step in steps if abs(excess(root + step)) < tolerance), np.nan)

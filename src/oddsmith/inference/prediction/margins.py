@@ -1,7 +1,6 @@
 """The table of average effects on the response scale: slopes, differences, ratios and adjusted means."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import groupby, product
 from numbers import Real
@@ -16,7 +15,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Executor
 from oddsmith.design.layout import Layout
 from oddsmith.design.variables import Schema
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning, listing, require_choice, unknown
+from oddsmith.diagnostics import OddsmithError, listing, require_choice, unknown, warn
 from oddsmith.formula.terms import columns_of
 from oddsmith.inference.prediction.average_effects import AverageEffect, Standardisation
 from oddsmith.inference.prediction.averages import Strata, warn_of
@@ -81,9 +80,9 @@ def margins(
         predictor, executor, strata, kind, problem.columns, are_fitted=data is None
     )
     table = _table(standardisation, variables, settings, level, exceeds)
-    warn_of(standardisation.reasons, predictor, stacklevel=3)
+    warn_of(standardisation.reasons, predictor)
     for message in _omitted_jumps(layout.schema, variables) if kind == "difference" else ():
-        warnings.warn(message, OddsmithWarning, stacklevel=3)
+        warn(message)
     return table if with_df else table.drop(columns=DF_COLUMN)
 
 
@@ -163,7 +162,7 @@ def _with_predictions(
         if reason and (were_named or not kept):
             raise OddsmithError(reason)
         if reason:
-            warnings.warn(f"{variable.name} is left out. {reason}", OddsmithWarning, stacklevel=4)
+            warn(f"{variable.name} is left out. {reason}")
     return kept
 
 

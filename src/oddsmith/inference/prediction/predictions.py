@@ -1,6 +1,5 @@
 """Predictions for each row, with intervals that stay in range."""
 
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from oddsmith.data.columns import Array
 from oddsmith.data.origins import joined_labels
 from oddsmith.design.chunks import Chunk, InMemory
 from oddsmith.design.partitioned import Partitioned, Placed
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning, require_choice
+from oddsmith.diagnostics import OddsmithError, require_choice, warn
 from oddsmith.families import Counts
 from oddsmith.families.base import STILL, Output
 from oddsmith.families.ordinal.cuts import Ordered
@@ -230,7 +229,7 @@ def unanswerable(block: PredictionBlock) -> dict[str, Array]:
 def warn_unanswered(counts: Counter[str], consequence: str) -> None:
     for reason, count in (+counts).items():
         rows = "1 row has" if count == 1 else f"{count:,} rows have"
-        warnings.warn(f"{rows} {reason}. {consequence}", OddsmithWarning, stacklevel=4)
+        warn(f"{rows} {reason}. {consequence}")
 
 
 def likeliest(probabilities: Array, threshold: float) -> Array:

@@ -1,6 +1,5 @@
 """The rows that a result is asked about: the fitted ones, or new data put in the same form."""
 
-import warnings
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from oddsmith.data.partitions import Dataset
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.column_types import ColumnTypes
 from oddsmith.design.partial_schema import PartialSchema
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning, UnknownNameError, listing
+from oddsmith.diagnostics import OddsmithError, UnknownNameError, listing, warn
 from oddsmith.formula.missingness import Missingness
 from oddsmith.formula.terms import columns_of
 from oddsmith.inference.prediction.labelled_rows import Source
@@ -142,13 +141,13 @@ def _warn_of_other_population(problem: Problem, dataset: Dataset, present: Seque
                 f"The model was fitted where {step.criterion}, but the average is over all the rows of data, and "
                 "some do not meet that. For the fitted population, leave those out of data."
             )
-            warnings.warn(message, OddsmithWarning, stacklevel=5)
+            warn(message)
     if not problem.assumptions.include(Assumption.EQUAL_SAMPLING) and problem.weight_column not in present:
         message = (
             f"The model has the sampling weights {problem.weight_column!r}, but data has no such column, so each "
             "row counts once in the average. Add the column, with 1 in every row if that is meant."
         )
-        warnings.warn(message, OddsmithWarning, stacklevel=5)
+        warn(message)
 
 
 def _excludes_rows(condition: str, dataset: Dataset) -> bool:
@@ -218,4 +217,4 @@ def warn_of_extrapolation(problem: Problem, source: Source) -> None:
     """Warn the caller of a public method of new rows that lie far outside the fitted ones."""
     if source.executor is not problem.executor:
         for note in extrapolation_notes(problem.ranges, problem.columns.codebook, source.executor):
-            warnings.warn(note.message, OddsmithWarning, stacklevel=4)
+            warn(note.message)

@@ -1,12 +1,11 @@
 """Table 1: the characteristics of a study's participants, overall and by group."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from oddsmith import mention
 from oddsmith.data.missing_codes import Missing
-from oddsmith.diagnostics import OddsmithError, OddsmithWarning
+from oddsmith.diagnostics import OddsmithError, warn
 from oddsmith.model.survey import Survey
 from oddsmith.present.rounding import require_digits
 from oddsmith.present.tables.publication import PublicationTable
@@ -75,7 +74,7 @@ def describe(
     )
     # What the reader noticed is for the analyst, and has no place below a journal's table.
     for note in participants.original.notes:
-        warnings.warn(note.message, OddsmithWarning, stacklevel=2)
+        warn(note.message)
     characteristics, left_out = characteristics_of(participants, as_means, as_medians)
     layout = Layout(participants, characteristics, participants.reader_labels(labels or {}), decimals)
     return PublicationTable(
