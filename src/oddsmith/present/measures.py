@@ -1,10 +1,11 @@
 """The lines of a table or a forest plot: the terms that were asked for, in the measure that was asked for."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from oddsmith import mention
 from oddsmith.design.parts import Ratio
+from oddsmith.design.patterns import by_pattern
 from oddsmith.diagnostics import OddsmithError, require_choice, unknown
 from oddsmith.formula import RightHandSide, Term
 from oddsmith.model.assumptions import Assumption
@@ -136,7 +137,7 @@ def crude_effects(view: FitView, options: EffectOptions, effects: Sequence[Effec
     for columns, wanted in by_columns.items():
         interacts = any(effect.within or effect.is_product for effect in wanted)
         try:
-            alone = view.refit(_crude_problem(view.problem, columns, interacts))
+            alone = _fitted_by_pattern(view.refit, _crude_problem(view.problem, columns, interacts))
         except OddsmithError:
             continue
         terms = terms_of(alone)
@@ -146,6 +147,16 @@ def crude_effects(view: FitView, options: EffectOptions, effects: Sequence[Effec
             keys = {effect.key for effect in wanted}
             crude |= {effect.key: effect for effect in shown if effect.key in keys}
     return crude
+
+
+def _fitted_by_pattern(refit: Callable[[Problem], FitView], problem: Problem) -> FitView:
+    """A crude model has few distinct rows as a rule. Where rows are independent, their frequencies give its fit."""
+    needs = Assumption.INDEPENDENCE, Assumption.LIKELIHOOD, Assumption.FEW_PARAMETERS
+    columns = problem.model.layout.schema.columns
+    patterns = by_pattern(problem.rows(), columns, True) if problem.assumptions.include(*needs) else None
+    if patterns is None:
+        return refit(problem)
+    return replace(refit(replace(problem, executor=patterns)), problem=problem)
 
 
 def _crude_columns(effect: Effect) -> frozenset[str]:

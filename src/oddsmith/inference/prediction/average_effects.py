@@ -6,7 +6,7 @@ the adjusted means m(level), and their differences or ratios. A number has the m
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Executor
 from oddsmith.design.column_types import ColumnTypes
 from oddsmith.design.layout import Layout
+from oddsmith.design.patterns import by_pattern
 from oddsmith.families.base import Output
 from oddsmith.inference.prediction.averages import Addend, Averages, Probe, Strata, averages, require_room
 from oddsmith.inference.prediction.blanks import SplitByBlank, may_be_blank
@@ -28,7 +29,7 @@ from oddsmith.inference.prediction.focal_variables import FocalVariable
 from oddsmith.inference.prediction.gridded_rows import GriddedRows
 from oddsmith.inference.prediction.large_factors import LevelShifts
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, ResponseFunction, Rows
-from oddsmith.inference.prediction.sampled_rows import with_sampled_rows
+from oddsmith.inference.prediction.sampled_rows import rows_differ, with_sampled_rows
 from oddsmith.uncertainty.base import Uncertainty
 from oddsmith.uncertainty.estimates import Estimates
 
@@ -130,12 +131,23 @@ class Standardisation:
     def averages(self, probes: Sequence[Probe]) -> Averages:
         require_room(self.predictor, self.strata, len(probes))
         grid = GriddedRows.of(self.predictor, self.strata)
-        gridded = grid.averages(self.executor, probes) if grid and grid.pays(self.executor) else None
-        means = gridded or averages(self.predictor, self.executor, self.strata, probes)
+        rows = self._patterns or self.executor
+        gridded = grid.averages(rows, probes) if grid and grid.pays(rows) else None
+        means = gridded or averages(self.predictor, rows, self.strata, probes)
         self.reasons.update(means.reasons)
-        if self._samples_rows:
+        if self._samples_rows and (
+            rows is self.executor or rows_differ(self.predictor, rows, self.strata, probes)
+        ):
             return with_sampled_rows(means, self.predictor, self.executor, self.strata, probes)
         return means
+
+    @cached_property
+    def _patterns(self) -> Executor | None:
+        """The rows merged by their predictors, if those decide a prediction and have few combinations."""
+        if not self.predictor.needs_only_predictors:
+            return None
+        columns = (*self.predictor.model.layout.schema.columns, *self.strata.columns)
+        return by_pattern(self.executor, list(dict.fromkeys(columns)), outcomes=False)
 
     @property
     def _samples_rows(self) -> bool:
@@ -186,9 +198,10 @@ class Standardisation:
         count = len(variable.levels)
         units = _units(self.predictor.model.layout)
         grid = None if self._samples_rows else GriddedRows.of(self.predictor, self.strata)
-        if grid and grid.pays(self.executor, count):
+        rows = self._patterns or self.executor
+        if grid and grid.pays(rows, count):
             at_first_level = partial(predictions.at_level, variable, 0)
-            if means := grid.adjusted_means(self.executor, variable, at_first_level):
+            if means := grid.adjusted_means(rows, variable, at_first_level):
                 return means
         if count > _MANY_LEVELS and (index := self._shifted_predictor(variable)) is not None:
             shifts = LevelShifts.of(self.predictor, self.executor, variable, index, units[index])

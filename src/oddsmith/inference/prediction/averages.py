@@ -78,6 +78,11 @@ class Strata:
     def count(self) -> int:
         return math.prod(map(len, self.levels.values()))
 
+    @property
+    def columns(self) -> list[str]:
+        """Those that decide a row's stratum, beside the model's own."""
+        return [name for name in self.levels if name not in self.factors]
+
     def codes(self, table: Table) -> Array:
         codes = np.zeros(len(table), np.intp)
         for name, levels in self.levels.items():

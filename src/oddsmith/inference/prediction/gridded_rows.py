@@ -97,10 +97,9 @@ class GriddedRows:
             for index, part in enumerate(parts)
             if part.side.offsets or any(map(part.takes, part.side.terms))
         ]
-        rows_are_alike = type(predictor) is Predictor and predictor.groups.are_alike
         is_one_point = len(predictor.points) == 1 and predictor.null_directions is None
         is_restricted = model.distribution.constraints or any(model.layout.aliased())
-        if len(varying) != 1 or not rows_are_alike or not is_one_point or is_restricted:
+        if len(varying) != 1 or not predictor.needs_only_predictors or not is_one_point or is_restricted:
             return None
         return cls(predictor, strata, varying[0], parts[varying[0]].unit)
 

@@ -148,6 +148,11 @@ class Predictor:
         return ()
 
     @property
+    def needs_only_predictors(self) -> bool:
+        """Whether rows with the same predictors are known to have the same prediction."""
+        return type(self) is Predictor and self.groups.are_alike
+
+    @property
     def needs_outcome(self) -> bool:
         """Whether predictions are given something of the outcomes, which new data must then have."""
         return False

@@ -63,6 +63,15 @@ def with_sampled_rows(
     )
 
 
+def rows_differ(predictor: Predictor, patterns: Executor, strata: Strata, probes: Sequence[Probe]) -> bool:
+    """Whether any probe varies within a stratum. If none does, as in a crude model, the rows add no variance."""
+    (rows,) = patterns.map(rows_of)
+    _, firsts, codes = np.unique(strata.codes(rows.table), return_index=True, return_inverse=True)
+    with np.errstate(all="ignore"):
+        by_probe = (_row_values(predictor, probe, rows) for probe in probes)
+        return any((values != values[:, firsts[codes]]).any() for values in by_probe)
+
+
 def _row_values(predictor: Predictor, probe: Probe, rows: Rows) -> Array:
     """What the probe averages, (outputs, n), at the estimate."""
     return np.sum(

@@ -1,0 +1,74 @@
+"""Tables of many rows merge those that are alike, and must equal the tables that take them one by one."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import oddsmith as om
+from oddsmith.design import patterns
+
+pytestmark = pytest.mark.filterwarnings("ignore::oddsmith.OddsmithWarning")
+ROWS = 12_000
+
+
+@pytest.fixture(scope="module")
+def data():
+    random = np.random.default_rng(5)
+    age, smoke = random.integers(30, 60, ROWS), random.integers(2, size=ROWS)
+    eta = 0.04 * (age - 45) + 0.6 * smoke
+    latent = eta + random.logistic(size=ROWS)
+    columns = {
+        "age": age,
+        "smoke": smoke,
+        "area": random.choice(["north", "south", "west"], ROWS),
+        "event": 1 * (latent > 1),
+        "grade": np.digitize(latent, [-1, 0, 1]),
+        "count": random.negative_binomial(2, 2 / (2 + np.exp(eta))),
+        "k": random.binomial(3, 1 / (1 + np.exp(-eta))),
+        "n": random.integers(3, 5, ROWS),
+        "w": random.uniform(1, 3, ROWS),
+        "psu": random.integers(60, size=ROWS),
+    }
+    return pd.DataFrame(columns)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options", "measure"),
+    [
+        ("event", {}, "risk difference"),
+        ("event", {"weights": "n", "method": "firth"}, None),
+        ("event", {"family": "poisson"}, None),
+        ("event", {"survey": om.Survey(weights="w", clusters="psu")}, "risk ratio"),
+        ("event", {"cluster": "psu"}, "risk ratio"),
+        ("cbind(k, n - k)", {}, "risk ratio"),
+        ("grade", {"family": "ordinal"}, "risk ratio"),
+        ("count", {"family": "poisson"}, None),
+        ("count", {"family": "negbin"}, None),
+        ("count", {"family": "gaussian"}, None),
+    ],
+)
+def test_merging_changes_no_figure(data, monkeypatch, outcome, options, measure):
+    fit = om.fit(f"{outcome} ~ age + smoke * area", data, **options)
+    merged = fit.ratio_table(measure=measure).frame
+    monkeypatch.setattr(patterns, "_FEWEST_ROWS", np.inf)
+    # The degrees of freedom of robust errors are approximated for many rows, and found in full for few.
+    rtol = 1e-4 if options.get("family") == "poisson" else 1e-5
+    assert_frame_equal(merged, fit.ratio_table(measure=measure).frame, rtol=rtol, atol=1e-9)
+
+
+def test_a_crude_risk_ratio_is_that_of_the_counts(data):
+    frame = om.fit("event ~ age + smoke", data).ratio_table(measure="risk ratio").frame
+    crude = frame.query("model == 'crude' and term == 'smoke'").iloc[1]
+    events, rows = data.groupby("smoke")["event"].agg(["sum", "size"]).to_numpy().T
+    margin = 1.959964 * np.sqrt(np.sum(1 / events - 1 / rows))
+    expected = (events[1] / rows[1]) / (events[0] / rows[0]) * np.exp([0, -margin, margin])
+    assert_allclose(crude[["estimate", "conf_low", "conf_high"]].astype(float), expected, rtol=1e-6)
+
+
+def test_patterns_keep_the_weight_and_leave_measurements_alone(data):
+    rows = om.fit("event ~ smoke + area + w", data, weights="n")._problem.rows()
+    merged = patterns.by_pattern(rows, ["smoke", "area"], outcomes=True)
+    assert (merged.rows, merged.weight) == (12, data["n"].sum())
+    assert patterns.by_pattern(rows, ["smoke", "w"], outcomes=False) is None
