@@ -78,3 +78,12 @@ def test_the_command_line(tmp_path, capsys):
     assert "1.76 (1.01 to 3.09)" in capsys.readouterr().out
     assert main(["fit", *model, "--plot", f"ratio={tmp_path / 'curve.svg'}; x=lwt; reference=120"]) == 0
     assert "The reference is 120." in (tmp_path / "curve.svg").read_text("utf-8")
+
+
+def test_a_posterior_has_contour_probabilities():
+    """With one coefficient for the bend, that is the share of its draws beyond 0 or twice their mean."""
+    fit = om.sample("low ~ lwt + I(lwt^2)", BIRTHWT, seed=1)
+    bend = fit.draws()["I(lwt^2)"]
+    table = fit.dose_response("lwt")
+    assert table.frame["p_nonlinear"][0] == approx(np.mean(abs(bend - bend.mean()) >= abs(bend.mean())))
+    assert "Non-linearity: contour p = " in " ".join(str(table).split())

@@ -27,7 +27,7 @@ def table(
     """Give crude and adjusted ratios or risk differences with their counts. --plot draws their forest plot.
 
     Args:
-        measure: "risk ratio" or "risk difference", by standardisation where the link does not give it.
+        measure: "risk ratio", "risk difference" or "rate difference", by standardisation if need be.
         term: Show only this term, or the terms of this column. It can be repeated.
         per: The step of a number that its effect is for, as in age=10. It can be repeated.
         adjusted_only: Leave out the crude estimates.
@@ -74,7 +74,7 @@ def subgroups(
         term: The exposure or treatment.
         by: A column that makes subgroups, or an expression such as "age >= 65". It need not be in the model, and
             can be repeated.
-        measure: "risk ratio" or "risk difference", in place of the link's own ratio.
+        measure: "risk ratio", "risk difference" or "rate difference", in place of the link's own ratio.
         per: The step of a number that its effect is for, as in age=10.
         digits: The decimals of the estimates.
         no_caption: Leave out the remarks below the plot.
@@ -123,7 +123,7 @@ def dose_response(
         values: The values that the table shows, such as 20,25,30. By default five centiles.
         by: A predictor that it interacts with, for a curve at each level or quartile.
         at: One value for another predictor, such as sex=female. It can be repeated.
-        measure: "risk ratio" or "risk difference", in place of the link's own ratio.
+        measure: "risk ratio", "risk difference" or "rate difference", in place of the link's own ratio.
         digits: The decimals of the estimates.
         no_caption: Leave out the remarks below the plot.
     """

@@ -1,6 +1,7 @@
 """cut(): numbers into ordered groups, at given breaks, at quantiles, or into equal widths."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,6 +18,8 @@ from oddsmith.formula.transforms import Transform
 # A learnt break is shown with at least these significant digits, and with more if two would look alike.
 _LABEL_DIGITS = 4
 _ALL_DIGITS = 17
+# An interval's label, whose ends are numbers or dates.
+_INTERVAL = re.compile(r"([(\[])(-Inf|-?\d[\d.: T-]*),(Inf|-?\d[\d.: T-]*)([)\]])")
 
 
 @dataclass(frozen=True)
@@ -137,3 +140,16 @@ def _spelled(edge: Level, digits: int) -> str:
         return "Inf" if number > 0 else "-Inf"
     digits = max(digits, len(f"{abs(number):.0f}"))
     return np.format_float_positional(number, digits, fractional=False, trim="-")
+
+
+def worded_interval(label: Level) -> Level:
+    """A level such as (30,50] as a paper prints it: ">30 to 50". Any other level stays as it is."""
+    if not (match := _INTERVAL.fullmatch(str(label))):
+        return label
+    opening, lower, upper, closing = match.groups()
+    lower, upper = (re.sub("^-", "−", end) for end in (lower, upper))
+    if lower == "−Inf":
+        return "All" if upper == "Inf" else f"{'≤' if closing == ']' else '<'}{upper}"
+    if upper == "Inf":
+        return f"{'≥' if opening == '[' else '>'}{lower}"
+    return f"{'>' * (opening == '(')}{lower} to {'<' * (closing == ')')}{upper}"

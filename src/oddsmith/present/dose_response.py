@@ -31,12 +31,21 @@ from oddsmith.present.interactions import JointTest, joint_p_value
 from oddsmith.present.measures import standardisation_for
 from oddsmith.present.observed import Split
 from oddsmith.present.rounding import p_equals
-from oddsmith.present.standardised import RiskComparisons, outcomes_of, variable_of
+from oddsmith.present.standardised import (
+    RiskComparisons,
+    how_standardised,
+    in_rate_unit,
+    outcomes_of,
+    variable_of,
+)
 
 # The hypotheses are imposed at this many quantiles, and as many even steps: more than any spline has columns.
 _TESTED_POINTS = 25
 # A plot has this many colours.
 _MOST_SERIES = 8
+_CONTOUR_MEANS = (
+    "A contour p is the share of the posterior that is farther from its mean than a flat or straight line"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,15 +74,19 @@ class Curves(NamedTuple):
 
 
 class Shape(NamedTuple):
-    """The tests that the curves are `flat`, and that they are `straight`, if the model could be either."""
+    """The tests that the curves are `flat`, and that they are `straight`, if the model could be either.
+
+    Those of a posterior have contour probabilities in place of p-values.
+    """
 
     flat: JointTest
     straight: JointTest | None
+    is_posterior: bool = False
 
     def lines(self) -> list[str]:
         tests = {"Overall": self.flat, "Non-linearity": self.straight}
         return [
-            f"{name}: {p_equals(test.p_value)}"
+            f"{name}: {'contour ' * self.is_posterior}{p_equals(test.p_value)}"
             for name, test in tests.items()
             if test and not np.isnan(test.p_value)
         ]
@@ -181,6 +194,7 @@ class DoseResponse:
         effect = Effect(
             view.distribution.main, 0, term, self.name, is_derived=True, standardised=self.measure
         )
+        (effect,) = in_rate_unit([effect], view)
         return [
             Curves(replace(effect, outcome=outcome), figures[:, :, output])
             for output, outcome in enumerate(outcomes_of(view))
@@ -207,9 +221,10 @@ class DoseResponse:
         if not is_estimable(everything).any():
             return Shape(JointTest(0, np.nan), None)
         hypotheses = [independent(layout, rows, everything) for rows in (everything, np.vstack(straight))]
-        overall, bend = (JointTest(len(rows), joint_p_value(self.view, rows)) for rows in hypotheses)
+        p_value = _contour_probability if self.view.has_draws else joint_p_value
+        overall, bend = (JointTest(len(rows), p_value(self.view, rows)) for rows in hypotheses)
         # A curve such as log(x) is straight only where it is flat, and a straight line has no bend to test.
-        return Shape(overall, bend if 0 < bend.df < overall.df else None)
+        return Shape(overall, bend if 0 < bend.df < overall.df else None, self.view.has_draws)
 
     def remarks(self) -> Iterator[str]:
         """What the figures could be misread without."""
@@ -226,7 +241,7 @@ class DoseResponse:
         if at:
             yield f"At {listing(at)}."
         if self.measure:
-            yield "Risks are the model's predictions, standardised to the rows used."
+            yield how_standardised(view, self.measure)
         elif averaged:
             yield f"The effect depends on {listing(averaged)}, and is averaged over the rows on the link's scale."
         if (self.measure or averaged) and may_be_blank(view.problem.model.layout.schema, self.focus.name):
@@ -235,7 +250,23 @@ class DoseResponse:
             yield f"Estimates are {'averaged over' if self.measure else 'conditional on'} the group effects."
         if self.shape.lines():
             together = ", of all the curves together" * (len(self.series) > 1)
-            yield f"Tests are Wald's, on the scale of the link{together}."
+            method = _CONTOUR_MEANS if view.has_draws else "Tests are Wald's"
+            yield f"{method}, on the scale of the link{together}."
+
+
+def _contour_probability(view: FitView, weights: Array) -> float:
+    """The share of the draws of these combinations that lie farther from their mean than 0 does.
+
+    The distance is Mahalanobis's, so a share below 0.05 puts 0 outside the 95% credible ellipsoid.
+    """
+    if not len(weights):
+        return np.nan
+    layout = view.problem.model.layout
+    draws = weights @ layout.reported(view.predictor("typical", draws=None).points.T[: layout.size])
+    centre = draws.mean(axis=1, keepdims=True)
+    departures = np.hstack([centre, draws - centre])
+    of_zero, *of_draws = (departures * np.linalg.solve(np.atleast_2d(np.cov(draws)), departures)).sum(axis=0)
+    return float(np.mean(np.array(of_draws) >= of_zero))
 
 
 def _number_named(view: FitView, x: str | None) -> FocalVariable:

@@ -30,10 +30,16 @@ _FIGURES = ["estimate", "conf_low", "conf_high", "p_value"]
 
 
 class Standardised(StrEnum):
-    """What is compared between the risks that a model gives the same rows under two values of a predictor."""
+    """What is compared between the risks or rates that a model gives the same rows at two values of a term."""
 
     RATIO = Ratio.RISK.value
     DIFFERENCE = "Risk difference"
+    RATE_DIFFERENCE = "Rate difference"
+
+    @property
+    def noun(self) -> str:
+        """What is predicted: "Risk" or "Rate"."""
+        return self.split()[0]
 
 
 class Condition(NamedTuple):
@@ -57,6 +63,7 @@ class Effect:
     One that `is_derived` has figures but no row, since it is a function of several coefficients. It may hold only
     `within` some values of other predictors, or be `standardised`, for the `outcome` level if there are several.
     One with `tested_df` is a joint test of that many coefficients, and has a p-value but no estimate.
+    A rate difference is for one unit of person-time, and is shown per `rate_unit`.
     """
 
     part: Part
@@ -75,6 +82,7 @@ class Effect:
     outcome: str | None = None
     tested_df: int | None = None
     per: float = 1.0
+    rate_unit: int = 1
     estimate: float = math.nan
     low: float = math.nan
     high: float = math.nan
@@ -122,10 +130,19 @@ class Effect:
         return self.standardised or (self.part.ratio if self.is_ratio else COEFFICIENT)
 
     @property
+    def unit(self) -> int:
+        """What its figures are multiplied by for a reader, who gets a risk difference in percentage points."""
+        return 100 if self.standardised is Standardised.DIFFERENCE else self.rate_unit
+
+    @property
+    def shown_measure(self) -> str:
+        if self.standardised is Standardised.DIFFERENCE:
+            return f"{self.measure}, %"
+        return f"{self.measure} per {self.rate_unit:,}" if self.rate_unit > 1 else self.measure
+
+    @property
     def shown_figures(self) -> list[float]:
-        """The estimate and its limits as a reader gets them: a risk difference in percentage points."""
-        unit = 100 if self.standardised is Standardised.DIFFERENCE else 1
-        return [unit * self.estimate, unit * self.low, unit * self.high]
+        return [self.unit * figure for figure in (self.estimate, self.low, self.high)]
 
     @property
     def null(self) -> float:
@@ -148,6 +165,8 @@ class Effect:
 
     def meaning(self, view: FitView) -> str:
         """What the effect acts on, such as "odds of low = 1"."""
+        if self.standardised is Standardised.RATE_DIFFERENCE:
+            return f"rate of {view.outcome}"
         if self.standardised:
             return f"risk of {view.event(self.outcome)}"
         sets = tuple(view.level(view.distribution.outcome.name, label) for label in self.part.sets)

@@ -19,6 +19,8 @@ from oddsmith.design.rows import as_numbers
 from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.families import Counts, Distribution
 from oddsmith.formula import Variable
+from oddsmith.formula.cutting import worded_interval
+from oddsmith.formula.syntax import Call, Name
 from oddsmith.inference.checks.classification import Scores, reason_for_no_intervals, score
 from oddsmith.inference.prediction.focal_variables import FocalVariable, focal_variables, with_observed_values
 from oddsmith.inference.prediction.margins import margins, variable_named
@@ -116,6 +118,19 @@ class FitView:
         """The fits at each strength of a penalty, for a plot of this kind."""
         raise OddsmithError(f"The {kind} plot is for a fit with a {mention.option('penalty')}.")
 
+    @property
+    def exposure_name(self) -> str:
+        """That of the column in `offset(log(column))`, and otherwise what the offset is as a rule."""
+        match [offset.expression for offset in self.exposure]:
+            case [Call("log", (Name(name),))]:
+                return self.name(name)
+        return "Person-time"
+
+    def per_exposure(self, unit: int) -> str:
+        """Such as "per 1,000 person-years"."""
+        name = self.exposure_name
+        return f"per {unit:,} {name.lower() if name[1:].islower() else name}"
+
     def interval(self, level: float) -> str:
         """The short name of an interval."""
         return f"{100 * level:g}% {self.conventions.interval}"
@@ -125,7 +140,7 @@ class FitView:
 
     def level(self, label: str, level: object) -> str:
         level = self.problem.columns.shown(label, level)
-        return printable(self.labels.get(f"{label}[{level}]", level))
+        return printable(self.labels.get(f"{label}[{level}]", worded_interval(level)))
 
     def number(self, label: str, value: float) -> str:
         """A value of a numeric column, which may be a date."""

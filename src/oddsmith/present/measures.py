@@ -15,11 +15,11 @@ from oddsmith.present.effects import Effect, Standardised, columns_of, effects_o
 from oddsmith.present.fit_view import FitView, as_list
 from oddsmith.present.interactions import readable
 from oddsmith.present.reference_values import reference_values
-from oddsmith.present.standardised import standardised_effects
+from oddsmith.present.standardised import in_rate_unit, standardised_effects
 
 # Some effects of one model, by key.
 Column = dict[tuple[object, ...], Effect]
-MEASURES = ("odds ratio", "rate ratio", "risk ratio", "risk difference")
+MEASURES = ("odds ratio", "rate ratio", "risk ratio", "risk difference", "rate difference")
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,19 @@ def standardisation_for(view: FitView, measure: str | None, ci: str | None = Non
         return None
     asked = mention.option("measure", measure)
     has_risks = bool(view.outcome_levels) or view.has_binary_counts
-    if measure.capitalize() not in set(Standardised) or not has_risks:
+    has_rates = bool(view.exposure) and not has_risks
+    if has_rates and measure == "risk difference":
+        measure = "rate difference"
+    is_rate = measure == "rate difference"
+    if measure.capitalize() not in set(Standardised) or not (has_rates if is_rate else has_risks):
         given = "coefficients" if ratio is Ratio.NONE else f"{ratio.lower()}s"
         raise OddsmithError(
             f"This model of {view.outcome} gives {given}, and no {measure}s. Leave out {asked}. For differences "
             f"and ratios of its predictions, see {mention.method('margins')}."
+        )
+    if is_rate and (both := sorted(columns_of(Term(view.exposure)) & _step_names(terms_of(view)))):
+        raise OddsmithError(
+            f"{both[0]} is both the person-time and a predictor, so the model has no one rate. Leave out {asked}."
         )
     remedy = f"Leave out {asked}, for odds ratios."
     view.problem.assumptions.require(f"A {measure}", Assumption.UNCONDITIONAL, remedy=remedy)
@@ -103,7 +111,10 @@ def effects_by_model(views: Mapping[str, FitView], options: EffectOptions) -> di
     for name, view in views.items():
         terms = terms_of(view)
         others = _step_names(all_terms) - _step_names(terms)
-        by_model[name] = _effects(view, _without_steps(options, others), chosen.intersection(terms), view)
+        effects = _effects(view, _without_steps(options, others), chosen.intersection(terms), view)
+        by_model[name] = in_rate_unit(
+            effects, next((other for other in views.values() if other.exposure), view)
+        )
     return by_model
 
 
@@ -145,12 +156,12 @@ def crude_effects(view: FitView, options: EffectOptions, effects: Sequence[Effec
             absent = _step_names(terms_of(view)) - _step_names(terms)
             shown = _effects(alone, _without_steps(options, absent), frozenset(terms), view)
             keys = {effect.key for effect in wanted}
-            crude |= {effect.key: effect for effect in shown if effect.key in keys}
+            crude |= {effect.key: effect for effect in in_rate_unit(shown, view) if effect.key in keys}
     return crude
 
 
 def _fitted_by_pattern(refit: Callable[[Problem], FitView], problem: Problem) -> FitView:
-    """A crude model has few distinct rows as a rule. Where rows are independent, their frequencies give its fit."""
+    """A crude model has few distinct rows as a rule. If rows are independent, their frequencies give its fit."""
     needs = Assumption.INDEPENDENCE, Assumption.LIKELIHOOD, Assumption.FEW_PARAMETERS
     columns = problem.model.layout.schema.columns
     patterns = by_pattern(problem.rows(), columns, True) if problem.assumptions.include(*needs) else None

@@ -16,6 +16,9 @@ from oddsmith.model.assumptions import Assumption
 from oddsmith.present.fit_view import SURVEYED_ROWS, FitView
 from oddsmith.uncertainty.wald import critical_value
 
+# An overall rate below 1 is given per the first of these that brings it to 10 or more.
+_RATE_UNITS = (100, 1000, 10_000, 100_000, 1_000_000)
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
@@ -180,3 +183,11 @@ def observe(view: FitView, splits: Sequence[Split]) -> Observed:
     with np.errstate(invalid="ignore"):
         centres = binned_sums / weighted[0]
     return Observed(weighted[0], weighted[1:], counted[0], counted[1:], centres, *exposures)
+
+
+def rate_unit(view: FitView) -> int:
+    """The person-time in which a reader gets the model's rates, such as 1,000."""
+    (overall,) = observe(view, []).rates
+    if overall >= 1:
+        return 1
+    return next((unit for unit in _RATE_UNITS if overall * unit >= 10), _RATE_UNITS[-1])

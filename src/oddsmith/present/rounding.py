@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from oddsmith.diagnostics import require_whole
-from oddsmith.present.effects import Effect, Standardised
+from oddsmith.present.effects import Effect
 
 NO_FIGURE = "–"
 # Decimals are added up to this many. A number that would still show as zero gets an exponent, as does a huge one.
@@ -32,12 +32,12 @@ def rounded(values: Sequence[float], null: float, digits: int = 2) -> list[str]:
 def column_decimals(effects: Iterable[Effect]) -> int:
     """The one number of decimals that suits all the estimates of a column.
 
-    It is two, or one for percentage points, unless some estimate needs more to differ from its limits and to
-    show two digits.
+    It is two, or one for percentage points and rates, unless some estimate needs more to differ from its
+    limits and to show two digits.
     """
     needs = [0]
     for effect in (effect for effect in effects if effect.has_estimate):
-        fewest = 1 if effect.standardised is Standardised.DIFFERENCE else 2
+        fewest = 1 if effect.unit > 1 else 2
         needs.append(legible_decimals(effect.shown_figures, effect.null, fewest))
     return max(needs)
 
@@ -131,10 +131,6 @@ def with_p_value(effect: Effect) -> str:
 def p_equals(value: float) -> str:
     text = short_p_value(value)
     return f"p {text[0]} {text[1:]}" if text[0] in "<>" else f"p = {text}"
-
-
-def with_unit(measure: str) -> str:
-    return f"{measure}, %" if measure == Standardised.DIFFERENCE else measure
 
 
 def short_p_value(value: float) -> str:

@@ -1,17 +1,19 @@
 """Risk ratios and risk differences by standardisation, where the link does not give them (Greenland, 2004).
 
-The risk at a value of a predictor is the mean of the predictions when all the rows are given that value.
+The risk at a value of a predictor is the mean of the predictions when all the rows are given that value. The rate
+is the sum of the predicted counts over the sum of the person-time, which is taken as fixed.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
 
 from oddsmith.data.columns import Array
+from oddsmith.design.chunks import Executor
 from oddsmith.formula import Term, Variable
 from oddsmith.formula.syntax import Name
 from oddsmith.inference.prediction.average_effects import Standardisation
@@ -19,9 +21,10 @@ from oddsmith.inference.prediction.averages import Strata, warn_of
 from oddsmith.inference.prediction.blanks import may_be_blank, needed_blank
 from oddsmith.inference.prediction.counterfactuals import increased
 from oddsmith.inference.prediction.focal_variables import FocalVariable, in_bands
-from oddsmith.inference.prediction.predictor import Rows
+from oddsmith.inference.prediction.predictor import Predictor, Rows
 from oddsmith.inference.prediction.sources import source_of
 from oddsmith.inference.testing.hypotheses import wald_test_of
+from oddsmith.model.assumptions import Assumption
 from oddsmith.present.effects import (
     Effect,
     Standardised,
@@ -34,6 +37,7 @@ from oddsmith.present.effects import (
 )
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.interactions import MOST_CELLS, Cell, JointTest, crossed, joint_test, level_cells
+from oddsmith.present.observed import rate_unit
 from oddsmith.uncertainty.estimates import Estimates, pooled
 from oddsmith.uncertainty.quantity import Difference, LogRatio
 
@@ -66,7 +70,7 @@ class RiskComparisons:
         def in_one(fit: FitView) -> "RiskComparisons":
             predictor = fit.predictor("population", draws=None)
             rows = source_of(fit.problem, predictor, None).executor
-            standardisation = Standardisation(predictor, rows, strata, "mean", fit.problem.columns, True)
+            standardisation = _standardisation(fit, measure, predictor, rows, strata, True)
             risks = risks_of(standardisation)
             warn_of(standardisation.reasons, predictor)
             return cls.between(risks, measure, strata.count, len(view.distribution.outputs))
@@ -83,8 +87,7 @@ class RiskComparisons:
         """At many values: over a sample of the rows and of the draws, and from pooled coefficients."""
         sample = view.averaged
         predictor = view.predictor("population")
-        columns = view.problem.columns
-        standardisation = Standardisation(predictor, sample.rows, strata, "mean", columns, sample is view)
+        standardisation = _standardisation(view, measure, predictor, sample.rows, strata, sample is view)
         risks = risks_of(standardisation)
         warn_of(standardisation.reasons, predictor)
         return cls.between(risks, measure, strata.count, len(view.distribution.outputs))
@@ -101,7 +104,8 @@ class RiskComparisons:
         if self.measure is Standardised.RATIO:
             inference = self.estimates.exp().summarise(level, LogRatio(), is_skewed=True)
         else:
-            inference = self.estimates.summarise(level, Difference(widest=1))
+            widest = 1 if self.measure is Standardised.DIFFERENCE else np.inf
+            inference = self.estimates.summarise(level, Difference(widest))
         p_value = np.full(len(self.estimates), np.nan) if inference.p_value is None else inference.p_value
         columns = [inference.estimate, inference.conf_low, inference.conf_high, p_value]
         return np.stack(columns, axis=-1).reshape(*self.shape, len(columns))
@@ -122,6 +126,38 @@ class RiskComparisons:
             return JointTest(0, math.nan)
         differences = _less(self.estimates, indices[:, 1:], indices[:, :1])
         return JointTest(len(differences), wald_test_of(differences).p_value)
+
+
+def _standardisation(
+    view: FitView,
+    measure: Standardised,
+    predictor: Predictor,
+    rows: Executor,
+    strata: Strata,
+    are_fitted: bool,
+) -> Standardisation:
+    of_risks = Standardisation(predictor, rows, strata, "mean", view.problem.columns)
+    if measure is Standardised.RATE_DIFFERENCE:
+        return replace(of_risks, offsets=view.exposure)
+    return replace(of_risks, are_fitted=are_fitted)
+
+
+def in_rate_unit(effects: Iterable[Effect], view: FitView) -> list[Effect]:
+    """Any rate differences are to be shown in the unit of this model's rates."""
+    unit = cache(partial(rate_unit, view))
+    return [
+        replace(effect, rate_unit=unit()) if effect.standardised is Standardised.RATE_DIFFERENCE else effect
+        for effect in effects
+    ]
+
+
+def standard_population(view: FitView) -> str:
+    return "the rows used" if view.assumes(Assumption.EQUAL_SAMPLING) else "the weighted population"
+
+
+def how_standardised(view: FitView, measure: Standardised) -> str:
+    whose = "the person-time of " * (measure is Standardised.RATE_DIFFERENCE)
+    return f"{measure.noun}s are the model's predictions, standardised to {whose}{standard_population(view)}."
 
 
 def _less(estimates: Estimates, later: Array, first: Array) -> Estimates:

@@ -30,7 +30,7 @@ from oddsmith.present.fit_view import FitView
 from oddsmith.present.interactions import Cell, JointTest, change_of, equality_test, level_cells, terms_with
 from oddsmith.present.measures import Column, EffectOptions, standardisation_for
 from oddsmith.present.reference_values import reference_values
-from oddsmith.present.standardised import RiskComparisons, lines_of, risks_by, strata_by
+from oddsmith.present.standardised import RiskComparisons, in_rate_unit, lines_of, risks_by, strata_by
 
 ALL_ROWS = Cell((), {})
 
@@ -48,6 +48,19 @@ class Division:
     effects: list[Effect] = field(default_factory=list)
     tests: dict[tuple[str, str], JointTest] = field(default_factory=dict)
     against_first: Column = field(default_factory=dict)
+
+
+def in_one_unit(divisions: Sequence[Division]) -> list[Division]:
+    """Any rate differences are to be shown in the unit of the first model's rates."""
+    view = divisions[0].view
+    return [
+        replace(
+            one,
+            effects=in_rate_unit(one.effects, view),
+            against_first={effect.key: effect for effect in in_rate_unit(one.against_first.values(), view)},
+        )
+        for one in divisions
+    ]
 
 
 def main_effect_named(view: FitView, name: object) -> Variable:

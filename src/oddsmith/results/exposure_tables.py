@@ -54,7 +54,7 @@ class ExposureTables(Output, Exposures):
         view = self._view(labels)
         if measure is not None:
             scale, exponentiate = _scale_for(view, measure, scale, exponentiate)
-        naming = replace(self._naming(view.labels), versus="vs")
+        naming = replace(self._naming(view.labels), versus="vs", for_paper=True)
         by = names_in("by", by)
         level = require_level(level)
         asked = Contrasts(
@@ -88,7 +88,7 @@ class ExposureTables(Output, Exposures):
         from oddsmith.present.tables.impact import interaction_table
 
         view = self._view(labels)
-        naming = self._naming(view.labels)
+        naming = replace(self._naming(view.labels), for_paper=True)
         asked = AdditiveInteraction(
             (a, b), names_in("by", by), at, case_control, recode, data, require_level(level), naming
         )
@@ -120,7 +120,7 @@ class ExposureTables(Output, Exposures):
         from oddsmith.present.tables.impact import attributable_table
 
         view = self._view(labels)
-        naming = self._naming(view.labels)
+        naming = replace(self._naming(view.labels), for_paper=True)
         terms = names_in("term", term)
         level = require_level(level)
         asked = AttributableFraction(
@@ -140,6 +140,12 @@ def _scale_for(view: "FitView", measure: str, scale: str, exponentiate: bool) ->
     standardised = standardisation_for(view, measure)
     is_ratio = standardised is not Standardised.DIFFERENCE
     asked = mention.option("measure", measure)
+    if standardised is Standardised.RATE_DIFFERENCE:
+        raise OddsmithError(
+            f"{asked} is for tables of ratios, subgroups and doses. For contrasts of rates, give "
+            f"{mention.option('scale', 'response', flag='--on')}, and set the person-time to 1000 with "
+            f"{mention.option('at')}."
+        )
     if exponentiate and not is_ratio:
         raise OddsmithError(f"{asked} gives no ratios. Leave out {mention.option('exponentiate')}.")
     if scale == "response" and measure == "odds ratio":

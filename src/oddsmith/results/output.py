@@ -124,7 +124,7 @@ class Output(Predictions):
         """Crude and adjusted ratios with reference rows and counts. Print it, or `save` it for a paper.
 
         Args:
-            measure: `"risk ratio"` or `"risk difference"`, by standardisation where the link does not give it.
+            measure: `"risk ratio"`, `"risk difference"` or `"rate difference"`, by standardisation if need be.
                 By default the link's own ratio.
             terms: The terms to show, or their columns. By default all of them.
             crude: Whether to fit each predictor alone too. By default, if that can be done and differs.
@@ -162,7 +162,7 @@ class Output(Predictions):
         Args:
             term: The exposure or treatment.
             by: Columns, which need not be in the model, or expressions such as `"age >= 65"`.
-            measure: `"risk ratio"` or `"risk difference"`, in place of the link's own ratio.
+            measure: `"risk ratio"`, `"risk difference"` or `"rate difference"`, in place of the link's own ratio.
             level: The coverage of the intervals.
             per: The step of a number that its effect is for.
             labels: Names for columns and levels.
@@ -199,7 +199,7 @@ class Output(Predictions):
             values: Those to compare with it. By default five centiles.
             by: A predictor that it interacts with, for a curve at each level or quartile.
             at: One value for each of some other predictors.
-            measure: `"risk ratio"` or `"risk difference"`, in place of the link's own ratio.
+            measure: `"risk ratio"`, `"risk difference"` or `"rate difference"`, in place of the link's own ratio.
             level: The coverage of the intervals.
             labels: Names for columns and levels.
             digits: The decimals of the estimates.

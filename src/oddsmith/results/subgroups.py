@@ -18,7 +18,7 @@ from oddsmith.inference.prediction.sources import names_in
 from oddsmith.model.assumptions import Assumption
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.measures import EffectOptions
-from oddsmith.present.subgroups import division, main_effect_named
+from oddsmith.present.subgroups import division, in_one_unit, main_effect_named
 from oddsmith.present.tables.publication import PLOT_ENDINGS, TABLE_ENDINGS, PublicationTable, require_ending
 from oddsmith.present.tables.subgroups import CAVEATS, SubgroupTable
 from oddsmith.results.origin import Origin, Originating
@@ -93,7 +93,7 @@ def subgroups(
             _warn_of_trouble(view, interacting, text)
             _require_comparable(view, interacting, exposure, variable, text)
         divisions.append(division(interacting, exposure, variable, options))
-    table = SubgroupTable.of(divisions, options.level, digits)
+    table = SubgroupTable.of(in_one_unit(divisions), options.level, digits)
     return Subgroups(table.sheet(title, options.ci), table.frame(), view.problem.inputs, _table=table)
 
 

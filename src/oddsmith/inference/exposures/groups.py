@@ -14,6 +14,7 @@ from oddsmith.design.chunks import Executor
 from oddsmith.design.column_types import ColumnTypes
 from oddsmith.design.layout import Layout
 from oddsmith.diagnostics import OddsmithError
+from oddsmith.formula.cutting import worded_interval
 from oddsmith.inference.prediction.average_effects import (
     CounterfactualPredictions,
     Standardisation,
@@ -198,11 +199,13 @@ class Naming:
     """How a table shows columns and levels: under the user's `labels`, and with dates in place of days.
 
     `versus` stands between two levels that are compared, in place of the sign of their ratio or difference.
+    A table `for_paper` has the intervals of `cut` in words.
     """
 
     columns: ColumnTypes
     labels: Mapping[str, str]
     versus: str | None = None
+    for_paper: bool = False
 
     def name(self, name: str) -> str:
         return self.labels.get(name, name)
@@ -212,7 +215,7 @@ class Naming:
 
     def level(self, name: str, level: Level) -> Level:
         shown = self.columns.shown(name, level)
-        return self.labels.get(f"{name}[{shown}]", shown)
+        return self.labels.get(f"{name}[{shown}]", worded_interval(shown) if self.for_paper else shown)
 
     def levels(self, variable: FocalVariable) -> list[Level]:
         return [self.level(variable.name, level) for level in variable.levels]

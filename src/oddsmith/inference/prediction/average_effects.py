@@ -11,11 +11,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from oddsmith.data.columns import Array
-from oddsmith.design.chunks import Executor
+from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.design.column_types import ColumnTypes
 from oddsmith.design.layout import Layout
 from oddsmith.design.patterns import by_pattern
 from oddsmith.families.base import Output
+from oddsmith.formula import Variable
 from oddsmith.inference.prediction.averages import Addend, Averages, Probe, Strata, averages, require_room
 from oddsmith.inference.prediction.blanks import SplitByBlank, may_be_blank
 from oddsmith.inference.prediction.counterfactuals import (
@@ -30,6 +31,7 @@ from oddsmith.inference.prediction.gridded_rows import GriddedRows
 from oddsmith.inference.prediction.large_factors import LevelShifts
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor, ResponseFunction, Rows
 from oddsmith.inference.prediction.sampled_rows import rows_differ, with_sampled_rows
+from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.uncertainty.base import Uncertainty
 from oddsmith.uncertainty.estimates import Estimates
 
@@ -117,7 +119,8 @@ def _shifted(response: ResponseFunction, index: int, amount: float, eta: Array) 
 class Standardisation:
     """The effects of one `kind` over some rows. `reasons` gathers why any of them are NaN, or extrapolated.
 
-    If the rows `are_fitted`, a survey's errors allow for their having been sampled.
+    If the rows `are_fitted`, a survey's errors allow for their having been sampled. With `offsets`, which add up
+    to the log of a row's person-time, `means_at_levels` and `means_after` give rates.
     """
 
     predictor: Predictor
@@ -126,6 +129,7 @@ class Standardisation:
     kind: str
     columns: ColumnTypes
     are_fitted: bool = False
+    offsets: Sequence[Variable] = ()
     reasons: set[str] = field(default_factory=set)
 
     def averages(self, probes: Sequence[Probe]) -> Averages:
@@ -183,7 +187,8 @@ class Standardisation:
 
     def means_at_levels(self, variable: FocalVariable) -> Estimates:
         """The adjusted means, by level, then stratum, then output."""
-        return _as_estimates(self.adjusted_means(variable, CounterfactualPredictions(self.predictor, {})))
+        means = self.adjusted_means(variable, CounterfactualPredictions(self.predictor, {}))
+        return _as_estimates(self._per_person_time(means, None))
 
     def means_after(self, changes: Sequence[Callable[[Rows], Rows]], number: str | None = None) -> Estimates:
         """The mean predictions once the rows are changed: by change, then stratum, then output.
@@ -192,7 +197,24 @@ class Standardisation:
         """
         predictions = CounterfactualPredictions(self.predictor, {})
         probes = [partial(predictions.after, change) for change in changes]
-        return _as_estimates(self._averages_with_value(number, probes))
+        return _as_estimates(self._per_person_time(self._averages_with_value(number, probes), number))
+
+    def _per_person_time(self, means: Averages, number: str | None) -> Averages:
+        """Over that of the rows which have a value of any `number`."""
+        if not self.offsets:
+            return means
+        offsets = [self.predictor.model.layout.schema.indices[variable] for variable in self.offsets]
+        strata = self.strata if number is None else SplitByBlank.within(self.strata, number)
+
+        def of_chunk(chunk: Chunk) -> list[Array]:
+            codes = strata.codes(rows_of(chunk).table)
+            times = np.exp(chunk.values.numbers[offsets].sum(axis=0))
+            return [np.bincount(codes, chunk.frequencies * of_rows, strata.count) for of_rows in (1, times)]
+
+        sizes, totals = (sums[:: 1 if number is None else 2] for sums in self.executor.sum(of_chunk))
+        with np.errstate(invalid="ignore"):
+            factors = (sizes / totals)[:, None]
+        return replace(means, values=means.values * factors, jacobian=means.jacobian * factors[..., None])
 
     def adjusted_means(self, variable: FocalVariable, predictions: CounterfactualPredictions) -> Averages:
         count = len(variable.levels)

@@ -7,6 +7,7 @@ taken as one more parameter, in which its own average has the derivative 1.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
@@ -45,11 +46,11 @@ def with_sampled_rows(
             rows = all_rows.span(span)
             codes = strata.codes(rows.table)
             with np.errstate(all="ignore"):
-                values = (
-                    np.vstack([_row_values(predictor, probe, rows) for probe in probes]) - centres[codes].T
-                )
-            # An average that is undefined must not spoil the errors of the others.
-            values = np.ascontiguousarray(np.where(np.isfinite(values), values, 0.0))
+                values = np.vstack([_row_values(predictor, probe, rows) for probe in probes])
+                values -= centres.T[:, codes] if strata.levels else centres.T
+                # An average that is undefined must not spoil the errors of the others.
+                if not np.isfinite(values.sum()):
+                    values[~np.isfinite(values)] = 0.0
             no_sparse = np.zeros((0, len(rows)), np.uint32)
             matrix = Matrix(values, np.arange(len(values), dtype=np.uint32), no_sparse, len(values))
             matrix = matrix.picked(codes, strata.count) if strata.levels else matrix
@@ -74,10 +75,8 @@ def rows_differ(predictor: Predictor, patterns: Executor, strata: Strata, probes
 
 def _row_values(predictor: Predictor, probe: Probe, rows: Rows) -> Array:
     """What the probe averages, (outputs, n), at the estimate."""
-    return np.sum(
-        [
-            factor * np.array([value for value, _, _ in block.outputs(response, predictor.points[0])])
-            for block, response, factor in probe(rows)
-        ],
-        axis=0,
+    addends = (
+        factor * np.array([value for value, _, _ in block.outputs(response, predictor.points[0])])
+        for block, response, factor in probe(rows)
     )
+    return reduce(np.add, addends)

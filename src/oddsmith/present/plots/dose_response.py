@@ -10,12 +10,11 @@ from matplotlib.lines import Line2D
 
 from oddsmith.data.columns import Array
 from oddsmith.present.dose_response import Curves, DoseResponse
-from oddsmith.present.effects import COEFFICIENT, MAIN, Standardised, capitalised
+from oddsmith.present.effects import COEFFICIENT, MAIN, capitalised
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.plots import choices
 from oddsmith.present.plots.canvas import DASHES, GREY, PALE, POINTS, Canvas, date_ticks, palette
 from oddsmith.present.plots.forest import LARGEST_LOG, label_ratios
-from oddsmith.present.rounding import with_unit
 
 # The share of the rows that is left out at each end, where a curve rests on next to nothing.
 _TAIL = 0.01
@@ -70,9 +69,7 @@ def ratio(
             for series, colour, style in zip(response.series, colours, styles, strict=False)
         ]
         canvas.legend(entries, view.name(response.by.name))
-    what = (
-        "Difference in the linear predictor" if effect.measure == COEFFICIENT else with_unit(effect.measure)
-    )
+    what = "Difference in the linear predictor" if effect.measure == COEFFICIENT else effect.shown_measure
     if effect.measure == COEFFICIENT and view.distribution.linear_model is not None:
         what = "Difference in means"
     canvas.label(
@@ -97,8 +94,8 @@ def _plotted_values(response: DoseResponse) -> Array:
 
 
 def _shown(curves: Curves) -> Array:
-    """The estimates and limits, (series, values, 3). A risk difference is in percentage points."""
-    return curves.figures[..., :3] * (100 if curves.effect.standardised is Standardised.DIFFERENCE else 1)
+    """The estimates and limits, (series, values, 3), in the reader's unit."""
+    return curves.figures[..., :3] * curves.effect.unit
 
 
 def _draw_histogram(axes: Axes, observed: Array, values: Array) -> None:

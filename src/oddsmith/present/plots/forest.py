@@ -18,7 +18,8 @@ from oddsmith.present.fit_view import FitView
 from oddsmith.present.interactions import is_at_origin
 from oddsmith.present.measures import EffectOptions, crude_effects, effects_by_model
 from oddsmith.present.plots.canvas import COLOURS, GREY, MARKERS, POINTS, WIDTH, Canvas, plain
-from oddsmith.present.rounding import column_decimals, require_digits, with_interval, with_p_value, with_unit
+from oddsmith.present.rounding import column_decimals, require_digits, with_interval, with_p_value
+from oddsmith.present.standardised import how_standardised
 
 # Past this many, a figure is several pages long.
 MOST_LINES = 150
@@ -37,7 +38,6 @@ LARGEST_LOG = 230
 _MOST_TICKS = 7
 _FINER_STEPS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9)
 
-STANDARDISED = "Risks are the model's predictions, standardised to the rows used."
 
 # One model's effects, by key.
 Series = Mapping[tuple[object, ...], Effect]
@@ -134,8 +134,10 @@ def _forest(
     if several:
         handles = [Line2D([], [], color=COLOURS[k], marker=MARKERS[k]) for k in range(len(by_model))]
         canvas.legend(list(zip(handles, by_model, strict=True)), headed=True)
-    if any(effect.standardised for _, effect in pairs):
-        canvas.remarks.append(STANDARDISED)
+    if remarks := [
+        how_standardised(view, effect.standardised) for view, effect in pairs if effect.standardised
+    ]:
+        canvas.remarks.append(remarks[0])
     elif any(view.is_multilevel for view in views.values()):
         canvas.remarks.append("With group terms, the estimates are conditional on the group.")
     return _caption(pairs, interval)
@@ -229,8 +231,8 @@ def draw_estimates(axes: Axes, marks: Sequence[Mark], bottom: float) -> str:
     effects = [mark.effect for mark in marks]
     low, high = _limits(effects)
     _draw_marks(axes, marks, low, high)
-    measures = {effect.measure for effect in effects}
-    measure = with_unit(measures.pop()) if len(measures) == 1 else "Ratio"
+    measures = {effect.shown_measure for effect in effects}
+    measure = measures.pop() if len(measures) == 1 else "Ratio"
     axes.axvline(effects[0].null, color=GREY, linewidth=0.8, linestyle=(0, (4, 3)), zorder=1)
     if effects[0].is_ratio:
         axes.set_xscale("log")

@@ -12,7 +12,6 @@ from oddsmith.model.assumptions import Assumption
 from oddsmith.present.effects import Line, Standardised, capitalised, columns_of, effects_of
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.measures import terms_of
-from oddsmith.present.rounding import with_unit
 from oddsmith.present.tables.exposures import (
     at_positions,
     columns_before,
@@ -57,7 +56,7 @@ def contrast_table(
     names = {measure.name for measure in measures}
     name = names.pop() if len(names) == 1 else "Ratio" if asked.exponentiate else "Difference"
     is_percent = name == Standardised.DIFFERENCE
-    header = [with_unit(name), f"({view.interval(asked.level)})"]
+    header = [name + ", %" * is_percent, f"({view.interval(asked.level)})"]
     columns = figure_columns(header, frame, [float(asked.exponentiate)] * len(frame), digits, is_percent)
     notes = [] if has_parts else [f"Estimates are for the {measures[0].meaning}."]
     if is_link and _has_free_modifier(view, asked):

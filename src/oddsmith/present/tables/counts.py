@@ -13,15 +13,11 @@ from oddsmith.data.partitions import Partitions
 from oddsmith.design.chunks import Chunk
 from oddsmith.design.clusters import Clusters, by_cluster
 from oddsmith.formula import Variable
-from oddsmith.formula.syntax import Call, Name
 from oddsmith.inference.prediction.sources import rows_of
 from oddsmith.present.fit_view import FitView
-from oddsmith.present.observed import Observed, Split, cell_codes, observe
+from oddsmith.present.observed import Observed, Split, cell_codes, observe, rate_unit
 from oddsmith.present.rounding import in_column, percents
 from oddsmith.present.tables.sheet import TextColumn
-
-# An overall rate below 1 is given per the first of these that brings it to 10 or more.
-_RATE_UNITS = (100, 1000, 10_000, 100_000, 1_000_000)
 
 
 class Group(NamedTuple):
@@ -131,25 +127,13 @@ class Counter:
 
     @cached_property
     def rate_unit(self) -> int:
-        overall = self.count(Group()).mean
-        if overall >= 1:
-            return 1
-        return next((unit for unit in _RATE_UNITS if overall * unit >= 10), _RATE_UNITS[-1])
-
-    @property
-    def exposure_name(self) -> str:
-        """That of the column in `offset(log(column))`, and otherwise what the offset is as a rule."""
-        match [offset.expression for offset in self.view.exposure]:
-            case [Call("log", (Name(name),))]:
-                return self.view.name(name)
-        return "Person-time"
+        return rate_unit(self.view)
 
     def notes(self) -> Iterator[str]:
         if (name := self.cluster_name) is not None:
             yield f"N counts rows. No. of {name} counts those with any row at that level."
         if self.view.exposure:
-            unit = self.exposure_name
-            yield f"Rates are per {self.rate_unit:,} {unit.lower() if unit[1:].islower() else unit}."
+            yield f"Rates are {self.view.per_exposure(self.rate_unit)}."
 
 
 def _key_columns(names: Sequence[str], chunk: Chunk) -> list[Column]:
@@ -171,7 +155,7 @@ def count_columns(
     if view.exposure:
         columns += [
             TextColumn(["Events"], whole(events)),
-            TextColumn([counter.exposure_name], in_column(exposures.tolist(), 0)),
+            TextColumn([view.exposure_name], in_column(exposures.tolist(), 0)),
             TextColumn(
                 ["Rate per", f"{counter.rate_unit:,}"], in_column((means * counter.rate_unit).tolist(), 1)
             ),

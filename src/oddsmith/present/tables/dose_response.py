@@ -70,7 +70,7 @@ def dose_response_table(
         plain if title is None else printable(title), response.name, lines, columns, [*dict.fromkeys(notes)]
     )
     names = ["part", "by", "value", "measure", "estimate", "conf_low", "conf_high", "p_value"]
-    flat, straight = response.shape
+    flat, straight, _ = response.shape
     frame = pd.DataFrame(records, columns=names).assign(
         p_overall=flat.p_value, p_nonlinear=straight.p_value if straight else np.nan
     )

@@ -9,13 +9,13 @@ from oddsmith.inference.exposures.groups import exposure_named
 from oddsmith.present.effects import Line
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.rounding import legible_decimals, short_p_value, spelt_interval
+from oddsmith.present.standardised import standard_population
 from oddsmith.present.tables.footnotes import (
     caveats,
     design_notes,
     interval_note,
     predictors_besides,
     sample_note,
-    standard_population,
 )
 from oddsmith.present.tables.sheet import TextColumn
 from oddsmith.present.terminal import printable

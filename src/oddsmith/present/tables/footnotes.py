@@ -1,6 +1,7 @@
 """The notes below a table of estimates."""
 
 import math
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from oddsmith.diagnostics import listing
@@ -11,6 +12,7 @@ from oddsmith.present.document import amount
 from oddsmith.present.effects import MAIN, Effect, Standardised, columns_of
 from oddsmith.present.fit_view import FitView
 from oddsmith.present.interactions import is_at_origin
+from oddsmith.present.standardised import how_standardised
 from oddsmith.present.terminal import printable
 
 # A note names at most this many predictors.
@@ -26,6 +28,14 @@ _FOOTNOTED = (
     "incidental_parameters",
     "survey_design",
     "not_imputed",
+)
+# The space before a note's first sentence of advice: one that gives an order, or offers another model or method.
+_ADVICE = re.compile(
+    r"""(?<=\.)\ (?=
+        (?:Ask|Check|Give|Impute|Leave|Merge|Simplify|Try|Use|Write|To|For\ finite|The\ usual\ causes)\b
+        | If\ it\ numbers | The\ data\ may\ not | The\ "\w+"\ family | A\ logit\ model | (?:om\.|oddsmith\ )sample
+    )""",
+    re.VERBOSE,
 )
 
 
@@ -68,12 +78,8 @@ def design_notes(view: FitView, averaged: bool) -> Iterator[str]:
         yield f"Estimates are {'averaged over' if averaged else 'conditional on'} the effects of {groups}."
 
 
-def standard_population(view: FitView) -> str:
-    return "the rows used" if view.assumes(Assumption.EQUAL_SAMPLING) else "the weighted population"
-
-
 def _standardisation_notes(view: FitView, measure: Standardised, effects: Sequence[Effect]) -> Iterator[str]:
-    yield f"Risks are the model's predictions, standardised to {standard_population(view)}."
+    yield how_standardised(view, measure)
     if any(effect.within for effect in effects):
         yield "Within a level of another predictor, they are standardised to that level."
     schema = view.problem.model.layout.schema
@@ -84,6 +90,8 @@ def _standardisation_notes(view: FitView, measure: Standardised, effects: Sequen
         yield "An estimate is absent where the model has no prediction for some row at that value."
     if measure is Standardised.DIFFERENCE:
         yield "Differences are in percentage points."
+    if measure is Standardised.RATE_DIFFERENCE:
+        yield f"Differences are {view.per_exposure(effects[0].rate_unit)}."
 
 
 def reading_notes(views: Sequence[FitView], effects: Sequence[Effect]) -> Iterator[str]:
@@ -146,4 +154,9 @@ def interval_note(view: FitView, ci: str | None) -> str:
 
 
 def caveats(view: FitView, kinds: Sequence[str] = _FOOTNOTED) -> list[str]:
-    return [printable(note.message) for note in view.result.notes if note.kind in kinds]
+    return [printable(finding_of(note.message)) for note in view.result.notes if note.kind in kinds]
+
+
+def finding_of(message: str) -> str:
+    """What a note says of the fit, without the advice that follows, which a paper's reader cannot use."""
+    return _ADVICE.split(message, maxsplit=1)[0]

@@ -20,7 +20,6 @@ from oddsmith.present.rounding import (
     short_p_value,
     with_interval,
     with_p_value,
-    with_unit,
 )
 from oddsmith.present.sets import DISCORDANT_MEANS, discordant_sets
 from oddsmith.present.tables.counts import Counter, Group, count_columns
@@ -40,7 +39,8 @@ _ABBREVIATIONS: dict[str, str] = {
     Ratio.ODDS: "OR",
     Ratio.RATE: "RR",
     Ratio.RISK: "RR",
-    Standardised.DIFFERENCE: "RD, %",
+    Standardised.DIFFERENCE: "RD",
+    Standardised.RATE_DIFFERENCE: "RD",
 }
 
 
@@ -230,15 +230,25 @@ def _notes_on_models(
 
 
 def estimate_header(name: str, view: FitView, effects: Sequence[Effect], level: float) -> list[str]:
-    measures = {effect.measure for effect in effects} or {COEFFICIENT}
+    measures = {effect.shown_measure for effect in effects} or {COEFFICIENT}
     if_mixed = "Estimate" if COEFFICIENT in measures else "Ratio"
     measure = measures.pop() if len(measures) == 1 else if_mixed
     interval = f"({view.interval(level)})"
     return (
-        [name, f"{_ABBREVIATIONS.get(measure, measure)} {interval}"]
+        [
+            name,
+            f"{_abbreviated(measure)} {interval}",
+        ]
         if name
-        else [with_unit(measure), interval]
+        else [measure, interval]
     )
+
+
+def _abbreviated(measure: str) -> str:
+    """Any unit stays, as in "RD per 1,000"."""
+    for name, letters in _ABBREVIATIONS.items():
+        measure = measure.replace(name, letters)
+    return measure
 
 
 def _cluster_counts(view: FitView) -> dict[str, str]:

@@ -121,7 +121,7 @@ class SubgroupTable:
             return self._column([*heading, "N"], whole(rows))
         below, sizes = "N", whole(rows)
         if self.view.exposure:
-            below, sizes = self.counter.exposure_name, in_column(exposures.tolist(), 0)
+            below, sizes = self.view.exposure_name, in_column(exposures.tolist(), 0)
         cells = [f"{count}/{size}" for count, size in zip(whole(events), sizes, strict=True)]
         return self._column([*heading, f"Events/{below}"], cells)
 
@@ -181,7 +181,7 @@ class SubgroupTable:
         """What the figures could be misread without."""
         first = self.effects[0]
         if first.standardised:
-            yield "Each subgroup's risks are standardised to its own rows."
+            yield f"Each subgroup's {first.standardised.noun.lower()}s are standardised to its own rows."
         if self.view.has_tests:
             tested = first.measure.lower() + ("" if self._has_one_comparison else " of every level")
             yield f"The p for interaction is from Wald's test that the {tested} is the same in all subgroups."

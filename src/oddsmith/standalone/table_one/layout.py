@@ -13,6 +13,7 @@ from oddsmith.data.dates import date_label
 from oddsmith.data.labels import are_answers
 from oddsmith.diagnostics import listing
 from oddsmith.formula import Variable
+from oddsmith.formula.cutting import worded_interval
 from oddsmith.formula.syntax import Call
 from oddsmith.present.conditions import worded_conditions
 from oddsmith.present.rounding import NO_FIGURE
@@ -72,7 +73,7 @@ class Layout:
         return printable(self.labels.get(variable.label, variable.label))
 
     def _level(self, variable: Variable, level: Level) -> str:
-        return printable(self.labels.get(f"{variable.label}[{level}]", level))
+        return printable(self.labels.get(f"{variable.label}[{level}]", worded_interval(level)))
 
     def _title(self) -> str:
         by = self.participants.by
