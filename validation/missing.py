@@ -53,8 +53,8 @@ def outcome(random: Generator, family: str, eta: np.ndarray) -> np.ndarray:
     return np.digitize(random.logistic(eta), [0] if family == "binomial" else [-1, 0, 1.5])
 
 
-def curved(family: str, term: str, random: Generator) -> Trial:
-    z = random.normal(size=ROWS)
+def curved(family: str, term: str, random: Generator, rows: int) -> Trial:
+    z = random.normal(size=rows)
     x = random.normal(0.5 * z)
     y = outcome(random, family, 0.5 * x + 0.5 * z + 0.6 * x * z - 0.4 * x**2)
     data = pd.DataFrame({"x": x, "z": z, "y": y})
@@ -73,60 +73,76 @@ COLUMNS: dict[str, Callable[[Generator, np.ndarray], np.ndarray]] = {
 }
 
 
-def of_kind(kind: str, family: str, slope: float, random: Generator) -> Trial:
-    z = random.normal(size=ROWS)
+def of_kind(kind: str, family: str, slope: float, random: Generator, rows: int) -> Trial:
+    z = random.normal(size=rows)
     x = COLUMNS[kind](random, z)
     y = outcome(random, family, slope * (x - x.mean()) + 0.4 * z)
     data = pd.DataFrame({"x": x, "z": z, "y": y})
     return Trial("y ~ x + z", family, data, "x", lost_by(random, y / y.std() + z), "x", slope)
 
 
-def unordered(random: Generator) -> Trial:
-    z = random.normal(size=ROWS)
+def unordered(random: Generator, rows: int) -> Trial:
+    z = random.normal(size=rows)
     codes = random.gumbel([0 * z, 0.6 * z, -0.6 * z]).argmax(axis=0)
     y = random.normal(np.array([0, 0.5, -0.5])[codes] + np.array([0.2, 0.8, 0.2])[codes] * z)
     data = pd.DataFrame({"x": np.array(list("abc"))[codes], "z": z, "y": y})
     return Trial("y ~ x * z", "gaussian", data, "x", lost_by(random, y), "x[b]:z", 0.6)
 
 
-def missing_outcome(random: Generator) -> Trial:
+def missing_outcome(random: Generator, rows: int) -> Trial:
     """The auxiliary column decides which outcomes are lost, so the complete cases are biased."""
-    x = random.normal(size=ROWS)
+    x = random.normal(size=rows)
     y = random.normal(0.5 * x)
     data = pd.DataFrame({"x": x, "y": y, "a": random.normal(y, 0.7)})
     return Trial("y ~ x", "gaussian", data, "y", lost_by(random, data["a"].to_numpy()), "x", 0.5, "a")
 
 
-def bounded_outcome(random: Generator) -> Trial:
+def bounded_outcome(random: Generator, rows: int) -> Trial:
     """A score from 0 to 40 whose mean is linear in x, and which is often at or near 0."""
-    x = random.uniform(-1, 1, ROWS)
+    x = random.uniform(-1, 1, rows)
     y = random.binomial(40, random.beta(1 + x / 2, 3 - x / 2))
     data = pd.DataFrame({"x": x, "y": y, "a": random.normal(y, 8)})
     return Trial("y ~ x", "gaussian", data, "y", lost_by(random, data["a"].to_numpy()), "x", 5.0, "a")
 
 
-def grouped(family: str, column: str, random: Generator) -> Trial:
+# Errors that least squares allows and a normal model does not, given the complete covariate z.
+ERRORS: dict[str, Callable[[Generator, np.ndarray], np.ndarray]] = {
+    "skewed": lambda random, z: random.exponential(size=len(z)),
+    "unequal": lambda random, z: random.normal(0, np.exp(0.35 * z)),
+}
+
+
+def with_errors(kind: str, random: Generator, rows: int) -> Trial:
+    z = random.normal(size=rows)
+    x = random.normal(0.5 * z)
+    y = 0.5 * x + 0.3 * z + ERRORS[kind](random, z)
+    data = pd.DataFrame({"x": x, "z": z, "y": y})
+    return Trial("y ~ x + z", "gaussian", data, "x", lost_by(random, y), "x", 0.5)
+
+
+def grouped(family: str, column: str, random: Generator, rows: int) -> Trial:
     """`x` varies within and between groups, and `w` only between them."""
-    g = np.arange(ROWS) % GROUPS
-    w = random.normal(size=GROUPS)[g]
-    x = random.normal(0.4 * w + random.normal(0, 0.7, GROUPS)[g])
-    y = outcome(random, family, 0.6 * x + 0.6 * w + random.normal(0, 0.8, GROUPS)[g])
+    groups = rows * GROUPS // ROWS
+    g = np.arange(rows) % groups
+    w = random.normal(size=groups)[g]
+    x = random.normal(0.4 * w + random.normal(0, 0.7, groups)[g])
+    y = outcome(random, family, 0.6 * x + 0.6 * w + random.normal(0, 0.8, groups)[g])
     lost = lost_by(random, y) if column == "x" else lost_by(random, np.bincount(g, y) / np.bincount(g))[g]
     data = pd.DataFrame({"x": x, "w": w, "g": g, "y": y})
     return Trial("y ~ x + w + (1 | g)", family, data, column, lost, column, 0.6)
 
 
-def surveyed(random: Generator) -> Trial:
+def surveyed(random: Generator, rows: int) -> Trial:
     """The slope is 1 in a fifth of the population that is half of the sample, and 0.25 in the rest."""
-    stratum = np.arange(ROWS) % 2
-    x = random.normal(size=ROWS)
+    stratum = np.arange(rows) % 2
+    x = random.normal(size=rows)
     y = random.normal(np.where(stratum, 1, 0.25) * x)
     data = pd.DataFrame({"x": x, "y": y, "stratum": stratum, "weight": np.where(stratum, 1, 4)})
     options = {"survey": om.Survey("weight", "stratum")}
     return Trial("y ~ x", "gaussian", data, "x", lost_by(random, y - stratum), "x", 0.4, options=options)
 
 
-DESIGNS: dict[str, Callable[[Generator], Trial]] = {
+DESIGNS: dict[str, Callable[[Generator, int], Trial]] = {
     "Normal, in an interaction; logit": partial(curved, "binomial", "x:z"),
     "Normal, squared; linear": partial(curved, "gaussian", "I(x^2)"),
     "Skewed; linear": partial(of_kind, "skewed", "gaussian", 0.6),
@@ -138,7 +154,9 @@ DESIGNS: dict[str, Callable[[Generator], Trial]] = {
     "Unordered, in an interaction; linear": unordered,
     "The outcome, with an auxiliary column": missing_outcome,
     "An outcome with a floor, likewise; linear": bounded_outcome,
-    "Within 60 groups; logit": partial(grouped, "binomial", "x"),
+    "Normal; linear, with skewed errors": partial(with_errors, "skewed"),
+    "Normal; linear, with unequal variances": partial(with_errors, "unequal"),
+    "Within groups; logit": partial(grouped, "binomial", "x"),
     "Group-level; linear": partial(grouped, "gaussian", "w"),
     "A survey with informative weights": surveyed,
 }
@@ -165,6 +183,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m validation.missing", description=__doc__)
     parser.add_argument("--replicates", type=int, default=200, help="of each design (default: 200)")
     parser.add_argument("--rows", default="", help="a regular expression that picks designs by name")
+    parser.add_argument("--size", type=int, default=ROWS, help=f"rows of each data set (default: {ROWS})")
     options = parser.parse_args()
     warnings.simplefilter("ignore", om.OddsmithWarning)
     error = 100 * np.sqrt(0.05 * 0.95 / options.replicates)
@@ -174,7 +193,8 @@ def main() -> None:
         generators = (
             np.random.default_rng([zlib.crc32(name.encode()), k]) for k in range(options.replicates)
         )
-        results = pd.DataFrame(replicate(DESIGNS[name](random), k) for k, random in enumerate(generators))
+        trials = (DESIGNS[name](random, options.size) for random in generators)
+        results = pd.DataFrame(replicate(trial, seed) for seed, trial in enumerate(trials))
         biases = (
             f"{results[way].mean():.1f} ± {results[way].sem():.1f}" for way in ("complete cases", "imputed")
         )

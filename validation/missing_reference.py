@@ -1,20 +1,19 @@
 """Where the bias of imputation in small samples comes from: `python -m validation.missing_reference`.
 
 In two designs of `validation.missing` the missing column is normal given the others, so it can be imputed without
-a sampler. Each way of imputing gets the same data and the same weighted least squares.
+a sampler, and without oddsmith. Each way of imputing gets the same data and the same weighted least squares.
 """
 
 import argparse
-import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
-import oddsmith as om
-from validation.missing import GROUPS, IMPUTATIONS, Trial, grouped, surveyed
+from validation.missing import ROWS, Trial, grouped, surveyed
 
 SEED = 20270105
 REFERENCE_IMPUTATIONS = 50
@@ -68,7 +67,7 @@ def group_means(trial: Trial) -> Reduced:
         score[:, 1] += within @ y
         return float(np.linalg.solve(information, score[..., None])[:, 2].mean())
 
-    return Reduced(np.column_stack([x_means, y_means]), np.zeros(GROUPS), mean, precision**-0.5, slope)
+    return Reduced(np.column_stack([x_means, y_means]), np.zeros(len(sizes)), mean, precision**-0.5, slope)
 
 
 def regression_draws(
@@ -91,18 +90,15 @@ def regression_draws(
     return values
 
 
-def replicate(trial: Trial, reduced: Reduced, seed: int, random: Generator) -> dict[str, float]:
+def replicate(trial: Trial, reduced: Reduced, random: Generator) -> dict[str, float]:
     """Each way's difference from the estimate before any value was lost, as a percentage of the true value."""
     count = len(reduced.mean)
     column = trial.data[trial.column].to_numpy()[:count]
     lost = trial.lost[:count]
-    incomplete = trial.data.assign(**{trial.column: trial.data[trial.column].mask(trial.lost)})
-    imputed = om.impute(trial.formula, incomplete, trial.family, m=IMPUTATIONS, seed=seed, **trial.options)
     draws = {
         "True parameters": random.normal(reduced.mean, reduced.sd, (REFERENCE_IMPUTATIONS, count)),
         "Maximum likelihood": regression_draws(reduced, column, lost, False, random),
         "Textbook": regression_draws(reduced, column, lost, True, random),
-        "oddsmith": np.array([imputed.complete(k + 1)[trial.column][:count] for k in range(IMPUTATIONS)]),
     }
     before = reduced.slope(column[None])
     return {
@@ -113,21 +109,20 @@ def replicate(trial: Trial, reduced: Reduced, seed: int, random: Generator) -> d
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m validation.missing_reference", description=__doc__)
-    parser.add_argument("--replicates", type=int, default=600, help="of each design (default: 600)")
+    parser.add_argument("--replicates", type=int, default=2000, help="of each design (default: 2000)")
+    parser.add_argument("--size", type=int, default=ROWS, help=f"rows of each data set (default: {ROWS})")
     options = parser.parse_args()
-    warnings.simplefilter("ignore", om.OddsmithWarning)
     designs = {
-        "Group-level": (lambda random: grouped("gaussian", "w", random), group_means),
+        "Group-level": (partial(grouped, "gaussian", "w"), group_means),
         "Survey": (surveyed, survey_rows),
     }
     for name, (design, reduce) in designs.items():
         rows = []
         for seed in range(options.replicates):
             random = np.random.default_rng([SEED, seed])
-            trial = design(random)
-            rows.append(replicate(trial, reduce(trial), seed, random))
+            trial = design(random, options.size)
+            rows.append(replicate(trial, reduce(trial), random))
         results = pd.DataFrame(rows)
-        results["oddsmith less textbook"] = results["oddsmith"] - results["Textbook"]
         print(name, results.agg(["mean", "sem"]).T.round(2), sep="\n", flush=True)
 
 

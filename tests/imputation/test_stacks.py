@@ -66,6 +66,7 @@ def test_a_written_stack_is_read_again(tmp_path, name):
         ([COPIES[0], COPIES[1].drop(columns="g")], "only one has g"),
         (stacked()[:8], "at least two imputations"),
         (ORIGINAL, "numbers the imputations"),
+        (ORIGINAL.assign(_mi_miss=0), "mi convert flong"),
     ],
 )
 def test_bad_stacks_are_refused(data, message):

@@ -102,12 +102,17 @@ class CellSampler:
     def draw(self, nearby_chance: float) -> None:
         """With the given chance, a measurement also gets candidates near its current value."""
         scale = self.column.scale
+        density = self.parameters[self.column.regression].density
         if isinstance(scale, Categories) and len(scale.values) <= _MOST_ENUMERATED:
             self._draw_among_levels(scale)
+        elif density is not None and self.column.dependents:
+            # With no dependents only the mean matters, which the linear model also gives beyond the observed rows.
+            levels = self._drawn_levels(density.probabilities(self.full[0], self.column.rows))
+            self._choose_among_draws(density.shape.intervals.decode(levels, self.random))
         elif self.distribution.linear_model is not None and isinstance(scale, Numbers):
             self._draw_measurements(scale, nearby_chance)
         else:
-            self._draw_from_regression(_CANDIDATES)
+            self._draw_from_regression()
 
     def _draw_measurements(self, scale: Numbers, nearby_chance: float) -> None:
         """A covariate's normal model was chosen to suit its bounds, but the analysis model may pass them."""
@@ -133,15 +138,19 @@ class CellSampler:
         candidates = self._with_current(np.repeat(scale.values[:, None], count, axis=1))
         self._choose(candidates, np.vstack([np.full(count, _LAST_RESORT), np.log(self._probabilities())]))
 
-    def _draw_from_regression(self, count: int) -> None:
+    def _draw_from_regression(self) -> None:
         if isinstance(self.distribution, Categorical):
-            below = np.cumsum(self._probabilities(), axis=0)[:-1]
-            outcomes = np.array(
-                [(below < self.random.random(below.shape[1])).sum(axis=0) for _ in range(count)]
-            )
+            outcomes = self._drawn_levels(self._probabilities())
         else:
-            outcomes = self.distribution.draw(np.tile(self.full, count), self.random).reshape(count, -1)
-        self._choose_among_draws(self.column.scale.decode(outcomes, self.random))
+            outcomes = self.distribution.draw(np.tile(self.full, _CANDIDATES), self.random)
+        self._choose_among_draws(self.column.scale.decode(outcomes.reshape(_CANDIDATES, -1), self.random))
+
+    def _drawn_levels(self, probabilities: Array) -> Array:
+        """Candidates (C, k) among levels with these probabilities (L, k)."""
+        below = np.cumsum(probabilities, axis=0)[:-1]
+        return np.array(
+            [(below < self.random.random(below.shape[1])).sum(axis=0) for _ in range(_CANDIDATES)]
+        )
 
     def _choose_among_draws(self, draws: Array) -> None:
         """Draws from the column's own regression need no weight for it."""
@@ -212,9 +221,7 @@ class CellSampler:
                 eta[term.predictor] -= shift[:, column.units].ravel()
                 intercepts = term.values[term.grouping.codes[column.first_rows]] - shift
                 log_priors = log_priors - (intercepts / term.sd) ** 2 / 2
-        likelihoods = regression.model.distribution.derivatives(np.concatenate([y] * len(cells), 1), eta, 1)[
-            0
-        ]
+        likelihoods = regression.log_likelihoods(y, eta, column.rows, self.parameters[regression])
         if len(regression.rows) < len(self.cells):
             likelihoods.reshape(cells.shape)[:, ~regression.counted[column.rows]] = 0
         if defined is not None:

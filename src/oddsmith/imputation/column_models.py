@@ -3,23 +3,19 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtr
 
 from oddsmith.data.columns import Array, Column, Factor
 from oddsmith.diagnostics import OddsmithError
 from oddsmith.families import Binomial, Family, Gaussian, Multinomial, Ordinal
 from oddsmith.imputation.bounds import Bounds, bounded, tail_probabilities
 from oddsmith.imputation.imputed_data import cells_of
-from oddsmith.imputation.scales import MOST_DECIMALS, Categories, Intervals, Numbers, Scale
+from oddsmith.imputation.scales import FEWEST_DONORS, MOST_DECIMALS, Categories, Intervals, Numbers, Scale
 
 # The work of a multinomial model grows with the square of its levels.
 MOST_LEVELS = 50
 # Numbers with at most so many values, each seen so often on average, are ordered levels.
 _FEW_VALUES = 12
 _ROWS_PER_VALUE = 3
-# Intervals a quarter of a latent standard deviation wide lose 0.5% of its variance (Sheppard's correction).
-_CUT_SHARES = ndtr(np.linspace(-3, 3, 25))
-_FEWEST_DONORS = 4
 # With fewer observed values, the shape of a distribution cannot be told.
 _FEWEST_FOR_SHAPE = 30
 _POWERS = {
@@ -130,7 +126,7 @@ def _model_of_numbers(cells: Array, predictors: Array, bounds: Bounds) -> Column
     ]
     best = int(np.argmax(likelihoods)) if max(likelihoods) > likelihoods[0] + _LEAST_GAIN else 0
     scale = bounded(scales[best], cells, bounds, residuals[:, best])
-    intervals = _intervals(cells)
+    intervals = Intervals.of(cells)
     if len(intervals.starts) < 2 or _is_normal(scale, cells, residuals[:, best]):
         return ColumnModel(scale, Gaussian(), _POWERS[scale.power])
     return ColumnModel(intervals, Ordinal(link="probit"), "semiparametric, among the observed values")
@@ -147,22 +143,7 @@ def _is_normal(scale: Numbers, cells: Array, residuals: Array) -> bool:
         _KURTOSIS_RANGE[0] < kurtosis < _KURTOSIS_RANGE[1]
     )
     piled = max((cells == cells.min()).sum(), (cells == cells.max()).sum())
-    is_piled = piled > max(_MOST_PILED * count, _FEWEST_DONORS)
+    is_piled = piled > max(_MOST_PILED * count, FEWEST_DONORS)
     below, above = tail_probabilities(scale, scale.encode(cells) - residuals, sigma)
     outside = np.mean(below + above)
     return not (is_skewed or has_other_tails or is_piled or outside > _MOST_OUTSIDE)
-
-
-def _intervals(cells: Array) -> Intervals:
-    """Cuts near normal quantiles, which never part equal values and leave each interval a few donors."""
-    donors = np.sort(cells)
-    at_quantiles = donors[(_CUT_SHARES * len(donors)).astype(np.intp)]
-    is_tied = np.searchsorted(donors, at_quantiles, "right") - np.searchsorted(donors, at_quantiles) > 1
-    cuts = np.union1d(
-        np.searchsorted(donors, at_quantiles), np.searchsorted(donors, at_quantiles[is_tied], "right")
-    )
-    starts = [0]
-    for cut in cuts.tolist():
-        if min(cut - starts[-1], len(donors) - cut) >= _FEWEST_DONORS:
-            starts.append(cut)
-    return Intervals(donors, np.array(starts))

@@ -23,7 +23,7 @@ from oddsmith.imputation.bounds import Bounds
 from oddsmith.imputation.cell_draws import IncompleteColumn
 from oddsmith.imputation.column_models import choose_model, outcome_numbers, residuals_of
 from oddsmith.imputation.imputed_data import cells_of, filled
-from oddsmith.imputation.outcome_model import outcome_regression
+from oddsmith.imputation.outcome_model import linear_outcome_shape, outcome_regression
 from oddsmith.imputation.random_intercepts import Grouping
 from oddsmith.imputation.regression import ColumnOutcome, Regression
 from oddsmith.imputation.scales import Categories, Numbers
@@ -111,8 +111,9 @@ class _Builder:
         outcome = study.outcome[0]
         counted = self._counted(outcome, is_last=not self.auxiliary)
         analysis, family = outcome_regression(study, self.table, replace(right, terms=tuple(terms)), counted)
-        analysis = self._with_possible_outcomes(analysis)
-        self.methods[outcome] = "the analysis model"
+        analysis = self._with_shape(self._with_possible_outcomes(analysis))
+        is_among_observed = analysis.shape is not None and bool(self.auxiliary)
+        self.methods[outcome] = "the analysis model" + ", among the observed values" * is_among_observed
 
         regressions = {outcome: analysis}
         earlier = [*self._terms_without(None), *self._outcome_terms(analysis)]
@@ -144,6 +145,13 @@ class _Builder:
             rows = np.flatnonzero(~is_missing(self.study.table.columns[name]))
             scale = outcome_numbers(cells_of(self.columns[name])[rows], self._others(name, rows), bounds)
         return replace(analysis, outcome=ColumnOutcome(name, scale))
+
+    def _with_shape(self, analysis: Regression) -> Regression:
+        if analysis.model.distribution.linear_model is None:
+            return analysis
+        complete = [name for name in analysis.columns if name not in self.study.incomplete]
+        covariates = self._numbers(complete, np.arange(len(self.table)))
+        return replace(analysis, shape=linear_outcome_shape(analysis, self.study, self.table, covariates))
 
     def _guess(self, name: str, random: np.random.Generator) -> Array:
         """Fill the column with random observed values, and return the rows whose values remain unknown."""
@@ -253,12 +261,17 @@ class _Builder:
         return levels[1:].tolist() if len(levels) <= _MOST_INDICATORS else []
 
     def _others(self, name: str, rows: Array) -> Array:
-        """The other columns in these rows as standardised numbers, (n, p), given which a shape is judged."""
+        """The other columns in these rows, given which a shape is judged."""
+        names = (*self.study.outcome, *self.covariates, *self.auxiliary)
+        return self._numbers([other for other in names if other != name], rows)
+
+    def _numbers(self, names: Sequence[str], rows: Array) -> Array:
+        """Columns in these rows as numbers (n, p) with a standard deviation of 1, after a column of zeros."""
         numbers = [np.zeros(len(rows))]
-        for other in (*self.study.outcome, *self.covariates, *self.auxiliary):
+        for name in names:
             # Only a column within the outcome's ifelse() or is.na() can still lack a value.
-            cells = np.nan_to_num(cells_of(self.columns[other])[rows].astype(float))
-            for level in self._indicated_levels(other) if other != name else ():
+            cells = np.nan_to_num(cells_of(self.columns[name])[rows].astype(float))
+            for level in self._indicated_levels(name):
                 values = cells if level is None else 1.0 * (cells == level)
                 numbers.append(values / (values.std() or 1))
         return np.column_stack(numbers)

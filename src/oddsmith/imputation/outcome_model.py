@@ -1,5 +1,6 @@
 """The analysis model as a regression of the imputation model, which needs a true distribution of the outcome."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,9 +17,10 @@ from oddsmith.families import (
     NegativeBinomial,
 )
 from oddsmith.formula import RightHandSide
+from oddsmith.imputation.outcome_shape import OutcomeShape, departs_from_normal, is_resolved, spread_index
 from oddsmith.imputation.parameter_draws import Posterior, starting_parameters
 from oddsmith.imputation.regression import ColumnOutcome, Regression
-from oddsmith.imputation.scales import Categories, Numbers, Scale
+from oddsmith.imputation.scales import Categories, Intervals, Numbers, Scale
 from oddsmith.imputation.study import Study
 from oddsmith.model.problem import Problem, prepare
 from oddsmith.model.request import Request
@@ -78,18 +80,54 @@ def _nearest_distribution(
 
 def _is_overdispersed(regression: Regression, study: Study, table: Table) -> bool:
     """Pearson's test in the complete rows, as the squared score of the main predictor over its variance."""
-    names = (*study.outcome, *study.covariates)
-    complete = ~np.logical_or.reduce([is_missing(study.table.columns[name]) for name in names])
-    freedom = complete.sum() - len(regression.centre)
-    if freedom < 1:
+    if (fit := _complete_case_fit(regression, study, table)) is None:
         return False
+    y, eta = fit
+    distribution = regression.model.distribution
+    variances = distribution.expected_information(y, eta)[0, 0]
+    squares = (distribution.derivatives(y, eta, 1)[1][0] ** 2 / variances)[variances > 0]
+    freedom = y.shape[1] - len(regression.centre)
+    return bool(squares.sum() > freedom + _OVERDISPERSED * np.sqrt(2 * freedom))
+
+
+def linear_outcome_shape(
+    regression: Regression, study: Study, table: Table, covariates: Array
+) -> OutcomeShape | None:
+    """That of a linear model, if the complete rows speak against normal errors of one variance, and that matters.
+
+    `covariates` (n, p) are those without blanks, as standardised numbers.
+    """
+    has_weighed_cells = bool(set(study.incomplete) & set(regression.columns)) or (
+        bool(study.auxiliary) and study.outcome[0] in study.incomplete
+    )
+    if not has_weighed_cells or (fit := _complete_case_fit(regression, study, table)) is None:
+        return None
+    means = fit[1][0]
+    residuals = fit[0][0] - means
+    if not is_resolved(means, residuals):
+        return None
+    v = spread_index(means, residuals, covariates, _rows_with((*study.outcome, *study.covariates), study))
+    if not (v.any() or departs_from_normal(means, residuals)):
+        return None
+    intervals = Intervals.of(regression.y(table, np.flatnonzero(_rows_with(study.outcome, study)))[0])
+    return OutcomeShape.of(intervals, v) if len(intervals.starts) > 1 else None
+
+
+def _complete_case_fit(regression: Regression, study: Study, table: Table) -> tuple[Array, Array] | None:
+    """The complete rows' outcomes (R, n) and fitted predictors (K, n), unless there are too few to fit."""
+    complete = _rows_with((*study.outcome, *study.covariates), study)
+    if complete.sum() <= len(regression.centre):
+        return None
     regression = replace(regression, counted=complete)
     parameters = starting_parameters(regression, table)
     posterior = Posterior(regression, table, parameters)
-    eta = posterior.eta(parameters)
-    variances = regression.model.distribution.expected_information(posterior.y, eta)[0, 0]
-    squares = (posterior.derivatives(eta, 1)[1][0] ** 2 / variances)[variances > 0]
-    return bool(squares.sum() > freedom + _OVERDISPERSED * np.sqrt(2 * freedom))
+    return posterior.y, posterior.eta(parameters)
+
+
+def _rows_with(names: Sequence[str], study: Study) -> Array:
+    """Which rows have nothing to be imputed in these columns."""
+    blanks = [is_missing(study.table.columns[name]) for name in study.incomplete if name in names]
+    return ~np.logical_or.reduce([np.zeros(len(study.table), bool), *blanks])
 
 
 def _outcome(study: Study, problem: Problem, table: Table) -> ColumnOutcome | Array:

@@ -136,12 +136,20 @@ def starting_parameters(regression: Regression, table: Table) -> Parameters:
 def draw_parameters(
     regression: Regression, table: Table, parameters: Parameters, random: np.random.Generator
 ) -> tuple[Parameters, Array]:
-    """The coefficients given the intercepts, and then each set of intercepts given the rest.
+    """The next draw after these `parameters`, and the predictors (K, n) that it gives the counted rows."""
+    draw = _draw_plain_linear if regression.is_plain_linear else _draw_in_turn
+    drawn, eta = draw(regression, table, parameters, random)
+    if regression.shape is not None:
+        y = regression.y(table, regression.rows)[0]
+        density = regression.shape.drawn(y, eta[0], regression.rows, parameters.density, random)
+        drawn = replace(drawn, density=density)
+    return drawn, eta
 
-    With them come the predictors (K, n) that they give the counted rows.
-    """
-    if regression.is_plain_linear:
-        return _draw_plain_linear(regression, table, parameters, random)
+
+def _draw_in_turn(
+    regression: Regression, table: Table, parameters: Parameters, random: np.random.Generator
+) -> tuple[Parameters, Array]:
+    """The coefficients given the intercepts, and then each set of intercepts given the rest."""
     coupled = int(random.integers(len(parameters.intercepts))) if parameters.intercepts else None
     posterior = Posterior(regression, table, parameters, coupled)
     is_linear = regression.model.distribution.linear_model is not None

@@ -14,6 +14,7 @@ from oddsmith.estimators.starting_values import constant_start
 from oddsmith.formula import Basis, as_factor, evaluate
 from oddsmith.formula.terms import columns_of
 from oddsmith.imputation.imputed_data import cells_of, with_cells
+from oddsmith.imputation.outcome_shape import OutcomeDensity, OutcomeShape
 from oddsmith.imputation.random_intercepts import Grouping, RandomIntercepts
 from oddsmith.imputation.scales import Scale
 from oddsmith.model.blocks import Model
@@ -28,11 +29,15 @@ _LEAST_PRECISION = 1e-8
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
-    """A draw of the working `coefficients` and the `intercepts`, and the `mode` around which it was made."""
+    """A draw of the working `coefficients` and the `intercepts`, and the `mode` around which it was made.
+
+    A regression with a `shape` also has a draw of its outcome's `density`.
+    """
 
     coefficients: Array
     mode: Array
     intercepts: tuple[RandomIntercepts, ...] = ()
+    density: OutcomeDensity | None = None
 
     def add_intercepts(self, eta: Array, rows: Array) -> Array:
         for intercepts in self.intercepts:
@@ -56,6 +61,7 @@ class Regression:
         outcome: A column, or y (R, n) itself where that never changes.
         counted: Which rows are in its likelihood: all, those whose outcome was observed, or one of each group.
         centre: The prior's mean, and `precision` its diagonal precision.
+        shape: For a linear analysis model whose errors are not normal, what stands in for their density.
     """
 
     model: Model
@@ -64,6 +70,7 @@ class Regression:
     groupings: tuple[Grouping, ...]
     centre: Array
     precision: Array
+    shape: OutcomeShape | None = None
 
     @classmethod
     def of(
@@ -104,6 +111,14 @@ class Regression:
             cells = cells_of(table.columns[self.outcome.name])
             return self.outcome.scale.encode(cells if rows is None else cells.take(rows))[None]
         return self.outcome if rows is None else self.outcome.take(rows, axis=1)
+
+    def log_likelihoods(self, y: Array, eta: Array, rows: Array, parameters: Parameters) -> Array:
+        """Those (C k,) of k rows' outcomes (R, k), at C sets of predictors (K, C k)."""
+        copies = eta.shape[1] // len(rows)
+        y = np.concatenate([y] * copies, axis=1)
+        if parameters.density is not None:
+            return parameters.density.log_likelihoods(y[0], eta[0], np.tile(rows, copies))
+        return self.model.distribution.derivatives(y, eta, 1)[0]
 
     @cached_property
     def _plain_numbers(self) -> dict[str, int]:

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtr
 
 from oddsmith.data.columns import Array
 
 # Numbers with more decimals count as not rounded.
 MOST_DECIMALS = 4
+# Intervals a quarter of a latent standard deviation wide lose 0.5% of its variance (Sheppard's correction).
+_CUT_SHARES = ndtr(np.linspace(-3, 3, 25))
+FEWEST_DONORS = 4
 
 
 class Scale(ABC):
@@ -54,6 +58,21 @@ class Intervals(Scale):
 
     donors: Array
     starts: Array
+
+    @classmethod
+    def of(cls, cells: Array) -> "Intervals":
+        """Cuts near normal quantiles, which never part equal values and leave each interval a few donors."""
+        donors = np.sort(cells)
+        at_quantiles = donors[(_CUT_SHARES * len(donors)).astype(np.intp)]
+        is_tied = np.searchsorted(donors, at_quantiles, "right") - np.searchsorted(donors, at_quantiles) > 1
+        cuts = np.union1d(
+            np.searchsorted(donors, at_quantiles), np.searchsorted(donors, at_quantiles[is_tied], "right")
+        )
+        starts = [0]
+        for cut in cuts.tolist():
+            if min(cut - starts[-1], len(donors) - cut) >= FEWEST_DONORS:
+                starts.append(cut)
+        return cls(donors, np.array(starts))
 
     def encode(self, cells: Array) -> Array:
         return np.searchsorted(self.donors[self.starts[1:]], cells, side="right").astype(float)

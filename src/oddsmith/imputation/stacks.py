@@ -59,6 +59,11 @@ def _numbering_column(stack: Table, by: str) -> str:
     """`by`, or if it is the default and absent, the column that Stata or SPSS writes in its place."""
     candidates = STACK_COLUMNS if by == ".imp" else (by,)
     name = next((name for name in candidates if name in stack.columns), None)
+    if name is None and _STATA_MARK in stack.columns and "_mi_m" not in stack.columns:
+        raise OddsmithError(
+            "These data have Stata's mi settings, but no '_mi_m' that numbers the imputations, as in the wide "
+            'style. Run "mi convert flong" in Stata, and save them again.'
+        )
     if name is None:
         error = unknown("column", by, stack.columns)
         raise OddsmithError(
