@@ -88,5 +88,5 @@ def test_notes_give_the_files_labels_the_offset_and_the_rows_left_out(tmp_path):
     fit = om.fit(formula, tmp_path / "births.dta", "poisson", where="race == 1")
     for table in (fit.ratio_table(), fit.contrast_table("smoke"), fit.attributable_table("smoke")):
         notes = " ".join(table.sheet.notes)
-        assert "93 observations where Race = White. A missing value left out 3 more rows." in notes
+        assert "93 observations where Race = White. Missing values excluded 3 more." in notes
         assert "The offset is log(age)." in notes and "Smoking" in str(table)

@@ -46,7 +46,7 @@ def test_the_interaction_is_tested_in_the_measure_shown(fit, measure, expected, 
 def test_an_expression_and_an_average_over_other_interactions():
     analysis = om.fit("low ~ smoke * lwt", BIRTHWT).subgroups("smoke", "age >= 25", labels={"age": "Age"})
     older = analysis.frame.iloc[2]
-    assert (older["by"], older["subgroup"]) == ("Age", "≥ 25")
+    assert (older["by"], older["subgroup"]) == ("Age", "≥25")
     assert older[[*FIGURES, "p_interaction"]].tolist() == approx(
         [1.9134405, 0.63058442, 5.8061288, 0.79299987]
     )
@@ -131,7 +131,7 @@ def test_rows_that_lack_the_subgroup_are_left_out_of_it_alone():
         "first visit": 170,
         "ht": 189,
     }
-    assert "first visit is missing in 19 rows" in analysis.markdown()
+    assert "first visit is missing in 19 observations" in analysis.markdown()
 
 
 def test_a_column_may_be_added_later_but_the_models_own_may_not_change():

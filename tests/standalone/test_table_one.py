@@ -55,7 +55,7 @@ def test_as_a_journal_prints_it():
         # (1/3) / √(2/9)
         ["smokes, n (%)", "3 (50.0%)", "1 (33.3%)", "2 (66.7%)", "0.707"],
     ]
-    assert "1 row that lacks arm" in table.markdown()
+    assert "1 observation that lacks arm" in table.markdown()
 
 
 def test_frequencies_are_repeated_rows():
@@ -158,7 +158,7 @@ def test_the_flow_words_its_conditions_with_the_labels(labelled):
     where = ["smoke == 'Never' & (race %in% 1:2 | lwt >= 100)", "!is.na(race)"]
     table = om.fit("low ~ lwt", labelled, where=where, missing=999).flow_table(labels={"race": "Race"})
     steps = ["Smoking = Never and (Race is one of 1, 2 or Weight (lb) ≥ 100)", "Race is known"]
-    assert [line[0] for line in lines(table)] == ["All rows", *steps, "No missing value"]
+    assert [line[0] for line in lines(table)] == ["All observations", *steps, "No missing value"]
 
 
 def test_labels_that_may_be_slips_bring_a_warning():

@@ -243,9 +243,9 @@ class DoseResponse:
         if self.measure:
             yield how_standardised(view, self.measure)
         elif averaged:
-            yield f"The effect depends on {listing(averaged)}, and is averaged over the rows on the link's scale."
+            yield f"The effect depends on {listing(averaged)}, and is averaged on the link's scale."
         if (self.measure or averaged) and may_be_blank(view.problem.model.layout.schema, self.focus.name):
-            yield f"Only rows with a value of {self.name} are averaged."
+            yield f"Only observations with a value of {self.name} are averaged."
         if view.is_multilevel:
             yield f"Estimates are {'averaged over' if self.measure else 'conditional on'} the group effects."
         if self.shape.lines():

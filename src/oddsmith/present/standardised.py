@@ -152,7 +152,7 @@ def in_rate_unit(effects: Iterable[Effect], view: FitView) -> list[Effect]:
 
 
 def standard_population(view: FitView) -> str:
-    return "the rows used" if view.assumes(Assumption.EQUAL_SAMPLING) else "the weighted population"
+    return "the sample" if view.assumes(Assumption.EQUAL_SAMPLING) else "the weighted population"
 
 
 def how_standardised(view: FitView, measure: Standardised) -> str:

@@ -190,7 +190,7 @@ def _labels_for(view: FitView, variable: Variable, text: str) -> dict[str, str]:
             name = view.name(column)
         case Chain((operator,), (Name(column), Literal(value))) if operator in _SIDES:
             name = view.name(column)
-            truths = [f"{sign} {value}" for sign in _SIDES[operator]]
+            truths = [f"{sign}{value}" for sign in _SIDES[operator]]
         case _:
             name = written.spelled_with({column: view.name(column) for column in written.columns})
             name = name.replace(" >= ", " ≥ ").replace(" <= ", " ≤ ").replace("`", "")

@@ -15,11 +15,13 @@ from oddsmith.present.fit_view import FitView
 from oddsmith.present.plots import choices
 from oddsmith.present.plots.canvas import DASHES, GREY, PALE, POINTS, Canvas, date_ticks, palette
 from oddsmith.present.plots.forest import LARGEST_LOG, label_ratios
+from oddsmith.present.tables.footnotes import adjustment_notes
 
 # The share of the rows that is left out at each end, where a curve rests on next to nothing.
 _TAIL = 0.01
 _CURVE_POINTS = 60
 _MOST_BINS = 40
+_SHORT_PHRASE = 20
 # As shares of the axes' height: the histogram's tallest bar, the gap above it, and the room for the tests.
 _HISTOGRAM_HEIGHT = 0.13
 _CLEARANCE = 0.04
@@ -72,17 +74,21 @@ def ratio(
     what = "Difference in the linear predictor" if effect.measure == COEFFICIENT else effect.shown_measure
     if effect.measure == COEFFICIENT and view.distribution.linear_model is not None:
         what = "Difference in means"
-    canvas.label(
-        response.name, f"{what} for {view.outcome} ({view.interval(level)}{', log scale' * effect.is_ratio})"
-    )
+    scale = f"({view.interval(level)}{', log scale' * effect.is_ratio})"
+    canvas.label(response.name, f"{what} for {_unbroken(view.outcome)} {_unbroken(scale)}")
     against = view.number(response.focus.name, response.reference)
-    canvas.remarks.append(f"The reference is {against}. Bars show how the rows are distributed.")
+    canvas.remarks.append(f"The reference is {against}. Bars show how the observations are distributed.")
     if values[0] > response.focus.span[0] or values[-1] < response.focus.span[1]:
         canvas.remarks.append(f"Up to {_TAIL:.0%} of them lie beyond each end.")
-    canvas.remarks += response.remarks()
+    canvas.remarks += [*adjustment_notes(view, [effect]), *response.remarks()]
     if response.measure:
         choices.remark_on_excerpt(view, view.averaged, canvas)
     return f"{what} by {response.name}, against {against}, with its {view.interval(level)}."
+
+
+def _unbroken(phrase: str) -> str:
+    """A short phrase stays on one line of a label."""
+    return phrase.replace(" ", "\N{NO-BREAK SPACE}") if len(phrase) <= _SHORT_PHRASE else phrase
 
 
 def _plotted_values(response: DoseResponse) -> Array:

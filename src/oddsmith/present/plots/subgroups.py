@@ -18,6 +18,7 @@ from oddsmith.present.plots.forest import (
     write,
     write_section,
 )
+from oddsmith.present.tables.footnotes import adjustment_notes
 from oddsmith.present.tables.sheet import TextColumn
 from oddsmith.present.tables.subgroups import SubgroupTable
 
@@ -56,7 +57,7 @@ def subgroup_forest(table: SubgroupTable, canvas: Canvas) -> str:
     canvas.remarks.append(
         f"{capitalised(table.effects[0].measure)}s for {table.view.outcome} by {table.subject}."
     )
-    canvas.remarks += table.remarks()
+    canvas.remarks += [*adjustment_notes(table.view, table.effects), *table.remarks()]
     return f"The effect of {table.subject} in each subgroup. The dashed line marks no association."
 
 

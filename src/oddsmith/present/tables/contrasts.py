@@ -60,7 +60,7 @@ def contrast_table(
     columns = figure_columns(header, frame, [float(asked.exponentiate)] * len(frame), digits, is_percent)
     notes = [] if has_parts else [f"Estimates are for the {measures[0].meaning}."]
     if is_link and _has_free_modifier(view, asked):
-        notes.append("Interacting predictors are averaged over the rows, on the scale of the link.")
+        notes.append("Interacting predictors are averaged over the sample, on the scale of the link.")
     if not is_link:
         notes.append(standardisation_note(view, asked.data is not None, bool(asked.by)))
     notes += ["Differences are in percentage points."] * is_percent

@@ -131,7 +131,7 @@ class Counter:
 
     def notes(self) -> Iterator[str]:
         if (name := self.cluster_name) is not None:
-            yield f"N counts rows. No. of {name} counts those with any row at that level."
+            yield f"N counts observations. No. of {name} counts those with any at that level."
         if self.view.exposure:
             yield f"Rates are {self.view.per_exposure(self.rate_unit)}."
 

@@ -10,7 +10,7 @@ import pandas as pd
 from oddsmith.present.dose_response import DoseResponse, values_within
 from oddsmith.present.effects import MAIN, Effect, Line, capitalised, with_figures
 from oddsmith.present.rounding import column_decimals
-from oddsmith.present.tables.footnotes import caveats, interval_note, model_notes, other_predictors
+from oddsmith.present.tables.footnotes import adjustment_notes, caveats, interval_note, model_notes
 from oddsmith.present.tables.publication import PublicationTable
 from oddsmith.present.tables.ratios import estimate_columns, estimate_header, sheet_of
 from oddsmith.present.terminal import printable
@@ -61,10 +61,10 @@ def dose_response_table(
         *model_notes(view, effects),
         *(f"{line}." for line in response.shape.lines()),
         *response.remarks(),
+        *adjustment_notes(view, effects),
+        interval_note(view, None),
+        *caveats(view),
     ]
-    if others := other_predictors(view, effects):
-        notes.append(f"Adjusted for {others}.")
-    notes += [interval_note(view, None), *caveats(view)]
     plain = f"{effects[0].measure}s for {view.outcome} by {response.name}"
     sheet = sheet_of(
         plain if title is None else printable(title), response.name, lines, columns, [*dict.fromkeys(notes)]

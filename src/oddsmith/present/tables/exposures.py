@@ -76,7 +76,7 @@ def figure_columns(
 
 
 def standardisation_note(view: FitView, has_data: bool, has_strata: bool) -> str:
-    whom = "the rows given" if has_data else standard_population(view)
+    whom = "the data given" if has_data else standard_population(view)
     return (
         f"Estimates compare the model's predictions, standardised to {whom}{' in each group' * has_strata}."
     )

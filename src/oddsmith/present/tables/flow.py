@@ -25,9 +25,9 @@ def published_flow(
     if sample.missing:
         names = {**sample.column_labels, **labels}
         by_column = "; ".join(f"{names.get(name, name)}: {count:,}" for name, count in sample.missing.items())
-        notes.append(f"Rows with a missing value in {by_column}.")
+        notes.append(f"Missing values in {by_column}.")
     others = (step.criterion[:1].upper() + step.criterion[1:] for step in sample.exclusions)
-    steps = ["All rows", *worded_conditions(sample, labels), *others]
+    steps = ["All observations", *worded_conditions(sample, labels), *others]
     rows = [
         Row(
             [
@@ -38,8 +38,8 @@ def published_flow(
         for index, step in enumerate(steps)
     ]
     sheet = Sheet(
-        "Selection of the rows" if title is None else printable(title),
-        [["Step"], *counts.values()],
+        "Selection of the sample" if title is None else printable(title),
+        [["Inclusion criterion"], *counts.values()],
         [False] + [True] * len(counts),
         rows,
         list(map(printable, notes)),

@@ -45,7 +45,7 @@ def sample_note(view: FitView) -> str:
     subgroup = printable(f" where {conditions}") if conditions else ""
     note = f"{view.distribution.wording.title}, {amount(sample.nobs)} observations{subgroup}."
     if count := sample.incomplete:
-        note += f" A missing value left out {count:,} more row{'s' * (count > 1)}."
+        note += f" Missing values excluded {count:,} more."
     return note
 
 
@@ -68,7 +68,7 @@ def design_notes(view: FitView, averaged: bool) -> Iterator[str]:
         yield f"The offset is {' + '.join(view.name(offset.label) for offset in offsets)}."
     if (sets := view.problem.sets) is not None:
         yield (
-            f"Rows are compared within {amount(sets.counts.total)} sets (by {view.name(sets.key.term.label)}), of "
+            f"Comparisons are within {amount(sets.counts.total)} sets (by {view.name(sets.key.term.label)}), of "
             f"which {amount(sets.counts.discordant)} are discordant in some predictor."
         )
     if view.absorbed:
@@ -85,9 +85,11 @@ def _standardisation_notes(view: FitView, measure: Standardised, effects: Sequen
     schema = view.problem.model.layout.schema
     numbers = [effect.term.label for effect in effects if effect.level is None and effect.has_estimate]
     if incomplete := dict.fromkeys(view.name(name) for name in numbers if may_be_blank(schema, name)):
-        yield f"For {listing(incomplete)}, they are standardised to the rows that have a value."
-    if any(effect.is_derived and math.isnan(effect.estimate) for effect in effects):
-        yield "An estimate is absent where the model has no prediction for some row at that value."
+        yield f"For {listing(incomplete)}, they are standardised to those who have a value."
+    if any(
+        effect.is_derived and math.isnan(effect.estimate) for effect in effects if not effect.is_reference
+    ):
+        yield "An estimate is absent where the model has no prediction for some observation at that value."
     if measure is Standardised.DIFFERENCE:
         yield "Differences are in percentage points."
     if measure is Standardised.RATE_DIFFERENCE:
@@ -102,6 +104,8 @@ def reading_notes(views: Sequence[FitView], effects: Sequence[Effect]) -> Iterat
     if any(effect.per == 1 for effect in numbers):
         unless = " unless stated" if any(effect.per != 1 for effect in numbers) else ""
         yield f"For a number, the estimate is per unit{unless}."
+    if any(effect.standardised for effect in numbers):
+        yield "A number's estimate compares the sample with the same sample one step higher."
     if any(effect.tested_df and not effect.is_product for effect in effects):
         tested = ": its p is from Wald's test that it is flat" * has_tests
         yield f"A curve is a spline or polynomial, and has no single estimate{tested}."
@@ -132,6 +136,11 @@ def other_predictors(view: FitView, effects: Sequence[Effect]) -> str:
     """The names of the predictors that have no line among these, or nothing if there are none."""
     shown = {name for effect in effects if not effect.is_product for name in columns_of(effect.term)}
     return predictors_besides(view, shown)
+
+
+def adjustment_notes(view: FitView, effects: Sequence[Effect]) -> list[str]:
+    others = other_predictors(view, effects)
+    return [f"Adjusted for {others}."] if others else []
 
 
 def predictors_besides(view: FitView, shown: Collection[str]) -> str:

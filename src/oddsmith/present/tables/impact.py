@@ -160,7 +160,7 @@ def attributable_table(
     terms = " and ".join(exposure_name(view, term) for term in asked.terms)
     notes = [
         f"The attributable fraction is the share of the cases of {_cases(view)} that would not occur "
-        f"if every row had {terms} at {printable(records[0]['reference'])}. It is causal only if the model "
+        f"if all had {terms} at {printable(records[0]['reference'])}. It is causal only if the model "
         "removes all confounding."
     ]
     if frame["measure"].nunique() > 1:
@@ -170,7 +170,7 @@ def attributable_table(
     if uses_odds_ratios(view.problem, asked.case_control):
         notes.append("Odds ratios stand for risk ratios, and the exposures are those of the cases.")
     elif asked.data is not None:
-        notes.append("The cases are those expected in the rows given.")
+        notes.append("The cases are those expected in the data given.")
     methods = ["Intervals are found on the scale of log(1 − fraction)."] * (len(columns) > 1)
     sheet = sheet_of(
         f"Fraction of {view.outcome} attributable to {terms}" if title is None else printable(title),

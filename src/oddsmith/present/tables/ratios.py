@@ -77,11 +77,13 @@ def ratio_table(
     for name, model in models.items():
         header = estimate_header(name, view, effects, options.level)
         columns += _model_columns(header, model, shown, digits, view.has_tests, NO_FIGURE)
+    if any(models):
+        notes += _abbreviation_notes(effects)
     if crude:
         but = ", or with those that it is given within" * any(effect.within for effect in effects)
         kept = " It keeps the group terms." * view.is_multilevel + " It keeps the sets." * has_sets
         notes.append(
-            f"A crude estimate comes from a model of that predictor alone{but}, on the same rows.{kept}"
+            f"A crude estimate comes from a model of that predictor alone{but}, in the same sample.{kept}"
         )
     if options.terms and (others := other_predictors(view, effects)):
         notes.append(f"The model also adjusts for {others}.")
@@ -216,7 +218,12 @@ def _notes_on_models(
     models_of: dict[str, list[str]] = {}
     for name, view in views.items():
         effects = by_model[name]
-        of_model = [*model_notes(view, effects), interval_note(view, options.ci), *caveats(view)]
+        of_model = [
+            *model_notes(view, effects),
+            interval_note(view, options.ci),
+            *_abbreviation_notes(effects),
+            *caveats(view),
+        ]
         if options.terms and (others := other_predictors(view, effects)):
             of_model.append(f"Also adjusted for {others}.")
         for note in of_model:
@@ -249,6 +256,12 @@ def _abbreviated(measure: str) -> str:
     for name, letters in _ABBREVIATIONS.items():
         measure = measure.replace(name, letters)
     return measure
+
+
+def _abbreviation_notes(effects: Sequence[Effect]) -> list[str]:
+    measure, *others = {effect.measure for effect in effects} or {COEFFICIENT}
+    is_abbreviated = measure in _ABBREVIATIONS and not others
+    return [f"{_ABBREVIATIONS[measure]} is the {measure.lower()}."] if is_abbreviated else []
 
 
 def _cluster_counts(view: FitView) -> dict[str, str]:

@@ -15,10 +15,10 @@ from oddsmith.present.rounding import NO_FIGURE, column_decimals, in_column, sho
 from oddsmith.present.subgroups import Division
 from oddsmith.present.tables.counts import Count, Counter, Group, whole
 from oddsmith.present.tables.footnotes import (
+    adjustment_notes,
     caveats,
     interval_note,
     model_notes,
-    other_predictors,
     weighting_notes,
 )
 from oddsmith.present.tables.ratios import estimate_columns, estimate_header, sheet_of
@@ -151,8 +151,7 @@ class SubgroupTable:
         view = self.view
         overall = [effect for effect in self.effects if not effect.within]
         yield from model_notes(view, overall)
-        if others := other_predictors(view, overall):
-            yield f"Adjusted for {others}."
+        yield from adjustment_notes(view, overall)
         yield "Each variable's estimates come from the model with that variable and its interaction added."
         yield from self.remarks()
         yield interval_note(view, ci)
@@ -181,7 +180,7 @@ class SubgroupTable:
         """What the figures could be misread without."""
         first = self.effects[0]
         if first.standardised:
-            yield f"Each subgroup's {first.standardised.noun.lower()}s are standardised to its own rows."
+            yield f"Each subgroup's {first.standardised.noun.lower()}s are standardised to its own members."
         if self.view.has_tests:
             tested = first.measure.lower() + ("" if self._has_one_comparison else " of every level")
             yield f"The p for interaction is from Wald's test that the {tested} is the same in all subgroups."
@@ -190,7 +189,7 @@ class SubgroupTable:
         fitted = self.view.problem.sample.rows
         for entry in self._one_per_division:
             if (lacking := fitted - entry.division.view.problem.sample.rows) > 0:
-                yield f"{entry.by} is missing in {lacking:,} rows, which its subgroups leave out."
+                yield f"{entry.by} is missing in {lacking:,} observations, which its subgroups leave out."
 
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame([*map(_record, self.entries)])

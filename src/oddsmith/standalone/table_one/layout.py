@@ -148,10 +148,10 @@ class Layout:
         if sample.conditions:
             conditions = "; ".join(worded_conditions(sample, self.labels))
             left = "" if participants.is_imputed else f": {sample.eligible:,} of {sample.given:,}"
-            yield f"Rows where {conditions}{left}."
+            yield f"Observations where {conditions}{left}."
         yield from (note.message for note in sample.notes)
         if participants.by is not None and (count := participants.without_group):
-            rows = "1 row that lacks" if count == 1 else f"{count:,} rows that lack"
+            rows = "1 observation that lacks" if count == 1 else f"{count:,} observations that lack"
             yield f"Not counted: {rows} {self._name(participants.by)}."
 
     def _notes_on_figures(self, has_smd: bool) -> Iterator[str]:
