@@ -8,6 +8,7 @@ from pandas.testing import assert_frame_equal
 
 import oddsmith as om
 from oddsmith.design import patterns
+from oddsmith.inference.prediction.gridded_rows import GriddedRows
 
 pytestmark = pytest.mark.filterwarnings("ignore::oddsmith.OddsmithWarning")
 ROWS = 12_000
@@ -72,3 +73,20 @@ def test_patterns_keep_the_weight_and_leave_measurements_alone(data):
     merged = patterns.by_pattern(rows, ["smoke", "area"], outcomes=True)
     assert (merged.rows, merged.weight) == (12, data["n"].sum())
     assert patterns.by_pattern(rows, ["smoke", "w"], outcomes=False) is None
+
+
+def test_merging_changes_no_subgroup(data, monkeypatch):
+    fit = om.fit("event ~ smoke * age + w", data, weights="n")
+    merged = fit.subgroups("smoke", "area").frame
+    monkeypatch.setattr(patterns, "_FEWEST_ROWS", np.inf)
+    assert_frame_equal(merged, fit.subgroups("smoke", "area").frame, rtol=1e-9)
+
+
+@pytest.mark.parametrize("group", ["", "+ (1 | psu)"])
+def test_numbers_that_share_a_grid_have_the_ratios_of_their_own_margins(data, monkeypatch, group):
+    fit = om.fit(f"grade ~ age + w + n + smoke {group}", data[:3000], "ordinal")
+    frame = fit.ratio_table(measure="risk ratio", terms=["age", "w"], crude=False).frame
+    monkeypatch.setattr(GriddedRows, "of", lambda predictor, strata: None)
+    expected = fit.margins(["age", "w"], kind="ratio").sort_values(["outcome", "term"])
+    figures = ["estimate", "conf_low", "conf_high"]
+    assert_allclose(frame.sort_values(["part", "term"])[figures], expected[figures], rtol=1e-8)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
+from operator import methodcaller
 
 import numpy as np
 
@@ -19,9 +20,8 @@ from oddsmith.formula.syntax import Name
 from oddsmith.inference.prediction.average_effects import Standardisation
 from oddsmith.inference.prediction.averages import Strata, warn_of
 from oddsmith.inference.prediction.blanks import may_be_blank, needed_blank
-from oddsmith.inference.prediction.counterfactuals import increased
 from oddsmith.inference.prediction.focal_variables import FocalVariable, in_bands
-from oddsmith.inference.prediction.predictor import Predictor, Rows
+from oddsmith.inference.prediction.predictor import Predictor
 from oddsmith.inference.prediction.sources import source_of
 from oddsmith.inference.testing.hypotheses import wald_test_of
 from oddsmith.model.assumptions import Assumption
@@ -173,22 +173,11 @@ def _less(estimates: Estimates, later: Array, first: Array) -> Estimates:
         )
 
 
-def _unchanged(rows: Rows) -> Rows:
-    return rows
-
-
-def risks_by(view: FitView, focus: FocalVariable, step: float) -> RisksOf:
+def risks_by(focus: FocalVariable, step: float) -> RisksOf:
     """At each level of a factor. For a number, as the rows are and with a step more."""
     if focus.levels:
         return lambda standardisation: standardisation.means_at_levels(focus)
-    return _risks_after_steps(view, {focus.name: step})
-
-
-def _risks_after_steps(view: FitView, steps: Mapping[str, float]) -> RisksOf:
-    schema = view.problem.model.layout.schema
-    changes = [partial(increased, schema, name=name, amount=step) for name, step in steps.items()]
-    number = next(iter(steps)) if len(steps) == 1 else None
-    return lambda standardisation: standardisation.means_after([_unchanged, *changes], number)
+    return methodcaller("means_after_steps", {focus.name: step})
 
 
 def outcomes_of(view: FitView) -> list[str | None]:
@@ -255,7 +244,7 @@ def _within_levels(
     choices = [level_cells(view, modifier, references) for modifier in modifiers]
     if not modifiers or math.prod(map(len, choices)) > MOST_CELLS:
         return
-    comparisons = RiskComparisons.of(view, measure, strata_by(view, modifiers), risks_by(view, focus, step))
+    comparisons = RiskComparisons.of(view, measure, strata_by(view, modifiers), risks_by(focus, step))
     for cell, figures in zip(crossed(choices), comparisons.figures(level).swapaxes(0, 1), strict=True):
         if not np.isnan(figures).all():
             yield from lines_of(view, focus, step, measure, figures, cell)
@@ -310,9 +299,9 @@ def standardised_effects(
     shared = {name: step for name, step in steps.items() if name not in alone}
     of_numbers = {}
     if shared:
-        together = RiskComparisons.of(view, measure, all_rows, _risks_after_steps(view, shared)).figures(
-            level
-        )
+        together = RiskComparisons.of(
+            view, measure, all_rows, methodcaller("means_after_steps", shared)
+        ).figures(level)
         of_numbers = dict(zip(shared, together[:, None], strict=True))
     effects: list[Effect] = []
     for focus in foci:
@@ -326,7 +315,7 @@ def standardised_effects(
             continue
         figures = of_numbers.get(focus.name)
         if figures is None:
-            figures = RiskComparisons.of(view, measure, all_rows, risks_by(view, focus, step)).figures(level)
+            figures = RiskComparisons.of(view, measure, all_rows, risks_by(focus, step)).figures(level)
         effects += lines_of(view, focus, step, measure, figures[:, 0], Cell((), {}))
         effects += _within_levels(view, focus, step, measure, references, level)
     return effects

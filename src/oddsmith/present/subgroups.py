@@ -12,6 +12,7 @@ import numpy as np
 
 from oddsmith import mention
 from oddsmith.data.columns import Array
+from oddsmith.design.patterns import by_pattern
 from oddsmith.diagnostics import OddsmithError, listing, unknown
 from oddsmith.formula import Term, Variable
 from oddsmith.inference.prediction.averages import Strata
@@ -116,7 +117,10 @@ def _from_coefficients(
         if coefficients.section.part.name in (main.name, main.beside)
     ]
     changes = [Assign(layout.schema, values) for values in (before, *after)]
-    means = sets[0].mean_design_rows(view.rows, strata, changes)
+    moved = (other for part in view.distribution.parts for other in terms_with(part, term))
+    columns = frozenset().union(*map(columns_of, moved))
+    rows = by_pattern(view.rows, sorted(columns), outcomes=False) or view.rows
+    means = sets[0].mean_design_rows(rows, strata, changes)
     differences = (means[1:] - means[0]).swapaxes(0, 1)
     result = Division(view, by)
 
@@ -186,7 +190,7 @@ def _from_risks(
             lines = lines_of(view, focus, step, measure, figures, cell)
             yield from (line for line in lines if not line.is_reference)
 
-    comparisons = RiskComparisons.of(view, measure, strata, risks_by(view, focus, step))
+    comparisons = RiskComparisons.of(view, measure, strata, risks_by(focus, step))
     result = Division(view, by, list(filled(comparisons)))
     for output, section in enumerate(dict.fromkeys(effect.section for effect in result.effects)):
         result.tests[section] = comparisons.equality_test(output)

@@ -4,7 +4,7 @@ With m(v) the mean over the rows of the prediction when the focal variable is se
 the adjusted means m(level), and their differences or ratios. A number has the mean of the rows' slopes.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -120,7 +120,7 @@ class Standardisation:
     """The effects of one `kind` over some rows. `reasons` gathers why any of them are NaN, or extrapolated.
 
     If the rows `are_fitted`, a survey's errors allow for their having been sampled. With `offsets`, which add up
-    to the log of a row's person-time, `means_at_levels` and `means_after` give rates.
+    to the log of a row's person-time, the methods whose names start with `means` give rates.
     """
 
     predictor: Predictor
@@ -198,6 +198,25 @@ class Standardisation:
         predictions = CounterfactualPredictions(self.predictor, {})
         probes = [partial(predictions.after, change) for change in changes]
         return _as_estimates(self._per_person_time(self._averages_with_value(number, probes), number))
+
+    def means_after_steps(self, steps: Mapping[str, float]) -> Estimates:
+        """`means_after` for the rows as they are, and then with a step added to each number in turn."""
+        layout = self.predictor.model.layout
+        increases = (
+            partial(increased, layout.schema, name=name, amount=step) for name, step in steps.items()
+        )
+        changes = [_unchanged, *increases]
+        grid = None if self._samples_rows else GriddedRows.of(self.predictor, self.strata)
+        rows = self._patterns or self.executor
+        if (
+            grid
+            and grid.pays(rows, len(changes))
+            and len(_linear_coefficients(layout, [*steps])) == len(steps)
+        ):
+            as_they_are = CounterfactualPredictions(self.predictor, {}).as_set
+            if means := grid.shifted_means(rows, as_they_are, changes):
+                return _as_estimates(self._per_person_time(means, None))
+        return self.means_after(changes, next(iter(steps)) if len(steps) == 1 else None)
 
     def _per_person_time(self, means: Averages, number: str | None) -> Averages:
         """Over that of the rows which have a value of any `number`."""
@@ -321,6 +340,10 @@ class Standardisation:
                 name, "slope", values, jacobian, undetermined, slopes.uncertainty, is_slope=True
             )
         return effects
+
+
+def _unchanged(rows: Rows) -> Rows:
+    return rows
 
 
 def _units(layout: Layout) -> list[float]:

@@ -123,6 +123,17 @@ class GriddedRows:
             by_probe.append([sum(arrays) for arrays in zip(*sums, strict=True)])
         return self._means(executor, *map(np.concatenate, zip(*by_probe, strict=True)))
 
+    def shifted_means(
+        self, executor: Executor, as_they_are: Probe, shifts: Sequence[Callable[[Rows], Rows]]
+    ) -> Averages | None:
+        """The means after each change, which must add the same to every design row. One grid then serves all."""
+        ((block, response, _),) = as_they_are(_some_row(executor))
+        points = self._points(executor, partial(_addend, as_they_are, 0), block)
+        if points is None:
+            return None
+        sums = [self._sums(points._replace(rows=shift(points.rows)), response) for shift in shifts]
+        return self._means(executor, *map(np.concatenate, zip(*sums, strict=True)))
+
     def adjusted_means(
         self, executor: Executor, variable: FocalVariable, at_first_level: Probe
     ) -> Averages | None:

@@ -30,7 +30,11 @@ def number_figures(x: Array, weights: Array | None, sampled: bool) -> Array:
 def _quartiles(x: Array, weights: Array | None, sampled: bool) -> Array:
     """Type 7 of Hyndman and Fan (1996) or, with sampling weights, the inverse of the distribution function."""
     if weights is None:
-        return np.quantile(x, _QUARTILES)
+        # NumPy sorts with vector instructions, and so is quicker at that than at selecting three quantiles.
+        ordered = np.sort(x)
+        positions = _QUARTILES * (len(x) - 1)
+        below, above = (ordered[end(positions).astype(np.intp)] for end in (np.floor, np.ceil))
+        return below + (positions % 1) * (above - below)
     if not sampled:
         return Sample.of(Listed([Weighted(x, weights)])).quantiles(_QUARTILES)
     values, weight_before = Weighted(x, weights).sorted()
