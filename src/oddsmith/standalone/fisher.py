@@ -59,10 +59,13 @@ class _Budget:
     def __init__(self) -> None:
         self.left = MAX_STEPS
 
-    def spend(self, steps: int) -> None:
-        self.left -= int(steps)
-        if self.left < 0:
+    def require(self, steps: int) -> None:
+        if steps > self.left:
             raise _TooManySteps
+
+    def spend(self, steps: int) -> None:
+        self.require(steps)
+        self.left -= int(steps)
 
 
 def fisher_test(counts: Array) -> Fisher:
@@ -126,8 +129,11 @@ def _network(rows: Array, columns: Array, budget: _Budget) -> list[_Stage]:
     """
     nodes = rows[None]
     stages = []
-    for total in columns[:-1]:
+    for done, total in enumerate(columns[:-1], 1):
+        before = budget.left
         source, cells = _fillings(nodes, total, budget)
+        # The columns ascend, so at least half of those to come cost as much as this one.
+        budget.require((before - budget.left) * ((len(columns) - 1 - done) // 2))
         left = nodes[source] - cells
         unplaced = nodes[0].sum()
         log_ways = _log_factorials(nodes)[source] - _log_factorials(cells) - _log_factorials(left)
