@@ -59,6 +59,15 @@ def test_merging_changes_no_figure(data, monkeypatch, outcome, options, measure)
     assert_frame_equal(merged, fit.ratio_table(measure=measure).frame, rtol=rtol, atol=1e-9)
 
 
+@pytest.mark.parametrize("measure", [None, "risk ratio"])
+@pytest.mark.parametrize("terms", ["smoke * age + area", "I(age > 45) + area", "cut(age, 3) + ns(psu, df=2)"])
+def test_merging_changes_no_recoded_term(data, monkeypatch, terms, measure):
+    fit = om.fit(f"event ~ {terms}", data)
+    merged = fit.ratio_table(measure=measure).frame
+    monkeypatch.setattr(patterns, "_FEWEST_ROWS", np.inf)
+    assert_frame_equal(merged, fit.ratio_table(measure=measure).frame, rtol=1e-5, atol=1e-9)
+
+
 def test_a_crude_risk_ratio_is_that_of_the_counts(data):
     frame = om.fit("event ~ age + smoke", data).ratio_table(measure="risk ratio").frame
     crude = frame.query("model == 'crude' and term == 'smoke'").iloc[1]

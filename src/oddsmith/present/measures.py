@@ -167,7 +167,9 @@ def _fitted_by_pattern(refit: Callable[[Problem], FitView], problem: Problem) ->
     patterns = by_pattern(problem.rows(), columns, True) if problem.assumptions.include(*needs) else None
     if patterns is None:
         return refit(problem)
-    return replace(refit(replace(problem, executor=patterns)), problem=problem)
+    view = refit(replace(problem, executor=patterns))
+    # An effect may be given at a number's quartiles, which must come from the same rows as the whole model's.
+    return replace(view, problem=problem) if problem.model.layout.schema.width and columns[1:] else view
 
 
 def _crude_columns(effect: Effect) -> frozenset[str]:
