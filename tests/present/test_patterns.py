@@ -99,3 +99,11 @@ def test_numbers_that_share_a_grid_have_the_ratios_of_their_own_margins(data, mo
     expected = fit.margins(["age", "w"], kind="ratio").sort_values(["outcome", "term"])
     figures = ["estimate", "conf_low", "conf_high"]
     assert_allclose(frame.sort_values(["part", "term"])[figures], expected[figures], rtol=1e-8)
+
+
+def test_a_slope_in_merged_rows_is_averaged_over_those_with_a_value(data):
+    rows = data.assign(age=data["age"].mask(data.index % 5 == 0))
+    fit = om.fit("event ~ ifelse(is.na(age), 0, age) + is.na(age) + smoke", rows)
+    risks = fit.predict(rows.dropna())["estimate"]
+    expected = fit.coef.iloc[1] * np.mean(risks * (1 - risks))
+    assert fit.margins("age")["estimate"].item() == pytest.approx(expected, rel=1e-6)

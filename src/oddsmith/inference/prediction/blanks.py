@@ -60,6 +60,10 @@ class SplitByBlank(Strata):
     def within(cls, whole: Strata, name: str) -> "SplitByBlank":
         return cls({**whole.levels, f"is.na({name})": (False, True)}, whole, name)
 
+    @property
+    def columns(self) -> list[str]:
+        return self.whole.columns
+
     def codes(self, table: Table) -> Array:
         return 2 * self.whole.codes(table) + is_missing(table.columns[self.name])
 
