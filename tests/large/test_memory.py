@@ -14,6 +14,7 @@ import oddsmith as om
 from oddsmith.data.large.packing import size_of
 from oddsmith.data.large.spool import Spool
 from oddsmith.inference.checks import tallies
+from oddsmith.inference.checks.tallies import Grid, Tally
 
 COUNT_PAGE_FAULTS = """
 import resource
@@ -84,7 +85,7 @@ def test_checks_keep_to_the_memory_limit_with_the_same_results(rows, monkeypatch
     frame, path = rows
     in_memory = om.fit("y ~ a + b", frame)
     expected = in_memory.goodness_of_fit()
-    monkeypatch.setattr(tallies, "_FEWEST_VALUES", 20_000)
+    monkeypatch.setattr(tallies, "_LEAST_LIMIT", 2e6)
     streamed = om.fit("y ~ a + b", path, memory_limit="1MB")
     tracemalloc.start()
     result = streamed.goodness_of_fit()
@@ -97,3 +98,43 @@ def test_checks_keep_to_the_memory_limit_with_the_same_results(rows, monkeypatch
     )
     # A table of all the patterns takes 10 MB.
     assert peak < 6e6
+
+
+def test_a_curve_for_each_of_several_levels_keeps_to_the_limit_too(rows, monkeypatch, tmp_path):
+    frame, _ = rows
+    frame = frame.assign(y=np.digitize(frame["a"] + frame["e"], [-1.5, -0.5, 0.5, 1.5]))
+    frame.to_parquet(tmp_path / "levels.parquet")
+    monkeypatch.setattr(tallies, "_LEAST_LIMIT", 2e6)
+    streamed = om.fit("y ~ a + b", tmp_path / "levels.parquet", "ordinal", memory_limit="1MB")
+    expected = om.fit("y ~ a + b", frame, "ordinal").classification().measures
+    tracemalloc.start()
+    result = streamed.classification()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    pd.testing.assert_frame_equal(result.measures, expected, rtol=1e-4)
+    # The five whole curves take 7 MB.
+    assert peak < 4e6
+
+
+@pytest.mark.parametrize("parts", [1, 7])
+@pytest.mark.parametrize("unit", [1, 2**-20])
+def test_a_grid_takes_the_smallest_step_that_fits_however_its_keys_arrive(parts, unit):
+    """A hundred keys fall in 25 cells of width 4, and the infinite one in its own."""
+    keys = np.random.default_rng(1).permutation([*range(100), -np.inf]) * unit
+    grids = (Grid([Tally.of(part, [np.ones(len(part))])]) for part in np.array_split(keys, parts))
+    grid = Grid.joined(grids, 30)
+    assert grid.step == 4 * unit
+    assert (grid.tallies[0].keys / unit).tolist() == [-np.inf, *range(0, 100, 4)]
+    assert grid.tallies[0].sums.tolist() == [[1] + [4] * 25]
+
+
+def test_quantiles_are_exact_on_a_coarse_grid(rows, monkeypatch):
+    frame, path = rows
+    executor = om.fit("a ~ b", path, "gaussian", memory_limit="1MB")._problem.executor
+    monkeypatch.setattr(tallies, "_ENOUGH_KEYS", 20)
+    shares = np.linspace(0, 1, 8)
+    (tally,) = tallies.quantile_tallies(
+        executor, lambda chunk: (chunk.outcomes, np.ones(len(chunk))), 1, shares
+    )
+    low, high, between = tally.neighbours(shares)
+    np.testing.assert_allclose(low + between * (high - low), frame["a"].quantile(shares), atol=1e-10)

@@ -1,8 +1,9 @@
 """How well predicted probabilities tell the levels apart."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 
 import numpy as np
 import pandas as pd
@@ -11,16 +12,9 @@ from oddsmith import mention
 from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError
-from oddsmith.inference.checks.tallies import (
-    Tally,
-    compared,
-    decimals_for,
-    joined_columns,
-    log_odds,
-    room_for,
-)
+from oddsmith.inference.checks.tallies import FINE_DECIMALS, Grid, Tally, compared, log_odds, most_keys_for
 from oddsmith.inference.prediction.predictions import likeliest, unanswerable, warn_unanswered
-from oddsmith.inference.prediction.predictor import Predictor
+from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
 from oddsmith.model.assumptions import Assumption, Assumptions
 from oddsmith.uncertainty.wald import critical_value
 
@@ -29,6 +23,9 @@ _MOST_CURVES = 50
 # A variance of the area below this is rounding error.
 _ZERO_VARIANCE = 1e-25
 
+# Of some rows: the confusion table, the squared error, the curves, and why any rows have no prediction.
+_Part = tuple[Array, float, Grid, Counter[str]]
+
 
 @dataclass(frozen=True, eq=False)
 class Scores:
@@ -36,7 +33,7 @@ class Scores:
 
     confusion: Array
     squared_error: float
-    curves: list[Tally]
+    curves: Sequence[Tally]
 
 
 def score(predictor: Predictor, executor: Executor, threshold: float) -> Scores:
@@ -44,48 +41,47 @@ def score(predictor: Predictor, executor: Executor, threshold: float) -> Scores:
     size = len(distribution.outcome.levels)
     shown = list(distribution.outputs)
     traced = shown if len(shown) <= _MOST_CURVES else []
-    room = room_for(executor)
-    decimals = decimals_for(executor.rows * len(shown), room)
+    most_keys = most_keys_for(executor, len(traced))
 
-    def of_chunk(chunk: Chunk) -> tuple[Array, float, list[Tally], Counter[str]]:
+    def of_block(block: PredictionBlock, counts: Array, probabilities: Array) -> _Part:
+        masks = unanswerable(block)
+        unanswered = Counter({reason: int(mask.sum()) for reason, mask in masks.items()})
+        if (is_unanswered := np.logical_or.reduce([*masks.values()])).any():
+            counts, probabilities = counts[:, ~is_unanswered], probabilities[:, ~is_unanswered]
+        sizes = counts.sum(axis=0)
+        risks = probabilities[shown]
+        predicted = likeliest(risks, threshold).astype(np.intp)
+        confusion = np.array([np.bincount(predicted, row, size) for row in counts])
+        error = (counts[shown] * (1 - risks) ** 2 + (sizes - counts[shown]) * risks**2).sum()
+        curves = [
+            Tally.of(log_odds(probabilities[j], FINE_DECIMALS), [counts[j], sizes - counts[j]])
+            for j in traced
+        ]
+        return confusion, error, Grid(curves), unanswered
+
+    def summed(parts: Iterator[_Part]) -> _Part:
         confusion = np.zeros((size, size))
-        error = 0.0
+        errors = []
         unanswered = Counter[str]()
-        curves = []
-        for block, counts, probabilities in compared(predictor, chunk):
-            masks = unanswerable(block)
-            unanswered.update({reason: int(mask.sum()) for reason, mask in masks.items()})
-            if (is_unanswered := np.logical_or.reduce([*masks.values()])).any():
-                counts, probabilities = counts[:, ~is_unanswered], probabilities[:, ~is_unanswered]
-            sizes = counts.sum(axis=0)
-            risks = probabilities[shown]
-            predicted = likeliest(risks, threshold).astype(np.intp)
-            confusion += [np.bincount(predicted, row, size) for row in counts]
-            error += (counts[shown] * (1 - risks) ** 2 + (sizes - counts[shown]) * risks**2).sum()
-            curves.append(
-                [
-                    Tally.of(log_odds(probabilities[j], decimals), [counts[j], sizes - counts[j]])
-                    for j in traced
-                ]
-            )
-        return confusion, error, joined_columns(curves), unanswered
 
-    confusion = np.zeros((size, size))
-    errors = []
-    unanswered = Counter[str]()
+        def grids() -> Iterator[Grid]:
+            for counts, error, grid, reasons in parts:
+                confusion[:] += counts
+                errors.append(error)
+                unanswered.update(reasons)
+                yield grid
 
-    def gathered() -> Iterator[list[Tally]]:
-        for counts, error, curves, reasons in executor.map(of_chunk):
-            confusion[:] += counts
-            errors.append(error)
-            unanswered.update(reasons)
-            yield curves
+        curves = Grid.joined(grids(), most_keys)
+        return confusion, sum(errors), curves, unanswered
 
-    curves = joined_columns(gathered(), room)
+    def of_chunk(chunk: Chunk) -> _Part:
+        return summed(starmap(of_block, compared(predictor, chunk)))
+
+    confusion, error, curves, unanswered = summed(executor.map(of_chunk))
     warn_unanswered(unanswered, "They are left out.")
     if not confusion.sum():
         raise OddsmithError("No row has a prediction, so there is nothing to classify.")
-    return Scores(confusion, sum(errors), curves)
+    return Scores(confusion, error, curves.tallies)
 
 
 def _proportion(successes: float, total: float, z: float) -> tuple[float, float, float]:

@@ -12,7 +12,7 @@ from oddsmith.data.columns import Array
 from oddsmith.design.chunks import Chunk, Executor
 from oddsmith.diagnostics import OddsmithError, require_choice
 from oddsmith.families import Categorical, CorrelatedTrials, Counts, Numeric
-from oddsmith.inference.checks.tallies import observed_counts, quantile_tallies
+from oddsmith.inference.checks.tallies import LONGEST_BLOCK, observed_counts, quantile_tallies
 from oddsmith.inference.prediction.labelled_rows import Source
 from oddsmith.inference.prediction.predictions import complements, mean_values
 from oddsmith.inference.prediction.predictor import PredictionBlock, Predictor
@@ -114,7 +114,7 @@ def of_chunk(predictor: Predictor, kinds: Sequence[str], chunk: Chunk) -> Array:
     rows = rows_of(chunk)
     pieces = []
     with np.errstate(all="ignore"):
-        for span in predictor.spans(len(rows), levels):
+        for span in predictor.spans(len(rows), levels, LONGEST_BLOCK):
             block = PredictionBlock(predictor, rows.span(span))
             if isinstance(distribution, Categorical):
                 counts = observed_counts(chunk, span, levels)
@@ -192,7 +192,7 @@ def residual_quantiles(predictor: Predictor, executor: Executor) -> pd.DataFrame
 
     def keyed(chunk: Chunk) -> tuple[Array, Array]:
         weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
-        # Rounded as arcsinh, so that outliers keep their leading digits and add few keys.
+        # Rounded as arcsinh, so that outliers keep their leading digits.
         return np.arcsinh(of_chunk(predictor, kinds, chunk) / scales[:, None]), weights
 
     shares = np.linspace(0, 1, 5)

@@ -174,8 +174,8 @@ class Predictor:
         """Random outcomes (R, n) for a block's rows."""
         return self.model.distribution.draw(block.linear(parameters), random, trials)
 
-    def spans(self, rows: int, outputs: int) -> Iterator[slice]:
-        """Blocks small enough to hold this many outputs for each row."""
+    def spans(self, rows: int, outputs: int, longest: int | None = None) -> Iterator[slice]:
+        """Blocks small enough to hold this many outputs for each row, and of at most `longest` rows."""
         layout = self.model.layout
         predictors = sum(section.part.predictors for section in layout.sections)
         sets = sum(section.part.copies for section in layout.sections)
@@ -183,7 +183,9 @@ class Predictor:
         efficient = max(
             2 * layout.block_rows, _NARROW_BLOCK_VALUES // (slots + predictors * (predictors + 1))
         )
-        size = max(min(efficient, _BLOCK_VALUES // max(outputs, sets, predictors**2)), 1)
+        size = max(
+            min(longest or efficient, efficient, _BLOCK_VALUES // max(outputs, sets, predictors**2)), 1
+        )
         for start in range(0, rows, size):
             stop_if_abandoned()
             yield slice(start, min(start + size, rows))

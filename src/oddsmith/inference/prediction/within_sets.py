@@ -62,7 +62,7 @@ class SetPredictor(Predictor):
         """Where no fitted set had more than one case, each new one is taken to have exactly one."""
         return self.sets.counts.most_cases > 1 or self.model.distribution.outcome.grouped
 
-    def spans(self, rows: int, outputs: int) -> Iterator[slice]:
+    def spans(self, rows: int, outputs: int, longest: int | None = None) -> Iterator[slice]:
         if rows:
             yield slice(0, rows)
 
