@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import float64, int64, typeof, types
+from numba import extending, float64, int64, typeof, types
 from numba.experimental import structref
-from numba.extending import intrinsic
 
 from oddsmith.data.columns import Array
 from oddsmith.estimators.bayes.drift import Drift, no_drift
@@ -170,7 +169,11 @@ def assembled(
     return model
 
 
-@intrinsic
+# Numba's own types would have callers pass an intrinsic its typing context.
+_intrinsic: Any = extending.intrinsic
+
+
+@_intrinsic
 def _borrowed(typing_context: Any, part: Any) -> Any:
     """A tuple whose arrays name no owner, so that Numba counts no references to them.
 
@@ -183,7 +186,8 @@ def _borrowed(typing_context: Any, part: Any) -> Any:
             array = context.make_array(kind)(context, builder, value)
             array.meminfo = array.meminfo.type(None)
             return array._getvalue()
-        for index, member in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        members: Any = kind if isinstance(kind, types.BaseTuple) else ()
+        for index, member in enumerate(members):
             borrowed = without_owners(context, builder, member, builder.extract_value(value, index))
             value = builder.insert_value(value, borrowed, index)
         return value
@@ -191,7 +195,7 @@ def _borrowed(typing_context: Any, part: Any) -> Any:
     return part(part), lambda context, builder, _, values: without_owners(context, builder, part, values[0])
 
 
-@intrinsic
+@_intrinsic
 def _address(typing_context: Any, model: Any) -> Any:
     """Compiled code holds a model as one pointer. Numba has no function that gives it as a number."""
 

@@ -1,7 +1,7 @@
 """How well predicted probabilities tell the levels apart."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import starmap
 
@@ -33,7 +33,7 @@ class Scores:
 
     confusion: Array
     squared_error: float
-    curves: Sequence[Tally]
+    curves: list[Tally]
 
 
 def score(predictor: Predictor, executor: Executor, threshold: float) -> Scores:

@@ -82,7 +82,7 @@ class Tally:
 class Grid:
     """Several tallies, whose keys are rounded down to multiples of `step` unless that is zero."""
 
-    tallies: Sequence[Tally]
+    tallies: list[Tally]
     step: float = 0.0
 
     @classmethod
@@ -110,7 +110,7 @@ class Grid:
 
         def is_enough(step: float) -> bool:
             rounded = (_rounded_down(tally.keys, step) for tally in tallies)
-            return sum(1 + np.count_nonzero(keys[1:] != keys[:-1]) for keys in rounded) <= most_keys
+            return sum(1 + int(np.count_nonzero(keys[1:] != keys[:-1])) for keys in rounded) <= most_keys
 
         step = _STEPS[bisect_left(_STEPS, True, hi=len(_STEPS) - 1, key=is_enough)]
         return cls([Tally.merged([tally], step) for tally in tallies], step)
@@ -135,7 +135,7 @@ def most_keys_for(executor: Executor, columns: int) -> int:
 
 def quantile_tallies(
     executor: Executor, keyed: Callable[[Chunk], tuple[Array, Array]], columns: int, shares: Array
-) -> Sequence[Tally]:
+) -> list[Tally]:
     """Tallies whose `neighbours` are exact at these `shares`. `keyed` gives keys (columns, n) and weights.
 
     Where the keys are too many to hold, a first pass rounds them to a grid. That shows the few cells in which
