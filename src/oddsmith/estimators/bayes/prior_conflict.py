@@ -25,8 +25,9 @@ _FALSE_ALARMS = 0.01
 # The data's copy is sampled only if the posterior leaves room for a conflict of this many standard deviations.
 # That is well short of the 2.33 that the mildest alarm takes, since the screen is only a normal approximation.
 _SCREEN = 2.0
-# The screen gives Monte Carlo error this many of its standard errors.
-_MONTE_CARLO_MARGIN = 2.0
+# The screen gives Monte Carlo error this many of its standard errors. A prior so tight that the data do not
+# move it passes only by that margin, so one of 2 would let a few in a hundred such conflicts go unseen.
+_MONTE_CARLO_MARGIN = 4.0
 # The farthest quantiles of the data's copy that a short run estimates well.
 _TAIL = 0.025
 # Standard normal nodes for the integral that gives P.
