@@ -21,15 +21,17 @@ import resource
 import numpy as np
 from oddsmith.data.large.allocator import memory_reused
 
-def faults():
+def faults(size):
+    np.ones(size)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     for _ in range(100):
-        np.ones(100_000)
+        np.ones(size)
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 with memory_reused():
-    within = faults()
-print(within, faults())
+    within = faults(100_000)
+# Larger, so that it cannot fit a gap that the first arrays left in the heap.
+print(within, faults(400_000))
 """
 
 
@@ -43,7 +45,9 @@ def test_a_dask_worker_reuses_its_pages_only_during_a_pass():
     environment = {**os.environ, "MALLOC_TRIM_THRESHOLD_": str(setting)}
     output = subprocess.check_output([sys.executable, "-c", COUNT_PAGE_FAULTS], env=environment)
     within, afterwards = map(int, output.split())
-    assert 10 * within < afterwards, "mallopt no longer saves page faults, or its settings were not restored."
+    assert within < 100 < afterwards, (
+        "mallopt no longer saves page faults, or its settings were not restored."
+    )
 
 
 def test_raw_columns_take_no_room_beside_their_encoded_copy(tmp_path):
