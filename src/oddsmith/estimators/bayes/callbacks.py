@@ -39,7 +39,7 @@ def draw_callback(size: int, outputs: int, position: Any, output: Any, handle: A
     """Keep a draw unless it is of the warm-up. nutpie's own trace, which makes several copies, gets a zero."""
     chain = handle[0].chain
     draw = chain.next_draw[0]
-    if draw >= 0:
+    if 0 <= draw < len(chain.positions):
         for j in range(size):
             chain.positions[draw, j] = position[j]
     chain.next_draw[0] += 1

@@ -68,6 +68,8 @@ def sample_positions(log_posterior: LogPosterior, geometry: Geometry, run: Sampl
             interrupted[0] = True
             pool.shutdown(cancel_futures=True)
             raise
+    # nutpie does not promise to call back once for each draw, and any other count would misplace the positions.
+    assert all(chain.next_draw[0] == run.draws for chain in chains)
     diverging, steps, energy = map(np.array, zip(*(chain.result() for chain in running), strict=True))
     return Draws(positions, diverging, steps, energy)
 
