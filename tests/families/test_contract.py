@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from catalogue import EVERY_ENTRY, FORMULA, LINKS, TRIALS, Entry, arrays, estimates, linear
+from catalogue import EVERY_ENTRY, FORMULA, LINKS, TRIALS, Entry, estimates
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -159,8 +159,8 @@ def test_other_two_level_models_are_logistic(family):
 def textbook_moments(entry, fit, frame):
     """Each row's mean and variance at the estimates. A level counts as its code."""
     p = estimates(fit)
-    if isinstance(entry.family, om.Gaussian):
-        return linear(p, "main", arrays(frame)), np.full(len(frame), p["dispersion", "sigma"] ** 2)
+    if entry.is_continuous:
+        return entry.density(p, frame).stats("mv")
     probabilities = entry.probabilities(p, frame)
     values = np.arange(len(probabilities))
     mean = values @ probabilities
@@ -209,20 +209,19 @@ def test_pointwise_log_likelihoods_are_the_textbook_ones_and_add_up(entry):
 
     frame, fit = fitted(entry)
     pointwise = by_row(fit, logliks)
-    textbook = entry.probabilities(estimates(fit), frame)[frame["y"], frame.index]
-    assert_allclose(pointwise, np.log(textbook), atol=1e-9)
+    assert_allclose(pointwise, entry.pointwise(estimates(fit), frame), atol=1e-9)
     assert pointwise.sum() == pytest.approx(fit.loglik)
 
 
-@pytest.mark.parametrize("entry", [entry for entry in JOINT if entry.family != om.Gaussian()], ids=str)
+@every_joint_family
 def test_expected_information_is_the_covariance_of_the_score(entry):
     frame, fit = fitted(entry)
 
     def covariance_of_scores(model, block, coefficients):
         total = 0
-        for value, probability in enumerate(entry.probabilities(estimates(fit), frame)):
-            y = np.array([[value]] if entry.left == "y" else [[TRIALS - value], [value]], float)
-            y = np.repeat(y, len(block), axis=1)
+        for value, probability in entry.outcomes(estimates(fit), frame):
+            value = np.full(len(block), value, float)
+            y = np.array([value] if entry.left == "y" else [TRIALS - value, value])
             moved = replace(block, y=y, predictors=model.predictors(block.values, 0, y))
             _, score = model.score(moved, coefficients)
             total = total + probability * score[:, None] * score

@@ -118,7 +118,7 @@ def test_every_family_follows_rubins_rules(entry, tmp_path):
     fit = om.fit(entry.formula, om.imputations(stack), entry.family)
     singles = [om.fit(entry.formula, copy, entry.family) for copy in copies_of(stack)]
     tables = [single.table() for single in singles]
-    is_logged = tables[0]["term"].isin(["theta", "sigma"])
+    is_logged = tables[0]["p_value"].isna() & (tables[0]["part"] == "dispersion")
     estimate, error = rubin(
         [table["estimate"].mask(is_logged, np.log(table["estimate"].abs())) for table in tables],
         [table["std_error"].mask(is_logged, table["std_error"] / table["estimate"]) for table in tables],

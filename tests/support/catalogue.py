@@ -101,6 +101,16 @@ PROBABILITIES = {
 }
 
 
+def normal(family, p, data):
+    return stats.norm(linear(p, "main", data), p["dispersion", "sigma"])
+
+
+# A continuous family gives its rows' distribution, in place of the probability of each value.
+DENSITIES = {om.Gaussian: normal}
+# So many quantiles stand for a density in an expectation, by Gauss-Hermite quadrature of its normal scores.
+QUANTILES = 16
+
+
 def arrays(frame):
     return {"x": frame["x"].to_numpy(), "code": pd.Categorical(frame["g"], GROUPS).codes}
 
@@ -127,16 +137,33 @@ class Entry:
         """(values of y, rows)."""
         return PROBABILITIES[type(self.family)](self.family, p, arrays(frame))
 
+    @property
+    def is_continuous(self):
+        return type(self.family) in DENSITIES
+
+    def density(self, p, frame):
+        return DENSITIES[type(self.family)](self.family, p, arrays(frame))
+
+    def outcomes(self, p, frame):
+        """Each value of y with its probability in every row, or for a density each quantile with its weight."""
+        if not self.is_continuous:
+            return enumerate(self.probabilities(p, frame))
+        scores, weights = special.roots_hermitenorm(QUANTILES)
+        quantiles = self.density(p, frame).ppf(special.ndtr(scores)[:, None])
+        return zip(quantiles, weights / weights.sum(), strict=True)
+
     def loglik(self, p, frame):
+        return self.pointwise(p, frame).sum()
+
+    def pointwise(self, p, frame):
+        """Each row's log-likelihood."""
         y, data = frame["y"].to_numpy(), arrays(frame)
-        if isinstance(self.family, om.Gaussian):
-            return stats.norm.logpdf(y, linear(p, "main", data), p["dispersion", "sigma"]).sum()
+        if self.is_continuous:
+            return self.density(p, frame).logpdf(y)
         if isinstance(self.family, om.OneVsRest):
             events = [LINKS[self.family.link](linear(p, str(level), data)) for level in range(LEVELS)]
-            return sum(
-                np.log(np.where(y == level, event, 1 - event)).sum() for level, event in enumerate(events)
-            )
-        return np.log(self.probabilities(p, frame)[y, np.arange(len(y))]).sum()
+            return sum(np.log(np.where(y == level, event, 1 - event)) for level, event in enumerate(events))
+        return np.log(self.probabilities(p, frame)[y, np.arange(len(y))])
 
     @property
     def truth(self):
@@ -188,8 +215,8 @@ class Entry:
         if getattr(self.family, "scale", None):
             # The fitted scale is 1 at the mean of x, and the textbook's at 0.
             frame["x"] -= frame["x"].mean()
-        if isinstance(self.family, om.Gaussian):
-            return frame.assign(y=random.normal(linear(self.truth, "main", arrays(frame)), 1.5))
+        if self.is_continuous:
+            return frame.assign(y=self.density(self.truth, frame).rvs(random_state=random))
         below = np.cumsum(self.probabilities(self.truth, frame), axis=0)
         return frame.assign(y=(below[:-1] < random.random(rows)).sum(axis=0))
 

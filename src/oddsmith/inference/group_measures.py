@@ -75,7 +75,8 @@ def _error_variance(fitted: Modelled, structure: Structure, purpose: str) -> Cal
         return lambda parameters: float(np.exp(2 * parameters[model.sigma_index]))
     if has_latent_scale(fitted) and (latent := distribution.traits.latent_variance):
         return lambda parameters: latent
-    if not isinstance(distribution, Numeric):
+    # The formula for numbers needs a log link, which is what makes the coefficients ratios.
+    if not isinstance(distribution, Numeric) or distribution.main.ratio is Ratio.NONE:
         raise OddsmithError(
             f"{purpose} needs a latent error with one finite variance, which this model lacks."
         )

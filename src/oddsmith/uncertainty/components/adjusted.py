@@ -358,12 +358,15 @@ class _Adjustment:
     def _description(self) -> str:
         if self._is_plain_reml:
             return wording.PLAIN_REML
+        distribution = self._model.distribution
+        part = next((part for part in distribution.parts if part.role is Role.DISPERSION), None)
         has_groups = self._groups is not None
         adjusted_for = ["the estimated variances"] if has_groups else []
         if self._excess is not None:
             adjusted_for.append("overdispersion" if self._is_overdispersed else "a 0/1 outcome")
-        elif len(self._dispersion_indices) and self._model.distribution.linear_model is None:
-            adjusted_for.append("theta" if has_groups else "the estimated theta")
+        elif part and isinstance(distribution, Dispersed) and distribution.linear_model is None:
+            name = part.parameter or "dispersion"
+            adjusted_for.append(name if has_groups else f"the estimated {name}")
         return wording.description(adjusted_for, has_groups)
 
     def _notes(self, covariance: Covariance) -> Iterator[Note]:
