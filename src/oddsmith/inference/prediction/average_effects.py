@@ -205,7 +205,7 @@ class Standardisation:
         increases = (
             partial(increased, layout.schema, name=name, amount=step) for name, step in steps.items()
         )
-        changes = [_unchanged, *increases]
+        changes: list[Callable[[Rows], Rows]] = [_unchanged, *increases]
         grid = None if self._samples_rows else GriddedRows.of(self.predictor, self.strata)
         rows = self._patterns or self.executor
         if (
