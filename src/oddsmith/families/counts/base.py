@@ -13,6 +13,11 @@ from oddsmith.design.parts import Part, Ratio, Remarks, Role
 from oddsmith.design.rows import refuse_rows, require_counts
 from oddsmith.diagnostics import OddsmithError, listing
 from oddsmith.families.base import Family, Output, endless
+from oddsmith.families.counts.information import (
+    hurdle_information,
+    inflated_information,
+    interpolated_in_mean,
+)
 from oddsmith.families.counts.zeros import HURDLE, INFLATED, PLAIN, TRUNCATED, floored
 from oddsmith.families.dispersion import theta_meaning
 from oddsmith.families.numeric import Numeric, highest_value
@@ -121,6 +126,11 @@ class Counts(Numeric):
         return self.form in (HURDLE, TRUNCATED)
 
     @property
+    def _count(self) -> "Counts":
+        """The distribution without its zero part."""
+        return replace(self, form=TRUNCATED if self.truncates else PLAIN)
+
+    @property
     def options(self) -> Sequence[int]:
         return (self.form,)
 
@@ -151,16 +161,28 @@ class Counts(Numeric):
         """The highest value over the mean, with a zero part that is certain of each row."""
         best = eta[: len(eta) - self.has_zero_part].copy()
         best[0] = np.log(np.maximum(y.ravel(), 1e-300))
-        count = replace(self, form=TRUNCATED if self.truncates else PLAIN)
-        return highest_value(count, y, best)
+        return highest_value(self._count, y, best)
 
     def expected_information(self, y: Array, full: Array) -> Array:
-        def log_mass(rows: Array, counts: Array) -> tuple[Array, Array]:
-            return self._log_mass(counts, full if len(rows) == full.shape[1] else full[:, rows])
+        if not self.has_zero_part:
+            return self.count_information(full)
+        if self.form == HURDLE:
+            return hurdle_information(self._count.count_information(full[:-1]), full[-1])
+        at_zero = self._count._log_mass(np.zeros(full.shape[1]), full[:-1])
+        return inflated_information(self._count.count_information(full[:-1]), full[-1], *at_zero)
+
+    def count_information(self, eta: Array) -> Array:
+        """The expected information of a plain or truncated count, by default from a sum over the counts."""
+
+        def summed(at: Array) -> Array:
+            def log_mass(rows: Array, counts: Array) -> tuple[Array, Array]:
+                return self._log_mass(counts, at if len(rows) == at.shape[1] else at[:, rows])
+
+            top = np.full(at.shape[1], np.inf)
+            return summed_information(Support(log_mass, np.exp(at[0]), self.plain_variance(at), top))
 
         with np.errstate(all="ignore"):
-            top = np.full(full.shape[1], np.inf)
-            return summed_information(Support(log_mass, np.exp(full[0]), self.plain_variance(full), top))
+            return interpolated_in_mean(summed, eta)
 
     def _log_mass(self, counts: Array, eta: Array) -> tuple[Array, Array]:
         value, gradient, _ = self.derivatives(counts[None], eta, 1)
@@ -213,14 +235,14 @@ class Counts(Numeric):
     def draw(self, full: Array, random: np.random.Generator, trials: Array | None = None) -> Array:
         valid = self.response(0, full)[0] < _LARGEST_DRAWN_MEAN
         eta = np.where(valid, full, 0.0)
-        law = self.law(self._floored(eta))
-        if self.form == PLAIN:
-            return np.where(valid, law.rvs(random_state=random), np.nan)[None]
-        # By inversion of the upper tail, which is the plain count's times the factor.
-        tail = (1 - random.random(len(valid))) / np.maximum(self._positive_factor(eta)[0], 1e-300)
-        is_positive = (tail < law.sf(0)) | (self.form == TRUNCATED)
-        counts = np.where(is_positive, np.fmax(law.isf(np.clip(tail, _LEAST_TAIL, 1.0)), 1.0), 0.0)
-        return np.where(valid, counts, np.nan)[None]
+        counts = np.asarray(self.law(self._floored(eta)).rvs(random_state=random), float).reshape(valid.shape)
+        is_counted = random.logistic(size=len(valid)) > eta[-1] if self.has_zero_part else np.ones_like(valid)
+        if self.truncates and (cut_off := is_counted & (counts == 0)).any():
+            # These are drawn again above zero by inverting the upper tail, which is too slow to use for all.
+            law = self.law(self._floored(eta)[:, cut_off])
+            tail = (1 - random.random(cut_off.sum())) * law.sf(0)
+            counts[cut_off] = np.fmax(law.isf(np.maximum(tail, _LEAST_TAIL)), 1.0)
+        return np.where(valid, counts * is_counted, np.nan)[None]
 
     def recession(self, y: Array) -> tuple[Array, Array]:
         """The mean may fall in rows with the least possible count, and a zero part may grow more certain."""

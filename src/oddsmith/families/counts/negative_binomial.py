@@ -28,10 +28,6 @@ from oddsmith.runtime import compiled
 _REMEMBERED = 256
 # Where mu / shape is below this, SciPy's parameter shape / (shape + mu) loses more than the Poisson law does.
 _POISSON_LIMIT = 1e-9
-# At one theta its information is a smooth function of log mu, which this many points interpolate.
-_GRID_POINTS = 400
-# Beyond this, in either direction, that function is flat.
-_LOG_MEAN_RANGE = 25.0
 
 
 @dataclass(frozen=True)
@@ -171,18 +167,13 @@ class NegativeBinomialCounts(Counts):
         """Whether the expected information between the mean and theta is zero."""
         return self.form == PLAIN and not self.is_linear
 
-    def expected_information(self, y: Array, full: Array) -> Array:
+    def count_information(self, eta: Array) -> Array:
         """In the plain quadratic form the mean's is mu² / variance, and only theta's needs a sum."""
+        summed = super().count_information(eta)
         if not self._is_orthogonal:
-            return super().expected_information(y, full)
-        information = self._mean_information(full)
-        log_means = np.clip(full[0], -_LOG_MEAN_RANGE, _LOG_MEAN_RANGE)
-        if len(log_means) > _GRID_POINTS and np.ptp(full[1]) == 0 and np.ptp(log_means) > 0:
-            grid = np.linspace(log_means.min(), log_means.max(), _GRID_POINTS)
-            at_grid = super().expected_information(y, np.array([grid, np.full(len(grid), full[1, 0])]))
-            information[1, 1] = np.interp(log_means, grid, at_grid[1, 1])
-        else:
-            information[1, 1] = super().expected_information(y, full)[1, 1]
+            return summed
+        information = self._mean_information(eta)
+        information[1, 1] = summed[1, 1]
         return information
 
     def information(self, y: Array, eta: Array) -> Array:

@@ -84,8 +84,11 @@ class PoissonCounts(Counts):
     def relative_curvature_slopes(self, eta: Array) -> tuple[float, float] | None:
         return (1.0, 1.0) if self.form == PLAIN else None
 
-    def expected_information(self, y: Array, full: Array) -> Array:
-        return np.exp(full)[None] if self.form == PLAIN else super().expected_information(y, full)
+    def count_information(self, eta: Array) -> Array:
+        """The log link is canonical for a truncated count too, so any count has the expected curvature."""
+        if self.form == PLAIN:
+            return np.exp(eta)[None]
+        return np.maximum(self.derivatives(np.ones(eta.shape), eta)[2], 0.0)
 
     def law(self, eta: Array) -> CountLaw:
         from scipy.stats import poisson
