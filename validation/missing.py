@@ -105,6 +105,14 @@ def bounded_outcome(random: Generator, rows: int) -> Trial:
     return Trial("y ~ x", "gaussian", data, "y", lost_by(random, data["a"].to_numpy()), "x", 5.0, "a")
 
 
+def skewed_outcome(random: Generator, rows: int) -> Trial:
+    """It is lost mostly at one end of a strong predictor, where only the linear model shows its mean."""
+    x = random.normal(size=rows)
+    y = 2 * x + 1.5 * random.exponential(size=rows)
+    data = pd.DataFrame({"x": x, "y": y, "a": random.normal(y, 10)})
+    return Trial("y ~ x", "gaussian", data, "y", random.logistic(3 * x) > 2, "x", 2.0, "a")
+
+
 # Errors that least squares allows and a normal model does not, given the complete covariate z.
 ERRORS: dict[str, Callable[[Generator, np.ndarray], np.ndarray]] = {
     "skewed": lambda random, z: random.exponential(size=len(z)),
@@ -154,6 +162,7 @@ DESIGNS: dict[str, Callable[[Generator, int], Trial]] = {
     "Unordered, in an interaction; linear": unordered,
     "The outcome, with an auxiliary column": missing_outcome,
     "An outcome with a floor, likewise; linear": bounded_outcome,
+    "A skewed outcome, lost at high x; linear": skewed_outcome,
     "Normal; linear, with skewed errors": partial(with_errors, "skewed"),
     "Normal; linear, with unequal variances": partial(with_errors, "unequal"),
     "Within groups; logit": partial(grouped, "binomial", "x"),

@@ -42,6 +42,18 @@ def test_an_outcome_with_a_floor_and_an_auxiliary_column_takes_observed_values()
     assert abs(slope("y ~ x", imputed) - before) < abs(slope("y ~ x", frame) - before) / 3
 
 
+@pytest.mark.parametrize("steepness", [3, 100])
+def test_an_outcome_that_is_lost_at_one_end_of_a_predictor_keeps_its_slope(steepness):
+    """The complete rows are then unbiased, and an auxiliary column of mere noise must leave them so."""
+    random = np.random.default_rng(4)
+    x = random.normal(size=ROWS)
+    y = 2 * x + 1.5 * random.exponential(size=ROWS)
+    y[random.logistic(steepness * (x - 0.6)) > 0] = np.nan
+    frame = pd.DataFrame({"x": x, "y": y, "a": random.normal(size=ROWS)})
+    imputed = om.impute("y ~ x", frame, "gaussian", auxiliary="a", m=10, seed=1)
+    assert slope("y ~ x", imputed) == pytest.approx(slope("y ~ x", frame), abs=0.05)
+
+
 def test_only_departures_from_normal_errors_call_for_a_shape():
     random = np.random.default_rng(3)
     means, errors, cause, bystander = random.normal(size=(4, ROWS))

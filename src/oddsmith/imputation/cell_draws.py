@@ -19,6 +19,7 @@ from oddsmith.families import Categorical
 from oddsmith.families.elementary import exp
 from oddsmith.imputation.bounds import is_nearly_normal, matched_draws
 from oddsmith.imputation.imputed_data import cells_of
+from oddsmith.imputation.outcome_shape import OutcomeDensity
 from oddsmith.imputation.parameter_draws import with_intercepts
 from oddsmith.imputation.random_intercepts import Grouping
 from oddsmith.imputation.regression import Parameters, Regression
@@ -105,14 +106,21 @@ class CellSampler:
         density = self.parameters[self.column.regression].density
         if isinstance(scale, Categories) and len(scale.values) <= _MOST_ENUMERATED:
             self._draw_among_levels(scale)
-        elif density is not None and self.column.dependents:
-            # With no dependents only the mean matters, which the linear model also gives beyond the observed rows.
-            levels = self._drawn_levels(density.probabilities(self.full[0], self.column.rows))
-            self._choose_among_draws(density.shape.intervals.decode(levels, self.random))
+        elif density is not None and self.column.dependents and isinstance(scale, Numbers):
+            # With no dependents only the mean matters, and normal draws are quicker.
+            self._draw_from_density(scale, density)
         elif self.distribution.linear_model is not None and isinstance(scale, Numbers):
             self._draw_measurements(scale, nearby_chance)
         else:
             self._draw_from_regression()
+
+    def _draw_from_density(self, scale: Numbers, density: OutcomeDensity) -> None:
+        probabilities, shifts = density.probabilities(self.full[0], self.column.rows)
+        draws = density.shape.intervals.decode(self._drawn_levels(probabilities), self.random)
+        if scale.values is None:
+            shifted = np.clip(scale.rounded(draws + shifts), scale.lowest, scale.highest)
+            draws = np.where(shifts == 0, draws, shifted)
+        self._choose_among_draws(draws)
 
     def _draw_measurements(self, scale: Numbers, nearby_chance: float) -> None:
         """A covariate's normal model was chosen to suit its bounds, but the analysis model may pass them."""

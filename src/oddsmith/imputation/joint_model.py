@@ -112,8 +112,7 @@ class _Builder:
         counted = self._counted(outcome, is_last=not self.auxiliary)
         analysis, family = outcome_regression(study, self.table, replace(right, terms=tuple(terms)), counted)
         analysis = self._with_shape(self._with_possible_outcomes(analysis))
-        is_among_observed = analysis.shape is not None and bool(self.auxiliary)
-        self.methods[outcome] = "the analysis model" + ", among the observed values" * is_among_observed
+        self.methods[outcome] = "the analysis model"
 
         regressions = {outcome: analysis}
         earlier = [*self._terms_without(None), *self._outcome_terms(analysis)]

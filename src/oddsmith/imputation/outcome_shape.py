@@ -20,7 +20,7 @@ In shapes, K counts the intervals, G the groups of rows with about the same z, a
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri, ndtr, ndtri
+from scipy.special import chdtri, ndtr, ndtri, softmax
 
 from oddsmith.data.columns import Array
 from oddsmith.imputation.column_models import residuals_of
@@ -46,6 +46,10 @@ _PRIOR_SD = 5.0
 _RIDGE = 1e-6
 # The search ends at this Newton decrement. Its last step then leaves a small share of one standard error.
 _TOLERANCE = 0.5
+# Observed values can be reweighted to a mean between these quantiles of theirs, and still keep a spread.
+_REACH = (0.02, 0.98)
+# Newton's steps in that reweighting, each of at most one over the outcome's standard deviation.
+_TILTING_STEPS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +68,25 @@ class OutcomeDensity:
         """Of the outcomes' intervals in these rows, where the analysis model has these means."""
         return self._interpolated(means, rows, self.shape.intervals.encode(y).astype(np.intp))
 
-    def probabilities(self, means: Array, rows: Array) -> Array:
-        """Those (K, n) of all the intervals."""
-        weights = np.exp(self._interpolated(means, rows, np.arange(len(self.shape.scores))[:, None]))
-        return weights / weights.sum(axis=0)
+    def probabilities(self, means: Array, rows: Array) -> tuple[Array, Array]:
+        """Those (K, n) of all the intervals, and the shifts (n,) that give draws from them the linear `means`.
+
+        Where few outcomes are observed, only the analysis model says what their mean is. So each row's
+        probabilities are multiplied by the exp(t s_k) that gives them that mean (Rathouz and Gao, 2009). The shift
+        is 0 unless it is beyond the reach of the observed values.
+        """
+        intervals = self.shape.intervals
+        values = intervals.means[:, None]
+        spread = intervals.donors.std()
+        targets = np.clip(means, *np.quantile(intervals.donors, _REACH))
+        logits = self._interpolated(targets, rows, np.arange(len(values))[:, None])
+        for _ in range(_TILTING_STEPS):
+            probabilities = softmax(logits, axis=0)
+            current = (probabilities * values).sum(axis=0)
+            gaps = targets - current
+            variances = (probabilities * (values - current) ** 2).sum(axis=0)
+            logits += gaps / np.maximum(variances, spread * np.abs(gaps) + 1e-300) * (values - current)
+        return softmax(logits, axis=0), means - targets
 
     def _interpolated(self, means: Array, rows: Array, levels: Array) -> Array:
         strata = self.shape.strata[rows]
@@ -95,9 +114,8 @@ class OutcomeShape:
     @classmethod
     def of(cls, intervals: Intervals, v: Array) -> "OutcomeShape":
         counts = np.diff(intervals.starts, append=len(intervals.donors))
-        means = np.add.reduceat(intervals.donors, intervals.starts) / counts
         normal = ndtri((intervals.starts + counts / 2) / counts.sum())
-        standardised = (means - intervals.donors.mean()) / intervals.donors.std()
+        standardised = (intervals.means - intervals.donors.mean()) / intervals.donors.std()
         scores = np.column_stack([standardised, _second_degree(standardised), normal, _second_degree(normal)])
         return cls(intervals, scores, *_grouped(v, _STRATUM_SHARES))
 

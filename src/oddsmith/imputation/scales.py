@@ -74,6 +74,11 @@ class Intervals(Scale):
                 starts.append(cut)
         return cls(donors, np.array(starts))
 
+    @cached_property
+    def means(self) -> Array:
+        """The mean of each interval's donors."""
+        return np.add.reduceat(self.donors, self.starts) / np.diff(self.starts, append=len(self.donors))
+
     def encode(self, cells: Array) -> Array:
         return np.searchsorted(self.donors[self.starts[1:]], cells, side="right").astype(float)
 
