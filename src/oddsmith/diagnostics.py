@@ -42,11 +42,24 @@ def warn(message: str) -> None:
 
 @dataclass(frozen=True)
 class Note:
-    """Something that a reader of a fit should know, with the terms or columns it concerns."""
+    """Something that a reader of a fit should know, with the terms or columns it concerns.
+
+    `advice` is the end of the `message`, if that speaks only to the analyst. A paper's tables leave it out.
+    """
 
     kind: str
     terms: tuple[str, ...]
     message: str
+    advice: str = ""
+
+    @classmethod
+    def advising(cls, kind: str, terms: tuple[str, ...], finding: str, advice: str) -> "Note":
+        return cls(kind, terms, f"{finding} {advice}".rstrip(), advice)
+
+    @property
+    def finding(self) -> str:
+        """The message without its advice."""
+        return self.message.removesuffix(self.advice).rstrip()
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

@@ -85,7 +85,7 @@ def test_no_criteria_for_models_of_different_rows(fit, births):
 def test_loaded_sampled_and_multilevel_fits():
     fits = [om.load(FOLDER / f"{name}.json") for name in ("sampled", "multilevel-nested")]
     assert "95% CrI" in str(fits[0].ratio_table())
-    assert "conditional on the effects of clinic" in str(om.side_by_side(fits))
+    assert "conditional on the effects of clinic" in " ".join(str(om.side_by_side(fits)).split())
     with pytest.raises(om.OddsmithError, match="fitted rows"):
         fits[1].ratio_table(crude=True)
 

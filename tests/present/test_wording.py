@@ -21,9 +21,11 @@ def text_of(table):
         ("low ~ bwt", om.Binomial(link="log"), "exactly 0 or 1", "A logit model"),
     ],
 )
-def test_notes_keep_the_finding_and_lose_the_advice(formula, family, finding, advice):
+def test_notes_keep_the_finding_and_lose_the_advice(formula, family, finding, advice, tmp_path):
     fit = om.fit(formula, BIRTHWT, family)
     assert advice in text_of(fit)
+    fit.save(tmp_path / "model.json")
+    assert om.load(tmp_path / "model.json").notes == fit.notes
     text = text_of(fit.ratio_table())
     assert finding in text and advice not in text
 

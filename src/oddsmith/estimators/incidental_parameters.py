@@ -37,11 +37,11 @@ def incidental_parameter_notes(problem: Problem, absorbed: Mapping[Term, int]) -
             else:
                 example = "with pairs, a log odds ratio doubles"
                 alternative = f" or, for matched sets with a binary outcome, strata({name})"
-            yield Note(
+            yield Note.advising(
                 "incidental_parameters",
                 (name,),
                 f"{name} has {count:,} levels with about {per_level:.2g} observations in each. A coefficient for "
-                f"each biases the other estimates of this model, and more levels do not help: {example}. "
+                f"each biases the other estimates of this model, and more levels do not help: {example}.",
                 f"Write (1 | {name}) instead{alternative}.",
             )
 

@@ -47,10 +47,10 @@ def estimate_notes(likelihood: Likelihood, estimate: Estimate, remedy: str | Non
     """The estimate's own notes, and those on a failed search, a boundary and separation."""
     yield from estimate.notes
     if not estimate.converged:
-        yield Note(
+        yield Note.advising(
             "convergence",
             (),
-            "The fit did not converge, so these are not maximum-likelihood estimates and have no standard errors. "
+            "The fit did not converge, so these are not maximum-likelihood estimates and have no standard errors.",
             f"The data may not identify the model: simplify it, or use {mention.function('sample')}.",
         )
     if estimate.limits is None:
@@ -81,11 +81,12 @@ def _separation_note(likelihood: Likelihood, estimate: Estimate, indices: Array,
     remedy = remedy or (
         f"use {mention.option('method', 'firth')}" if allows_firth else f"use {mention.function('sample')}"
     )
-    return Note(
+    return Note.advising(
         "separation",
         names,
         f"Separation: {_cause(likelihood, estimate, indices)}. There is no finite estimate of "
-        f"{listing(names)}{others}. For finite estimates, {remedy}.",
+        f"{listing(names)}{others}.",
+        f"For finite estimates, {remedy}.",
     )
 
 

@@ -46,7 +46,7 @@ class RowConstraints:
         declared = likelihood.model.distribution.constraints
         if declared is None:
             return None
-        return cls(likelihood, declared.matrix, declared.bounds, Note("boundary", (), declared.active))
+        return cls(likelihood, declared.matrix, declared.bounds, declared.active)
 
     def feasible_start(self, start: Array, space: Subspace) -> Array:
         """`start` if it has a likelihood, or else a point of the space near it with slack in every row.

@@ -15,6 +15,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array, Table
 from oddsmith.design.parts import Part
+from oddsmith.diagnostics import Note
 from oddsmith.families.outcomes import Outcome
 from oddsmith.families.wording import Wording
 from oddsmith.formula import RightHandSide
@@ -108,7 +109,7 @@ class Inequalities:
 
     matrix: Array
     bounds: Array
-    active: str
+    active: Note
     cause: str
     extrapolated: Callable[[Array], Iterator[Output]]
 

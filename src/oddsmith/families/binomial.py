@@ -13,7 +13,7 @@ import numpy as np
 from oddsmith import mention
 from oddsmith.data.columns import Array, Level, Table
 from oddsmith.design.parts import Part, Remarks
-from oddsmith.diagnostics import OddsmithError, listing
+from oddsmith.diagnostics import Note, OddsmithError, listing
 from oddsmith.families.base import Family, Inequalities, Kernel, Output, Traits, without_rounding
 from oddsmith.families.categorical import Categorical, binary_recession
 from oddsmith.families.elementary import exp
@@ -260,10 +260,12 @@ class BoundedBinary(Binary):
 
     @cached_property
     def constraints(self) -> Inequalities:
-        active = (
+        active = Note.advising(
+            "boundary",
+            (),
             "The likelihood is highest where some rows have a fitted risk of exactly 0 or 1. The fit is the "
-            "best valid one. Wald tests tend to be conservative there, and profile intervals are better. A "
-            "logit model with standardised risks has no such boundary."
+            "best valid one. Wald tests tend to be conservative there, and profile intervals are better.",
+            "A logit model with standardised risks has no such boundary.",
         )
         if self.link.code == LOG:
             cause = "the log link lets a risk exceed 1"

@@ -52,12 +52,12 @@ def derived_notes(study: Study) -> Iterator[Note]:
         if incomplete.isdisjoint(columns) or any(earlier <= columns for earlier in reported):
             continue
         reported.append(columns)
-        yield Note(
+        yield Note.advising(
             "not_imputed",
             (name, *parts),
             f"{name!r} follows from {listing(parts)}, but was imputed as a separate column. Their imputed values "
-            f"disagree, which biases the estimates. Leave it out, write a term such as {term} in the formula, and "
-            "impute again.",
+            f"disagree, which biases the estimates.",
+            f"Leave it out, write a term such as {term} in the formula, and impute again.",
         )
 
 

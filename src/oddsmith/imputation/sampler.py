@@ -148,7 +148,10 @@ def _mixing_notes(history: Chains | None) -> tuple[Note, ...]:
     names = tuple(name for name, has_mixed in zip(history.names, mixed, strict=True) if not has_mixed)
     message = (
         f"The chains of the imputation had not mixed after {history.values.shape[1]} rounds, for "
-        f"{listing(names, 6)}. Pooled intervals may be too narrow. The usual causes are a column that is almost "
-        "all missing, and one that is computed from others: write that as a term, such as I(weight / height^2)."
+        f"{listing(names, 6)}. Pooled intervals may be too narrow."
     )
-    return (Note("convergence", names, message),)
+    advice = (
+        "The usual causes are a column that is almost all missing, and one that is computed from others: write "
+        "that as a term, such as I(weight / height^2)."
+    )
+    return (Note.advising("convergence", names, message, advice),)

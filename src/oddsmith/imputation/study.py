@@ -249,11 +249,12 @@ def _undecided_notes(steps: Sequence[Step], imputed: Sequence[str], data: Table)
         names = [name for name in condition_columns([step.criterion]) if name in imputed]
         incomplete = tuple(name for name in names if is_missing(data.columns[name]).any())
         if step.unknown and incomplete:
-            yield Note(
+            yield Note.advising(
                 "not_imputed",
                 incomplete,
                 f"Nothing was imputed in {step.unknown:,} rows that lack {listing(incomplete)}, since it is "
-                f"unknown whether they meet {step.criterion}. To keep them, impute without this condition and "
+                f"unknown whether they meet {step.criterion}.",
+                "To keep them, impute without this condition and "
                 "give it only to the fit, which applies it in each imputation.",
             )
 

@@ -16,8 +16,8 @@ from oddsmith.model.likelihood import Likelihood
 _LARGEST_LOGARITHM = 50.0
 # The gain in log-likelihood, over the dispersion, that is taken as evidence. It is that of a χ² of 20.
 _CLEAR_GAIN = 10.0
-# An offset that takes a logarithm, or whose name says that it is one, as log_time, lnpop and l_years do.
-_LOGARITHM = re.compile(r"log|(?<![a-z])(ln|l[_.])|offset", re.IGNORECASE)
+# An offset that takes a logarithm, or whose name says that it is one, as log_time, timelog and lnpop do.
+_LOGARITHM = re.compile(r"(?<![a-z])(log|ln|l[_.])|log(?![a-z])|offset", re.IGNORECASE)
 
 
 def refuse_raw_exposure(distribution: Distribution, schema: Schema, executor: Executor) -> None:

@@ -45,11 +45,13 @@ def check_replicates(survey: Survey, parts: Partitions[Usable]) -> tuple[Note, .
 def _stratified_jackknife_note(survey: Survey) -> Note:
     message = (
         f"Most weights are unchanged in {survey.replicate_columns[0]}, as in a jackknife within strata, but "
-        "the errors use the factor (R - 1) / R of one without strata. Give "
-        f"{mention.option('scale', flag='--replicate-scale')} as the survey's guide states it: 1 for a "
+        "the errors use the factor (R - 1) / R of one without strata."
+    )
+    advice = (
+        f"Give {mention.option('scale', flag='--replicate-scale')} as the survey's guide states it: 1 for a "
         "paired jackknife (JK2), or (n - 1) / n for each replicate of a stratum with n clusters."
     )
-    return Note("approximation", survey.replicate_columns[:1], message)
+    return Note.advising("approximation", survey.replicate_columns[:1], message, advice)
 
 
 def _spread_note(survey: Survey, spread: float) -> Note:
@@ -60,14 +62,16 @@ def _spread_note(survey: Survey, spread: float) -> Note:
     message = (
         f"The replicate weights vary {'less' if is_narrow else 'more'} than "
         f"{described if survey.scale is None else 'their scale'} implies, so the standard errors may be "
-        f"about {np.sqrt(spread):.2g} times what they should be. Check "
-        f"{mention.option('method', flag='--replicate-method')}, {mention.option('fay')} and "
+        f"about {np.sqrt(spread):.2g} times what they should be."
+    )
+    advice = (
+        f"Check {mention.option('method', flag='--replicate-method')}, {mention.option('fay')} and "
         f"{mention.option('scale', flag='--replicate-scale')} against the survey's guide, and that every "
         "replicate is named."
     )
     if is_narrow:
-        message += " They are right as they are if much of the population was sampled."
-    return Note("survey_design", survey.replicate_columns[:1], message)
+        advice += " They are right as they are if much of the population was sampled."
+    return Note.advising("survey_design", survey.replicate_columns[:1], message, advice)
 
 
 def _checked_sums(survey: Survey, part: Usable) -> tuple[Array, Array, float, float, int, int]:

@@ -131,11 +131,11 @@ def reused_code_notes(column: str, clusters: int) -> tuple[Note, ...]:
         f'survey=om.Survey(weights, strata, "{column}")',
         f"--survey-weights, --survey-strata and --survey-clusters {column}",
     )
-    message = (
-        f"{column} has only {clusters} values. If it numbers the clusters within strata, as in most survey "
+    advice = (
+        "If it numbers the clusters within strata, as in most survey "
         f"files, the errors are wrong until the strata are named too: {remedy}."
     )
-    return (Note("survey_design", (column,), message),)
+    return (Note.advising("survey_design", (column,), f"{column} has only {clusters} values.", advice),)
 
 
 class _CellCounts(NamedTuple):

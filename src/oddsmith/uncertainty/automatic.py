@@ -50,11 +50,11 @@ class Automatic(VarianceEstimator):
         if dispersion is None:
             return self.information.covariance(problem, solution)
         covariance = _robust(problem, solution, dispersion, "since the counts are overdispersed")
-        consequence = "so the errors and tests allow for it. To model it, use"
+        consequence = "so the errors and tests allow for it"
         return replace(
             covariance,
             matrix=covariance.matrix + dispersion * _variance_of_ties(covariance.matrix, solution),
-            notes=(overdispersion_note(solution.likelihood, dispersion, consequence),),
+            notes=(overdispersion_note(solution.likelihood, dispersion, consequence, "To model it, use"),),
         )
 
 

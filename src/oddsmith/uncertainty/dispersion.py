@@ -220,13 +220,13 @@ def overdispersion_advice(likelihood: Likelihood, estimate: Estimate, df: float)
     dispersion = measured.overdispersion
     if not (dispersion and dispersion > _GRAVE_DISPERSION and measured.p_value < _BEYOND_DOUBT):
         return ()
-    consequence = (
-        f"so these standard errors and p-values are too small. Leave out {mention.option('vcov')}, or use"
-    )
-    return (overdispersion_note(likelihood, dispersion, consequence),)
+    consequence = "so these standard errors and p-values are too small"
+    remedy = f"Leave out {mention.option('vcov')}, or use"
+    return (overdispersion_note(likelihood, dispersion, consequence, remedy),)
 
 
-def overdispersion_note(likelihood: Likelihood, dispersion: float, consequence: str) -> Note:
+def overdispersion_note(likelihood: Likelihood, dispersion: float, consequence: str, remedy: str) -> Note:
+    """The `remedy` is the start of a sentence that ends with a better model."""
     distribution = likelihood.model.distribution
     if not distribution.outcome.grouped:
         alternative = 'the "negbin" family'
@@ -238,6 +238,6 @@ def overdispersion_note(likelihood: Likelihood, dispersion: float, consequence: 
         alternative = 'the "multinomial" family with a group term such as (1 | row)'
     message = (
         f"The counts are overdispersed: they vary {dispersion:.3g} times as much as the model expects, "
-        f"{consequence} {alternative}."
+        f"{consequence}."
     )
-    return Note("overdispersion", (), message)
+    return Note.advising("overdispersion", (), message, f"{remedy} {alternative}.")

@@ -189,8 +189,7 @@ def _coefficient_notes(objective: ProfileLikelihood, estimate: Estimate) -> Iter
             outcome = objective.rows.distribution.outcome.name
             message = (
                 f"Separation: with the absorbed effects, {outcome} is predicted perfectly in some rows. There "
-                f"is no finite estimate of {listing(note.terms)}; any others are exact. Merge rare levels, or "
-                "drop the term."
+                f"is no finite estimate of {listing(note.terms)}; any others are exact."
             )
-            note = replace(note, message=message)
+            note = Note.advising(note.kind, note.terms, message, "Merge rare levels, or drop the term.")
         yield note

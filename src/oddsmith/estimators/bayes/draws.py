@@ -91,12 +91,12 @@ def mixing_notes(names: Sequence[str], mixing: Mixing) -> Iterator[Note]:
         )
     if faults:
         terms = tuple(names[index] for index in np.flatnonzero(high_rhat | low_ess).tolist())
-        yield Note(
+        yield Note.advising(
             "convergence",
             terms,
             f"The chains have not mixed well enough to trust the results for {listing(terms, 6)}: "
-            f"{', and '.join(faults)}. Ask for more {mention.option('draws')}. If that fails, simplify the "
-            "model.",
+            f"{', and '.join(faults)}.",
+            f"Ask for more {mention.option('draws')}. If that fails, simplify the model.",
         )
 
 
@@ -106,9 +106,10 @@ def divergence_notes(draws: Draws, edge: Edge | None) -> Iterator[Note]:
     remedy = (
         edge.value if edge else "Simplify the model, or narrow the priors of what the data say little about."
     )
-    yield Note(
+    yield Note.advising(
         "convergence",
         (),
         f"{int(draws.diverging.sum()):,} of {draws.diverging.size:,} draws diverged, so part of the posterior "
-        f"may have been missed. {remedy}",
+        "may have been missed.",
+        remedy,
     )

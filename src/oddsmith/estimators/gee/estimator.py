@@ -22,11 +22,11 @@ from oddsmith.model.problem import Problem
 from oddsmith.optimize.optimum import Termination
 from oddsmith.optimize.subspace import Subspace
 
-_NOT_CONVERGED = Note(
+_NOT_CONVERGED = Note.advising(
     "convergence",
     (),
-    "The estimating equations did not converge, so these are not their solution and have no standard "
-    "errors. Try a simpler working correlation, or clustered errors alone.",
+    "The estimating equations did not converge, so these are not their solution and have no standard errors.",
+    "Try a simpler working correlation, or clustered errors alone.",
 )
 
 

@@ -131,11 +131,12 @@ def approximation_notes(
         if could_choose
         else f"{mention.function('sample')} needs no approximation."
     )
-    yield Note(
+    yield Note.advising(
         "approximation",
         labels,
         f"The groups of {listing(labels)} tell too little for Laplace's approximation to be accurate. "
-        f"It tends to understate their standard deviation. {remedy}",
+        "It tends to understate their standard deviation.",
+        remedy,
     )
 
 

@@ -166,10 +166,10 @@ def _cheap_maximum(cheap: Marginal, space: Subspace, point: Array, guess: Array)
 
 
 def _inaccurate(objective: Marginal, error: float) -> Note:
-    return Note(
+    return Note.advising(
         "approximation",
         (),
         f"With {objective.points[0]} quadrature points the log-likelihood is accurate only to about "
-        f"{error:.1g}, because the group effects are very large or many. {mention.function('sample')} needs "
-        "no such approximation.",
+        f"{error:.1g}, because the group effects are very large or many.",
+        f"{mention.function('sample')} needs no such approximation.",
     )

@@ -123,10 +123,10 @@ def unless_runaway(structure: Structure, estimate: Estimate, information: Sequen
         return estimate
     message = (
         f"Within the groups of {listing(runaways)} the outcome is predicted almost perfectly, so their "
-        "variance and the coefficients grow without limit. For finite estimates, use "
-        f"{mention.function('sample')}."
+        "variance and the coefficients grow without limit."
     )
+    advice = f"For finite estimates, use {mention.function('sample')}."
     # What was said of the rule's accuracy is now beside the point.
     notes = [note for note in estimate.notes if note.kind != "approximation"]
-    notes.append(Note("convergence", runaways, message))
+    notes.append(Note.advising("convergence", runaways, message, advice))
     return replace(estimate, converged=False, termination=Termination.STALLED, notes=tuple(notes))

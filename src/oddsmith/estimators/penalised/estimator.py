@@ -272,11 +272,11 @@ def _notes(coordinates: Coordinates, end: PathEnd, untested: int) -> Iterator[No
             "aliased", names, f"Left {listing(names)} at zero: {phrase} not vary, or only as other terms do."
         )
     if not end.converged:
-        yield Note(
+        yield Note.advising(
             "convergence",
             (),
-            "The fit did not converge, so these estimates do not minimise the penalised deviance. Use a greater "
-            f"{mention.option('strength')}, or a simpler family.",
+            "The fit did not converge, so these estimates do not minimise the penalised deviance.",
+            f"Use a greater {mention.option('strength')}, or a simpler family.",
         )
     if untested:
         yield Note(

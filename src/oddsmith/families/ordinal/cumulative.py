@@ -14,6 +14,7 @@ import numpy as np
 
 from oddsmith.data.columns import Array
 from oddsmith.design.parts import Centring, Part, Ratio, Remarks, Role
+from oddsmith.diagnostics import Note
 from oddsmith.families.base import Inequalities, Output, Traits, scaled_gradient, without_rounding
 from oddsmith.families.categorical import binary_recession, information_term, information_term_slope
 from oddsmith.families.elementary import exp, expm1, log1p
@@ -29,9 +30,12 @@ from oddsmith.runtime import compiled
 _CROSSED = 1e-7
 # Or they may stay this far apart. The level between them would then have an information of 1 / gap.
 _ROUNDING_GAP = 1e-12
-_TOUCHING = (
+_TOUCHING = Note.advising(
+    "boundary",
+    (),
     "The lines of two cuts would cross at fitted rows, giving a negative probability. The fit is the best "
-    "one where they only touch. Consider fewer nonparallel terms."
+    "one where they only touch.",
+    "Consider fewer nonparallel terms.",
 )
 _CENTRED = "The thresholds and locations are in units of the scale at the mean of those columns, not at zero."
 

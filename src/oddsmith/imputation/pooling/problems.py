@@ -85,11 +85,12 @@ class ImputedProblems:
         problem = self.problems[0]
         model = self.data.model
         if model is not None and (absent := model.left_out(problem.formula, problem.family_sides.values())):
-            yield Note(
+            yield Note.advising(
                 "not_imputed",
                 tuple(absent),
                 f"The imputation left out {listing(absent)}, so any association with the imputed columns is "
-                "biased towards zero. Impute again with this model's formula.",
+                "biased towards zero.",
+                "Impute again with this model's formula.",
             )
 
     def _design_notes(self) -> Iterator[Note]:
@@ -102,20 +103,21 @@ class ImputedProblems:
         units = (name for stage in first_stages for name in (stage.strata, stage.clusters))
         design = dict.fromkeys((request.weight_column, *request.cluster_columns, *units))
         if absent := [name for name in design if name is not None and name not in model.design]:
-            yield Note(
+            yield Note.advising(
                 "not_imputed",
                 tuple(absent),
-                f"The imputation did not respect {listing(absent)}, so estimates and errors may be off. "
+                f"The imputation did not respect {listing(absent)}, so estimates and errors may be off.",
                 f"Give {mention.function('impute')} the same survey, {mention.option('sampling_weights')} "
                 f"or {mention.option('cluster')}. Repeat rows that have frequency weights.",
             )
         dropped = [condition for condition in model.where if condition not in request.conditions]
         if dropped and self.problems[0].sample.rows < len(self.data.original):
-            yield Note(
+            yield Note.advising(
                 "not_imputed",
                 (),
                 f"Only rows where {' and '.join(dropped)} were imputed, and any others enter only if they "
-                f"are complete. Give the fit the same {mention.option('where')}.",
+                f"are complete.",
+                f"Give the fit the same {mention.option('where')}.",
             )
 
 

@@ -1,7 +1,6 @@
 """The notes below a table of estimates."""
 
 import math
-import re
 from collections.abc import Collection, Iterator, Sequence
 
 from oddsmith.diagnostics import listing
@@ -28,14 +27,6 @@ _FOOTNOTED = (
     "incidental_parameters",
     "survey_design",
     "not_imputed",
-)
-# The space before a note's first sentence of advice: one that gives an order, or offers another model or method.
-_ADVICE = re.compile(
-    r"""(?<=\.)\ (?=
-        (?:Ask|Check|Give|Impute|Leave|Merge|Simplify|Try|Use|Write|To|For\ finite|The\ usual\ causes)\b
-        | If\ it\ numbers | The\ data\ may\ not | The\ "\w+"\ family | A\ logit\ model | (?:om\.|oddsmith\ )sample
-    )""",
-    re.VERBOSE,
 )
 
 
@@ -163,9 +154,4 @@ def interval_note(view: FitView, ci: str | None) -> str:
 
 
 def caveats(view: FitView, kinds: Sequence[str] = _FOOTNOTED) -> list[str]:
-    return [printable(finding_of(note.message)) for note in view.result.notes if note.kind in kinds]
-
-
-def finding_of(message: str) -> str:
-    """What a note says of the fit, without the advice that follows, which a paper's reader cannot use."""
-    return _ADVICE.split(message, maxsplit=1)[0]
+    return [printable(note.finding) for note in view.result.notes if note.kind in kinds]

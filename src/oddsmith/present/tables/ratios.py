@@ -241,21 +241,15 @@ def estimate_header(name: str, view: FitView, effects: Sequence[Effect], level: 
     if_mixed = "Estimate" if COEFFICIENT in measures else "Ratio"
     measure = measures.pop() if len(measures) == 1 else if_mixed
     interval = f"({view.interval(level)})"
-    return (
-        [
-            name,
-            f"{_abbreviated(measure)} {interval}",
-        ]
-        if name
-        else [measure, interval]
-    )
+    return [name, f"{_abbreviated(measure)} {interval}"] if name else [measure, interval]
 
 
 def _abbreviated(measure: str) -> str:
-    """Any unit stays, as in "RD per 1,000"."""
+    """For use after a model's name. Any unit stays, as in "RD per 1,000"."""
     for name, letters in _ABBREVIATIONS.items():
-        measure = measure.replace(name, letters)
-    return measure
+        if name in measure:
+            return measure.replace(name, letters)
+    return measure[0].lower() + measure[1:]
 
 
 def _abbreviation_notes(effects: Sequence[Effect]) -> list[str]:

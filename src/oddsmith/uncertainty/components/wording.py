@@ -21,9 +21,9 @@ def overdispersion_note(distribution: Distribution, dispersion: float) -> Note:
         f"Within groups the counts vary {dispersion:.3g} times as much as the model expects. The standard errors "
         "and tests allow for that, but the log-likelihood and the estimated variances do not."
     )
-    if len(outcome.levels) <= 2:
-        message += f' The "{"betabinomial" if outcome.grouped else "negbin"}" family would model it.'
-    return Note("overdispersion", (), message)
+    family = "betabinomial" if outcome.grouped else "negbin"
+    advice = f'The "{family}" family would model it.' if len(outcome.levels) <= 2 else ""
+    return Note.advising("overdispersion", (), message, advice)
 
 
 def inestimable_note(names: tuple[str, ...]) -> Note:

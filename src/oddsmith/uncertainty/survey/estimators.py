@@ -220,9 +220,9 @@ def _failure_notes(failed: Sequence[str]) -> tuple[Note, ...]:
         return ()
     message = (
         f"The fit failed with the replicate weights {listing(failed)}. The errors come from the other replicates, "
-        "scaled up in proportion, and may be too small. Simplify the model, or widen the domain."
+        "scaled up in proportion, and may be too small."
     )
-    return (Note("convergence", tuple(failed), message),)
+    return (Note.advising("convergence", tuple(failed), message, "Simplify the model, or widen the domain."),)
 
 
 def _unseen_note(problem: Problem, covariance: Covariance, causes: Sequence[str]) -> Note:
