@@ -99,10 +99,11 @@ def test_an_offset_too_large_for_a_logarithm_is_refused(followed):
         ("years", "poisson", "the counts follow years itself"),
         ("years / 2", "negbin", "the counts follow"),
         ("visits", "poisson", "visits holds whole numbers"),
+        ("oncology_years", "poisson", "the counts follow"),
     ],
 )
 def test_an_exposure_without_its_logarithm_gets_a_warning(followed, offset, family, evidence):
-    rows = followed.assign(visits=np.ceil(followed["years"] / 4))
+    rows = followed.assign(visits=np.ceil(followed["years"] / 4), oncology_years=followed["years"])
     with pytest.warns(om.OddsmithWarning, match=rf"{evidence}.*write offset\(log\("):
         om.fit(f"y ~ x + offset({offset})", rows, family)
 
