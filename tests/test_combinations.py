@@ -130,7 +130,9 @@ def against_rubins_rules(fit, other):
         tables = [figures_of(single) for single in singles]
         estimates = np.array([table["estimate"] for table in tables])
         within = np.mean([table["std_error"] ** 2 for table in tables], axis=0)
-        errors = np.sqrt(within + (1 + 1 / len(COPIES)) * estimates.var(axis=0, ddof=1))
+        between = (1 + 1 / len(COPIES)) * estimates.var(axis=0, ddof=1)
+        # Mixed draws follow the law of total variance, which lacks Rubin's allowance for few imputations.
+        errors = np.sqrt(within + (estimates.var(axis=0) if other == "Bayesian" else between))
         pooled = figures_of(fit)
         assert_allclose((pooled["estimate"] - estimates.mean(axis=0)) / errors, 0, atol=tolerance)
         assert_allclose(pooled["std_error"], errors, tolerance)

@@ -49,12 +49,15 @@ def parquet(frame, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def cluster_client():
+    import dask
     import distributed
 
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
     # A scheduler serves HTTP even with no dashboard, and on port 8787 unless it is given another.
     options |= {"dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with (
+        # A test kills the workers, and on a busy machine they take longer to return than Dask would wait.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "120s"}),
         distributed.LocalCluster(**options, silence_logs=50) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
