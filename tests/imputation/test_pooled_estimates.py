@@ -210,9 +210,18 @@ def test_sampling_mixes_the_imputations_posteriors(tmp_path):
     smoke = mixed.draws()["smoke"]
     assert smoke.mean() == pytest.approx(estimates.mean(), abs=0.05)
     assert smoke.var() == pytest.approx(within + estimates.var(), rel=0.12)
-    assert [note.kind for note in mixed.notes] == ["imputed"]
+    assert [note.kind for note in mixed.notes] == ["imputed", "few_imputations"]
     assert len(mixed.margins()) == 1
     with pytest.raises(om.OddsmithError, match="5 imputations"):
         mixed.loo()
     mixed.save(tmp_path / "model.json")
     assert str(om.load(tmp_path / "model.json")) == str(mixed)
+
+
+def test_draws_from_few_imputations_that_disagree_get_a_warning():
+    """The slopes are 0, 0.5 and 1, each ± 0.1. Their mixture has an SD of 0.42, and Rubin's is 0.59."""
+    random = np.random.default_rng(1)
+    x, errors = random.normal(size=(2, 100))
+    copies = [pd.DataFrame({"x": x, "y": slope * x + errors}) for slope in (0, 0.5, 1)]
+    with pytest.warns(om.OddsmithWarning, match="3 imputations are too few for x: .* up to 2[78]% too short"):
+        om.sample("y ~ x", om.imputations(copies), "gaussian", seed=1)

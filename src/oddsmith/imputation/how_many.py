@@ -5,11 +5,12 @@ f / sqrt(2 (m - 1)) (von Hippel, 2020).
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from oddsmith import mention
+from oddsmith.data.columns import Array
 from oddsmith.diagnostics import Note, listing
 from oddsmith.fitting.fitted import Fitted
 
@@ -19,6 +20,8 @@ _MOST_CHOSEN = 200
 # The coefficient of variation that the chosen number aims at. A warning needs twice as much, since f is uncertain.
 _ERROR_VARIATION = 0.05
 _TOLERATED_VARIATION = 0.1
+# A 95% interval that is too short by this share still covers over 93.5%.
+_TOLERATED_SHORTFALL = 0.05
 
 
 def imputations_for(fraction: float) -> int:
@@ -43,4 +46,23 @@ def too_few_notes(pooled: Fitted) -> Iterator[Note]:
             f"{pooling.m} imputations are too few for {listing(names, 6)}, where up to {fractions.max():.0%} of "
             f"the variance is due to the missing values. Other imputations would change a standard error by about "
             f"{variations.max():.0%}. Impute again with {mention.option('m', imputations_for(fractions.max()))}.",
+        )
+
+
+def too_few_to_mix_notes(names: Sequence[str], means: Array, within: Array) -> Iterator[Note]:
+    """A note if mixed draws are too narrow, from the posteriors' `means` (m, P) and mean variances (P,).
+
+    Their variance is W + (1 - 1/m) B, where Rubin's is W + (1 + 1/m) B (Zhou and Reiter, 2010).
+    """
+    m = len(means)
+    between = means.var(axis=0, ddof=1)
+    total = np.maximum(within + (1 + 1 / m) * between, np.finfo(float).tiny)
+    shortfalls = 1 - np.sqrt(1 - 2 * between / (m * total))
+    if short := tuple(names[index] for index in np.flatnonzero(shortfalls > _TOLERATED_SHORTFALL)):
+        needed = imputations_for((between / total).max())
+        yield Note(
+            "few_imputations",
+            short,
+            f"{m} imputations are too few for {listing(short, 6)}: the intervals are up to {shortfalls.max():.0%} "
+            f"too short. Impute again with {mention.option('m', needed)}.",
         )

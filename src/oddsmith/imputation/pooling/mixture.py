@@ -8,6 +8,7 @@ import numpy as np
 from oddsmith.diagnostics import Note
 from oddsmith.estimators.bayes.draws import Draws, divergence_notes, mixing_notes, mixing_of
 from oddsmith.estimators.bayes.posterior import Posterior, Sampler, reported, under_same_prior
+from oddsmith.imputation.how_many import too_few_to_mix_notes
 from oddsmith.imputation.pooling.problems import naming_imputation, without_rows
 from oddsmith.model.problem import Problem
 
@@ -32,10 +33,12 @@ def mixed_posterior(problems: Sequence[Problem], sampler: Sampler, notes: Sequen
     draws = Draws(
         *(np.concatenate([getattr(run, field.name) for run in runs], axis=1) for field in fields(Draws))
     )
-    by_imputation = (reported(first.model.layout, first.indices, run.points) for run in runs)
-    mixing = mixing_of(
-        np.concatenate([values - values.mean(axis=(0, 1)) for values in by_imputation], axis=1)
+    by_imputation = [reported(first.model.layout, first.indices, run.points) for run in runs]
+    means = np.array([values.mean(axis=(0, 1)) for values in by_imputation])
+    centred = np.concatenate(
+        [values - mean for values, mean in zip(by_imputation, means, strict=True)], axis=1
     )
+    mixing = mixing_of(centred)
     return replace(
         first,
         problem=without_rows(first.problem, problems),
@@ -44,6 +47,7 @@ def mixed_posterior(problems: Sequence[Problem], sampler: Sampler, notes: Sequen
         notes=(
             *notes,
             *(note for note in first.notes if note.kind != "convergence"),
+            *too_few_to_mix_notes(first.names, means, centred.var(axis=(0, 1))),
             *mixing_notes(first.names, mixing),
             *divergence_notes(draws, None),
         ),
