@@ -6,6 +6,7 @@ f / sqrt(2 (m - 1)) (von Hippel, 2020).
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def too_few_to_mix_notes(names: Sequence[str], means: Array, within: Array) -> I
     between = means.var(axis=0, ddof=1)
     total = np.maximum(within + (1 + 1 / m) * between, np.finfo(float).tiny)
     shortfalls = 1 - np.sqrt(1 - 2 * between / (m * total))
-    if short := tuple(names[index] for index in np.flatnonzero(shortfalls > _TOLERATED_SHORTFALL)):
+    if short := tuple(compress(names, shortfalls > _TOLERATED_SHORTFALL)):
         needed = imputations_for((between / total).max())
         yield Note(
             "few_imputations",
