@@ -20,7 +20,7 @@ In shapes, K counts the intervals, G the groups of rows with about the same z, a
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri, ndtr, ndtri, softmax
+from scipy.special import chdtri, log_softmax, ndtr, ndtri, softmax
 
 from oddsmith.data.columns import Array
 from oddsmith.imputation.column_models import residuals_of
@@ -175,9 +175,7 @@ class _TablePosterior:
     precision: Array
 
     def log_probabilities(self, coefficients: Array) -> Array:
-        logits = self.design @ coefficients
-        logits -= logits.max(axis=1, keepdims=True)
-        return logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
+        return log_softmax(self.design @ coefficients, axis=1)
 
     def value(self, coefficients: Array) -> float:
         likelihood = np.vdot(self.counts, self.log_probabilities(coefficients))

@@ -234,12 +234,12 @@ class Counts(Numeric):
 
     def draw(self, full: Array, random: np.random.Generator, trials: Array | None = None) -> Array:
         valid = self.response(0, full)[0] < _LARGEST_DRAWN_MEAN
-        eta = np.where(valid, full, 0.0)
-        counts = np.asarray(self.law(self._floored(eta)).rvs(random_state=random), float).reshape(valid.shape)
+        eta = self._floored(np.where(valid, full, 0.0))
+        counts = np.asarray(self.law(eta).rvs(random_state=random), float).reshape(valid.shape)
         is_counted = random.logistic(size=len(valid)) > eta[-1] if self.has_zero_part else np.ones_like(valid)
         if self.truncates and (cut_off := is_counted & (counts == 0)).any():
             # These are drawn again above zero by inverting the upper tail, which is too slow to use for all.
-            law = self.law(self._floored(eta)[:, cut_off])
+            law = self.law(eta[:, cut_off])
             tail = (1 - random.random(cut_off.sum())) * law.sf(0)
             counts[cut_off] = np.fmax(law.isf(np.maximum(tail, _LEAST_TAIL)), 1.0)
         return np.where(valid, counts * is_counted, np.nan)[None]
